@@ -1,0 +1,57 @@
+/* What Weft offers beyond the UCP interface. */
+#ifndef WEFT_EXT_H
+#define WEFT_EXT_H
+
+#include <ucp/api/ucp.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The traffic that one protocol carried over one transport. Both names are static strings.
+ *
+ * Transports are "self", "shm" and "tcp". Protocols are:
+ *
+ * | Name             | What happened                                                      |
+ * |------------------|--------------------------------------------------------------------|
+ * | `eager`          | The payload travelled with its envelope, in one message.           |
+ * | `eager/multi`    | The payload followed its envelope at once, in fragments.           |
+ * | `rndv/rkey_ptr`  | The receiver copied from its mapping of the sender's memory.       |
+ * | `rndv/get/zcopy` | The receiver read the sender's buffer.                             |
+ * | `rndv/put/zcopy` | The sender wrote the receiver's buffer.                            |
+ * | `rndv/am`        | The payload followed as messages, once the receiver asked for it.  |
+ * | `put/mapped`, `get/mapped`, `atomic/mapped` | Loads and stores on mapped memory.      |
+ * | `put/zcopy`, `get/zcopy`                    | A copy that needs nothing of the target. |
+ * | `put/am`, `get/am`, `atomic/am`             | The target's worker did the access.    |
+ */
+typedef struct weft_counter {
+    const char* transport;
+    const char* protocol;
+    uint64_t operations;          /**< Sends, puts, gets and atomics that this side started. */
+    uint64_t bytes;               /**< Their payload. */
+    uint64_t incoming_operations; /**< Those that a peer started and this side's worker handled. */
+    uint64_t incoming_bytes;      /**< Their payload. */
+} weft_counter_t;
+
+/**
+ * Reads the counters of @p worker that are not zero, under the worker's threading rules.
+ *
+ * @return How many there are. At most @p capacity of them are written to @p counters.
+ */
+size_t weft_worker_counters(ucp_worker_h worker, weft_counter_t* counters, size_t capacity);
+
+/**
+ * Like weft_worker_counters(), summed over all workers of this process, destroyed ones included.
+ * Any thread may call it. UCX_REPORT=y prints the same figures when the process exits.
+ */
+size_t weft_process_counters(weft_counter_t* counters, size_t capacity);
+
+/** Weft's own release, such as "0.1.0". ucp_get_version() gives that of the UCP interface. */
+const char* weft_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
