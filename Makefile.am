@@ -1,0 +1,76 @@
+# One non-recursive build. Each component appends to these variables in its own Makefile.inc.
+# A target that sets its own _CPPFLAGS, _CXXFLAGS or _LDFLAGS starts them with the AM_ variable.
+
+ACLOCAL_AMFLAGS = -I buildlib/aux -I buildlib/m4
+
+AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src
+AM_CFLAGS = -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS) $(NO_LTO_FLAGS)
+AM_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,'$$ORIGIN/$(BIN_TO_LIB)'
+
+bin_PROGRAMS =
+bin_SCRIPTS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES = libucp.la
+noinst_LTLIBRARIES = libweft.la
+check_LTLIBRARIES =
+noinst_HEADERS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = autogen.sh LICENSE src/libucp.map
+
+# Everything in libucp.so.0. Tools and tests that need the internals link this instead.
+libweft_la_SOURCES =
+libweft_la_CXXFLAGS = $(AM_CXXFLAGS) $(LTO_FLAGS) -fvisibility-inlines-hidden \
+    -fno-semantic-interposition -fno-plt -ffunction-sections -fdata-sections
+libweft_la_LDFLAGS =
+
+# How every installed library is linked: self-contained, with direct internal calls, and never
+# unloaded, since its threads and exit handlers outlive a dlclose().
+SHARED_LDFLAGS = -version-info 0:0:0 $(RUNTIME_LDFLAGS) -Wl,--as-needed -Wl,--gc-sections \
+    -Wl,-Bsymbolic-functions -Wl,-O1 -Wl,-z,nodelete -Wl,-z,now -Wl,-z,relro
+
+libucp_la_SOURCES =
+nodist_EXTRA_libucp_la_SOURCES = link-as-cxx.cc
+libucp_la_CXXFLAGS = $(libweft_la_CXXFLAGS)
+libucp_la_LIBADD = libweft.la
+libucp_la_LDFLAGS = $(SHARED_LDFLAGS) -Wl,--version-script=$(srcdir)/src/libucp.map
+EXTRA_libucp_la_DEPENDENCIES = src/libucp.map
+
+TEST_EXTENSIONS = .sh
+SH_LOG_COMPILER = bash
+AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
+    abs_top_builddir='$(abs_top_builddir)' CC='$(CC)' CXX='$(CXX)' \
+    SANITIZER_FLAGS='$(SANITIZER_FLAGS)';
+
+include src/ucs/Makefile.inc
+include src/ucs/config/Makefile.inc
+include src/uct/Makefile.inc
+include src/ucp/Makefile.inc
+include src/ucp/api/Makefile.inc
+include src/compat/Makefile.inc
+include src/tools/info/Makefile.inc
+include src/tools/perf/Makefile.inc
+include src/tools/run/Makefile.inc
+include examples/Makefile.inc
+include test/clients/Makefile.inc
+
+if HAVE_GTEST
+include test/gtest/ucs/Makefile.inc
+include test/gtest/uct/Makefile.inc
+include test/gtest/ucp/Makefile.inc
+include test/gtest/api/Makefile.inc
+include test/gtest/tools/Makefile.inc
+else
+check-local:
+	@echo "make check needs GoogleTest: install it (libgtest-dev) and configure again" >&2; exit 1
+endif
+
+# Libtool's archives hold absolute paths, and nothing needs them.
+install-exec-hook:
+	cd '$(DESTDIR)$(libdir)' && rm -f $(notdir $(lib_LTLIBRARIES))
+
+uninstall-hook:
+	rm -f $(patsubst %.la,'$(DESTDIR)$(libdir)'/%.so*,$(notdir $(lib_LTLIBRARIES)))

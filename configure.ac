@@ -1,0 +1,39 @@
+AC_PREREQ([2.69])
+AC_INIT([Weft], [0.1.0], [], [weft])
+AC_CONFIG_SRCDIR([src/weft/ext.h])
+AC_CONFIG_AUX_DIR([buildlib/aux])
+AC_CONFIG_MACRO_DIRS([buildlib/aux buildlib/m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects no-define tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_DEFINE([WEFT_VERSION], ["AC_PACKAGE_VERSION"], [Weft's own release.])
+AC_SUBST([UCP_VERSION], [1.22.0])
+
+: "${CFLAGS=-O2 -g}" "${CXXFLAGS=-O2 -g}" "${AR_FLAGS=cr}"
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+WEFT_LIBTOOL_USE_DRIVER
+WEFT_RELATIVE_PATHS
+
+AC_LANG([C++])
+WEFT_REQUIRE_CXX20
+WEFT_WARNINGS
+WEFT_SANITIZER
+WEFT_LTO
+WEFT_STATIC_RUNTIME
+
+PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
+AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
+    prefix:                  $prefix
+    compiler:                $CXX $CXXFLAGS
+    link-time optimisation:  $enable_lto
+    sanitizer:               $enable_sanitizer
+    GoogleTest (make check): $have_gtest])
