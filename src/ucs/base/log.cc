@@ -1,0 +1,195 @@
+#include "ucs/base/log.h"
+
+#include "ucs/base/text.h"
+#include "ucs/config/config.h"
+
+#include <fcntl.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdarg>
+#include <cstdio>
+#include <ctime>
+#include <mutex>
+#include <set>
+
+namespace weft::log {
+namespace {
+
+constinit std::atomic<ucs_log_level_t> threshold{UCS_LOG_LEVEL_WARN};
+constinit std::atomic<int> destination{STDERR_FILENO};
+
+utsname this_host()
+{
+    utsname host{};
+    uname(&host);
+    return host;
+}
+
+/// One line, no longer than a pipe takes in one piece.
+class Line {
+public:
+    explicit Line(const char* label)
+    {
+        timespec now{};
+        clock_gettime(CLOCK_REALTIME, &now);
+        grow(std::snprintf(text_, sizeof(text_), "[%lld.%06ld] [%s:%d] WEFT %-5s ",
+                           static_cast<long long>(now.tv_sec), now.tv_nsec / 1000,
+                           this_host().nodename, getpid(), label));
+    }
+
+    [[gnu::format(printf, 2, 0)]] void append(const char* fmt, va_list args)
+    {
+        grow(std::vsnprintf(text_ + length_, sizeof(text_) - length_, fmt, args));
+    }
+
+    void write_to(int fd)
+    {
+        // Messages quote users and peers, who must not be able to forge a line.
+        std::replace_if(
+            text_, text_ + length_, [](unsigned char c) { return c < ' '; }, ' ');
+        text_[length_] = '\n';
+        while (write(fd, text_, length_ + 1) < 0 && errno == EINTR) {
+        }
+    }
+
+private:
+    void grow(int wanted)
+    {
+        length_ += static_cast<size_t>(std::max(wanted, 0));
+        if (length_ >= sizeof(text_)) {
+            length_ = sizeof(text_) - 1;
+            std::fill_n(text_ + length_ - 3, 3, '.');
+        }
+    }
+
+    char text_[PIPE_BUF];
+    size_t length_ = 0;
+};
+
+[[gnu::format(printf, 3, 0)]] void emit(ucs_log_level_t level, const char* label, const char* fmt,
+                                        va_list args)
+{
+    if (!enabled(level)) {
+        return;
+    }
+    const int saved_errno = errno;
+    Line line(label);
+    line.append(fmt, args);
+    line.write_to(destination);
+    errno = saved_errno;
+}
+
+std::string expand_file_name(std::string_view pattern)
+{
+    std::string path;
+    while (!pattern.empty()) {
+        if (consume_prefix(pattern, "%p")) {
+            path += std::to_string(getpid());
+        } else if (consume_prefix(pattern, "%h")) {
+            path += this_host().nodename;
+        } else {
+            path += pattern.front();
+            pattern.remove_prefix(1);
+        }
+    }
+    return path;
+}
+
+/// Every log file gets the same descriptor, which is never closed: another thread may be about to
+/// write to it, and must not find that the number now means one of the program's own files.
+int adopt_as_log_file(int fd)
+{
+    static constinit std::atomic<int> log_file{-1};
+    int existing = -1;
+    if (log_file.compare_exchange_strong(existing, fd)) {
+        return fd;
+    }
+    dup3(fd, existing, O_CLOEXEC);
+    close(fd);
+    return existing;
+}
+
+void log_to_file(const std::string& path)
+{
+    const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd >= 0) {
+        redirect(adopt_as_log_file(fd));
+        return;
+    }
+    const std::string cause = errno_text(errno);
+    if (first_mention(path)) {
+        warn("cannot open the log file %s: %s; set UCX_LOG_FILE to a path that can be written",
+             path.c_str(), cause.c_str());
+    }
+}
+
+void log_to(const std::string& target)
+{
+    if (target.empty() || equals_ignoring_case(target, "stderr")) {
+        redirect(STDERR_FILENO);
+    } else if (equals_ignoring_case(target, "stdout")) {
+        redirect(STDOUT_FILENO);
+    } else {
+        log_to_file(expand_file_name(target));
+    }
+}
+
+} // namespace
+
+void configure(const Config& config)
+{
+    if (config.is_set(level_setting)) {
+        set_level(static_cast<ucs_log_level_t>(config.get(level_setting)));
+    }
+    if (config.is_set(file_setting)) {
+        log_to(config.get(file_setting));
+    }
+}
+
+ucs_log_level_t set_level(ucs_log_level_t level) noexcept
+{
+    return threshold.exchange(level);
+}
+
+int redirect(int fd) noexcept
+{
+    return destination.exchange(fd);
+}
+
+bool enabled(ucs_log_level_t level) noexcept
+{
+    return level <= threshold.load(std::memory_order_relaxed);
+}
+
+bool first_mention(const std::string& topic)
+{
+    static constinit std::mutex mutex;
+    // Never destroyed, since a program may still start a context from its exit handlers.
+    static auto* const mentioned = new std::set<std::string>;
+    const std::lock_guard lock(mutex);
+    return mentioned->insert(topic).second;
+}
+
+// Only a macro can share the body of a variadic function.
+#define WEFT_DEFINE_LOG_FUNCTION(function, LEVEL)                                                  \
+    void function(const char* fmt, ...) noexcept                                                   \
+    {                                                                                              \
+        va_list args;                                                                              \
+        va_start(args, fmt);                                                                       \
+        emit(UCS_LOG_LEVEL_##LEVEL, #LEVEL, fmt, args);                                            \
+        va_end(args);                                                                              \
+    }
+
+WEFT_DEFINE_LOG_FUNCTION(error, ERROR)
+WEFT_DEFINE_LOG_FUNCTION(warn, WARN)
+WEFT_DEFINE_LOG_FUNCTION(diag, DIAG)
+WEFT_DEFINE_LOG_FUNCTION(info, INFO)
+WEFT_DEFINE_LOG_FUNCTION(debug, DEBUG)
+WEFT_DEFINE_LOG_FUNCTION(trace, TRACE)
+
+} // namespace weft::log

@@ -1,0 +1,161 @@
+#include "ucs/base/text.h"
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+
+namespace weft {
+namespace {
+
+constexpr std::string_view spaces[] = {" ", "\t", "\r", "\n", "\v", "\f", "\u00a0"};
+
+struct Quotes {
+    std::string_view open;
+    std::string_view close;
+};
+
+constexpr Quotes quote_pairs[] = {
+    {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+
+char upper(char c)
+{
+    return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+}
+
+/// Drops one space from either end. Says whether there was one.
+bool drop_a_space(std::string_view& text)
+{
+    for (const std::string_view space : spaces) {
+        if (text.ends_with(space)) {
+            text.remove_suffix(space.size());
+            return true;
+        }
+        if (consume_prefix(text, space)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
+
+std::string format(const char* fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    const int length = std::vsnprintf(nullptr, 0, fmt, args);
+    va_end(args);
+
+    std::string text(static_cast<size_t>(std::max(length, 0)), '\0');
+    va_start(args, fmt);
+    (void)std::vsnprintf(text.data(), text.size() + 1, fmt, args);
+    va_end(args);
+    return text;
+}
+
+std::string size_text(size_t bytes)
+{
+    constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t power = 0;
+    size_t unit = 1;
+    for (; bytes / unit >= 1024; unit *= 1024) {
+        ++power;
+    }
+    const size_t tenths = bytes / unit * 10 + (bytes % unit * 10 + unit / 2) / unit;
+    return bytes % unit == 0 ? format("%zu %s", bytes / unit, units[power])
+                             : format("%zu.%zu %s", tenths / 10, tenths % 10, units[power]);
+}
+
+std::string errno_text(int error)
+{
+    char buffer[128];
+    return strerror_r(error, buffer, sizeof(buffer));
+}
+
+std::string_view trim(std::string_view text)
+{
+    while (drop_a_space(text)) {
+    }
+    return text;
+}
+
+std::string_view unquote(std::string_view text)
+{
+    text = trim(text);
+    for (const auto& [open, close] : quote_pairs) {
+        std::string_view inner = text;
+        if (consume_prefix(inner, open) && inner.ends_with(close) &&
+            inner.find(close) == inner.size() - close.size()) {
+            return trim(inner.substr(0, inner.size() - close.size()));
+        }
+    }
+    return text;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator)
+{
+    std::vector<std::string_view> pieces;
+    for (size_t begin = 0; begin < text.size();) {
+        const size_t end = std::min(text.find(separator, begin), text.size());
+        if (const std::string_view piece = trim(text.substr(begin, end - begin)); !piece.empty()) {
+            pieces.push_back(piece);
+        }
+        begin = end + 1;
+    }
+    return pieces;
+}
+
+std::string join(std::span<const std::string> pieces, std::string_view separator)
+{
+    std::string text;
+    for (const std::string& piece : pieces) {
+        text.append(&piece == pieces.data() ? "" : separator).append(piece);
+    }
+    return text;
+}
+
+std::string to_upper(std::string_view text)
+{
+    std::string result(text);
+    std::transform(result.begin(), result.end(), result.begin(), upper);
+    return result;
+}
+
+bool equals_ignoring_case(std::string_view a, std::string_view b)
+{
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                      [](char x, char y) { return upper(x) == upper(y); });
+}
+
+bool consume_prefix(std::string_view& text, std::string_view prefix)
+{
+    const bool found = equals_ignoring_case(text.substr(0, prefix.size()), prefix);
+    text.remove_prefix(found ? prefix.size() : 0);
+    return found;
+}
+
+size_t edit_distance(std::string_view a, std::string_view b)
+{
+    // The last three rows of the usual table, whose cell (i, j) compares prefixes of those lengths.
+    std::vector<size_t> row(b.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    std::vector<size_t> above = row;
+    std::vector<size_t> two_above = row;
+    for (size_t i = 1; i <= a.size(); ++i) {
+        two_above.swap(above);
+        above.swap(row);
+        row[0] = i;
+        for (size_t j = 1; j <= b.size(); ++j) {
+            const size_t replace = above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+            row[j] = std::min({replace, above[j] + 1, row[j - 1] + 1});
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+                row[j] = std::min(row[j], two_above[j - 2] + 1);
+            }
+        }
+    }
+    return row.back();
+}
+
+} // namespace weft

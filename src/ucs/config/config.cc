@@ -1,0 +1,206 @@
+#include "ucs/config/config.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "ucs/config/openucx_names.h"
+#include "ucs/config/sources.h"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+/// The name that is fewest edits from a misspelt one. The first offered wins a tie.
+class NearestName {
+public:
+    explicit NearestName(std::string_view name)
+        : name_(name), distance_(std::max<size_t>(2, name.size() / 3) + 1)
+    {}
+
+    void offer(std::string_view candidate)
+    {
+        // A name that only lacks its transport, such as PORT_RANGE, is as good as a near miss.
+        const bool is_tail = candidate.ends_with(std::string("_").append(name_));
+        const size_t distance = is_tail ? 2 : edit_distance(name_, candidate);
+        if (distance < distance_) {
+            distance_ = distance;
+            nearest_ = candidate;
+        }
+    }
+
+    /// Empty if nothing came close.
+    const std::string& result() const { return nearest_; }
+
+private:
+    std::string_view name_;
+    size_t distance_;
+    std::string nearest_;
+};
+
+} // namespace
+
+Config Config::defaults(Tables tables)
+{
+    Config config;
+    config.tables_.assign(tables.begin(), tables.end());
+    return config;
+}
+
+Config Config::read(Tables tables, std::string_view env_prefix, const char* filename)
+{
+    Config config = defaults(tables);
+    const std::string prefix = to_upper(env_prefix);
+    const std::vector<Assignment> environment = read_environment();
+    std::vector<std::string> complaints;
+    for (const std::string& path : usual_config_files(environment)) {
+        config.take(read_config_file(path, IfUnreadable::skip, complaints), prefix);
+    }
+    if (filename != nullptr) {
+        config.take(read_config_file(filename, IfUnreadable::fail, complaints), prefix);
+    }
+    config.take(environment, prefix);
+
+    log::configure(config);
+    for (const std::string& complaint : complaints) {
+        if (log::first_mention(complaint)) {
+            log::warn("%s", complaint.c_str());
+        }
+    }
+    config.check_names_and_values();
+    return config;
+}
+
+bool Config::is_set(const Setting& setting) const
+{
+    return values_.contains(setting.name());
+}
+
+void Config::modify(std::string_view name, std::string_view value)
+{
+    name = unquote(name);
+    consume_prefix(name, "UCX_");
+    const std::string key = to_upper(name);
+    const Value given{std::string(unquote(value)), "ucp_config_modify"};
+    const std::vector<const Setting*> meant = settings_meant_by(key);
+    if (meant.empty() && !openucx::knows(key) && openucx::with_transports(key).empty()) {
+        warn_of_unknown(key, given.origin);
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "cannot modify UCX_" + key + ": there is no such setting; " + advice_for(key));
+    }
+    for (const Setting* setting : meant) {
+        given.check_for(*setting);
+    }
+    for (const Setting* setting : meant) {
+        values_[setting->name()] = given;
+    }
+    if (meant.empty()) {
+        values_[key] = given;
+    }
+}
+
+void Config::Value::check_for(const Setting& setting) const
+{
+    try {
+        setting.check(text);
+    } catch (const Error& error) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    format("invalid value '%s' for UCX_%s (from %s): %s", text.c_str(),
+                           setting.name(), origin.c_str(), error.what()));
+    }
+}
+
+const Setting* Config::find(std::string_view name) const
+{
+    for (const SettingTable* table : tables_) {
+        for (const Setting* setting : table->settings) {
+            if (name == setting->name()) {
+                return setting;
+            }
+        }
+    }
+    return nullptr;
+}
+
+std::string_view Config::text_of(const Setting& setting) const
+{
+    const auto found = values_.find(setting.name());
+    if (found == values_.end()) {
+        return setting.default_text();
+    }
+    // The setting may belong to none of the tables, and then nothing has checked its value yet.
+    found->second.check_for(setting);
+    return found->second.text;
+}
+
+void Config::take(const std::vector<Assignment>& source, const std::string& prefix)
+{
+    const std::string inside = "UCX_" + prefix + "_";
+    // Weakest first. Each assignment counts under one of them at most.
+    const std::string leaders[] = {"UCX_", inside, prefix + "_UCX_"};
+    for (const std::string& leader : std::span(leaders, prefix.empty() ? 1 : 3)) {
+        for (const Assignment& assignment : source) {
+            std::string_view name = assignment.name;
+            // Under the prefix TCP, a declared UCX_TCP_PORT_RANGE still means itself.
+            const bool is_inside = name.starts_with(inside) && find(name.substr(4)) == nullptr;
+            if (is_inside == (leader == inside) && consume_prefix(name, leader)) {
+                values_[std::string(name)] = {assignment.value, assignment.origin};
+            }
+        }
+    }
+}
+
+void Config::check_names_and_values() const
+{
+    // Names come first, so that one run shows the misspellings as well as a bad value.
+    for (const auto& [name, value] : values_) {
+        if (find(name) == nullptr && !openucx::knows(name) && !openucx::is_bystander(name)) {
+            warn_of_unknown(name, value.origin);
+        }
+    }
+    for (const auto& [name, value] : values_) {
+        if (const Setting* setting = find(name)) {
+            value.check_for(*setting);
+        }
+    }
+}
+
+/// The setting of that name, or else those of the transports that have one by that name.
+std::vector<const Setting*> Config::settings_meant_by(const std::string& name) const
+{
+    if (const Setting* setting = find(name)) {
+        return {setting};
+    }
+    std::vector<const Setting*> meant;
+    for (const std::string& full_name : openucx::with_transports(name)) {
+        if (const Setting* setting = find(full_name)) {
+            meant.push_back(setting);
+        }
+    }
+    return meant;
+}
+
+std::string Config::advice_for(const std::string& name) const
+{
+    NearestName nearest(name);
+    for (const SettingTable* table : tables_) {
+        for (const Setting* setting : table->settings) {
+            nearest.offer(setting->name());
+        }
+    }
+    for (const std::string& candidate : openucx::all_names()) {
+        nearest.offer(candidate);
+    }
+    return nearest.result().empty() ? "'ucx_info -c -f' lists the settings"
+                                    : "did you mean UCX_" + nearest.result() + "?";
+}
+
+void Config::warn_of_unknown(const std::string& name, const std::string& origin) const
+{
+    if (get(log::warn_unused_setting) && log::first_mention("UCX_" + name)) {
+        log::warn("UCX_%s (from %s) is not a setting; %s (UCX_%s=n silences this warning)",
+                  name.c_str(), origin.c_str(), advice_for(name).c_str(),
+                  log::warn_unused_setting.name());
+    }
+}
+
+} // namespace weft

@@ -1,0 +1,394 @@
+#include "ucs/config/setting.h"
+
+#include "ucs/base/error.h"
+#include "ucs/base/text.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+namespace weft {
+namespace {
+
+struct Unit {
+    std::string_view spellings; ///< The first is the one printed.
+    uint64_t scale;
+};
+
+// Largest first. An empty spelling is the unit of a bare number.
+constexpr Unit size_units[] = {{"T|TB|TiB", 1ULL << 40},
+                               {"G|GB|GiB", 1ULL << 30},
+                               {"M|MB|MiB", 1ULL << 20},
+                               {"K|KB|KiB", 1ULL << 10},
+                               {"|B|bytes", 1}};
+constexpr Unit time_units[] = {{"h", 3'600'000'000'000},   {"m|min", 60'000'000'000},
+                               {"s||sec", 1'000'000'000},  {"ms|msec", 1'000'000},
+                               {"us|usec|\u00b5s", 1'000}, {"ns|nsec", 1}};
+
+constexpr const char* size_syntax = "a size such as 512, 8K or 1.5M";
+constexpr const char* list_syntax =
+    "all, names separated by commas, or ^ and the names to leave out";
+constexpr uint64_t longest_range = 1024;
+
+bool is_one_of(std::string_view word, std::string_view choices)
+{
+    for (size_t begin = 0; begin <= choices.size();) {
+        const size_t end = std::min(choices.find('|', begin), choices.size());
+        if (equals_ignoring_case(word, choices.substr(begin, end - begin))) {
+            return true;
+        }
+        begin = end + 1;
+    }
+    return false;
+}
+
+std::optional<bool> to_bool(std::string_view word)
+{
+    if (is_one_of(word, "y|yes|on|true|1")) {
+        return true;
+    }
+    return is_one_of(word, "n|no|off|false|0") ? std::optional(false) : std::nullopt;
+}
+
+std::optional<uint64_t> to_number(std::string_view text)
+{
+    const int base = consume_prefix(text, "0x") ? 16 : 10;
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+    return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+/// A number and its unit, as a count of the smallest unit that fits a signed 64-bit integer.
+std::optional<uint64_t> to_amount(std::string_view text, std::span<const Unit> units)
+{
+    double number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    const std::string_view suffix = trim({end, text.end()});
+    const auto unit = std::find_if(units.begin(), units.end(),
+                                   [&](const Unit& u) { return is_one_of(suffix, u.spellings); });
+    if (error != std::errc() || unit == units.end()) {
+        return std::nullopt;
+    }
+    // Half a byte is a forgotten unit, and "1.024" may well mean 1024.
+    const bool splits_smallest_unit = unit->scale == 1 && text.find('.') != std::string_view::npos;
+    const double amount = std::round(number * static_cast<double>(unit->scale));
+    const bool fits = number >= 0 && amount < 0x1p63;
+    return fits && !splits_smallest_unit ? std::optional(static_cast<uint64_t>(amount))
+                                         : std::nullopt;
+}
+
+/// `amount` in the largest unit that divides it.
+std::string amount_text(uint64_t amount, std::span<const Unit> units)
+{
+    const auto unit = std::find_if(units.begin(), units.end(),
+                                   [&](const Unit& u) { return amount % u.scale == 0; });
+    const std::string_view spelling = unit->spellings.substr(0, unit->spellings.find('|'));
+    return amount == 0 ? "0" : std::to_string(amount / unit->scale).append(spelling);
+}
+
+std::string canonical_size(size_t size)
+{
+    if (size == size_inf || size == size_auto) {
+        return size == size_inf ? "inf" : "auto";
+    }
+    return amount_text(size, size_units);
+}
+
+[[noreturn]] void reject_list(const std::string& expected = list_syntax)
+{
+    throw Error(UCS_ERR_INVALID_PARAM, "expected " + expected);
+}
+
+/// Adds `name`, or each name of a range such as "mlx5_[0-3]:1".
+void add_names(std::string_view name, std::vector<std::string>& names)
+{
+    const size_t open = name.find('[');
+    if (open == std::string_view::npos) {
+        names.emplace_back(name);
+        return;
+    }
+    const size_t close = name.find(']', open);
+    const auto bounds = split(name.substr(open + 1, close - open - 1), '-');
+    const bool is_pair = close != std::string_view::npos && bounds.size() == 2 &&
+                         to_number(bounds[0]) && to_number(bounds[1]);
+    const uint64_t first = is_pair ? to_number(bounds[0]).value_or(0) : 0;
+    const uint64_t last = is_pair ? to_number(bounds[1]).value_or(0) : 0;
+    if (!is_pair || first > last || last - first >= longest_range) {
+        reject_list("a rising range of at most " + std::to_string(longest_range) +
+                    " names, such as mlx5_[0-3]:1");
+    }
+    for (uint64_t step = 0; step <= last - first; ++step) {
+        names.emplace_back(name.substr(0, open))
+            .append(std::to_string(first + step))
+            .append(name.substr(close + 1));
+    }
+}
+
+} // namespace
+
+bool NameList::allows(std::string_view name) const
+{
+    const auto matches = [&](const std::string& own) { return equals_ignoring_case(own, name); };
+    return all || std::any_of(names.begin(), names.end(), matches) != negated;
+}
+
+void Setting::check(std::string_view value) const
+{
+    // A line break would also break the one line that each setting is printed on.
+    if (value.find_first_of("\r\n") != std::string_view::npos) {
+        reject();
+    }
+    canonical(value);
+    if (validator_ != nullptr) {
+        validator_(value);
+    }
+}
+
+void Setting::reject() const
+{
+    throw Error(UCS_ERR_INVALID_PARAM, "expected " + syntax());
+}
+
+bool BoolSetting::parse(std::string_view value) const
+{
+    const std::optional<bool> truth = to_bool(value);
+    if (!truth) {
+        reject();
+    }
+    return *truth;
+}
+
+std::string BoolSetting::canonical(std::string_view value) const
+{
+    return parse(value) ? "y" : "n";
+}
+
+std::string BoolSetting::syntax() const
+{
+    return "y or n";
+}
+
+Ternary TernarySetting::parse(std::string_view value) const
+{
+    if (const std::optional<bool> truth = to_bool(value)) {
+        return *truth ? Ternary::yes : Ternary::no;
+    }
+    if (!is_one_of(value, "try|auto")) {
+        reject();
+    }
+    return Ternary::attempt;
+}
+
+std::string TernarySetting::canonical(std::string_view value) const
+{
+    constexpr const char* words[] = {"n", "y", "try"};
+    return words[static_cast<size_t>(parse(value))];
+}
+
+std::string TernarySetting::syntax() const
+{
+    return "y, n or try";
+}
+
+std::string StringSetting::canonical(std::string_view value) const
+{
+    return parse(value);
+}
+
+std::string StringSetting::syntax() const
+{
+    return "one line of text";
+}
+
+size_t EnumSetting::parse(std::string_view value) const
+{
+    const std::vector<std::string_view> choices = split(choices_, '|');
+    // A choice such as "y" or "off" also answers to the other words for yes and no.
+    const std::optional<bool> truth = to_bool(value);
+    const auto found = std::find_if(choices.begin(), choices.end(), [&](std::string_view choice) {
+        return equals_ignoring_case(choice, value) || (truth && truth == to_bool(choice));
+    });
+    if (found == choices.end()) {
+        reject();
+    }
+    return static_cast<size_t>(found - choices.begin());
+}
+
+std::string EnumSetting::canonical(std::string_view value) const
+{
+    return std::string(split(choices_, '|')[parse(value)]);
+}
+
+std::string EnumSetting::syntax() const
+{
+    const std::vector<std::string_view> choices = split(choices_, '|');
+    return "one of " + join(std::vector<std::string>(choices.begin(), choices.end()), ", ");
+}
+
+NameList ListSetting::parse(std::string_view value)
+{
+    NameList list;
+    if (equals_ignoring_case(value, "all")) {
+        list.all = true;
+        return list;
+    }
+    list.negated = consume_prefix(value, "^");
+    for (std::string_view item : split(unquote(value), ',')) {
+        // "^a,^b" can mean only one thing, but "a,^b" cannot be guessed.
+        const bool stray_negation = consume_prefix(item, "^") && !list.negated;
+        item = unquote(item);
+        if (stray_negation || item.empty() || equals_ignoring_case(item, "all")) {
+            reject_list();
+        }
+        add_names(item, list.names);
+    }
+    return list;
+}
+
+std::string ListSetting::canonical(std::string_view value) const
+{
+    const NameList list = parse(value);
+    return list.all ? "all" : std::string(list.negated ? "^" : "").append(join(list.names, ","));
+}
+
+std::string ListSetting::syntax() const
+{
+    return list_syntax;
+}
+
+bool QuantitySetting::takes(Allow word, std::string_view text) const
+{
+    return allow_ == Allow::both || allow_ == word || text == default_text();
+}
+
+bool QuantitySetting::means_inf(std::string_view value) const
+{
+    // OpenUCX reads -1 as the largest unsigned number, and scripts rely on that.
+    return is_one_of(value, "inf|-1") && takes(Allow::inf, "inf");
+}
+
+bool QuantitySetting::means_auto(std::string_view value) const
+{
+    return equals_ignoring_case(value, "auto") && takes(Allow::automatic, "auto");
+}
+
+size_t QuantitySetting::parse_size(std::string_view value) const
+{
+    if (means_inf(value) || means_auto(value)) {
+        return means_inf(value) ? size_inf : size_auto;
+    }
+    const std::optional<uint64_t> size = to_amount(value, size_units);
+    if (!size) {
+        reject();
+    }
+    return *size;
+}
+
+std::string QuantitySetting::with_words(const std::string& amount) const
+{
+    return amount + (means_inf("inf") ? ", or inf" : "") + (means_auto("auto") ? ", or auto" : "");
+}
+
+uint64_t NumberSetting::parse(std::string_view value) const
+{
+    if (means_inf(value) || means_auto(value)) {
+        return means_inf(value) ? max_ : number_auto;
+    }
+    const std::optional<uint64_t> number = to_number(value);
+    if (!number || *number < min_ || *number > max_) {
+        reject();
+    }
+    return *number;
+}
+
+std::string NumberSetting::canonical(std::string_view value) const
+{
+    if (means_inf(value) || means_auto(value)) {
+        return means_inf(value) ? "inf" : "auto";
+    }
+    return std::to_string(parse(value));
+}
+
+std::string NumberSetting::syntax() const
+{
+    const std::string upper = max_ == UINT64_MAX ? " up" : " to " + std::to_string(max_);
+    return with_words("a whole number from " + std::to_string(min_) + upper);
+}
+
+std::string SizeSetting::canonical(std::string_view value) const
+{
+    return canonical_size(parse(value));
+}
+
+std::string SizeSetting::syntax() const
+{
+    return with_words(size_syntax);
+}
+
+ScopedSize ScopedSizeSetting::overlay(ScopedSize base, std::string_view value) const
+{
+    std::optional<size_t> both;
+    std::optional<size_t> intra;
+    std::optional<size_t> inter;
+    for (std::string_view item : split(value, ',')) {
+        std::optional<size_t>& scope = consume_prefix(item, "intra")   ? intra
+                                       : consume_prefix(item, "inter") ? inter
+                                                                       : both;
+        item = trim(item);
+        // Refusing a scope's second value also catches "8,192" and "1,5K".
+        if (scope || consume_prefix(item, ":") == (&scope == &both)) {
+            reject();
+        }
+        scope = parse_size(unquote(item));
+    }
+    if (!both && !intra && !inter) {
+        reject();
+    }
+    return {intra.value_or(both.value_or(base.intra)), inter.value_or(both.value_or(base.inter))};
+}
+
+ScopedSize ScopedSizeSetting::parse(std::string_view value) const
+{
+    return overlay(overlay({size_auto, size_auto}, default_text()), value);
+}
+
+std::string ScopedSizeSetting::canonical(std::string_view value) const
+{
+    const auto [intra, inter] = parse(value);
+    return intra == inter ? canonical_size(intra)
+                          : "intra:" + canonical_size(intra) + ",inter:" + canonical_size(inter);
+}
+
+std::string ScopedSizeSetting::syntax() const
+{
+    return with_words(size_syntax) + ", or intra:SIZE,inter:SIZE";
+}
+
+std::chrono::nanoseconds TimeSetting::parse(std::string_view value) const
+{
+    if (means_inf(value) || means_auto(value)) {
+        return means_inf(value) ? time_inf : time_auto;
+    }
+    const std::optional<uint64_t> count = to_amount(value, time_units);
+    if (!count) {
+        reject();
+    }
+    return std::chrono::nanoseconds(*count);
+}
+
+std::string TimeSetting::canonical(std::string_view value) const
+{
+    const std::chrono::nanoseconds time = parse(value);
+    if (time == time_inf || time == time_auto) {
+        return time == time_inf ? "inf" : "auto";
+    }
+    return amount_text(static_cast<uint64_t>(time.count()), time_units);
+}
+
+std::string TimeSetting::syntax() const
+{
+    return with_words("a time such as 20s, 1.5ms or 100us");
+}
+
+} // namespace weft
