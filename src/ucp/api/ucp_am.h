@@ -1,6 +1,7 @@
 /* Active messages, which run a handler at the receiver. They need UCP_FEATURE_AM. */
 #ifndef WEFT_UCP_API_UCP_AM_H
 #define WEFT_UCP_API_UCP_AM_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_request.h>
@@ -100,4 +101,5 @@ void ucp_am_data_release(ucp_worker_h worker, void* data);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Older forms of the calls. MPI libraries still use them; new code has no need to. */
 #ifndef WEFT_UCP_API_UCP_COMPAT_H
 #define WEFT_UCP_API_UCP_COMPAT_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_endpoint.h>
@@ -234,4 +235,5 @@ ucs_status_t ucp_atomic_cswap64(ucp_ep_h ep, uint64_t compare, uint64_t swap, ui
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

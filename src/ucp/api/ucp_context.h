@@ -1,6 +1,7 @@
 /* Settings, and the context that is made from them. */
 #ifndef WEFT_UCP_API_UCP_CONTEXT_H
 #define WEFT_UCP_API_UCP_CONTEXT_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_version.h>
@@ -45,7 +46,7 @@ enum ucp_feature {
     UCP_FEATURE_WAKEUP = UCS_BIT(4),        /**< Sleeping until a worker has work. */
     UCP_FEATURE_STREAM = UCS_BIT(5),        /**< Byte streams. */
     UCP_FEATURE_AM = UCS_BIT(6),            /**< Active messages. */
-    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Not offered: see UCP_MEMH_PACK_FLAG_EXPORT. */
+    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< See UCP_MEMH_PACK_FLAG_EXPORT. */
     UCP_FEATURE_DEVICE = UCS_BIT(8)         /**< Accepted, though its calls are not offered. */
 };
 
@@ -149,4 +150,5 @@ ucs_status_t ucp_lib_query(ucp_lib_attr_t* attr);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Datatypes, which say what an operation's buffer and count mean. */
 #ifndef WEFT_UCP_API_UCP_DATATYPE_H
 #define WEFT_UCP_API_UCP_DATATYPE_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 
@@ -56,8 +57,8 @@ typedef struct {
     void* const* buffers;   /**< Required. */
     const size_t* lengths;  /**< In bytes. Required. */
     const ucp_mem_h* memhs; /**< The registration that holds each buffer. Optional. */
-    const size_t* counts; /**< With `strides`, would make entries strided, which is not offered. */
-    const size_t* strides;
+    const size_t* counts;   /**< Not offered, like any strided layout: UCS_ERR_UNSUPPORTED. */
+    const size_t* strides;  /**< Likewise. */
 } ucp_dt_local_sgl_t;
 
 /** For ucp_dt_remote_sgl_t::field_mask. */
@@ -128,4 +129,5 @@ ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t* attr);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

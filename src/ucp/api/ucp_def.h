@@ -1,6 +1,7 @@
 /* The handles, and the few other types that several parts of the interface share. */
 #ifndef WEFT_UCP_API_UCP_DEF_H
 #define WEFT_UCP_API_UCP_DEF_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucs/config/types.h>
 #include <ucs/memory/memory_type.h>
@@ -55,4 +56,5 @@ typedef struct ucp_tag_recv_info {
 /** Room for the name of a context, worker or endpoint, with its NUL. Longer names are cut. */
 #define UCP_ENTITY_NAME_MAX 32
 
+/* NOLINTEND(modernize-*) */
 #endif

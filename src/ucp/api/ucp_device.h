@@ -1,6 +1,7 @@
 /* Operations started by GPU code are not offered. These exist so that NIXL loads. */
 #ifndef WEFT_UCP_API_UCP_DEVICE_H
 #define WEFT_UCP_API_UCP_DEVICE_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 
@@ -23,4 +24,5 @@ void ucp_device_mem_list_release(void* mem_list_h);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Endpoints: connecting, failure and closing. */
 #ifndef WEFT_UCP_API_UCP_ENDPOINT_H
 #define WEFT_UCP_API_UCP_ENDPOINT_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_request.h>
@@ -168,4 +169,5 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Listeners, which let clients connect by IP address and port. */
 #ifndef WEFT_UCP_API_UCP_LISTENER_H
 #define WEFT_UCP_API_UCP_LISTENER_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 
@@ -86,4 +87,5 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Registered memory, and the keys that let peers access it. */
 #ifndef WEFT_UCP_API_UCP_MEMORY_H
 #define WEFT_UCP_API_UCP_MEMORY_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 
@@ -176,4 +177,5 @@ ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h 
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Requests: the options of an operation, and how its completion is reported. */
 #ifndef WEFT_UCP_API_UCP_REQUEST_H
 #define WEFT_UCP_API_UCP_REQUEST_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 
@@ -142,4 +143,5 @@ ucs_status_t ucp_request_query(void* request, ucp_request_attr_t* attr);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

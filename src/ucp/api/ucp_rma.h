@@ -1,6 +1,7 @@
 /* Access to a peer's memory: put, get and atomics, and the calls that order them. */
 #ifndef WEFT_UCP_API_UCP_RMA_H
 #define WEFT_UCP_API_UCP_RMA_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_request.h>
@@ -81,4 +82,5 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

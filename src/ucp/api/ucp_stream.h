@@ -1,6 +1,7 @@
 /* Byte streams between paired endpoints. They need UCP_FEATURE_STREAM. */
 #ifndef WEFT_UCP_API_UCP_STREAM_H
 #define WEFT_UCP_API_UCP_STREAM_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucp/api/ucp_request.h>
@@ -68,4 +69,5 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t* poll_e
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Workers: their addresses, their progress, and sleeping until they have work. */
 #ifndef WEFT_UCP_API_UCP_WORKER_H
 #define WEFT_UCP_API_UCP_WORKER_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucp/api/ucp_def.h>
 #include <ucs/type/cpu_set.h>
@@ -173,4 +174,5 @@ ucs_status_t ucp_worker_signal(ucp_worker_h worker);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

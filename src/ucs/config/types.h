@@ -1,6 +1,7 @@
 /* The types of settings, and the socket address that UCP takes. */
 #ifndef WEFT_UCS_CONFIG_TYPES_H
 #define WEFT_UCS_CONFIG_TYPES_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucs/sys/compiler_def.h>
 
@@ -107,4 +108,5 @@ typedef struct {
     ucs_config_allow_list_mode_t mode;
 } ucs_config_allow_list_t;
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* The kinds of memory that a buffer can be in. */
 #ifndef WEFT_UCS_MEMORY_MEMORY_TYPE_H
 #define WEFT_UCS_MEMORY_MEMORY_TYPE_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucs/sys/compiler_def.h>
 
@@ -25,4 +26,5 @@ typedef enum ucs_mem_flags {
     UCS_MEM_FLAG_REGISTRABLE = UCS_BIT(0) /**< A device can be given direct access to it. */
 } ucs_mem_flags_t;
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* Macros that the public headers, and programs that include them, build on. */
 #ifndef WEFT_UCS_SYS_COMPILER_DEF_H
 #define WEFT_UCS_SYS_COMPILER_DEF_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <stddef.h>
 
@@ -25,4 +26,5 @@
 /** How many bytes @p end lies after @p start. */
 #define UCS_PTR_BYTE_DIFF(start, end) ((const char*)(end) - (const char*)(start))
 
+/* NOLINTEND(modernize-*) */
 #endif

@@ -1,6 +1,7 @@
 /* A set of CPU numbers that, unlike cpu_set_t, needs no _GNU_SOURCE. */
 #ifndef WEFT_UCS_TYPE_CPU_SET_H
 #define WEFT_UCS_TYPE_CPU_SET_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <stddef.h>
 #include <string.h>
@@ -34,4 +35,5 @@ static inline void weft_cpu_set_assign(size_t cpu, ucs_cpu_set_t* set, int membe
 #define UCS_CPU_SET(cpu, set) weft_cpu_set_assign((size_t)(cpu), (set), 1)
 #define UCS_CPU_CLR(cpu, set) weft_cpu_set_assign((size_t)(cpu), (set), 0)
 
+/* NOLINTEND(modernize-*) */
 #endif

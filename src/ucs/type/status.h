@@ -1,6 +1,7 @@
 /* Status codes, and pointers that can carry one. */
 #ifndef WEFT_UCS_TYPE_STATUS_H
 #define WEFT_UCS_TYPE_STATUS_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 #include <ucs/sys/compiler_def.h>
 
@@ -87,4 +88,5 @@ const char* ucs_status_string(ucs_status_t status);
 
 END_C_DECLS
 
+/* NOLINTEND(modernize-*) */
 #endif

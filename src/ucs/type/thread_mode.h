@@ -1,6 +1,7 @@
 /* How threads may share an object. */
 #ifndef WEFT_UCS_TYPE_THREAD_MODE_H
 #define WEFT_UCS_TYPE_THREAD_MODE_H
+/* NOLINTBEGIN(modernize-*): this is C */
 
 /** Each mode allows all that the one before it does. */
 typedef enum {
@@ -10,4 +11,5 @@ typedef enum {
     UCS_THREAD_MODE_LAST = 3
 } ucs_thread_mode_t;
 
+/* NOLINTEND(modernize-*) */
 #endif
