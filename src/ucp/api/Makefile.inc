@@ -32,3 +32,8 @@ ucs_typedir = $(includedir)/ucs/type
 ucs_type_HEADERS = src/ucs/type/cpu_set.h src/ucs/type/status.h src/ucs/type/thread_mode.h
 
 pkginclude_HEADERS = src/weft/ext.h
+
+abi_tests = test/abi/abi.sh test/abi/headers.sh
+TESTS += $(abi_tests)
+EXTRA_DIST += $(abi_tests) test/abi/README.md test/abi/imports.tsv test/abi/macros.c \
+    test/abi/ucp-1.22.tsv
