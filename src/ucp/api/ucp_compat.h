@@ -1,4 +1,4 @@
-/* Older forms of the calls. MPI libraries still use them; new code has no need to. */
+/* Older forms of the calls, which MPI libraries still use. */
 #ifndef WEFT_UCP_API_UCP_COMPAT_H
 #define WEFT_UCP_API_UCP_COMPAT_H
 /* NOLINTBEGIN(modernize-*): this is C */
@@ -140,7 +140,10 @@ ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void* buffer, size_t count,
 
 /* Keys */
 
-/** ucp_memh_pack(), for a buffer that goes to ucp_rkey_buffer_release(). */
+/**
+ * ucp_memh_pack(), for a buffer that goes to ucp_rkey_buffer_release(). A program that is to run
+ * on OpenUCX too must use this form: there, ucp_memh_pack() cannot make a remote key.
+ */
 ucs_status_t ucp_rkey_pack(ucp_context_h context, ucp_mem_h memh, void** rkey_buffer_p,
                            size_t* size_p);
 
