@@ -19,7 +19,8 @@ noinst_HEADERS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE src/libucp.map
+EXTRA_DIST = autogen.sh LICENSE src/libucp.map buildlib/common.sh contrib/quickstart.sh \
+    contrib/run-tests.sh
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
@@ -39,22 +40,18 @@ libucp_la_LIBADD = libweft.la
 libucp_la_LDFLAGS = $(SHARED_LDFLAGS) -Wl,--version-script=$(srcdir)/src/libucp.map
 EXTRA_libucp_la_DEPENDENCIES = src/libucp.map
 
-TEST_EXTENSIONS = .sh
-SH_LOG_COMPILER = bash
-AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
-    abs_top_builddir='$(abs_top_builddir)' CC='$(CC)' CXX='$(CXX)' \
-    SANITIZER_FLAGS='$(SANITIZER_FLAGS)';
-
 include src/ucs/Makefile.inc
 include src/ucs/config/Makefile.inc
 include src/uct/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
 include src/compat/Makefile.inc
+include src/package/Makefile.inc
 include src/tools/info/Makefile.inc
 include src/tools/perf/Makefile.inc
 include src/tools/run/Makefile.inc
 include examples/Makefile.inc
+include test/Makefile.inc
 include test/clients/Makefile.inc
 
 if HAVE_GTEST

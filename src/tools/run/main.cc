@@ -1,0 +1,121 @@
+// weft-run: runs a program that is already built on Weft.
+#include "tools/run/environment.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+namespace weft::run {
+namespace {
+
+constexpr const char* usage = R"(Usage: weft-run [OPTION]... [--] COMMAND [ARGUMENT]...
+Runs COMMAND, and every program that it starts, on Weft in place of OpenUCX.
+
+  --report       when a process exits, print the operations and bytes that each
+                 transport and protocol carried (sets UCX_REPORT=y)
+  --keep-ucs     replace libucp only, for programs that use the internals of
+                 OpenUCX's libucs or libuct: UCC and OpenUCX's own tools
+  -h, --help     print this text
+  -V, --version  print Weft's version
+
+weft-run preloads Weft's libraries, makes Open MPI and MPICH choose UCP unless
+your environment chooses otherwise, and has mpirun pass the preload and your
+UCX_* settings to other hosts. Weft must be at the same path on each of them.
+
+Examples:
+  weft-run --report mpirun -n 4 ./app
+  UCX_TLS=tcp,self weft-run mpiexec -n 2 python3 job.py
+  weft-run env        # shows all that weft-run sets
+
+The exit status is COMMAND's, or 125 if weft-run itself fails, 126 if COMMAND
+cannot be run, and 127 if it is not found.
+)";
+
+// As env(1) and timeout(1) have them.
+constexpr int exit_own_failure = 125;
+constexpr int exit_cannot_run = 126;
+constexpr int exit_not_found = 127;
+
+constexpr std::array<std::string_view, 4> libraries{"libucp.so.0", "libucs.so.0", "libuct.so.0",
+                                                    "libucm.so.0"};
+
+struct Options {
+    bool keep_ucs = false;
+    bool report = false;
+    const char* text = nullptr; ///< What to print instead of running a command.
+    char** command = nullptr;
+};
+
+void apply(const std::string& option, Options& options)
+{
+    if (option == "--keep-ucs")
+        options.keep_ucs = true;
+    else if (option == "--report")
+        options.report = true;
+    else if (option == "--help" || option == "-h")
+        options.text = usage;
+    else if (option == "--version" || option == "-V")
+        options.text = "weft-run (Weft) " WEFT_VERSION "\n";
+    else
+        throw std::runtime_error("unknown option '" + option + "'; see 'weft-run --help'");
+}
+
+Options parse(char** arguments)
+{
+    Options options;
+    while (*arguments != nullptr && **arguments == '-') {
+        const std::string option = *arguments++;
+        if (option == "--")
+            break;
+        apply(option, options);
+    }
+    if (*arguments == nullptr && options.text == nullptr)
+        throw std::runtime_error("no command to run; see 'weft-run --help'");
+    options.command = arguments;
+    return options;
+}
+
+std::filesystem::path library_directory()
+{
+    const std::filesystem::path self = std::filesystem::canonical("/proc/self/exe");
+    return (self.parent_path() / WEFT_BIN_TO_LIB).lexically_normal();
+}
+
+/// Returns only if the command did not start.
+int execute(char** command)
+{
+    execvp(command[0], command);
+    const int error = errno;
+    std::fprintf(stderr, "weft-run: cannot run '%s': %s\n", command[0], std::strerror(error));
+    return error == ENOENT ? exit_not_found : exit_cannot_run;
+}
+
+int run(const Options& options)
+{
+    if (options.text != nullptr)
+        return std::fputs(options.text, stdout) < 0 ? exit_own_failure : 0;
+    if (options.report)
+        set_variable("UCX_REPORT", "y");
+    preload(library_directory(), {libraries.data(), options.keep_ucs ? 1 : libraries.size()});
+    select_ucp();
+    forward_to_remote_ranks();
+    return execute(options.command);
+}
+
+} // namespace
+} // namespace weft::run
+
+int main(int /*argc*/, char** argv)
+{
+    try {
+        return weft::run::run(weft::run::parse(argv + 1));
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "weft-run: %s\n", error.what());
+        return weft::run::exit_own_failure;
+    }
+}
