@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# What the scripts in contrib/, .ci/ and test/clients/ share.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_root=${WEFT_BUILD_DIR:-$root/build}
+jobs=${JOBS:-$(nproc)}
+
+# shellcheck disable=SC2034 # for the scripts
+build_packages=(g++ make autoconf automake libtool pkg-config iproute2) test_packages=(libgtest-dev cmake)
+
+say() {
+    echo "== $*"
+}
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Prints the comment at the top of the running script.
+usage() {
+    sed -nE '2,${/^#/!q; s/^# ?//p}' "$0"
+}
+
+answer_help() {
+    if [ "${1:-}" = -h ] || [ "${1:-}" = --help ]; then
+        usage
+        exit
+    fi
+}
+
+# install_packages PACKAGE...: installs those Debian packages that are missing.
+install_packages() {
+    local package missing=() as_root=()
+    if ! command -v apt-get >/dev/null; then
+        say "This is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
+        return
+    fi
+    for package in "$@"; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    say "Installing missing packages with apt-get: ${missing[*]}"
+    if [ "$(id -u)" -ne 0 ]; then
+        command -v sudo >/dev/null || die "sudo is missing; as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# quietly LOG COMMAND...: keeps COMMAND's output in LOG, and shows the end of it on failure.
+quietly() {
+    "${@:2}" >"$1" 2>&1 && return
+    tail -n 50 "$1" >&2
+    die "'${*:2}' failed; all that it printed is in $1"
+}
+
+# build NAME TARGET [CONFIGURE-ARGUMENT]...: makes TARGET in $build_root/NAME. The prefix is
+# $build_root/install. If the arguments have changed, it starts afresh.
+build() {
+    local directory=$build_root/$1 target=$2 arguments=(--prefix="$build_root/install" "${@:3}")
+    [ ! -e "$root/config.status" ] ||
+        die "$root is configured in place, which rules out other builds; run 'make distclean' there"
+    say "Building in $directory"
+    if [ ! -x "$root/configure" ] || [ "$(cat "$directory/arguments" 2>/dev/null)" != "${arguments[*]}" ]; then
+        rm -rf "$directory"
+        mkdir -p "$directory"
+        quietly "$directory/autogen.log" "$root/autogen.sh"
+        quietly "$directory/configure.log" env -C "$directory" "$root/configure" "${arguments[@]}"
+        echo "${arguments[*]}" >"$directory/arguments"
+    fi
+    quietly "$directory/make.log" make -C "$directory" -j "$jobs" "$target"
+}
+
+# Prints the option with which unshare may make namespaces here, or fails if it may not.
+unshare_privilege() {
+    local option
+    for option in --propagation=private --map-root-user; do
+        if unshare $option --net --mount ip link set lo up 2>/dev/null; then
+            echo $option
+            return
+        fi
+    done
+    return 1
+}
+
+# isolated COMMAND...: runs COMMAND where its traffic can only go to loopback.
+isolated() {
+    local privilege
+    if privilege=$(unshare_privilege); then
+        unshare "$privilege" --net --mount sh -c 'ip link set lo up && exec "$@"' sh "$@"
+    else
+        UCX_NET_DEVICES=lo "$@"
+    fi
+}
+
+# summarise STATUS <OUTPUT: counts the cases in what GoogleTest and test/check.sh printed.
+# A program that exits with STATUS other than 0 and names no failed case counts as one failure.
+summarise() {
+    awk -v status="$1" '
+        /^(ok - |\[       OK \])/ { passed++ }
+        /^(not ok - |\[  FAILED  \].* ms\)$)/ { failed++ }
+        /^(skipped: |\[  SKIPPED \].* ms\)$)/ { skipped++ }
+        END {
+            if (status != 0 && !failed)
+                failed = 1
+            if (skipped)
+                print skipped " skipped"
+            print passed + 0 " passed, " failed + 0 " failed"
+        }'
+}
+
+# run_tests NAME [MAKE-ARGUMENT]...: `make check` in $build_root/NAME, and a count of its cases.
+# The programs run one at a time, because their processes spin and each wants a core.
+run_tests() {
+    local directory=$build_root/$1 status=0
+    say "Running the tests in $directory"
+    find "$directory" -name '*.trs' -delete
+    isolated make -s -C "$directory" check VERBOSE=1 "${@:2}" || status=$?
+    find "$directory" -name '*.trs' -print0 | sed -z 's/trs$/log/' | xargs -0r cat | summarise $status
+    return $status
+}
