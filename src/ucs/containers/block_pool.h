@@ -1,0 +1,39 @@
+// Recycles heap blocks of any size, so that steady traffic does not reach the allocator.
+#pragma once
+
+#include "ucs/base/bytes.h"
+#include "ucs/base/pinned.h"
+
+#include <array>
+#include <memory>
+
+namespace weft {
+
+/// Sizes are rounded up by at most an eighth, and the memory kept for reuse is bounded.
+/// It takes no lock, and must outlive its blocks.
+class BlockPool : Pinned {
+public:
+    struct Return {
+        BlockPool* pool;
+        std::size_t size;
+        void operator()(std::byte* block) const { pool->put(block, size); }
+    };
+    using Block = std::unique_ptr<std::byte, Return>;
+
+    ~BlockPool();
+
+    Block get(std::size_t size);
+
+    static std::size_t size_of(const Block& block) { return block ? block.get_deleter().size : 0; }
+
+private:
+    static constexpr std::size_t max_kept_bytes = 8 * mib;
+    static constexpr std::size_t max_kept_block = 2 * mib;
+
+    void put(std::byte* block, std::size_t size);
+
+    std::array<std::byte*, 128> free_{}; ///< By size class; each block starts with the next.
+    std::size_t kept_bytes_ = 0;
+};
+
+} // namespace weft

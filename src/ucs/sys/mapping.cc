@@ -1,0 +1,86 @@
+#include "ucs/sys/mapping.h"
+
+#include "ucs/base/text.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace weft {
+namespace {
+
+bool always_covers(const Fd& file, std::size_t offset, std::size_t length)
+{
+    struct stat info = {};
+    const int seals = fcntl(file.get(), F_GET_SEALS);
+    if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &info) != 0) {
+        return false;
+    }
+    const auto size = static_cast<std::size_t>(info.st_size);
+    return offset <= size && length <= size - offset;
+}
+
+} // namespace
+
+std::size_t page_size()
+{
+    return static_cast<std::size_t>(getpagesize());
+}
+
+Fd create_shared_file(const char* name)
+{
+    Fd file =
+        Fd::or_throw(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory");
+    if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
+        throw_errno("seal shared memory");
+    }
+    return file;
+}
+
+void grow_shared_file(const Fd& file, std::size_t size)
+{
+    // Past the limit the kernel would answer with a fatal signal.
+    rlimit limit{};
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+        errno = EFBIG;
+    } else if (ftruncate(file.get(), static_cast<off_t>(size)) == 0) {
+        return;
+    }
+    throw_errno("grow shared memory");
+}
+
+Mapping::Mapping(void* address, std::size_t length, int flags, int file, std::size_t offset)
+{
+    void* pages =
+        mmap(address, length, PROT_READ | PROT_WRITE, flags, file, static_cast<off_t>(offset));
+    if (pages == MAP_FAILED) {
+        throw_errno("map " + size_text(length));
+    }
+    bytes_ = {static_cast<std::byte*>(pages), length};
+}
+
+Mapping::~Mapping()
+{
+    if (!bytes_.empty()) {
+        munmap(bytes_.data(), bytes_.size());
+    }
+}
+
+Mapping Mapping::of_zeros(std::size_t length)
+{
+    return {nullptr, length, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0};
+}
+
+Mapping Mapping::of_file(const Fd& file, std::size_t offset, std::size_t length, void* fixed)
+{
+    if (!always_covers(file, offset, length)) {
+        throw Error(UCS_ERR_SHMEM_SEGMENT, "cannot map shared memory: it is too short or unsealed");
+    }
+    return {fixed, length, MAP_SHARED | (fixed != nullptr ? MAP_FIXED : 0), file.get(), offset};
+}
+
+} // namespace weft

@@ -1,0 +1,50 @@
+// Owned memory mappings, and the nameless files that processes share through them.
+#pragma once
+
+#include "ucs/base/bytes.h"
+#include "ucs/sys/fd.h"
+
+namespace weft {
+
+std::size_t page_size();
+
+/// An empty file in memory that can grow but never shrink, so that no mapping of it can fault.
+Fd create_shared_file(const char* name);
+void grow_shared_file(const Fd& file, std::size_t size);
+
+/// Readable and writable pages, which cost nothing until they are touched.
+class Mapping {
+public:
+    Mapping() = default;
+    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    ~Mapping();
+
+    Mapping& operator=(Mapping other) noexcept
+    {
+        std::swap(bytes_, other.bytes_);
+        return *this;
+    }
+
+    static Mapping of_zeros(std::size_t length);
+
+    /// Maps part of a shared file, after checking that it is one and is long enough: it may come
+    /// from a peer. With `fixed`, the mapping replaces whatever is at that address.
+    static Mapping of_file(const Fd& file, std::size_t offset, std::size_t length,
+                           void* fixed = nullptr);
+
+    std::byte* data() const { return bytes_.data(); }
+    std::size_t size() const { return bytes_.size(); }
+
+    template <class T>
+    T* as() const
+    {
+        return reinterpret_cast<T*>(data());
+    }
+
+private:
+    Mapping(void* address, std::size_t length, int flags, int file, std::size_t offset);
+
+    MutableBytes bytes_;
+};
+
+} // namespace weft

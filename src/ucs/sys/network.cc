@@ -1,0 +1,70 @@
+#include "ucs/sys/network.h"
+
+#include "ucs/base/hash.h"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <memory>
+
+namespace weft {
+namespace {
+
+bool is_usable(const ifaddrs& entry)
+{
+    if (entry.ifa_addr == nullptr || entry.ifa_netmask == nullptr ||
+        (entry.ifa_flags & IFF_RUNNING) == 0) {
+        return false;
+    }
+    const auto* six = reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr);
+    return entry.ifa_addr->sa_family == AF_INET ||
+           (entry.ifa_addr->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&six->sin6_addr));
+}
+
+} // namespace
+
+bool Interface::shares_subnet_with(const SocketAddress& other) const
+{
+    const Bytes mask = netmask.ip();
+    bool same = other.family() == address.family();
+    for (std::size_t i = 0; same && i < mask.size(); ++i) {
+        same = ((address.ip()[i] ^ other.ip()[i]) & mask[i]) == std::byte{0};
+    }
+    return same;
+}
+
+std::vector<Interface> list_interfaces()
+{
+    ifaddrs* first = nullptr;
+    if (getifaddrs(&first) != 0) {
+        throw_errno("list the network interfaces");
+    }
+    const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+    std::vector<Interface> interfaces;
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        if (is_usable(*entry)) {
+            interfaces.push_back({entry->ifa_name,
+                                  {entry->ifa_addr, sizeof(sockaddr_in6)},
+                                  {entry->ifa_netmask, sizeof(sockaddr_in6)}});
+        }
+    }
+    return interfaces;
+}
+
+std::uint64_t network_place()
+{
+    std::array<char, 64> machine{};
+    const Fd boot_id(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+    if (!boot_id || read(boot_id.get(), machine.data(), machine.size()) <= 0) {
+        gethostname(machine.data(), machine.size());
+    }
+    struct stat space = {};
+    stat("/proc/thread-self/ns/net", &space);
+    return keyed_hash({space.st_dev, space.st_ino}, bytes_of(machine));
+}
+
+} // namespace weft

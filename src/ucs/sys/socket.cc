@@ -1,0 +1,214 @@
+#include "ucs/sys/socket.h"
+
+#include "ucs/base/text.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <array>
+#include <cinttypes>
+
+namespace weft {
+namespace {
+
+constexpr std::size_t ipv4_size = sizeof(in_addr);
+constexpr std::size_t ipv6_size = sizeof(in6_addr);
+
+/// A message of one run of bytes, with room for one descriptor.
+struct SocketMessage {
+    SocketMessage(const void* data, std::size_t length) : run{const_cast<void*>(data), length}
+    {
+        header.msg_iov = &run;
+        header.msg_iovlen = 1;
+        header.msg_control = control.data();
+        header.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+
+    iovec run;
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr header{};
+};
+
+} // namespace
+
+SocketAddress::SocketAddress(const sockaddr* address, socklen_t length)
+{
+    const int family = address != nullptr && length >= sizeof(sockaddr_in) ? address->sa_family : 0;
+    if (family != AF_INET && (family != AF_INET6 || length < sizeof(sockaddr_in6))) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "the socket address is not a whole IPv4 or IPv6 address");
+    }
+    length_ = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    std::memcpy(&storage_, address, length_);
+    const auto& six = reinterpret_cast<const sockaddr_in6&>(storage_);
+    if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&six.sin6_addr)) {
+        *this = of_ip(ip().last(ipv4_size), port());
+    }
+}
+
+SocketAddress SocketAddress::of_ip(Bytes ip, std::uint16_t port)
+{
+    SocketAddress result;
+    if (ip.size() == ipv4_size) {
+        const sockaddr_in four{AF_INET, htons(port), load<in_addr>(ip.data()), {}};
+        std::memcpy(&result.storage_, &four, result.length_ = sizeof four);
+    } else {
+        sockaddr_in6 six{AF_INET6, htons(port), 0, {}, 0};
+        std::memcpy(&six.sin6_addr, ip.data(), ipv6_size);
+        std::memcpy(&result.storage_, &six, result.length_ = sizeof six);
+    }
+    return result;
+}
+
+SocketAddress SocketAddress::any(int family, std::uint16_t port)
+{
+    return of_ip(bytes_at(&in6addr_any, family == AF_INET ? ipv4_size : ipv6_size), port);
+}
+
+SocketAddress SocketAddress::loopback(int family, std::uint16_t port)
+{
+    const in_addr_t four = htonl(INADDR_LOOPBACK);
+    return of_ip(family == AF_INET ? bytes_of(four) : bytes_at(&in6addr_loopback, ipv6_size), port);
+}
+
+SocketAddress SocketAddress::abstract(std::uint64_t name)
+{
+    const std::string path = '\0' + format("weft-%016" PRIx64, name);
+    sockaddr_un local{AF_UNIX, {}};
+    path.copy(local.sun_path, path.size());
+    SocketAddress result;
+    result.length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+    std::memcpy(&result.storage_, &local, sizeof local);
+    return result;
+}
+
+SocketAddress SocketAddress::ask(int socket, int (*call)(int, sockaddr*, socklen_t*))
+{
+    sockaddr_storage storage{};
+    socklen_t length = sizeof storage;
+    auto* address = reinterpret_cast<sockaddr*>(&storage);
+    const bool known = call(socket, address, &length) == 0 && storage.ss_family != AF_UNIX;
+    return known ? SocketAddress(address, length) : SocketAddress();
+}
+
+SocketAddress SocketAddress::local_of(int socket)
+{
+    return ask(socket, getsockname);
+}
+
+SocketAddress SocketAddress::peer_of(int socket)
+{
+    return ask(socket, getpeername);
+}
+
+Bytes SocketAddress::ip() const
+{
+    const Bytes whole = bytes_at(&storage_, sizeof storage_);
+    if (family() == AF_INET) {
+        return whole.subspan(offsetof(sockaddr_in, sin_addr), ipv4_size);
+    }
+    return whole.subspan(offsetof(sockaddr_in6, sin6_addr), family() == AF_INET6 ? ipv6_size : 0);
+}
+
+std::uint16_t SocketAddress::port() const
+{
+    static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+    return ntohs(load<sockaddr_in>(&storage_).sin_port);
+}
+
+bool SocketAddress::is_loopback() const
+{
+    return family() == AF_INET ? ip()[0] == std::byte{IN_LOOPBACKNET}
+                               : has_ip_of(loopback(AF_INET6, 0));
+}
+
+bool SocketAddress::has_ip_of(const SocketAddress& other) const
+{
+    const Bytes ours = ip();
+    const Bytes theirs = other.ip();
+    return std::equal(ours.begin(), ours.end(), theirs.begin(), theirs.end());
+}
+
+std::string SocketAddress::host_text() const
+{
+    std::array<char, INET6_ADDRSTRLEN> host{};
+    inet_ntop(family(), ip().data(), host.data(), host.size());
+    return host.data();
+}
+
+std::string SocketAddress::text() const
+{
+    if (family() == AF_UNIX) {
+        return format("@%s", reinterpret_cast<const sockaddr_un&>(storage_).sun_path + 1);
+    }
+    return format(family() == AF_INET6 ? "[%s]:%u" : "%s:%u", host_text().c_str(), port());
+}
+
+Fd open_socket(int family, int type)
+{
+    return Fd::or_throw(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket");
+}
+
+void bind_socket(const Fd& socket, const SocketAddress& address)
+{
+    if (bind(socket.get(), address.get(), address.size()) != 0) {
+        throw_errno("bind to " + address.text());
+    }
+}
+
+Fd listen_on(const SocketAddress& address)
+{
+    Fd socket = open_socket(address.family());
+    if (address.family() != AF_UNIX && address.port() != 0) {
+        set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    }
+    if (address.family() == AF_INET6) {
+        set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    }
+    bind_socket(socket, address);
+    if (listen(socket.get(), SOMAXCONN) != 0) {
+        throw_errno("listen on " + address.text());
+    }
+    return socket;
+}
+
+void set_option(int socket, int level, int name, int value)
+{
+    setsockopt(socket, level, name, &value, sizeof value);
+}
+
+ssize_t send_with_fd(int socket, Bytes data, int attached, const SocketAddress& to)
+{
+    SocketMessage message(data.data(), data.size());
+    message.header.msg_name = to.empty() ? nullptr : const_cast<sockaddr*>(to.get());
+    message.header.msg_namelen = to.size();
+    auto* control = reinterpret_cast<cmsghdr*>(message.control.data());
+    control->cmsg_len = CMSG_LEN(sizeof attached);
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(control), &attached, sizeof attached);
+    message.header.msg_controllen = attached < 0 ? 0 : message.control.size();
+    return sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+ssize_t receive_with_fd(int socket, MutableBytes data, Fd& attached)
+{
+    SocketMessage message(data.data(), data.size());
+    const ssize_t length = recvmsg(socket, &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const cmsghdr* control = length < 0 ? nullptr : CMSG_FIRSTHDR(&message.header);
+    if (control != nullptr && control->cmsg_level == SOL_SOCKET &&
+        control->cmsg_type == SCM_RIGHTS) {
+        attached = Fd(load<int>(CMSG_DATA(control)));
+    }
+    return length;
+}
+
+bool has_hung_up(int socket)
+{
+    return wait_for(socket, POLLRDHUP, 0);
+}
+
+} // namespace weft

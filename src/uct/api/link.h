@@ -1,0 +1,113 @@
+// Reliable, ordered messages to one peer, and the calls that come back up.
+#pragma once
+
+#include "ucs/base/bytes.h"
+#include "ucs/base/error.h"
+#include "ucs/base/pinned.h"
+#include "ucs/containers/list.h"
+
+#include <string>
+
+namespace weft::uct {
+
+class Mover;
+
+/// The sender's own label for a message.
+using MessageId = std::uint8_t;
+
+/// Every link carries messages of up to this size.
+constexpr std::size_t max_message = 64 * kib + 256;
+constexpr std::size_t max_bulk_header = 64;
+
+/// Whether an operation may be held back to share a system call with later ones. What is held
+/// leaves at the next progress or arm, and otherwise within about a millisecond.
+enum class Hint : std::uint8_t {
+    now,  ///< Never held.
+    more, ///< The first since the last progress goes at once; the rest of a burst may be held.
+    part  ///< Another follows immediately, so this one is best held.
+};
+
+/// Tells of the end of an operation that returned UCS_INPROGRESS. It is called only from
+/// Transport::progress, and never once the link is closed.
+struct Completion : Hook<Completion> {
+    void (*done)(Completion& self, Status status);
+    std::uint64_t mark; ///< The transport's own.
+};
+
+/// A bulk message whose payload is on its way.
+struct Bulk {
+    MessageId id;
+    Bytes header;
+    std::size_t offset; ///< How much of the payload has landed.
+    std::size_t length; ///< Of the whole payload.
+};
+
+/// Called only from Transport::progress. Any of these may send, and may close any link, but no
+/// link may be destroyed until progress has returned.
+class Sink {
+public:
+    /// `data` is valid during the call. A bulk message that the link already holds whole comes
+    /// this way too, as its header followed by its payload.
+    virtual void on_message(MessageId id, Bytes data) noexcept = 0;
+    /// Answers where the next bytes of the payload land: at least one, and at most all that remain.
+    /// It is asked anew for each read, and on_landed follows before any other call.
+    virtual MutableBytes on_bulk(const Bulk& bulk) noexcept = 0;
+    /// `length` bytes, perhaps none, have landed after `bulk.offset`.
+    virtual void on_landed(const Bulk& bulk, std::size_t length) noexcept = 0;
+    /// A reserve or send_bulk that found no room may now succeed.
+    virtual void on_writable() noexcept = 0;
+    /// The peer is gone, and all that it sent has been delivered. The link has closed itself.
+    virtual void on_error(Status status) noexcept = 0;
+
+protected:
+    ~Sink() = default;
+};
+
+/// What selection and reports need to know of a link.
+struct LinkInfo {
+    const char* transport;
+    const char* device;
+    std::size_t max_bulk; ///< The longest payload of one send_bulk.
+    bool in_memory;       ///< A message costs a copy on each side, and no system call.
+    bool local;           ///< The peer is on this host.
+};
+
+/// One thread at a time calls it: its maker until start(), and its worker's from then on.
+class Link : Pinned {
+public:
+    virtual ~Link() = default;
+
+    virtual LinkInfo describe() const = 0;
+
+    /// Begins delivery. Sending works before this, and there is room for at least
+    /// `early_messages` messages of `early_bytes` in all.
+    virtual void start(Sink& sink) = 0;
+    static constexpr std::size_t early_messages = 128;
+    static constexpr std::size_t early_bytes = 64 * kib;
+
+    /// Room for one message, or null until Sink::on_writable.
+    [[nodiscard]] virtual std::byte* reserve(std::size_t length) = 0;
+    /// Publishes the first `length` bytes of what was reserved. UCS_OK: it has left, and will
+    /// arrive whatever this process does next. UCS_INPROGRESS: it will leave without another call.
+    [[nodiscard]] virtual Status commit(MessageId id, std::size_t length, Hint hint) = 0;
+
+    /// Sends a payload, perhaps from where it lies: after UCS_INPROGRESS it must stay unchanged
+    /// until a flush completes. UCS_ERR_NO_RESOURCE: nothing was sent; wait for on_writable.
+    [[nodiscard]] virtual Status send_bulk(MessageId id, Bytes header, Bytes payload,
+                                           Hint hint) = 0;
+
+    /// UCS_OK if all that was sent has left. Otherwise UCS_INPROGRESS, and `completion` will tell.
+    [[nodiscard]] virtual Status flush(Completion& completion) = 0;
+
+    /// Drops what has not left, and forgets all completions. When it returns, neither the link nor
+    /// the peer touches any buffer. There is no room and no call to the sink afterwards.
+    virtual void close() = 0;
+
+    /// False once the peer is known to have closed or died, even before progress has reported it.
+    virtual bool is_peer_open() const = 0;
+
+    /// One-sided access to the same peer, or null. It lives as long as the link.
+    virtual Mover* mover() { return nullptr; }
+};
+
+} // namespace weft::uct

@@ -1,0 +1,91 @@
+// One-sided access to a peer's memory.
+#pragma once
+
+#include "uct/api/link.h"
+
+#include <ucs/memory/memory_type.h>
+
+#include <atomic>
+#include <memory>
+
+namespace weft::uct {
+
+/// Names one registration. Generations are random and never zero, so a stale or foreign name
+/// matches nothing. The name of all zeros stands for memory that is not registered.
+struct RegionName {
+    std::uint64_t index;
+    std::uint64_t generation;
+
+    bool operator==(const RegionName&) const = default;
+};
+
+enum Rights : std::uint32_t { may_read = 1, may_write = 2 };
+
+/// All that a peer needs to reach a registered region.
+struct Key {
+    RegionName name;
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint64_t file_offset; ///< Where it lies in its owner's shared file, or 0 if it does not.
+    std::uint32_t rights;
+    std::uint32_t memory_type;
+
+    bool covers(std::uint64_t start, std::uint64_t size) const
+    {
+        return start - address <= length && size <= length - (start - address);
+    }
+};
+
+/// What this process can see of a peer's region. It may outlive the mover that made it.
+struct Window {
+    /// Holds the region's generation for as long as it is registered. Null if that is unknown,
+    /// in which case the mover cannot reach the region.
+    const std::atomic<std::uint64_t>* generation = nullptr;
+    /// The region's first byte, where loads, stores and atomic instructions reach it; or null.
+    std::byte* base = nullptr;
+    std::shared_ptr<const void> owner;
+};
+
+struct Segment {
+    std::uint64_t local;
+    std::uint64_t remote;
+    std::uint64_t length;
+};
+
+/// A list of segments to move. The list must stay unchanged until the transfer completes.
+struct Transfer : Completion {
+    std::span<const Segment> segments;
+    /// Checked before each copy. It must have been imported, unless it is all zeros: then the
+    /// peer has promised its memory for as long as its end of the link is open.
+    RegionName region;
+    bool is_put; ///< The mover's own.
+};
+
+/// Found by probing, since rights between processes depend on much that cannot be asked.
+struct MoverInfo {
+    const char* name;
+    bool can_get;
+    bool can_put;
+    bool maps_all;     ///< Every region has a Window::base,
+    bool maps_shared;  ///< or at least those in a shared file.
+    const char* limit; ///< Why can_get or can_put is false.
+};
+
+/// Only its worker's thread calls it. Transfers may finish in any order.
+class Mover : Pinned {
+public:
+    virtual MoverInfo describe() const = 0;
+
+    /// The first import of a region may wait briefly for the peer's service thread.
+    virtual Window import_key(const Key& key) = 0;
+
+    /// UCS_INPROGRESS: the transfer's completion will tell. Anything else is its final status.
+    /// It needs no call by the peer, and its end means that the bytes are in place.
+    [[nodiscard]] virtual Status put(Transfer& transfer, Hint hint) = 0;
+    [[nodiscard]] virtual Status get(Transfer& transfer, Hint hint) = 0;
+
+protected:
+    ~Mover() = default;
+};
+
+} // namespace weft::uct

@@ -1,0 +1,95 @@
+// A way to reach peers: a Driver for each context, which opens a Transport for each worker.
+#pragma once
+
+#include "ucs/config/config.h"
+#include "ucs/sys/service.h"
+#include "ucs/sys/socket.h"
+#include "uct/api/link.h"
+
+#include <array>
+#include <memory>
+#include <vector>
+
+namespace weft::uct {
+
+class MemoryDomain;
+
+/// What each side tells the other in the handshake, to build a link from.
+struct Terms {
+    std::array<std::uint64_t, 8> words{};
+    Fd attached; ///< Only from the side that answers, and only over a Unix socket.
+};
+
+/// What a transport knows of its worker.
+struct Host {
+    std::uint64_t uid;
+    /// Rung when the transport has work that its event descriptor does not show.
+    /// Null if the worker never sleeps, which spares its peers a fence for each message.
+    const Bell* bell;
+};
+
+/// Its links must be destroyed before it is. Only the worker's thread calls it, except as noted.
+class Transport : Pinned {
+public:
+    using LinkPair = std::pair<std::unique_ptr<Link>, std::unique_ptr<Link>>;
+
+    virtual ~Transport() = default;
+
+    /// The socket that peers dial, or -1.
+    virtual int listener() const { return -1; }
+    /// This transport's part of the worker's address.
+    virtual ByteVector address() const { return {}; }
+    /// The sockets to dial for a peer, best first. Throws the reason if there is none.
+    /// `nearby`: the peer is in this network namespace.
+    virtual std::vector<SocketAddress> reaches(Bytes address, bool nearby) const = 0;
+
+    /// These three run under the service's lock, on any thread. The dialling side sends offer().
+    /// The other side makes its link in answer(), which also fills in the reply. From that reply
+    /// the dialling side makes its own with connect().
+    virtual Terms offer() const { return {}; }
+    virtual std::unique_ptr<Link> connect(Fd /*socket*/, const Terms& /*reply*/) { return {}; }
+    virtual std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& /*reply*/)
+    {
+        return connect(std::move(socket), offer);
+    }
+
+    /// Both ends of a link within this worker, from the transport that needs no socket for that.
+    virtual LinkPair connect_to_self() { return {}; }
+
+    /// Delivers, sends and completes what it can. Returns 0 when there was nothing to do.
+    virtual unsigned progress() = 0;
+
+    /// Readable when there is work, once armed; -1 if the bell is enough.
+    virtual int event_fd() const { return -1; }
+    /// Sends what is held, and prepares for sleep. False if there is work to progress first.
+    virtual bool arm() = 0;
+
+    /// After this returns, nothing that was started earlier reads or writes `region`, whose
+    /// generation has just ended. Any thread may call it.
+    virtual void revoke(Bytes /*region*/) {}
+};
+
+/// One line of `ucx_info -d`.
+struct Resource {
+    std::string transport;
+    std::string device;
+    std::string detail;
+};
+
+/// What a context lends to its drivers. All of it outlives them.
+struct Environment {
+    const Config& config;
+    Service& service;
+    MemoryDomain& memory;
+};
+
+/// Its constructor throws UCS_ERR_NO_DEVICE, with the reason, if the transport is unavailable.
+class Driver : Pinned {
+public:
+    virtual ~Driver() = default;
+
+    virtual const std::vector<Resource>& resources() const = 0;
+    virtual std::unique_ptr<Transport> open(const Host& host) = 0;
+};
+
+} // namespace weft::uct

@@ -1,0 +1,74 @@
+// The answering side of a handshake.
+#pragma once
+
+#include "uct/base/handshake.h"
+
+#include <list>
+#include <optional>
+
+namespace weft::uct {
+
+/// A caller that has proved that it holds the secret, and waits for a verdict.
+/// Destroying it without one hangs up.
+class Knock {
+public:
+    Knock(Fd socket, const Hello& hello, Bytes address, const Secret& secret);
+
+    const Intent& intent() const { return hello_.intent; }
+    /// The caller's packed address, if it sent one.
+    Bytes address() const { return address_; }
+    Connection addresses() const { return Connection::over(socket_); }
+
+    /// Call it under the lock of the transport's service. There is no link if the caller has
+    /// gone or was told to dial again.
+    Connection accept(Transport& transport);
+    void refuse(Answer answer);
+
+private:
+    bool send_verdict(int socket, Answer answer, const Terms& terms) const;
+
+    Fd socket_;
+    Hello hello_;
+    ByteVector address_;
+    Secret secret_;
+};
+
+/// Greets whoever connects to a listening socket. Junk or silence costs only that connection, and
+/// unfinished handshakes are bounded in number and age. Use it under the service's lock.
+class Acceptor : Pinned {
+public:
+    /// `listener` must outlive it.
+    Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
+             std::function<void(Knock)> on_knock);
+
+private:
+    struct Visitor {
+        Fd socket;
+        std::uint64_t challenge = 0;
+        Clock::time_point since = Clock::now();
+        RecordReader reader;
+        std::optional<Service::Watch> watch;
+    };
+    using Visitors = std::list<Visitor>;
+
+    void accept_waiting();
+    void turn_away();
+    void greet(Fd socket);
+    void on_readable(Visitors::iterator visitor);
+    std::optional<Knock> hear_hello(Visitor& visitor);
+    void drop_the_slow();
+    void listen_if_room();
+
+    Service& service_;
+    int listener_;
+    std::uint64_t uid_;
+    Secret secret_;
+    std::function<void(Knock)> on_knock_;
+    Fd spare_; ///< Given up for a moment to refuse a caller when no descriptor is left.
+    Visitors visitors_;
+    bool listening_ = true;
+    Service::Timer timer_;
+    Service::Watch watch_;
+};
+
+} // namespace weft::uct

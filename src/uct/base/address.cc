@@ -1,0 +1,117 @@
+#include "uct/base/address.h"
+
+#include "ucs/base/text.h"
+#include "ucs/sys/network.h"
+
+namespace weft::uct {
+namespace {
+
+/// Then come the identity, the parts, and a checksum of all before it.
+struct Header {
+    std::uint32_t magic;
+    std::uint32_t version;
+    std::uint32_t length;
+    std::uint32_t inverse_length; ///< The length says how far to read, so it is checked first.
+};
+
+struct PartHeader {
+    std::uint16_t component;
+    std::uint16_t length;
+};
+
+void require(bool condition)
+{
+    if (!condition) {
+        throw Error(UCS_ERR_INVALID_ADDR,
+                    "the worker address is damaged or cut short, or its worker does not run Weft");
+    }
+}
+
+/// What lies between the header and the checksum.
+Bytes verified_body(const void* packed, std::size_t limit)
+{
+    require(packed != nullptr && limit >= sizeof(Header));
+    require(load<std::uint32_t>(packed) == wire_magic);
+    const auto header = load<Header>(packed);
+    require_wire_version(header.version);
+    require(header.length == ~header.inverse_length && header.length <= limit &&
+            header.length >= sizeof header + sizeof(std::uint64_t));
+    const Bytes covered = bytes_at(packed, header.length - sizeof(std::uint64_t));
+    require(checksum(covered) == load<std::uint64_t>(covered.data() + covered.size()));
+    return covered.subspan(sizeof header);
+}
+
+} // namespace
+
+void require_wire_version(std::uint32_t version)
+{
+    if (version != wire_version) {
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    format("the peer speaks wire version %u and this process version %u; run the "
+                           "same release of Weft on both",
+                           version, wire_version));
+    }
+}
+
+Identity Identity::create()
+{
+    return {random_word(), random_secret(), network_place()};
+}
+
+ByteVector Address::pack(const Identity& identity, std::span<const OpenTransport> transports)
+{
+    ByteVector packed(sizeof(Header));
+    append(packed, bytes_of(identity));
+    for (const auto& [component, transport] : transports) {
+        const ByteVector part = transport->address();
+        append(packed,
+               bytes_of(PartHeader{component->id, static_cast<std::uint16_t>(part.size())}));
+        append(packed, part);
+    }
+    const auto length = static_cast<std::uint32_t>(packed.size() + sizeof(std::uint64_t));
+    store(packed.data(), Header{wire_magic, wire_version, length, ~length});
+    append(packed, bytes_of(checksum(packed)));
+    return packed;
+}
+
+Address::Address(const void* packed, std::size_t limit)
+{
+    Bytes body = verified_body(packed, limit);
+    require(take(body, identity_));
+    while (!body.empty()) {
+        PartHeader part{};
+        require(take(body, part) && part.length <= body.size());
+        append(parts_[part.component], body.first(part.length));
+        body = body.subspan(part.length);
+    }
+}
+
+std::vector<Route> Address::routes_from(const Identity& local,
+                                        std::span<const OpenTransport> transports) const
+{
+    std::vector<Route> routes;
+    std::vector<std::string> reasons;
+    for (const OpenTransport& via : transports) {
+        const std::string name = via.component->name;
+        const auto part = parts_.find(via.component->id);
+        if (part == parts_.end()) {
+            reasons.push_back(name + ": the peer does not use it");
+            continue;
+        }
+        try {
+            for (auto& socket :
+                 via.transport->reaches(part->second, identity_.place == local.place)) {
+                routes.push_back({&via, socket});
+            }
+        } catch (const Error& error) {
+            reasons.push_back(name + ": " + error.what());
+        }
+    }
+    if (routes.empty()) {
+        throw Error(UCS_ERR_UNREACHABLE, "no transport reaches the peer (" + join(reasons, "; ") +
+                                             "); check UCX_TLS and UCX_NET_DEVICES on both sides");
+    }
+    return routes;
+}
+
+} // namespace weft::uct

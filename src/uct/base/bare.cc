@@ -1,0 +1,129 @@
+#include "uct/base/bare.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "uct/base/dial.h"
+#include "uct/base/settings.h"
+
+#include <algorithm>
+
+namespace weft::uct {
+namespace {
+
+Config config_for(const std::string& transport, const std::string& device)
+{
+    std::vector<const SettingTable*> tables = setting_tables();
+    tables.push_back(&log::settings);
+    Config config = Config::read(tables);
+    config.modify(settings::transports.name(), transport);
+    if (!device.empty()) {
+        config.modify(settings::net_devices.name(), device);
+    }
+    return config;
+}
+
+std::vector<OpenTransport> open_one(const Catalog& catalog, const std::string& device,
+                                    const Host& host)
+{
+    catalog.require_any();
+    std::vector<std::string> devices;
+    for (const Resource& resource : catalog.resources()) {
+        devices.push_back(resource.device);
+    }
+    if (!device.empty() && std::find(devices.begin(), devices.end(), device) == devices.end()) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    "the transport has no device '" + device + "'; it has " + join(devices, ", "));
+    }
+    std::vector<OpenTransport> transports = catalog.open(host);
+    if (transports.size() != 1) {
+        throw Error(UCS_ERR_INVALID_PARAM, "name exactly one transport");
+    }
+    return transports;
+}
+
+} // namespace
+
+Bare::Bare(const std::string& transport, const std::string& device, bool sleeps)
+    : config_(config_for(transport, device)), catalog_({config_, service_, memory_}),
+      identity_(Identity::create()),
+      transports_(open_one(catalog_, device, {identity_.uid, sleeps ? &bell_ : nullptr})),
+      subscription_(memory_, [this](Bytes region) { this->transport().revoke(region); })
+{
+    const auto on_knock = [this](Knock knock) {
+        if (Connection connection = knock.accept(this->transport()); connection.link) {
+            accepted_.push_back(std::move(connection.link));
+        }
+    };
+    if (const int listener = this->transport().listener(); listener >= 0) {
+        const Service::Lock held = service_.lock();
+        acceptor_ = std::make_unique<Acceptor>(service_, listener, identity_.uid, identity_.secret,
+                                               on_knock);
+    }
+}
+
+Bare::~Bare()
+{
+    const Service::Lock held = service_.lock();
+    acceptor_.reset();
+}
+
+ByteVector Bare::address() const
+{
+    return Address::pack(identity_, transports_);
+}
+
+/// Evaluates `ready` under the service's lock, and returns still holding it.
+template <class Ready>
+Service::Lock Bare::wait_until(Ready ready)
+{
+    const Clock::time_point start = Clock::now();
+    for (;; std::this_thread::sleep_for(std::chrono::microseconds(100))) {
+        Service::Lock held = service_.lock();
+        if (ready() || Clock::now() - start > config_.get(settings::connect_timeout)) {
+            return held;
+        }
+    }
+}
+
+std::unique_ptr<Link> Bare::connect(Bytes address)
+{
+    const Address peer(address.data(), address.size());
+    if (!acceptor_ && peer.identity().uid == identity_.uid) {
+        Transport::LinkPair ends = transport().connect_to_self();
+        accepted_.push_back(std::move(ends.second));
+        return std::move(ends.first);
+    }
+    Dial::Outcome outcome{{}, Error(UCS_ERR_TIMED_OUT, "the peer did not answer")};
+    bool done = false;
+    Service::Lock held = service_.lock();
+    const Dial dial(service_,
+                    {peer.routes_from(identity_, transports_),
+                     peer.identity().uid,
+                     peer.identity().secret,
+                     {identity_.uid, 0, 0, 0},
+                     {},
+                     Clock::duration::max()},
+                    [&](Dial::Outcome result) {
+                        outcome = std::move(result);
+                        done = true;
+                    });
+    held.unlock();
+    wait_until([&] { return done; }).swap(held);
+    if (outcome.error) {
+        throw Error(*outcome.error);
+    }
+    return std::move(outcome.connection.link);
+}
+
+std::unique_ptr<Link> Bare::accept()
+{
+    const Service::Lock held = wait_until([this] { return !accepted_.empty(); });
+    if (accepted_.empty()) {
+        throw Error(UCS_ERR_TIMED_OUT, "no peer connected within UCX_CONNECT_TIMEOUT");
+    }
+    std::unique_ptr<Link> link = std::move(accepted_.front());
+    accepted_.erase(accepted_.begin());
+    return link;
+}
+
+} // namespace weft::uct

@@ -1,0 +1,51 @@
+// One transport with no protocol layer above it, for benchmarks and tests.
+#pragma once
+
+#include "uct/api/mover.h"
+#include "uct/base/acceptor.h"
+#include "uct/base/catalog.h"
+#include "uct/base/memory_domain.h"
+
+namespace weft::uct {
+
+class Bare : Pinned {
+public:
+    /// `transport` is any name that UCX_TLS takes. An empty `device` allows all. Other settings
+    /// come from the environment. With `sleeps`, Transport::arm and event_fd work, beside bell().
+    /// Throws the reason if the transport or the device is unavailable.
+    Bare(const std::string& transport, const std::string& device, bool sleeps = false);
+    ~Bare();
+
+    /// For the peer's connect().
+    ByteVector address() const;
+
+    /// Each waits until the link is up, or throws. The peer's service thread answers a connect(),
+    /// so one thread may call connect() on one Bare and then accept() on the other, or on the same
+    /// one: that is how "self" is used. A link must be started before it delivers, and be
+    /// destroyed before its Bare.
+    std::unique_ptr<Link> connect(Bytes address);
+    std::unique_ptr<Link> accept();
+
+    Transport& transport() { return *transports_.front().transport; }
+    const Bell& bell() const { return bell_; }
+
+    /// Registers memory, for Mover::import_key on the other side. Region::key() is plain data.
+    MemoryDomain& memory() { return memory_; }
+
+private:
+    template <class Ready>
+    Service::Lock wait_until(Ready ready);
+
+    Config config_;
+    Service service_;
+    MemoryDomain memory_;
+    Catalog catalog_;
+    Bell bell_;
+    Identity identity_;
+    std::vector<OpenTransport> transports_;
+    MemoryDomain::Subscription subscription_;
+    std::vector<std::unique_ptr<Link>> accepted_;
+    std::unique_ptr<Acceptor> acceptor_;
+};
+
+} // namespace weft::uct

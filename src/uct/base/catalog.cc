@@ -1,0 +1,102 @@
+#include "uct/base/catalog.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "uct/base/names.h"
+#include "uct/base/settings.h"
+
+#include <algorithm>
+
+namespace weft::uct {
+namespace {
+
+Catalog::Entry try_open(const Component& component, const Environment& environment)
+{
+    if (!is_allowed(environment.config.get(settings::transports), component.name)) {
+        return {&component, nullptr, "UCX_TLS leaves it out"};
+    }
+    try {
+        return {&component, component.open(environment), {}};
+    } catch (const Error& error) {
+        if (error.status() != UCS_ERR_NO_DEVICE) {
+            throw; // Running out of something must not quietly change the path.
+        }
+        log::diag("transport %s is unavailable: %s", component.name, error.what());
+        return {&component, nullptr, error.what()};
+    }
+}
+
+bool is_built(std::string_view name)
+{
+    return std::any_of(components().begin(), components().end(), [&](const Component* component) {
+        return is_allowed({false, false, {std::string(name)}}, component->name);
+    });
+}
+
+} // namespace
+
+std::vector<const SettingTable*> setting_tables()
+{
+    std::vector<const SettingTable*> tables{&settings::table};
+    for (const Component* component : components()) {
+        if (component->settings != nullptr) {
+            tables.push_back(component->settings);
+        }
+    }
+    return tables;
+}
+
+Catalog::Catalog(const Environment& environment)
+{
+    for (const Component* component : components()) {
+        entries_.push_back(try_open(*component, environment));
+    }
+    const NameList wanted = environment.config.get(settings::transports);
+    for (const std::string& name : wanted.names) {
+        if (!wanted.negated && !is_built(name)) {
+            log::diag("transport %s is unavailable: this build does not include it", name.c_str());
+            unbuilt_.push_back(name);
+        }
+    }
+}
+
+std::vector<Resource> Catalog::resources() const
+{
+    std::vector<Resource> all;
+    for (const Entry& entry : entries_) {
+        if (entry.driver) {
+            const std::vector<Resource>& some = entry.driver->resources();
+            all.insert(all.end(), some.begin(), some.end());
+        }
+    }
+    return all;
+}
+
+void Catalog::require_any() const
+{
+    std::vector<std::string> reasons;
+    for (const std::string& name : unbuilt_) {
+        reasons.push_back(name + ": this build does not include it");
+    }
+    for (const Entry& entry : entries_) {
+        if (entry.driver) {
+            return;
+        }
+        reasons.push_back(entry.component->name + (": " + entry.absence));
+    }
+    throw Error(UCS_ERR_NO_DEVICE, "no transport is available (" + join(reasons, "; ") +
+                                       "); 'ucx_info -d' lists what this machine has");
+}
+
+std::vector<OpenTransport> Catalog::open(const Host& host) const
+{
+    std::vector<OpenTransport> transports;
+    for (const Entry& entry : entries_) {
+        if (entry.driver) {
+            transports.push_back({entry.component, entry.driver->open(host)});
+        }
+    }
+    return transports;
+}
+
+} // namespace weft::uct

@@ -1,0 +1,57 @@
+// Which transports exist, which of them UCX_TLS allows, and why the others are not in use.
+#pragma once
+
+#include "uct/api/transport.h"
+
+namespace weft::uct {
+
+/// A transport that is built into the library.
+struct Component {
+    const char* name;
+    std::uint8_t id; ///< Marks its part of an address.
+    const SettingTable* settings;
+    std::unique_ptr<Driver> (*open)(const Environment& environment);
+};
+
+template <class Kind>
+std::unique_ptr<Driver> open_driver(const Environment& environment)
+{
+    return std::make_unique<Kind>(environment);
+}
+
+/// Best first.
+std::span<const Component* const> components();
+
+/// The tables of this layer and of every component.
+std::vector<const SettingTable*> setting_tables();
+
+struct OpenTransport {
+    const Component* component;
+    std::unique_ptr<Transport> transport;
+};
+
+/// The drivers of one context.
+class Catalog {
+public:
+    struct Entry {
+        const Component* component;
+        std::unique_ptr<Driver> driver; ///< Null if it is not in use.
+        std::string absence;            ///< Why not.
+    };
+
+    explicit Catalog(const Environment& environment);
+
+    const std::vector<Entry>& entries() const { return entries_; }
+    std::vector<Resource> resources() const;
+
+    /// Throws, with the reason for each transport, if none is in use.
+    void require_any() const;
+
+    std::vector<OpenTransport> open(const Host& host) const;
+
+private:
+    std::vector<Entry> entries_;
+    std::vector<std::string> unbuilt_; ///< Asked for, but no component serves them.
+};
+
+} // namespace weft::uct

@@ -1,0 +1,183 @@
+#include "uct/base/dial.h"
+
+#include "ucs/base/text.h"
+
+#include <algorithm>
+#include <cerrno>
+
+namespace weft::uct {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto stagger = 200ms;
+constexpr auto retry_pause = 5ms;
+
+Transport* transport_of(const Route& route)
+{
+    return route.via != nullptr ? route.via->transport.get() : nullptr;
+}
+
+} // namespace
+
+Dial::Dial(Service& service, Call call, std::function<void(Outcome)> done)
+    : service_(service), call_(std::move(call)), done_(std::move(done)),
+      timer_(service, [this] { on_timer(); })
+{
+    try_next_routes();
+}
+
+Connection Dial::addresses() const
+{
+    return has_spoken() ? Connection::over(attempts_.front().socket) : Connection{};
+}
+
+/// Opens one more attempt if one may be opened, and leaves the timer running.
+void Dial::try_next_routes()
+{
+    while (next_route_ < call_.routes.size() &&
+           (attempts_.empty() ||
+            call_.routes[attempts_.front().route].via == call_.routes[next_route_].via)) {
+        const std::size_t route = next_route_++;
+        try {
+            return open(route);
+        } catch (const Error& error) {
+            note_failure(route, error);
+        }
+    }
+    timer_.start(attempts_.empty() ? 0ms : stagger);
+}
+
+void Dial::open(std::size_t route)
+{
+    const SocketAddress& target = call_.routes[route].socket;
+    Fd socket = open_socket(target.family());
+    if (connect(socket.get(), target.get(), target.size()) != 0 && errno != EINPROGRESS) {
+        if (errno != EAGAIN) {
+            throw_errno("connect");
+        }
+        return retry_later(route);
+    }
+    std::list<Attempt> fresh(1);
+    Attempt& attempt = fresh.front();
+    attempt.route = route;
+    attempt.socket = std::move(socket);
+    attempt.watch.emplace(service_, attempt.socket.get(), EPOLLIN,
+                          [this, &attempt] { on_readable(attempt); });
+    attempts_.splice(attempts_.end(), fresh);
+    timer_.start(stagger);
+}
+
+void Dial::on_readable(Attempt& attempt)
+{
+    std::optional<Outcome> outcome;
+    try {
+        if (!has_spoken() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
+            say_hello(attempt);
+        } else if (has_spoken() && attempt.reader.has(attempt.socket, sizeof(Verdict))) {
+            outcome = hear_verdict(attempt);
+        }
+    } catch (const Error& error) {
+        note_failure(attempt.route, error);
+        attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
+        challenge_ = 0;
+        try_next_routes();
+    } catch (const std::bad_alloc&) {
+        outcome = {{}, Error(UCS_ERR_NO_MEMORY, "out of memory")};
+    }
+    if (outcome) {
+        finish(std::move(*outcome));
+    }
+}
+
+void Dial::say_hello(Attempt& attempt)
+{
+    const auto greeting = load<Greeting>(attempt.reader.bytes().data());
+    if (greeting.magic != wire_magic) {
+        throw Error(UCS_ERR_UNREACHABLE, "what answers there is not Weft");
+    }
+    require_wire_version(greeting.version);
+    if (call_.peer != 0 && greeting.uid != call_.peer) {
+        throw Error(UCS_ERR_UNREACHABLE, "another worker answers there");
+    }
+    const Transport* transport = transport_of(call_.routes[attempt.route]);
+    Hello hello{wire_magic,    static_cast<std::uint32_t>(call_.own_address.size()),
+                call_.intent,  transport != nullptr ? transport->offer().words : Terms{}.words,
+                random_word(), 0};
+    hello.proof = proof_of(hello, call_.own_address, greeting.challenge, call_.secret);
+    ByteVector record;
+    append(record, bytes_of(hello));
+    append(record, call_.own_address);
+    send_record(attempt.socket.get(), record);
+
+    challenge_ = hello.challenge;
+    attempt.reader.clear();
+    attempts_.remove_if([&](const Attempt& other) { return &other != &attempt; });
+    timer_.stop();
+}
+
+std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
+{
+    const auto verdict = load<Verdict>(attempt.reader.bytes().data());
+    Transport* transport = transport_of(call_.routes[attempt.route]);
+    if (verdict.proof != proof_of(verdict, {}, challenge_, call_.secret)) {
+        throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
+    }
+    if (verdict.answer == Answer::later) {
+        retry_later(attempt.route);
+        return {};
+    }
+    if (verdict.answer == Answer::crossed) {
+        return Outcome{};
+    }
+    if (verdict.answer != Answer::accepted || transport == nullptr) {
+        throw Error(UCS_ERR_REJECTED, "the other side rejected the connection");
+    }
+    attempt.watch.reset();
+    Connection connection = Connection::over(attempt.socket);
+    connection.link = transport->connect(std::move(attempt.socket),
+                                         {verdict.terms, attempt.reader.take_attached()});
+    return Outcome{std::move(connection), {}};
+}
+
+void Dial::retry_later(std::size_t route)
+{
+    attempts_.clear();
+    challenge_ = 0;
+    next_route_ = route;
+    timer_.start(retry_pause);
+}
+
+void Dial::note_failure(std::size_t route, const Error& error)
+{
+    status_ = error.status();
+    failures_.push_back(call_.routes[route].socket.text() + ": " + error.what());
+}
+
+/// A peer on this host may be stopped for as long as it likes, since its death would be reported.
+void Dial::on_timer()
+{
+    const bool out_of_routes = attempts_.empty() && next_route_ == call_.routes.size();
+    const bool is_nearby = std::any_of(attempts_.begin(), attempts_.end(), [&](const Attempt& one) {
+        const SocketAddress& target = call_.routes[one.route].socket;
+        return target.family() == AF_UNIX || (call_.peer != 0 && target.is_loopback());
+    });
+    if (!out_of_routes && (is_nearby || Clock::now() - started_ < call_.timeout)) {
+        return try_next_routes();
+    }
+    for (const Attempt& attempt : attempts_) {
+        note_failure(attempt.route,
+                     {UCS_ERR_ENDPOINT_TIMEOUT, "no answer within UCX_CONNECT_TIMEOUT"});
+    }
+    finish({{}, Error(status_, join(failures_, "; "))});
+}
+
+void Dial::finish(Outcome outcome)
+{
+    attempts_.clear();
+    challenge_ = 0;
+    timer_.stop();
+    std::exchange(done_, {})(std::move(outcome));
+}
+
+} // namespace weft::uct

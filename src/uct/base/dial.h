@@ -1,0 +1,70 @@
+// The calling side of a handshake.
+#pragma once
+
+#include "uct/base/handshake.h"
+
+#include <list>
+#include <optional>
+
+namespace weft::uct {
+
+/// Tries routes until one leads to the right worker. Routes of one transport overlap, a moment
+/// apart, since a wrong one may stay silent; a worse transport is tried only when they all failed.
+/// Use it under the service's lock.
+class Dial : Pinned {
+public:
+    struct Call {
+        std::vector<Route> routes;
+        std::uint64_t peer; ///< The uid that must answer, or 0 for any.
+        Secret secret;
+        Intent intent;
+        ByteVector own_address; ///< Sent with the hello, unless it is empty.
+        Clock::duration timeout;
+    };
+
+    /// A link, or an error, or neither if the call was crossed.
+    struct Outcome {
+        Connection connection;
+        std::optional<Error> error;
+    };
+
+    /// `done` is called once, never from the constructor, and may destroy the Dial.
+    Dial(Service& service, Call call, std::function<void(Outcome)> done);
+
+    /// Until then the peer knows nothing of this call, so it can be dropped without a trace.
+    bool has_spoken() const { return challenge_ != 0; }
+
+    /// The addresses of the socket on which it has spoken.
+    Connection addresses() const;
+
+private:
+    struct Attempt {
+        std::size_t route = 0;
+        Fd socket;
+        RecordReader reader;
+        std::optional<Service::Watch> watch;
+    };
+
+    void try_next_routes();
+    void open(std::size_t route);
+    void on_readable(Attempt& attempt);
+    void say_hello(Attempt& attempt);
+    std::optional<Outcome> hear_verdict(Attempt& attempt);
+    void retry_later(std::size_t route);
+    void note_failure(std::size_t route, const Error& error);
+    void on_timer();
+    void finish(Outcome outcome);
+
+    Service& service_;
+    Call call_;
+    std::function<void(Outcome)> done_;
+    std::list<Attempt> attempts_;
+    std::size_t next_route_ = 0;
+    std::uint64_t challenge_ = 0;
+    Status status_ = UCS_ERR_UNREACHABLE;
+    std::vector<std::string> failures_;
+    Clock::time_point started_ = Clock::now();
+    Service::Timer timer_;
+};
+
+} // namespace weft::uct

@@ -1,0 +1,31 @@
+#include "uct/base/handshake.h"
+
+namespace weft::uct {
+
+bool RecordReader::has(const Fd& socket, std::size_t length)
+{
+    const std::size_t present = bytes_.size();
+    if (present >= length) {
+        return true;
+    }
+    bytes_.resize(length);
+    const ssize_t got =
+        receive_with_fd(socket.get(), MutableBytes(bytes_).subspan(present), attached_);
+    bytes_.resize(present + (got > 0 ? static_cast<std::size_t>(got) : 0));
+    if (got == 0) {
+        throw Error(UCS_ERR_CONNECTION_RESET, "the other side closed the connection");
+    }
+    if (got < 0 && !would_block()) {
+        throw_errno("connect");
+    }
+    return bytes_.size() == length;
+}
+
+void send_record(int socket, Bytes record, int attached)
+{
+    if (send_with_fd(socket, record, attached) != static_cast<ssize_t>(record.size())) {
+        throw_errno("send the handshake");
+    }
+}
+
+} // namespace weft::uct

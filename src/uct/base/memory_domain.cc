@@ -1,0 +1,182 @@
+#include "uct/base/memory_domain.h"
+
+#include "ucs/base/hash.h"
+#include "ucs/base/text.h"
+#include "ucs/sys/spin.h"
+
+#include <fcntl.h>
+#include <sys/sysinfo.h>
+
+namespace weft::uct {
+namespace {
+
+/// Pages of a shared file are not counted against any limit until they are touched.
+void require_room_for(std::size_t length)
+{
+    struct sysinfo machine = {};
+    if (sysinfo(&machine) == 0 &&
+        length / machine.mem_unit > machine.totalram + machine.totalswap) {
+        throw Error(UCS_ERR_NO_MEMORY, "cannot allocate " + size_text(length) +
+                                           ": that is more than this machine's memory");
+    }
+}
+
+} // namespace
+
+/// `key` is written only while the generation is zero and no pin has passed its check.
+struct MemoryDomain::Slot {
+    Generation generation;
+    std::atomic<std::uint64_t> pins;
+    Key key;
+};
+
+Region::Region(MemoryDomain& domain, const Key& key, Mapping pages)
+    : domain_(domain), key_(key), pages_(std::move(pages))
+{}
+
+Region::~Region()
+{
+    domain_.remove(*this);
+}
+
+void MemoryDomain::Pin::Release::operator()(Slot* slot) const
+{
+    slot->pins.fetch_sub(1, std::memory_order_release);
+}
+
+MemoryDomain::Subscription::Subscription(MemoryDomain& domain, std::function<void(Bytes)> revoke)
+    : domain_(domain)
+{
+    const std::lock_guard held(domain.subscribers_mutex_);
+    entry_ = domain.subscribers_.insert(domain.subscribers_.end(), std::move(revoke));
+}
+
+MemoryDomain::Subscription::~Subscription()
+{
+    const std::lock_guard held(domain_.subscribers_mutex_);
+    domain_.subscribers_.erase(entry_);
+}
+
+MemoryDomain::MemoryDomain()
+    : file_(create_shared_file("weft-memory")),
+      slots_(Mapping::of_zeros(max_regions * sizeof(Slot)))
+{
+    grow_shared_file(file_, table_size);
+    table_ = Mapping::of_file(file_, 0, table_size);
+}
+
+std::unique_ptr<Region> MemoryDomain::expose(void* address, std::size_t length,
+                                             std::uint32_t rights)
+{
+    const std::lock_guard held(mutex_);
+    return add({{}, address_of(address), length, 0, rights, UCS_MEMORY_TYPE_HOST}, {});
+}
+
+std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t rights,
+                                               void* fixed)
+{
+    require_room_for(length);
+    const std::lock_guard held(mutex_);
+    const std::size_t offset = file_size_;
+    const std::size_t size = round_up(length, page_size());
+    grow_shared_file(file_, offset + size);
+    file_size_ += size;
+    Mapping pages = Mapping::of_file(file_, offset, size, fixed);
+    const Key key{{}, address_of(pages.data()), length, offset, rights, UCS_MEMORY_TYPE_HOST};
+    return add(key, std::move(pages));
+}
+
+std::unique_ptr<Region> MemoryDomain::add(Key key, Mapping pages)
+{
+    if (free_slots_.empty()) {
+        if (used_slots_ == max_regions) {
+            throw Error(UCS_ERR_EXCEEDS_LIMIT,
+                        format("cannot map more than %zu regions in one context", max_regions));
+        }
+        if (free_slots_.capacity() <= used_slots_) {
+            free_slots_.reserve(2 * used_slots_ + 1); // So that remove() cannot fail.
+        }
+        free_slots_.push_back(used_slots_++);
+    }
+    key.name = {free_slots_.back(), random_word()};
+    std::map<std::uint64_t, Key> entry;
+    if (key.file_offset != 0) {
+        entry.emplace(key.address, key);
+    }
+    std::unique_ptr<Region> region(new Region(*this, key, std::move(pages)));
+    free_slots_.pop_back();
+    allocations_.merge(entry);
+    has_allocations_ = !allocations_.empty();
+    slots_.as<Slot>()[key.name.index].key = key;
+    set_generation(key.name.index, key.name.generation);
+    return region;
+}
+
+void MemoryDomain::remove(const Region& region)
+{
+    const Key& key = region.key();
+    set_generation(key.name.index, 0);
+    for (Backoff backoff; slots_.as<Slot>()[key.name.index].pins != 0;) {
+        backoff.pause();
+    }
+    {
+        const std::lock_guard held(subscribers_mutex_);
+        for (const auto& revoke : subscribers_) {
+            revoke({pointer_to(key.address), key.length});
+        }
+    }
+    const std::lock_guard held(mutex_);
+    free_slots_.push_back(key.name.index);
+    if (key.file_offset != 0) {
+        allocations_.erase(key.address);
+        has_allocations_ = !allocations_.empty();
+        // This frees the pages even though peers may still map them.
+        fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(key.file_offset), static_cast<off_t>(region.pages_.size()));
+    }
+}
+
+void MemoryDomain::set_generation(std::uint64_t index, std::uint64_t generation)
+{
+    slots_.as<Slot>()[index].generation = generation;
+    table_.as<Generation>()[index] = generation;
+}
+
+MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,
+                                    std::uint32_t rights)
+{
+    Pin pin;
+    if (name.index >= max_regions || name.generation == 0) {
+        return pin;
+    }
+    Slot& slot = slots_.as<Slot>()[name.index];
+    ++slot.pins;
+    pin.slot_.reset(&slot);
+    if (slot.generation == name.generation && slot.key.covers(address, length) &&
+        (slot.key.rights & rights) == rights) {
+        pin.status_ = UCS_OK;
+    }
+    return pin;
+}
+
+std::optional<Key> MemoryDomain::find_allocation(Bytes bytes)
+{
+    if (!has_allocations_.load(std::memory_order_relaxed)) {
+        return {};
+    }
+    const std::lock_guard held(mutex_);
+    const std::uint64_t address = address_of(bytes.data());
+    auto after = allocations_.upper_bound(address);
+    if (after == allocations_.begin() || !(--after)->second.covers(address, bytes.size())) {
+        return {};
+    }
+    return after->second;
+}
+
+const MemoryDomain::Generation* MemoryDomain::generation_in(const Mapping& table,
+                                                            std::uint64_t index)
+{
+    return index < table.size() / sizeof(Generation) ? table.as<Generation>() + index : nullptr;
+}
+
+} // namespace weft::uct

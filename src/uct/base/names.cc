@@ -1,0 +1,127 @@
+#include "uct/base/names.h"
+
+#include "ucs/base/error.h"
+#include "ucs/base/text.h"
+
+#include <algorithm>
+#include <array>
+
+namespace weft::uct {
+namespace {
+
+/// What a name can stand for. OpenUCX has two kinds of shared-memory ring, and either selects ours.
+enum Part : unsigned {
+    elsewhere = 0, ///< Nothing that this build has.
+    self = 1,
+    posix = 2,
+    sysv = 4,
+    cma = 8,
+    tcp = 16,
+    rings = posix | sysv,
+    everything = self | rings | cma | tcp
+};
+
+struct Name {
+    const char* text;
+    unsigned parts;
+};
+
+constexpr std::array<Name, 46> names{{
+    {"all", everything},
+    {"self", self},
+    {"sm", rings | cma},
+    {"shm", rings | cma},
+    {"mm", rings},
+    {"posix", posix},
+    {"sysv", sysv},
+    {"cma", cma},
+    {"tcp", tcp},
+    {"knem", elsewhere},
+    {"xpmem", elsewhere},
+    {"ib", elsewhere},
+    {"rc", elsewhere},
+    {"rc_v", elsewhere},
+    {"rc_x", elsewhere},
+    {"rc_verbs", elsewhere},
+    {"rc_mlx5", elsewhere},
+    {"rc_gda", elsewhere},
+    {"ud", elsewhere},
+    {"ud_v", elsewhere},
+    {"ud_x", elsewhere},
+    {"ud_verbs", elsewhere},
+    {"ud_mlx5", elsewhere},
+    {"dc", elsewhere},
+    {"dc_x", elsewhere},
+    {"dc_mlx5", elsewhere},
+    {"gga", elsewhere},
+    {"gga_mlx5", elsewhere},
+    {"srd", elsewhere},
+    {"ugni", elsewhere},
+    {"cuda", elsewhere},
+    {"cuda_copy", elsewhere},
+    {"cuda_ipc", elsewhere},
+    {"gdr_copy", elsewhere},
+    {"rocm", elsewhere},
+    {"rocm_copy", elsewhere},
+    {"rocm_ipc", elsewhere},
+    {"rocm_gdr", elsewhere},
+    {"ze", elsewhere},
+    {"ze_copy", elsewhere},
+    {"ze_ipc", elsewhere},
+    {"gaudi", elsewhere},
+    {"gaudi_gdr", elsewhere},
+    {"rdmacm", elsewhere},
+    {"sockcm", elsewhere},
+    {"cm", elsewhere},
+}};
+
+/// A leading backslash turns off aliasing, and ":aux" means for wire-up only, which Weft's
+/// transports do for themselves.
+const Name* find(std::string_view text)
+{
+    static constexpr Name auxiliary{"", elsewhere};
+    consume_prefix(text, "\\");
+    const std::string_view base = text.substr(0, text.find(':'));
+    const auto* name = std::find_if(names.begin(), names.end(), [&](const Name& candidate) {
+        return equals_ignoring_case(candidate.text, base);
+    });
+    if (name == names.end() || base == text) {
+        return name == names.end() ? nullptr : name;
+    }
+    return equals_ignoring_case(text.substr(base.size()), ":aux") ? &auxiliary : nullptr;
+}
+
+unsigned parts_of(const NameList& list)
+{
+    unsigned parts = list.all ? everything : elsewhere;
+    for (const std::string& text : list.names) {
+        const Name* name = find(text);
+        parts |= name != nullptr ? name->parts : elsewhere;
+    }
+    if (list.negated) {
+        return everything & ~parts;
+    }
+    return (parts & cma) != 0 ? parts | rings : parts; // A copy is agreed on through the rings.
+}
+
+} // namespace
+
+void check_transport_names(std::string_view list)
+{
+    for (const std::string& text : ListSetting::parse(list).names) {
+        if (find(text) == nullptr) {
+            throw Error(UCS_ERR_INVALID_PARAM,
+                        "'" + text +
+                            "' is not a transport; expected all, or a list of self, sm, shm, mm, "
+                            "posix, sysv, cma, tcp and OpenUCX's GPU and InfiniBand names, "
+                            "perhaps after ^");
+        }
+    }
+}
+
+bool is_allowed(const NameList& wanted, std::string_view name)
+{
+    return (parts_of(wanted) & (name == "shm" ? rings : find(name)->parts)) != 0;
+}
+
+} // namespace weft::uct

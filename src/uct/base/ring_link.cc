@@ -1,0 +1,109 @@
+#include "uct/base/ring_link.h"
+
+#include "ucs/sys/spin.h"
+
+namespace weft::uct {
+namespace {
+
+/// So that one busy peer cannot keep a progress call from returning.
+constexpr unsigned max_batch = 64;
+
+} // namespace
+
+RingLink::RingLink(RingPair& pair, unsigned side, bool peer_sleeps)
+    : reader_(pair.rings[1 - side], pair.signals[1 - side]), peer_sleeps_(peer_sleeps),
+      incoming_(pair.signals[1 - side]), outgoing_(pair.signals[side]),
+      writer_(pair.rings[side], pair.signals[side])
+{}
+
+std::byte* RingLink::reserve(std::size_t length)
+{
+    if (closed_) [[unlikely]] {
+        return nullptr;
+    }
+    std::byte* room = writer_.reserve(length);
+    if (room == nullptr) [[unlikely]] {
+        blocked_ = true;
+        on_blocked();
+    }
+    return room;
+}
+
+Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/)
+{
+    writer_.commit(id, length);
+    if (peer_sleeps_) [[unlikely]] {
+        wake_peer_if(outgoing_.reader_sleeps);
+    }
+    return UCS_OK;
+}
+
+Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
+{
+    std::byte* room = reserve(header.size() + payload.size());
+    if (room == nullptr) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    copy_bytes(copy_bytes(room, header), payload);
+    return commit(id, header.size() + payload.size(), hint);
+}
+
+unsigned RingLink::deliver()
+{
+    unsigned count = 0;
+    for (; count < max_batch && !closed_; ++count) {
+        const Announcement next = reader_.front();
+        if (!reader_.is_new(next)) {
+            break;
+        }
+        if (!RingReader::is_sane(next)) [[unlikely]] {
+            fail(UCS_ERR_IO_ERROR);
+            return count + 1;
+        }
+        sink_->on_message(next.id, reader_.data_of(next));
+        reader_.pop();
+    }
+    if (peer_sleeps_ && count != 0) [[unlikely]] {
+        wake_peer_if(incoming_.writer_sleeps);
+    }
+    if (blocked_ && writer_.has_reader_moved()) {
+        blocked_ = false;
+        sink_->on_writable();
+        ++count;
+    }
+    return count;
+}
+
+/// Each side writes, fences, and then reads what the other writes, so one of them sees the other.
+void RingLink::wake_peer_if(std::atomic<bool>& sleeps)
+{
+    full_fence();
+    if (sleeps.load(std::memory_order_relaxed) && sleeps.exchange(false)) {
+        wake_peer();
+    }
+}
+
+void RingLink::arm_rings()
+{
+    incoming_.reader_sleeps.store(true, std::memory_order_relaxed);
+    outgoing_.writer_sleeps.store(blocked_, std::memory_order_relaxed);
+}
+
+bool RingLink::has_ring_work() const
+{
+    return !closed_ && (reader_.has_message() || (blocked_ && writer_.has_reader_moved()));
+}
+
+void RingLink::close_rings()
+{
+    closed_ = true;
+    blocked_ = false;
+}
+
+void RingLink::fail(Status status)
+{
+    close();
+    sink_->on_error(status);
+}
+
+} // namespace weft::uct

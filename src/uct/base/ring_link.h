@@ -1,0 +1,60 @@
+// A link made of two rings, one each way.
+#pragma once
+
+#include "uct/base/ring.h"
+
+namespace weft::uct {
+
+/// The memory of both ends. All zeros to begin with.
+struct RingPair {
+    std::array<RingSignals, 2> signals;
+    alignas(4 * kib) std::array<RingMemory, 2> rings;
+};
+
+/// Nothing is ever held: a committed message is in the peer's sight.
+class RingLink : public Link {
+public:
+    static constexpr std::size_t max_bulk = 16 * kib;
+
+    std::byte* reserve(std::size_t length) final;
+    Status commit(MessageId id, std::size_t length, Hint hint) final;
+    Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) final;
+    Status flush(Completion& /*completion*/) final { return UCS_OK; }
+
+protected:
+    /// This end writes the ring numbered `side`. `peer_sleeps`: the other end may be armed.
+    RingLink(RingPair& pair, unsigned side, bool peer_sleeps);
+
+    /// Delivers messages and news of room. Returns how many.
+    unsigned poll_rings() { return reader_.has_message() || blocked_ ? deliver() : 0; }
+
+    /// Asks the peer for a wake-up. The caller then needs a full fence, and has_ring_work().
+    void arm_rings();
+    bool has_ring_work() const;
+    bool has_message() const { return reader_.has_message(); }
+    bool is_blocked() const { return blocked_; }
+
+    void open_rings(Sink& sink) { sink_ = &sink; }
+    void close_rings();
+    bool is_closed() const { return closed_; }
+    /// Closes the link and tells the sink.
+    void fail(Status status);
+
+    virtual void wake_peer() = 0;
+    virtual void on_blocked() {}
+
+private:
+    unsigned deliver();
+    void wake_peer_if(std::atomic<bool>& sleeps);
+
+    RingReader reader_;
+    Sink* sink_ = nullptr;
+    bool blocked_ = false;
+    bool closed_ = false;
+    bool peer_sleeps_;
+    RingSignals& incoming_;
+    RingSignals& outgoing_;
+    RingWriter writer_;
+};
+
+} // namespace weft::uct

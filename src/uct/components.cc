@@ -1,0 +1,15 @@
+// The one place that knows every transport.
+#include "uct/base/catalog.h"
+#include "uct/self/self.h"
+#include "uct/shm/shm.h"
+#include "uct/tcp/tcp.h"
+
+namespace weft::uct {
+
+std::span<const Component* const> components()
+{
+    static constexpr std::array all{&self::component, &shm::component, &tcp::component};
+    return all;
+}
+
+} // namespace weft::uct

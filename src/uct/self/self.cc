@@ -1,0 +1,167 @@
+#include "uct/self/self.h"
+
+#include "uct/base/memory_domain.h"
+#include "uct/base/ring_link.h"
+
+#include <algorithm>
+
+namespace weft::uct::self {
+namespace {
+
+class SelfMover final : public Mover {
+public:
+    explicit SelfMover(MemoryDomain& memory) : memory_(memory) {}
+
+    MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
+
+    Window import_key(const Key& key) override
+    {
+        const auto* generation = MemoryDomain::generation_in(memory_.table(), key.name.index);
+        return {generation, generation != nullptr ? pointer_to(key.address) : nullptr, nullptr};
+    }
+
+    Status put(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_write); }
+    Status get(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_read); }
+
+private:
+    Status copy(const Transfer& transfer, Rights need)
+    {
+        for (const auto& [local, remote, length] : transfer.segments) {
+            const MemoryDomain::Pin pin = memory_.pin(transfer.region, remote, length, need);
+            if (transfer.region != RegionName{} && pin.status() != UCS_OK) {
+                return pin.status();
+            }
+            const bool is_put = need == may_write;
+            std::copy_n(pointer_to(is_put ? local : remote), length,
+                        pointer_to(is_put ? remote : local));
+        }
+        return UCS_OK;
+    }
+
+    MemoryDomain& memory_;
+};
+
+/// Messages wait in a ring for the next progress call, so that no send runs a receiver's callback.
+class SelfLink final : public RingLink, public Hook<SelfLink> {
+public:
+    struct Shared {
+        Mapping rings = Mapping::of_zeros(sizeof(RingPair));
+        bool closed = false;
+    };
+
+    SelfLink(std::shared_ptr<Shared> shared, unsigned side, List<SelfLink>& started,
+             SelfMover& mover, const Bell* bell)
+        : RingLink(*shared->rings.as<RingPair>(), side, bell != nullptr),
+          shared_(std::move(shared)), started_(started), mover_(mover), bell_(bell)
+    {}
+
+    ~SelfLink() override
+    {
+        close();
+        unlink();
+    }
+
+    LinkInfo describe() const override { return {"self", "memory", max_bulk, true, true}; }
+    bool is_peer_open() const override { return !shared_->closed; }
+    Mover* mover() override { return &mover_; }
+
+    void start(Sink& sink) override
+    {
+        open_rings(sink);
+        started_.push_back(*this);
+    }
+
+    void close() override
+    {
+        close_rings();
+        if (!std::exchange(shared_->closed, true) && bell_ != nullptr) {
+            wake_peer();
+        }
+    }
+
+    unsigned poll()
+    {
+        if (is_abandoned() && !has_message()) [[unlikely]] {
+            fail(UCS_ERR_CONNECTION_RESET);
+            return 1;
+        }
+        return poll_rings();
+    }
+
+    bool arm()
+    {
+        arm_rings();
+        return !has_ring_work() && !is_abandoned();
+    }
+
+private:
+    bool is_abandoned() const { return shared_->closed && !is_closed(); }
+    void wake_peer() override { bell_->ring(); }
+
+    std::shared_ptr<Shared> shared_;
+    List<SelfLink>& started_;
+    SelfMover& mover_;
+    const Bell* bell_;
+};
+
+class SelfTransport final : public Transport {
+public:
+    SelfTransport(MemoryDomain& memory, const Host& host) : mover_(memory), bell_(host.bell) {}
+
+    std::vector<SocketAddress> reaches(Bytes /*address*/, bool /*nearby*/) const override
+    {
+        throw Error(UCS_ERR_UNREACHABLE, "it reaches only its own worker");
+    }
+
+    LinkPair connect_to_self() override
+    {
+        const auto shared = std::make_shared<SelfLink::Shared>();
+        return {std::make_unique<SelfLink>(shared, 0, links_, mover_, bell_),
+                std::make_unique<SelfLink>(shared, 1, links_, mover_, bell_)};
+    }
+
+    unsigned progress() override
+    {
+        unsigned count = 0;
+        for (SelfLink& link : links_) {
+            count += link.poll();
+        }
+        return count;
+    }
+
+    bool arm() override
+    {
+        bool idle = true;
+        for (SelfLink& link : links_) {
+            idle = link.arm() && idle;
+        }
+        return idle;
+    }
+
+private:
+    SelfMover mover_;
+    const Bell* bell_;
+    List<SelfLink> links_;
+};
+
+class SelfDriver final : public Driver {
+public:
+    explicit SelfDriver(const Environment& environment) : memory_(environment.memory) {}
+
+    const std::vector<Resource>& resources() const override { return resources_; }
+
+    std::unique_ptr<Transport> open(const Host& host) override
+    {
+        return std::make_unique<SelfTransport>(memory_, host);
+    }
+
+private:
+    MemoryDomain& memory_;
+    std::vector<Resource> resources_{{"self", "memory", "within one worker"}};
+};
+
+} // namespace
+
+constinit const Component component{"self", 1, nullptr, open_driver<SelfDriver>};
+
+} // namespace weft::uct::self

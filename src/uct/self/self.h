@@ -1,0 +1,10 @@
+// Messages from a worker to itself.
+#pragma once
+
+#include "uct/base/catalog.h"
+
+namespace weft::uct::self {
+
+extern const Component component;
+
+} // namespace weft::uct::self

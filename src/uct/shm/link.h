@@ -1,0 +1,89 @@
+// One connection over shared memory: a segment that both sides map, and a Unix socket that carries
+// wake-ups and, by closing, the news of a death.
+#pragma once
+
+#include "uct/api/transport.h"
+#include "uct/base/ring_link.h"
+#include "uct/shm/shared_copy.h"
+
+namespace weft::uct::shm {
+
+class ShmTransport;
+
+struct SharedState {
+    std::array<CopySignals, 2> copy_signals;
+    RingPair rings;
+    std::array<Board, 2> boards;
+};
+
+/// The words of the handshake's Terms.
+struct Introduction {
+    DepotAddress depot;
+    std::uint64_t probe; ///< 0 if this side does not allow the cross-process copy.
+    std::uint64_t sleeps;
+};
+
+class ShmLink final : public RingLink, public Hook<ShmLink> {
+public:
+    ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned side,
+            const Introduction& peer);
+    ~ShmLink() override;
+
+    LinkInfo describe() const override { return {"shm", "memory", max_bulk, true, true}; }
+    void start(Sink& sink) override;
+    void close() override;
+    bool is_peer_open() const override { return !copy_.is_peer_closed() && !hung_up_; }
+    Mover* mover() override { return &mover_; }
+
+    unsigned poll()
+    {
+        const unsigned count = poll_rings();
+        const bool has_more = copy_.needs_progress() || hung_up_.load(std::memory_order_relaxed);
+        return has_more ? count + poll_rest() : count;
+    }
+
+    /// Whether it waits for something that only polling will show.
+    bool is_expecting() const { return is_blocked() || copy_.is_busy(); }
+
+    using RingLink::arm_rings;
+    bool has_work() const;
+    void take_wake_ups();
+
+    SharedCopy& copy() { return copy_; }
+
+    std::size_t position = 0; ///< In the transport's polling order.
+    bool was_busy = true;     ///< Since the transport last looked.
+
+private:
+    class ShmMover final : public Mover {
+    public:
+        explicit ShmMover(ShmLink& link) : link_(link) {}
+
+        MoverInfo describe() const override;
+        Window import_key(const Key& key) override { return link_.imports_.open(key); }
+        Status put(Transfer& transfer, Hint hint) override { return post(transfer, true, hint); }
+        Status get(Transfer& transfer, Hint hint) override { return post(transfer, false, hint); }
+
+    private:
+        Status post(Transfer& transfer, bool is_put, Hint hint);
+
+        ShmLink& link_;
+    };
+
+    unsigned poll_rest();
+    void wake_peer() override;
+    void on_blocked() override;
+
+    std::atomic<bool> hung_up_ = false;
+    bool started_ = false;
+    ShmTransport& transport_;
+    Mapping segment_;
+    Fd socket_;
+    Process peer_;
+    Imports imports_;
+    SharedCopy copy_;
+    ShmMover mover_{*this};
+    Service::Watch death_watch_;
+};
+
+} // namespace weft::uct::shm

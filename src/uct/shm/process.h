@@ -1,0 +1,41 @@
+// The kernel's copy between the memories of two processes.
+#pragma once
+
+#include "uct/api/mover.h"
+
+#include <sys/types.h>
+
+namespace weft::uct::shm {
+
+constexpr std::size_t max_segments = 64;
+
+/// Where a peer may try its rights on this process.
+std::uint64_t probe_address();
+
+/// Whether `proof` can only have come from reading this process's memory.
+bool is_proof_of_access(std::uint64_t proof);
+
+class Process {
+public:
+    /// The one at the other end of a Unix socket. It is probed at `probe`, unless that is 0
+    /// because one side has turned the copy off.
+    Process(int socket, std::uint64_t probe);
+
+    bool can_read() const { return proof_ != 0; }
+    bool can_write() const { return can_write_; }
+    /// Why not.
+    const char* limit() const { return limit_; }
+    /// What this side read in the probe, to be shown to the peer.
+    std::uint64_t proof() const { return proof_; }
+
+    /// At most max_segments.
+    [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put) const;
+
+private:
+    pid_t pid_ = 0;
+    std::uint64_t proof_ = 0;
+    bool can_write_ = false;
+    const char* limit_ = "";
+};
+
+} // namespace weft::uct::shm

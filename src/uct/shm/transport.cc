@@ -1,0 +1,233 @@
+#include "uct/shm/transport.h"
+
+#include "ucs/base/hash.h"
+#include "ucs/sys/spin.h"
+#include "uct/base/settings.h"
+#include "uct/shm/shm.h"
+
+namespace weft::uct::shm {
+namespace {
+
+/// Polling this many links costs less than telling the busy from the idle.
+constexpr std::size_t few_links = 8;
+
+class ShmDriver final : public Driver {
+public:
+    explicit ShmDriver(const Environment& environment)
+        : environment_(environment), depot_(environment.service, environment.memory),
+          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
+          resources_{{"shm", "memory",
+                      allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
+                                   : "rings, mapped memory"}}
+    {}
+
+    const std::vector<Resource>& resources() const override { return resources_; }
+
+    std::unique_ptr<Transport> open(const Host& host) override
+    {
+        return std::make_unique<ShmTransport>(environment_, host, depot_.address(), allows_copy_);
+    }
+
+private:
+    Environment environment_;
+    Depot depot_;
+    bool allows_copy_;
+    std::vector<Resource> resources_;
+};
+
+} // namespace
+
+constinit const Component component{"shm", 2, nullptr, open_driver<ShmDriver>};
+
+ShmTransport::ShmTransport(const Environment& environment, const Host& host,
+                           const DepotAddress& depot, bool allows_copy)
+    : environment_(environment),
+      name_(random_word()), introduction_{depot, allows_copy ? probe_address() : 0,
+                                          host.bell != nullptr ? 1U : 0U},
+      listener_(listen_on(SocketAddress::abstract(name_))),
+      ticker_(environment.service, [this] { return work_unattended(); })
+{
+    if (host.bell != nullptr) {
+        sockets_.emplace();
+    }
+}
+
+ByteVector ShmTransport::address() const
+{
+    return {bytes_of(name_).begin(), bytes_of(name_).end()};
+}
+
+std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) const
+{
+    std::uint64_t name = 0;
+    if (!nearby || !take(address, name)) {
+        throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host or network namespace");
+    }
+    return {SocketAddress::abstract(name)};
+}
+
+Terms ShmTransport::offer() const
+{
+    Terms terms;
+    std::memcpy(terms.words.data(), &introduction_, sizeof introduction_);
+    return terms;
+}
+
+std::unique_ptr<Link> ShmTransport::answer(Fd socket, const Terms& offer, Terms& reply)
+{
+    reply = this->offer();
+    reply.attached = create_shared_file("weft-link");
+    grow_shared_file(reply.attached, sizeof(SharedState));
+    return std::make_unique<ShmLink>(*this, std::move(socket),
+                                     Mapping::of_file(reply.attached, 0, sizeof(SharedState)), 0,
+                                     load<Introduction>(offer.words.data()));
+}
+
+std::unique_ptr<Link> ShmTransport::connect(Fd socket, const Terms& reply)
+{
+    if (!reply.attached) {
+        throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot receive the peer's shared memory; raise the "
+                                           "descriptor limit with 'ulimit -n'");
+    }
+    return std::make_unique<ShmLink>(*this, std::move(socket),
+                                     Mapping::of_file(reply.attached, 0, sizeof(SharedState)), 1,
+                                     load<Introduction>(reply.words.data()));
+}
+
+unsigned ShmTransport::progress()
+{
+    unsigned count = 0;
+    for (std::size_t i = 0; i < busy_; ++i) {
+        count += poll(*polled_[i]);
+    }
+    return polled_.size() > few_links || busy_ < polled_.size() ? count + poll_idle_links() : count;
+}
+
+inline unsigned ShmTransport::poll(ShmLink& link)
+{
+    const unsigned count = link.poll();
+    if (count != 0) {
+        promote(link);
+    }
+    return count;
+}
+
+unsigned ShmTransport::poll_idle_links()
+{
+    if (!clock_.has_ticked()) {
+        next_idle_ = next_idle_ + 1 < polled_.size() ? std::max(next_idle_ + 1, busy_) : busy_;
+        return next_idle_ < polled_.size() ? poll(*polled_[next_idle_]) : 0;
+    }
+    demote_quiet_links();
+    unsigned count = 0;
+    for (std::size_t i = busy_; i < polled_.size(); ++i) {
+        count += poll(*polled_[i]);
+    }
+    return count;
+}
+
+void ShmTransport::promote(ShmLink& link)
+{
+    link.was_busy = true;
+    if (link.position >= busy_) [[unlikely]] {
+        swap_positions(link.position, busy_++);
+    }
+}
+
+void ShmTransport::demote_quiet_links()
+{
+    if (polled_.size() <= few_links) {
+        busy_ = polled_.size();
+        return;
+    }
+    for (std::size_t i = busy_; i-- > 0;) {
+        if (!std::exchange(polled_[i]->was_busy, false) && !polled_[i]->is_expecting()) {
+            swap_positions(i, --busy_);
+        }
+    }
+}
+
+void ShmTransport::swap_positions(std::size_t one, std::size_t other)
+{
+    std::swap(polled_[one], polled_[other]);
+    polled_[one]->position = one;
+    polled_[other]->position = other;
+}
+
+bool ShmTransport::arm()
+{
+    std::array<epoll_event, 64> events{};
+    for (const epoll_event& event : sockets_->wait(events, 0)) {
+        reinterpret_cast<ShmLink*>(pointer_to(event.data.u64))->take_wake_ups();
+    }
+    for (ShmLink* link : polled_) {
+        link->arm_rings();
+    }
+    full_fence();
+    bool idle = true;
+    for (std::size_t i = 0; i < polled_.size(); ++i) {
+        if (polled_[i]->has_work()) {
+            promote(*polled_[i]);
+            idle = false;
+        }
+    }
+    return idle;
+}
+
+void ShmTransport::revoke(Bytes /*region*/)
+{
+    const std::lock_guard held(mutex_);
+    for (ShmLink& link : all_) {
+        link.copy().wait_for_copies();
+    }
+}
+
+bool ShmTransport::work_unattended()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (!held) {
+        return true;
+    }
+    bool work_is_left = false;
+    for (ShmLink& link : all_) {
+        work_is_left = link.copy().work_unattended() || work_is_left;
+    }
+    return work_is_left;
+}
+
+void ShmTransport::enlist(ShmLink& link)
+{
+    const std::lock_guard held(mutex_);
+    all_.push_back(link);
+}
+
+void ShmTransport::dismiss(ShmLink& link, bool was_polled)
+{
+    if (was_polled) {
+        promote(link);
+        swap_positions(link.position, --busy_);
+        swap_positions(link.position, polled_.size() - 1);
+        polled_.pop_back();
+    }
+    const std::lock_guard held(mutex_);
+    List<ShmLink>::erase(link);
+}
+
+void ShmTransport::begin_polling(ShmLink& link, int socket)
+{
+    if (sockets_) {
+        sockets_->add(socket, EPOLLIN, address_of(&link));
+    }
+    link.position = polled_.size();
+    polled_.push_back(&link);
+    promote(link);
+}
+
+void ShmTransport::ignore_socket(int socket) const
+{
+    if (sockets_) {
+        sockets_->remove(socket);
+    }
+}
+
+} // namespace weft::uct::shm

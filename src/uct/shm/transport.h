@@ -1,0 +1,60 @@
+// One worker's shared-memory links, and the order in which they are polled.
+#pragma once
+
+#include "ucs/sys/clock.h"
+#include "uct/shm/link.h"
+
+namespace weft::uct::shm {
+
+/// With many peers, each progress call polls the busy ones and one of the idle ones, and all of
+/// them once per clock tick. So idle peers cost almost nothing, and a writer need not signal.
+class ShmTransport final : public Transport {
+public:
+    ShmTransport(const Environment& environment, const Host& host, const DepotAddress& depot,
+                 bool allows_copy);
+
+    int listener() const override { return listener_.get(); }
+    ByteVector address() const override;
+    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    Terms offer() const override;
+    std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
+    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
+    unsigned progress() override;
+    int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
+    bool arm() override;
+    void revoke(Bytes region) override;
+
+    // What its links call.
+    const Environment& environment() const { return environment_; }
+    bool allows_copy() const { return introduction_.probe != 0; }
+    void enlist(ShmLink& link);
+    void dismiss(ShmLink& link, bool was_polled);
+    void begin_polling(ShmLink& link, int socket);
+    void ignore_socket(int socket) const;
+    void promote(ShmLink& link);
+    void watch_over_copies() { ticker_.start(); }
+
+private:
+    unsigned poll(ShmLink& link);
+    unsigned poll_idle_links();
+    void demote_quiet_links();
+    void swap_positions(std::size_t one, std::size_t other);
+    bool work_unattended();
+
+    std::vector<ShmLink*> polled_; ///< The busy ones first.
+    std::size_t busy_ = 0;
+    std::size_t next_idle_ = 0;
+    CoarseClock clock_;
+
+    Environment environment_;
+    std::uint64_t name_;
+    Introduction introduction_;
+    Fd listener_;
+    std::optional<Epoll> sockets_; ///< Only for a worker that sleeps.
+
+    std::mutex mutex_; ///< Guards `all_`, which other threads walk. It comes before a link's own.
+    List<ShmLink> all_;
+    Ticker ticker_;
+};
+
+} // namespace weft::uct::shm

@@ -1,0 +1,176 @@
+#include "uct/tcp/driver.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "uct/base/settings.h"
+#include "uct/tcp/tcp.h"
+#include "uct/tcp/transport.h"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace weft::uct::tcp {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto closing_period = 2ms;
+constexpr auto max_final_wait = 10s;
+
+std::optional<unsigned> parse_port(std::string_view text)
+{
+    std::uint16_t port = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+    return error == std::errc() && end == text.end() ? std::optional<unsigned>(port) : std::nullopt;
+}
+
+TcpDriver::PortRange parse_ports(std::string_view text)
+{
+    const std::size_t dash = text.find('-');
+    const auto first = parse_port(trim(text.substr(0, dash)));
+    const auto last =
+        dash == std::string_view::npos ? first : parse_port(trim(text.substr(dash + 1)));
+    if (!first || !last || *first > *last) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "expected a port from 0 to 65535, or a range FIRST-LAST");
+    }
+    return {*first, *last};
+}
+
+std::vector<int> parse_families(std::string_view text)
+{
+    std::vector<int> families;
+    for (const std::string_view name : split(text, ',')) {
+        if (!equals_ignoring_case(name, "inet") && !equals_ignoring_case(name, "inet6")) {
+            throw Error(UCS_ERR_INVALID_PARAM, "expected a list of inet and inet6");
+        }
+        families.push_back(equals_ignoring_case(name, "inet") ? AF_INET : AF_INET6);
+    }
+    return families;
+}
+
+constexpr StringSetting families_setting{
+    "TCP_AF_PRIO", "inet,inet6", "The address families to use, best first: inet, inet6 or both.",
+    [](std::string_view text) { parse_families(text); }};
+constexpr StringSetting ports_setting{
+    "TCP_PORT_RANGE", "0", "The port or range of ports on which workers listen. 0 takes any.",
+    [](std::string_view text) { parse_ports(text); }};
+constexpr TimeSetting keepalive_setting{
+    "KEEPALIVE_INTERVAL", "20s",
+    "How soon an idle connection notices that its peer's host is gone, in whole seconds.",
+    Allow::both};
+
+constexpr std::array<const Setting*, 3> setting_list{&families_setting, &ports_setting,
+                                                     &keepalive_setting};
+constexpr SettingTable setting_table{"TCP", setting_list};
+
+/// Loopback loses nothing, so there it is enough for the bytes to have been sent.
+bool has_delivered(const Fd& socket, bool local)
+{
+    tcp_info info{};
+    socklen_t length = sizeof info;
+    int left = 0;
+    return ioctl(socket.get(), local ? SIOCOUTQNSD : SIOCOUTQ, &left) != 0 || left == 0 ||
+           getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
+           info.tcpi_state == TCP_CLOSE;
+}
+
+} // namespace
+
+constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
+
+TcpDriver::TcpDriver(const Environment& environment)
+    : service_(environment.service),
+      devices_(environment.config.get(settings::net_devices),
+               parse_families(environment.config.get(families_setting))),
+      resources_(devices_.resources()), ports_(parse_ports(environment.config.get(ports_setting))),
+      keepalive_(environment.config.get(keepalive_setting)), timer_(service_, [this] {
+          if (close_finished()) {
+              timer_.start(closing_period);
+          }
+      })
+{
+    if (keepalive_ == time_auto) {
+        keepalive_ = keepalive_setting.parse(keepalive_setting.default_text());
+    }
+}
+
+TcpDriver::~TcpDriver()
+{
+    const Clock::time_point deadline = Clock::now() + max_final_wait;
+    while (close_finished()) {
+        if (Clock::now() > deadline) {
+            log::warn("a TCP peer has not read the last bytes sent to it; they may be lost");
+            return;
+        }
+        std::this_thread::sleep_for(closing_period);
+    }
+}
+
+std::unique_ptr<Transport> TcpDriver::open(const Host& host)
+{
+    return std::make_unique<TcpTransport>(*this, host);
+}
+
+Fd TcpDriver::open_listener() const
+{
+    for (unsigned port = ports_.first;; ++port) {
+        try {
+            return listen_on(devices_.listening_address(static_cast<std::uint16_t>(port)));
+        } catch (const Error& error) {
+            if (error.status() != UCS_ERR_BUSY) {
+                throw;
+            }
+            if (port == ports_.last) {
+                throw Error(UCS_ERR_BUSY, format("%s; widen UCX_TCP_PORT_RANGE", error.what()));
+            }
+        }
+    }
+}
+
+void TcpDriver::tune(const Fd& socket, bool local) const
+{
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    if (local) {
+        // Within one host there is no congestion, and an algorithm that paces only adds timers.
+        constexpr std::string_view plain = "reno";
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
+    } else if (keepalive_ != time_inf) {
+        constexpr int probes = 3;
+        const auto step =
+            static_cast<int>(std::clamp<long>(keepalive_ / 1s / (probes + 1), 1, 32767));
+        set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
+        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, step);
+        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, step);
+        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, probes);
+    }
+}
+
+void TcpDriver::retire(Fd socket, bool local)
+{
+    const bool is_done = has_delivered(socket, local);
+    shutdown(socket.get(), SHUT_WR);
+    if (!is_done) {
+        const Service::Lock held = service_.lock();
+        closing_.push_back({std::move(socket), local});
+        timer_.start(closing_period);
+    }
+}
+
+bool TcpDriver::close_finished()
+{
+    const Service::Lock held = service_.lock();
+    closing_.remove_if([](const Closing& one) {
+        // The peer may itself be unable to go on until it can write.
+        recv(one.socket.get(), nullptr, max_bulk, MSG_DONTWAIT | MSG_TRUNC);
+        return has_delivered(one.socket, one.local);
+    });
+    return !closing_.empty();
+}
+
+} // namespace weft::uct::tcp

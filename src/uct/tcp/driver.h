@@ -1,0 +1,52 @@
+// What a context's TCP transports share: devices, settings, and sockets that are closing.
+#pragma once
+
+#include "uct/tcp/devices.h"
+
+#include <list>
+#include <optional>
+
+namespace weft::uct::tcp {
+
+class TcpDriver final : public Driver {
+public:
+    struct PortRange {
+        unsigned first;
+        unsigned last;
+    };
+
+    explicit TcpDriver(const Environment& environment);
+    /// Waits, for a bounded time, until closing sockets have delivered what they hold.
+    ~TcpDriver() override;
+
+    const std::vector<Resource>& resources() const override { return resources_; }
+    std::unique_ptr<Transport> open(const Host& host) override;
+
+    Service& service() const { return service_; }
+    const Devices& devices() const { return devices_; }
+    Fd open_listener() const;
+    void tune(const Fd& socket, bool local) const;
+
+    /// Closes a socket once its peer has all that was written. Closing it sooner would let the
+    /// peer's next segment provoke a reset, which discards the rest.
+    void retire(Fd socket, bool local);
+
+private:
+    struct Closing {
+        Fd socket;
+        bool local;
+    };
+
+    /// Returns whether any is left.
+    bool close_finished();
+
+    Service& service_;
+    Devices devices_;
+    std::vector<Resource> resources_;
+    PortRange ports_;
+    std::chrono::nanoseconds keepalive_;
+    std::list<Closing> closing_; ///< Guarded by the service's lock.
+    Service::Timer timer_;
+};
+
+} // namespace weft::uct::tcp

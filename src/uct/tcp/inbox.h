@@ -1,0 +1,47 @@
+// Turns one link's byte stream back into messages.
+#pragma once
+
+#include "ucs/containers/block_pool.h"
+#include "uct/tcp/frame.h"
+
+#include <array>
+
+namespace weft::uct::tcp {
+
+/// Reads through a buffer that all of a worker's links share, and keeps only the start of an
+/// unfinished message. A long payload is read straight to where the sink wants it.
+class Inbox {
+public:
+    static constexpr std::size_t buffer_size = 256 * kib;
+
+    /// `buffer` has buffer_size bytes.
+    Inbox(BlockPool& pool, std::byte* buffer) : pool_(pool), buffer_(buffer) {}
+
+    void open(Sink& sink) { sink_ = &sink; }
+    /// It may be called by the sink.
+    void close() { sink_ = nullptr; }
+
+    /// UCS_OK if it read something, UCS_ERR_NO_PROGRESS if not, or why the stream has ended.
+    [[nodiscard]] Status read(int socket);
+
+private:
+    Status read_buffered(int socket, bool& was_full);
+    Status read_direct(int socket, bool& was_full);
+    Status parse(Bytes input);
+    void land(Bytes& input);
+    void landed(std::size_t length);
+    void keep(Bytes rest);
+    std::size_t bulk_left() const { return bulk_.length - bulk_.offset; }
+
+    BlockPool& pool_;
+    std::byte* buffer_;
+    Sink* sink_ = nullptr;
+    BlockPool::Block kept_;
+    std::size_t kept_length_ = 0;
+    bool expects_bulk_ =
+        false; ///< The last message was long, so read little until the next header.
+    Bulk bulk_{};
+    std::array<std::byte, max_bulk_header> bulk_header_{};
+};
+
+} // namespace weft::uct::tcp

@@ -1,0 +1,221 @@
+#include "uct/tcp/link.h"
+
+#include "uct/tcp/transport.h"
+
+namespace weft::uct::tcp {
+namespace {
+
+/// A burst leaves once it is this large, so that the peer can begin on it.
+constexpr std::size_t batch_bytes = 256 * kib;
+constexpr std::size_t batch_runs = 512;
+
+/// Beyond this, senders wait.
+constexpr std::size_t max_unsent_bytes = 1 * mib;
+constexpr std::size_t max_unsent_runs = 2048;
+
+/// Below this, a copy costs less than another run in the kernel's list.
+constexpr std::size_t min_referenced = 2 * kib;
+
+static_assert(max_unsent_bytes > Link::early_bytes + Link::early_messages * sizeof(Frame));
+
+} // namespace
+
+TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
+    : transport_(transport), socket_(std::move(socket)), device_(device), local_(local),
+      inbox_(transport.read_pool(), transport.read_buffer()), outbox_(transport.write_pool())
+{}
+
+TcpLink::~TcpLink()
+{
+    close();
+    const auto held = transport_.lock();
+    outbox_.clear();
+}
+
+void TcpLink::start(Sink& sink)
+{
+    transport_.begin_reading(*this, socket_.get());
+    sink_ = &sink;
+    inbox_.open(sink);
+}
+
+std::byte* TcpLink::reserve_locked(std::size_t length)
+{
+    if (!socket_ || broken_) {
+        return nullptr;
+    }
+    if (outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs) {
+        blocked_ = true;
+        sent_when_blocked_ = outbox_.sent();
+        transport_.add_waiting(*this);
+        return nullptr;
+    }
+    return outbox_.reserve(sizeof(Frame) + length);
+}
+
+std::byte* TcpLink::reserve(std::size_t length)
+{
+    const auto held = transport_.lock();
+    reserved_ = reserve_locked(length);
+    return reserved_ != nullptr ? reserved_ + sizeof(Frame) : nullptr;
+}
+
+Status TcpLink::commit(MessageId id, std::size_t length, Hint hint)
+{
+    store(reserved_, Frame{static_cast<std::uint32_t>(length), id, 0, 0});
+    auto held = transport_.lock();
+    outbox_.commit(sizeof(Frame) + length);
+    return release(held, hint);
+}
+
+Status TcpLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
+{
+    const Bytes copied = payload.size() < min_referenced ? payload : Bytes();
+    auto held = transport_.lock();
+    std::byte* room = reserve_locked(header.size() + copied.size());
+    if (room == nullptr) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    room = store(room, Frame{static_cast<std::uint32_t>(header.size() + payload.size()), id, 1,
+                             static_cast<std::uint16_t>(header.size())});
+    copy_bytes(copy_bytes(room, header), copied);
+    outbox_.commit(sizeof(Frame) + header.size() + copied.size());
+    if (copied.size() != payload.size()) {
+        outbox_.refer_to(payload);
+    }
+    return release(held, hint);
+}
+
+bool TcpLink::should_hold(Hint hint)
+{
+    if (hint == Hint::now) {
+        return false;
+    }
+    if (outbox_.unsent_bytes() >= batch_bytes || outbox_.unsent_runs() >= batch_runs) {
+        return stalled_;
+    }
+    return hint == Hint::part || transport_.is_delivering() ||
+           std::exchange(last_burst_, transport_.burst()) == transport_.burst();
+}
+
+/// Sends what was just queued, or leaves it to the transport.
+Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
+{
+    if (!should_hold(hint)) {
+        write();
+        outbox_.release_blocks();
+    }
+    if (outbox_.unsent_bytes() == 0) {
+        return UCS_OK;
+    }
+    if (!broken_) {
+        transport_.add_unsent(*this);
+        held.unlock();
+        transport_.watch_over_unsent();
+    }
+    return UCS_INPROGRESS;
+}
+
+bool TcpLink::write()
+{
+    const std::uint64_t before = outbox_.sent();
+    const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
+    stalled_ = result == Outbox::Result::blocked;
+    if (result == Outbox::Result::broken && !std::exchange(broken_, true)) {
+        shutdown(socket_.get(), SHUT_RDWR); // The failure may have been this side's alone.
+    }
+    if (!stalled_) {
+        wake_when_writable(false);
+    }
+    return outbox_.sent() != before;
+}
+
+void TcpLink::detach_from(Bytes region)
+{
+    try {
+        outbox_.detach_from(region);
+    } catch (const std::bad_alloc&) {
+        broken_ = true;
+        shutdown(socket_.get(), SHUT_RDWR);
+    }
+}
+
+void TcpLink::wake_when_writable(bool wanted)
+{
+    if (std::exchange(wakes_when_writable_, wanted) != wanted) {
+        transport_.set_events(*this, socket_.get(), wanted ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    }
+}
+
+Status TcpLink::flush(Completion& completion)
+{
+    if (outbox_.unsent_bytes() == 0) {
+        return UCS_OK;
+    }
+    if (socket_) {
+        completion.mark = outbox_.queued();
+        completions_.push_back(completion);
+        transport_.add_waiting(*this);
+    }
+    return UCS_INPROGRESS;
+}
+
+bool TcpLink::has_report() const
+{
+    return (!completions_.empty() && completions_.front().mark <= outbox_.sent()) ||
+           (blocked_ && outbox_.sent() != sent_when_blocked_);
+}
+
+unsigned TcpLink::report()
+{
+    unsigned count = 0;
+    for (; !completions_.empty() && completions_.front().mark <= outbox_.sent(); ++count) {
+        Completion& completion = *completions_.pop_front();
+        completion.done(completion, UCS_OK);
+    }
+    if (has_report()) {
+        blocked_ = false;
+        sink_->on_writable();
+        ++count;
+    }
+    if (blocked_ || !completions_.empty()) {
+        transport_.add_waiting(*this);
+    }
+    return count;
+}
+
+bool TcpLink::read()
+{
+    Status status = UCS_ERR_NO_MEMORY;
+    try {
+        status = socket_ ? inbox_.read(socket_.get()) : UCS_ERR_NO_PROGRESS;
+    } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the status says so
+    }
+    if (status != UCS_OK && status != UCS_ERR_NO_PROGRESS && socket_) {
+        report(); // What has left did so before the failure.
+        if (socket_) {
+            close();
+            sink_->on_error(status);
+        }
+    }
+    return status != UCS_ERR_NO_PROGRESS;
+}
+
+void TcpLink::close()
+{
+    if (!socket_) {
+        return;
+    }
+    inbox_.close();
+    completions_.drain([](Completion& /*completion*/) {});
+    blocked_ = false;
+    transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
+    transport_.retire(std::move(socket_), local_);
+}
+
+bool TcpLink::is_peer_open() const
+{
+    return socket_ && !has_hung_up(socket_.get());
+}
+
+} // namespace weft::uct::tcp

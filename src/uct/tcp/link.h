@@ -1,0 +1,77 @@
+// One connection over TCP.
+#pragma once
+
+#include "ucs/sys/fd.h"
+#include "uct/tcp/inbox.h"
+#include "uct/tcp/outbox.h"
+
+#include <mutex>
+
+namespace weft::uct::tcp {
+
+class TcpTransport;
+
+/// The kinds of list that a link can be in.
+struct Unsent;  ///< Its outbox is not empty. Guarded by the transport's lock.
+struct Waiting; ///< Its sink waits for room or for a completion.
+struct Busy;    ///< It is read without asking epoll.
+
+/// A failed write is not reported. The peer's last messages may still be readable, and the reader
+/// meets the same failure after them.
+class TcpLink final : public Link, public Hook<Unsent>, public Hook<Waiting>, public Hook<Busy> {
+public:
+    TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local);
+    ~TcpLink() override;
+
+    LinkInfo describe() const override { return {"tcp", device_, max_bulk, false, local_}; }
+    void start(Sink& sink) override;
+    std::byte* reserve(std::size_t length) override;
+    Status commit(MessageId id, std::size_t length, Hint hint) override;
+    Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) override;
+    Status flush(Completion& completion) override;
+    void close() override;
+    bool is_peer_open() const override;
+
+    bool is_open() const { return static_cast<bool>(socket_); }
+    /// Whether there was anything, the end of the stream included.
+    bool read();
+    /// Tells the sink what it waits for, and returns how many things that was.
+    unsigned report();
+    bool has_report() const;
+
+    // These need the transport's lock.
+    /// Returns whether any byte left.
+    bool write();
+    void detach_from(Bytes region);
+    void release_blocks() { outbox_.release_blocks(); }
+    bool is_stalled() const { return stalled_; }
+    bool has_unsent() const { return !broken_ && outbox_.unsent_bytes() != 0; }
+    void wake_when_writable(bool wanted);
+
+    unsigned empty_reads = 0;
+
+private:
+    std::byte* reserve_locked(std::size_t length);
+    bool should_hold(Hint hint);
+    Status release(std::unique_lock<std::mutex>& held, Hint hint);
+
+    TcpTransport& transport_;
+    Fd socket_;
+    const char* device_;
+    bool local_;
+    Sink* sink_ = nullptr;
+    Inbox inbox_;
+    std::byte* reserved_ = nullptr;
+    List<Completion> completions_; ///< Each is marked with the stream position that it waits for.
+    bool blocked_ = false;
+    std::uint64_t sent_when_blocked_ = 0;
+    std::uint64_t last_burst_ = 0;
+
+    // Guarded by the transport's lock.
+    Outbox outbox_;
+    bool stalled_ = false; ///< The kernel's buffer was full at the last write.
+    bool broken_ = false;
+    bool wakes_when_writable_ = false;
+};
+
+} // namespace weft::uct::tcp

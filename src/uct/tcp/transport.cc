@@ -1,0 +1,198 @@
+#include "uct/tcp/transport.h"
+
+namespace weft::uct::tcp {
+namespace {
+
+constexpr std::size_t max_busy = 2;
+constexpr unsigned max_empty_reads = 1024;
+constexpr unsigned epoll_period = 4;
+
+} // namespace
+
+TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
+    : driver_(driver), bell_(host.bell), listener_(driver.open_listener()),
+      read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
+      ticker_(driver.service(), [this] { return write_unattended(); })
+{}
+
+ByteVector TcpTransport::address() const
+{
+    return driver_.devices().pack(SocketAddress::local_of(listener_.get()).port());
+}
+
+std::vector<SocketAddress> TcpTransport::reaches(Bytes address, bool nearby) const
+{
+    return driver_.devices().routes_to(address, nearby);
+}
+
+std::unique_ptr<Link> TcpTransport::connect(Fd socket, const Terms& /*reply*/)
+{
+    const SocketAddress local = SocketAddress::local_of(socket.get());
+    const bool is_local =
+        local.is_loopback() || local.has_ip_of(SocketAddress::peer_of(socket.get()));
+    driver_.tune(socket, is_local);
+    return std::make_unique<TcpLink>(*this, std::move(socket), driver_.devices().name_of(local),
+                                     is_local);
+}
+
+unsigned TcpTransport::progress()
+{
+    if (started_count_ == 0) {
+        return 0;
+    }
+    unsigned count = write_unsent();
+    delivering_ = true;
+    count += read_busy_links();
+    count += read_other_links();
+    count += write_unsent();
+    count += report();
+    delivering_ = false;
+    count += write_unsent();
+    ++burst_;
+    return count;
+}
+
+unsigned TcpTransport::read_busy_links()
+{
+    unsigned count = 0;
+    busy_.drain([&](TcpLink& link) {
+        busy_.push_back(link);
+        if (link.read()) {
+            link.empty_reads = 0;
+            ++count;
+        } else if (++link.empty_reads > max_empty_reads && started_count_ > 1) {
+            List<TcpLink, Busy>::erase(link);
+            --busy_count_;
+        }
+    });
+    return count;
+}
+
+unsigned TcpTransport::read_other_links()
+{
+    if (busy_count_ == started_count_ ||
+        !(std::exchange(must_ask_epoll_, false) || busy_count_ == 0 || burst_ % epoll_period == 0 ||
+          clock_.has_ticked())) {
+        return 0;
+    }
+    unsigned count = 0;
+    std::array<epoll_event, 32> events; // NOLINT: filled as it is used
+    for (const epoll_event& event : epoll_.wait(events, 0)) {
+        TcpLink& link = *reinterpret_cast<TcpLink*>(pointer_to(event.data.u64));
+        if (link.Hook<Busy>::is_linked() || event.events == EPOLLOUT || !link.is_open()) {
+            continue;
+        }
+        if (busy_count_ < max_busy) {
+            link.empty_reads = 0;
+            busy_.push_back(link);
+            ++busy_count_;
+        }
+        count += link.read() ? 1 : 0;
+    }
+    must_ask_epoll_ = count != 0;
+    return count;
+}
+
+unsigned TcpTransport::write_unsent()
+{
+    if (!has_unsent_.load(std::memory_order_relaxed)) {
+        return 0;
+    }
+    unsigned count = 0;
+    const auto held = lock();
+    unsent_.drain([&](TcpLink& link) {
+        count += link.write() ? 1 : 0;
+        link.release_blocks();
+        if (link.has_unsent()) {
+            unsent_.push_back(link);
+        }
+    });
+    has_unsent_.store(!unsent_.empty(), std::memory_order_relaxed);
+    return count;
+}
+
+unsigned TcpTransport::report()
+{
+    unsigned count = 0;
+    waiting_.drain([&](TcpLink& link) { count += link.report(); });
+    return count;
+}
+
+/// Links stay in the list, since only the worker may release blocks: it may be filling one.
+bool TcpTransport::write_unattended()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (!held) {
+        return true;
+    }
+    bool moved = false;
+    bool some_are_left = false;
+    for (TcpLink& link : unsent_) {
+        moved = (link.has_unsent() && link.write()) || moved;
+        some_are_left = some_are_left || link.has_unsent();
+    }
+    if (moved && bell_ != nullptr) {
+        bell_->ring();
+    }
+    return some_are_left;
+}
+
+bool TcpTransport::arm()
+{
+    write_unsent();
+    ++burst_;
+    must_ask_epoll_ = true;
+    {
+        const auto held = lock();
+        for (TcpLink& link : unsent_) {
+            link.wake_when_writable(link.is_stalled());
+        }
+    }
+    for (const TcpLink& link : waiting_) {
+        if (link.has_report()) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void TcpTransport::revoke(Bytes region)
+{
+    const auto held = lock();
+    for (TcpLink& link : unsent_) {
+        link.detach_from(region);
+    }
+}
+
+void TcpTransport::begin_reading(TcpLink& link, int socket)
+{
+    epoll_.add(socket, EPOLLIN, address_of(&link));
+    ++started_count_;
+    must_ask_epoll_ = true;
+}
+
+void TcpTransport::set_events(TcpLink& link, int socket, std::uint32_t events) const
+{
+    epoll_.change(socket, events, address_of(&link));
+}
+
+void TcpTransport::add_unsent(TcpLink& link)
+{
+    unsent_.include(link);
+    has_unsent_.store(true, std::memory_order_relaxed);
+}
+
+void TcpTransport::forget(TcpLink& link, int socket)
+{
+    if (socket >= 0) {
+        epoll_.remove(socket);
+        --started_count_;
+        busy_count_ -= link.Hook<Busy>::is_linked() ? 1 : 0;
+        List<TcpLink, Busy>::erase(link);
+        List<TcpLink, Waiting>::erase(link);
+    }
+    const auto held = lock();
+    List<TcpLink, Unsent>::erase(link);
+}
+
+} // namespace weft::uct::tcp

@@ -1,0 +1,74 @@
+// One worker's TCP links: which are read, and when what they hold is written.
+#pragma once
+
+#include "ucs/sys/clock.h"
+#include "ucs/sys/mapping.h"
+#include "uct/tcp/driver.h"
+#include "uct/tcp/link.h"
+
+namespace weft::uct::tcp {
+
+class TcpTransport final : public Transport {
+public:
+    TcpTransport(TcpDriver& driver, const Host& host);
+
+    int listener() const override { return listener_.get(); }
+    ByteVector address() const override;
+    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
+    unsigned progress() override;
+    int event_fd() const override { return epoll_.fd(); }
+    bool arm() override;
+    void revoke(Bytes region) override;
+
+    // What its links call.
+    /// Guards all writing, which the service thread does too.
+    std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+    BlockPool& write_pool() { return write_pool_; }
+    BlockPool& read_pool() { return read_pool_; }
+    std::byte* read_buffer() const { return read_buffer_.data(); }
+    /// Changes with each progress call.
+    std::uint64_t burst() const { return burst_; }
+    /// What is sent in answer to arrivals can wait for the end of this progress call.
+    bool is_delivering() const { return delivering_; }
+
+    void begin_reading(TcpLink& link, int socket);
+    void set_events(TcpLink& link, int socket, std::uint32_t events) const;
+    void add_waiting(TcpLink& link) { waiting_.include(link); }
+    /// Under the lock. watch_over_unsent must follow, once the lock is released.
+    void add_unsent(TcpLink& link);
+    void watch_over_unsent() { ticker_.start(); }
+    /// `socket` is -1 for a link that was never started.
+    void forget(TcpLink& link, int socket);
+    void retire(Fd socket, bool local) { driver_.retire(std::move(socket), local); }
+
+private:
+    unsigned read_busy_links();
+    unsigned read_other_links();
+    unsigned write_unsent();
+    unsigned report();
+    bool write_unattended();
+
+    TcpDriver& driver_;
+    const Bell* bell_;
+    Fd listener_;
+    Epoll epoll_;
+    Mapping read_buffer_;
+    BlockPool read_pool_;
+    std::size_t started_count_ = 0;
+    std::size_t busy_count_ = 0;
+    List<TcpLink, Busy> busy_;
+    List<TcpLink, Waiting> waiting_;
+    std::uint64_t burst_ = 1;
+    bool delivering_ = false;
+    bool must_ask_epoll_ = false;
+    CoarseClock clock_;
+
+    std::mutex mutex_;
+    BlockPool write_pool_;
+    List<TcpLink, Unsent> unsent_;
+    std::atomic<bool> has_unsent_ = false;
+    Ticker ticker_;
+};
+
+} // namespace weft::uct::tcp
