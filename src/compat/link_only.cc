@@ -48,15 +48,18 @@ ucs_status_t fail(const char* name, std::atomic_flag& explained)
         stop(#name);                                                                               \
     }
 
+using Table = const void* [8];
+
 /// A table that only the functions above would read. None of OpenUCX's is larger.
 #define DATA(name)                                                                                 \
     extern "C" {                                                                                   \
-    const void* name[8];                                                                           \
+    Table name;                                                                                    \
     }
 
 #ifdef WEFT_LIBUCS
 DATA(ucs_config_array_string)
 DATA(ucs_profile_mode_names)
+DATA(void_class)
 FAILS(ucs_async_context_create)
 FAILS(ucs_config_clone_allow_list)
 FAILS(ucs_config_clone_array)

@@ -6,7 +6,8 @@ checker=$abs_top_srcdir/buildlib/check-library.sh
 
 check "libucp is a good guest" "$checker" "${staged_libdir:?}/libucp.so.0" 'ucp|weft' \
     "${abs_top_builddir:?}/.libs/libweft.a"
-for name in ucs uct ucm; do
+check "libucs is a good guest" "$checker" "$staged_libdir/libucs.so.0" 'ucs|void'
+for name in uct ucm; do
     check "lib$name is a good guest" "$checker" "$staged_libdir/lib$name.so.0" $name
 done
 
