@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_root=${WEFT_BUILD_DIR:-$root/build}
+openmpi=${WEFT_OPENMPI:-$build_root/openmpi}
+mpich=${WEFT_MPICH:-$build_root/mpich}
 jobs=${JOBS:-$(nproc)}
 
 # shellcheck disable=SC2034 # for the scripts
@@ -59,6 +61,25 @@ quietly() {
     die "'${*:2}' failed; all that it printed is in $1"
 }
 
+# provide DIRECTORY PACKAGE...: makes a conda environment unless it is there.
+provide() {
+    [ ! -x "$1/bin/mpiexec" ] || return 0
+    command -v micromamba >/dev/null ||
+        die "micromamba is missing, and the client tests install MPI from conda-forge with it;" \
+            "install it, or name conda environments in WEFT_OPENMPI and WEFT_MPICH"
+    say "Installing ${*:2} from conda-forge in $1"
+    mkdir -p "$build_root"
+    quietly "$build_root/micromamba.log" micromamba create -y -p "$1" -c conda-forge "${@:2}"
+}
+
+provide_openmpi() {
+    provide "$openmpi" ucx=1.22 openmpi=5.0 mpi4py=4.1.2 numpy
+}
+
+provide_mpich() {
+    provide "$mpich" ucx=1.22 mpich=5.0
+}
+
 # build NAME TARGET [CONFIGURE-ARGUMENT]...: makes TARGET in $build_root/NAME. The prefix is
 # $build_root/install. If the arguments have changed, it starts afresh.
 build() {
@@ -92,7 +113,7 @@ unshare_privilege() {
 isolated() {
     local privilege
     if privilege=$(unshare_privilege); then
-        unshare "$privilege" --net --mount sh -c 'ip link set lo up && exec "$@"' sh "$@"
+        unshare "$privilege" --net --mount bash -c 'ip link set lo up && exec "$@"' bash "$@"
     else
         UCX_NET_DEVICES=lo "$@"
     fi
