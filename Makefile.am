@@ -19,7 +19,7 @@ noinst_HEADERS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE src/libucp.map buildlib/common.sh contrib/quickstart.sh \
+EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/quickstart.sh \
     contrib/run-tests.sh
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.

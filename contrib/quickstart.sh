@@ -17,10 +17,10 @@ measure() {
     UCX_TLS=$2 isolated "$build_root/install/bin/ucx_perftest" --pair -t "$3" --sweep "$4" -V
 }
 
-measure "Shared memory: latency" sm tag_lat 8:4K
-measure "Shared memory: bandwidth" sm tag_bw 4K:4M
-measure "TCP: latency" tcp tag_lat 8:4K
-measure "TCP: bandwidth" tcp tag_bw 4K:4M
+measure "Shared memory: latency" sm tag_lat 8:4K:8
+measure "Shared memory: bandwidth" sm tag_bw 4K:4M:4
+measure "TCP: latency" tcp tag_lat 8:4K:8
+measure "TCP: bandwidth" tcp tag_bw 4K:4M:4
 
 echo
 say "Weft is in $build_root/install. To run a program on it:"
