@@ -40,14 +40,16 @@ std::byte* RingWriter::reserve_slowly(std::size_t length)
     if (length <= sizeof(RingMemory::Slot::data)) {
         return reserved_ = slot().data.data();
     }
+    const auto sequence = static_cast<std::uint32_t>(written_);
+    const auto last_mark = [this] { return marks_[(marks_made_ - 1) % marks_.size()]; };
+    if (marks_made_ != marks_passed_ && last_mark().sequence == sequence) [[unlikely]] {
+        --marks_made_; // That reservation was never committed, so its room is taken back.
+        narrow_.head = last_mark().narrow_head;
+        wide_.head = last_mark().wide_head;
+    }
     reserved_ = take_from_arenas(length);
     if (reserved_ != nullptr) {
-        // A reservation that was never committed has left its mark for this same message.
-        const auto sequence = static_cast<std::uint32_t>(written_);
-        const bool is_repeat = marks_made_ != marks_passed_ &&
-                               marks_[(marks_made_ - 1) % marks_.size()].sequence == sequence;
-        marks_made_ += is_repeat ? 0 : 1;
-        marks_[(marks_made_ - 1) % marks_.size()] = {sequence, narrow_.head, wide_.head};
+        marks_[marks_made_++ % marks_.size()] = {sequence, narrow_.head, wide_.head};
     }
     return reserved_;
 }
