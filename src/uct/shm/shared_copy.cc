@@ -134,7 +134,7 @@ Status SharedCopy::post(Transfer& transfer, Hint hint)
     backlog_->waiting.push_back(transfer);
     backlog_->waiting_bytes += length;
     ++unfinished_;
-    post_chunks(hint == Hint::now ? 1 : max_chunk);
+    post_chunks(hint == Hint::now ? 0 : max_chunk);
     return UCS_INPROGRESS;
 }
 
@@ -187,7 +187,7 @@ void SharedCopy::post_chunks(std::size_t least_bytes)
 /// Copies one chunk of this side's own, if one is left to claim.
 bool SharedCopy::work()
 {
-    post_chunks(1);
+    post_chunks(0);
     const std::optional<std::uint64_t> number = claim(ours_.signals, backlog_->posted);
     if (number && *number >= backlog_->retired) {
         const std::size_t at = *number % board_size;
