@@ -4,6 +4,7 @@
 #include "ucs/sys/spin.h"
 
 #include <algorithm>
+#include <bitset>
 
 namespace weft::uct::shm {
 namespace {
@@ -39,20 +40,21 @@ std::optional<std::uint64_t> claim(CopySignals& signals, std::uint64_t posted)
 /// as on the board, since a peer with no rights on this process could still write to the board.
 struct SharedCopy::Backlog {
     List<Transfer, Completion> waiting;
-    List<Transfer, Completion> cut;      ///< Each is marked with the number of its last chunk.
+    List<Transfer, Completion> cut;
     List<Transfer, Completion> finished; ///< Each is marked with its negated status.
     std::size_t waiting_bytes = 0;
     std::size_t next_segment = 0; ///< How far the first waiting transfer is cut.
     std::size_t next_offset = 0;
     std::uint64_t posted = 0;
     std::uint64_t retired = 0;
-    Status carried = UCS_OK; ///< The failure of a retired chunk whose last transfer went on.
-    std::array<bool, board_size> goes_on{};
+    Status failure = UCS_OK; ///< Of the oldest unfinished transfer, so far.
+    /// For each chunk, the segments that are the last of their transfer.
+    std::array<std::bitset<max_segments>, board_size> ends{};
     Board chunks; // NOLINT: filled as it is used
 
     void cut_chunk(std::size_t room);
     std::size_t cut_from(Transfer& transfer, Chunk& chunk, std::size_t room);
-    void retire_chunk(Status status);
+    void retire_segment(std::size_t index, Status status);
 };
 
 void SharedCopy::Backlog::cut_chunk(std::size_t room)
@@ -61,12 +63,12 @@ void SharedCopy::Backlog::cut_chunk(std::size_t room)
     chunk.region = waiting.front().region;
     chunk.is_put = waiting.front().is_put ? 1 : 0;
     chunk.count = 0;
+    ends[posted % board_size].reset();
     while (room != 0 && chunk.count < max_segments && !waiting.empty() &&
            waiting.front().region == chunk.region &&
            waiting.front().is_put == (chunk.is_put != 0)) {
         room -= cut_from(waiting.front(), chunk, room);
     }
-    goes_on[posted % board_size] = next_segment != 0 || next_offset != 0;
     ++posted;
 }
 
@@ -83,23 +85,19 @@ std::size_t SharedCopy::Backlog::cut_from(Transfer& transfer, Chunk& chunk, std:
     }
     if (next_segment == transfer.segments.size()) {
         next_segment = 0;
-        transfer.mark = posted;
+        ends[posted % board_size][chunk.count - 1] = true;
         cut.push_back(*waiting.pop_front());
     }
     return length;
 }
 
-void SharedCopy::Backlog::retire_chunk(Status status)
+void SharedCopy::Backlog::retire_segment(std::size_t index, Status status)
 {
-    while (!cut.empty() && cut.front().mark == retired) {
-        const Status own = carried != UCS_OK ? std::exchange(carried, UCS_OK) : status;
-        cut.front().mark = static_cast<std::uint64_t>(-own);
+    failure = failure != UCS_OK ? failure : status;
+    if (ends[retired % board_size][index]) {
+        cut.front().mark = static_cast<std::uint64_t>(-std::exchange(failure, UCS_OK));
         finished.push_back(*cut.pop_front());
     }
-    if (status != UCS_OK && goes_on[retired % board_size]) {
-        carried = status;
-    }
-    ++retired;
 }
 
 SharedCopy::SharedCopy(Side ours, Side theirs, const Process& peer, const Imports& imports,
@@ -128,8 +126,7 @@ Status SharedCopy::post(Transfer& transfer, Hint hint)
         return length == 0 ? UCS_OK : copy_own(transfer.segments, transfer.is_put, transfer.region);
     }
     if (!backlog_) {
-        backlog_.reset(
-            new Backlog); // Without the zeroing of make_unique, which would touch it all.
+        backlog_ = std::make_unique_for_overwrite<Backlog>(); // Zeroing would touch it all.
     }
     backlog_->waiting.push_back(transfer);
     backlog_->waiting_bytes += length;
@@ -205,8 +202,16 @@ void SharedCopy::retire()
         if (result == UCS_INPROGRESS) {
             return;
         }
-        // The peer may have failed where this side would not, so a failure is tried again here.
-        backlog_->retire_chunk(result == UCS_OK ? UCS_OK : copy_own(backlog_->chunks[at]));
+        // A failure is tried again segment by segment: the peer may have failed where this side
+        // would not, and one bad transfer must not fail the others in its chunk.
+        const Chunk& chunk = backlog_->chunks[at];
+        for (std::size_t i = 0; i < chunk.count; ++i) {
+            backlog_->retire_segment(
+                i, result == UCS_OK
+                       ? UCS_OK
+                       : copy_own({&chunk.segments[i], 1}, chunk.is_put != 0, chunk.region));
+        }
+        ++backlog_->retired;
     }
 }
 
