@@ -23,10 +23,22 @@ std::byte* RingLink::reserve(std::size_t length)
     }
     std::byte* room = writer_.reserve(length);
     if (room == nullptr) [[unlikely]] {
-        blocked_ = true;
-        on_blocked();
+        return block(length);
     }
     return room;
+}
+
+/// If the worker is armed, it was so before it had reason to ask for news of room.
+std::byte* RingLink::block(std::size_t length)
+{
+    blocked_ = true;
+    on_blocked();
+    if (!incoming_.reader_sleeps.load(std::memory_order_relaxed)) {
+        return nullptr;
+    }
+    outgoing_.writer_sleeps.store(true, std::memory_order_relaxed);
+    full_fence();
+    return writer_.reserve(length);
 }
 
 Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/)

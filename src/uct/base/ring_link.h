@@ -44,6 +44,7 @@ protected:
     virtual void on_blocked() {}
 
 private:
+    [[gnu::noinline]] std::byte* block(std::size_t length);
     unsigned deliver();
     void wake_peer_if(std::atomic<bool>& sleeps);
 

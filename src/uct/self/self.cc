@@ -69,6 +69,9 @@ public:
     {
         open_rings(sink);
         started_.push_back(*this);
+        if (bell_ != nullptr) {
+            bell_->ring(); // A worker that is already asleep has not armed this link.
+        }
     }
 
     void close() override

@@ -52,6 +52,7 @@ struct SharedCopy::Backlog {
     std::array<std::bitset<max_segments>, board_size> ends{};
     Board chunks; // NOLINT: filled as it is used
 
+    bool is_copied() const { return waiting.empty() && retired == posted; }
     void cut_chunk(std::size_t room);
     std::size_t cut_from(Transfer& transfer, Chunk& chunk, std::size_t room);
     void retire_segment(std::size_t index, Status status);
@@ -267,18 +268,24 @@ unsigned SharedCopy::report_finished()
     return count;
 }
 
-bool SharedCopy::work_unattended()
+bool SharedCopy::work_unattended(const Bell* bell)
 {
     const std::unique_lock held(mutex_, std::try_to_lock);
-    if (!held || !backlog_) {
-        return !held;
+    if (!held) {
+        return true;
+    }
+    if (!backlog_ || backlog_->is_copied()) {
+        return false;
     }
     if (!std::exchange(attended_, false)) {
         const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(2);
         while (work() && Clock::now() < limit) {
         }
+        if (bell != nullptr && !backlog_->finished.empty()) {
+            bell->ring();
+        }
     }
-    return !backlog_->waiting.empty() || backlog_->retired != backlog_->posted;
+    return !backlog_->is_copied();
 }
 
 void SharedCopy::wait_for_copies()

@@ -58,8 +58,9 @@ public:
     /// Whether transfers are unfinished. They need polling, since the peer does not signal.
     bool is_busy() const { return unfinished_ != 0; }
 
-    /// For the service thread: copies if the worker has stopped doing so. True while work is left.
-    bool work_unattended();
+    /// For the service thread: copies if the worker has stopped doing so, and rings `bell`, if
+    /// there is one, when a transfer is over. True while work is left.
+    bool work_unattended(const Bell* bell);
 
     /// Waits until each copy that either side has begun is over. Any thread may call it.
     void wait_for_copies();

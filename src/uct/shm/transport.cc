@@ -41,7 +41,7 @@ constinit const Component component{"shm", 2, nullptr, open_driver<ShmDriver>};
 
 ShmTransport::ShmTransport(const Environment& environment, const Host& host,
                            const DepotAddress& depot, bool allows_copy)
-    : environment_(environment),
+    : environment_(environment), bell_(host.bell),
       name_(random_word()), introduction_{depot, allows_copy ? probe_address() : 0,
                                           host.bell != nullptr ? 1U : 0U},
       listener_(listen_on(SocketAddress::abstract(name_))),
@@ -190,7 +190,7 @@ bool ShmTransport::work_unattended()
     }
     bool work_is_left = false;
     for (ShmLink& link : all_) {
-        work_is_left = link.copy().work_unattended() || work_is_left;
+        work_is_left = link.copy().work_unattended(bell_) || work_is_left;
     }
     return work_is_left;
 }
@@ -217,6 +217,7 @@ void ShmTransport::begin_polling(ShmLink& link, int socket)
 {
     if (sockets_) {
         sockets_->add(socket, EPOLLIN, address_of(&link));
+        bell_->ring(); // A worker that is already asleep has not armed this link.
     }
     link.position = polled_.size();
     polled_.push_back(&link);

@@ -47,6 +47,7 @@ private:
     CoarseClock clock_;
 
     Environment environment_;
+    const Bell* bell_;
     std::uint64_t name_;
     Introduction introduction_;
     Fd listener_;
