@@ -82,7 +82,7 @@ void ShmLink::take_wake_ups()
     }
 }
 
-void ShmLink::on_blocked()
+void ShmLink::promote()
 {
     if (started_) {
         transport_.promote(*this);
@@ -102,7 +102,7 @@ Status ShmLink::ShmMover::post(Transfer& transfer, bool is_put, Hint hint)
     }
     transfer.is_put = is_put;
     const Status status = link_.copy_.post(transfer, hint);
-    link_.transport_.promote(link_);
+    link_.promote();
     if (status == UCS_INPROGRESS) {
         link_.transport_.watch_over_copies();
     }

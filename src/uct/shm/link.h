@@ -72,7 +72,8 @@ private:
 
     unsigned poll_rest();
     void wake_peer() override;
-    void on_blocked() override;
+    void on_blocked() override { promote(); }
+    void promote();
 
     std::atomic<bool> hung_up_ = false;
     bool started_ = false;

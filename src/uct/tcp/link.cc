@@ -37,6 +37,7 @@ void TcpLink::start(Sink& sink)
     transport_.begin_reading(*this, socket_.get());
     sink_ = &sink;
     inbox_.open(sink);
+    expect_report();
 }
 
 std::byte* TcpLink::reserve_locked(std::size_t length)
@@ -47,7 +48,7 @@ std::byte* TcpLink::reserve_locked(std::size_t length)
     if (outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs) {
         blocked_ = true;
         sent_when_blocked_ = outbox_.sent();
-        transport_.add_waiting(*this);
+        expect_report();
         return nullptr;
     }
     return outbox_.reserve(sizeof(Frame) + length);
@@ -88,7 +89,8 @@ Status TcpLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
 
 bool TcpLink::should_hold(Hint hint)
 {
-    if (hint == Hint::now) {
+    // Before the start, the caller may be another thread than the one that counts bursts.
+    if (hint == Hint::now || sink_ == nullptr) {
         return false;
     }
     if (outbox_.unsent_bytes() >= batch_bytes || outbox_.unsent_runs() >= batch_runs) {
@@ -155,7 +157,7 @@ Status TcpLink::flush(Completion& completion)
     if (socket_) {
         completion.mark = outbox_.queued();
         completions_.push_back(completion);
-        transport_.add_waiting(*this);
+        expect_report();
     }
     return UCS_INPROGRESS;
 }
@@ -173,15 +175,20 @@ unsigned TcpLink::report()
         Completion& completion = *completions_.pop_front();
         completion.done(completion, UCS_OK);
     }
-    if (has_report()) {
+    if (blocked_ && has_report()) {
         blocked_ = false;
         sink_->on_writable();
         ++count;
     }
-    if (blocked_ || !completions_.empty()) {
+    expect_report();
+    return count;
+}
+
+void TcpLink::expect_report()
+{
+    if (sink_ != nullptr && (blocked_ || !completions_.empty())) {
         transport_.add_waiting(*this);
     }
-    return count;
 }
 
 bool TcpLink::read()

@@ -53,6 +53,7 @@ public:
 private:
     std::byte* reserve_locked(std::size_t length);
     bool should_hold(Hint hint);
+    void expect_report();
     Status release(std::unique_lock<std::mutex>& held, Hint hint);
 
     TcpTransport& transport_;

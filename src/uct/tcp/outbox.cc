@@ -24,6 +24,7 @@ std::byte* Outbox::reserve(std::size_t length)
     if (runs_.capacity() < runs_.size() + 2) {
         runs_.reserve(2 * runs_.size() + 2); // So that what follows a reserve cannot fail.
     }
+    is_filling_ = true;
     return room_.data();
 }
 
@@ -36,6 +37,7 @@ void Outbox::commit(std::size_t length)
     } else {
         runs_.push_back({room_.data(), length});
     }
+    is_filling_ = false;
     room_ = room_.subspan(length);
     blocks_.back().needed_until = queued_ += length;
 }
@@ -100,6 +102,9 @@ void Outbox::detach_from(Bytes region)
 
 void Outbox::release_blocks()
 {
+    if (is_filling_) {
+        return;
+    }
     if (!blocks_.empty() && blocks_.back().needed_until <= sent()) {
         room_ = {};
     }

@@ -18,7 +18,7 @@ public:
 
     explicit Outbox(BlockPool& pool) : pool_(pool) {}
 
-    /// Stays valid across other calls until commit, or until release_blocks.
+    /// Stays valid across other calls until commit, or the next reserve.
     std::byte* reserve(std::size_t length);
     void commit(std::size_t length);
     void refer_to(Bytes payload);
@@ -49,6 +49,7 @@ private:
     std::size_t first_run_ = 0;
     std::vector<Held> blocks_; ///< The last is being filled.
     MutableBytes room_;
+    bool is_filling_ = false;
     std::uint64_t queued_ = 0;
     std::atomic<std::uint64_t> sent_ = 0;
 };
