@@ -62,6 +62,9 @@ Status Inbox::read_buffered(int socket, bool& was_full)
 Status Inbox::read_direct(int socket, bool& was_full)
 {
     const MutableBytes target = sink_->on_bulk(bulk_);
+    if (sink_ == nullptr) {
+        return UCS_OK; // The socket's number may already be another's.
+    }
     const bool is_last = target.size() == bulk_left();
     std::array<iovec, 2> runs{
         {{target.data(), target.size()}, {buffer_, is_last ? look_ahead : 0}}};
@@ -108,7 +111,7 @@ void Inbox::land(Bytes& input)
 {
     while (sink_ != nullptr && bulk_left() != 0 && !input.empty()) {
         const MutableBytes target = sink_->on_bulk(bulk_);
-        const std::size_t length = std::min(target.size(), input.size());
+        const std::size_t length = sink_ != nullptr ? std::min(target.size(), input.size()) : 0;
         copy_bytes(target.data(), input.first(length));
         input = input.subspan(length);
         landed(length);

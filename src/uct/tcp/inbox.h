@@ -38,8 +38,8 @@ private:
     Sink* sink_ = nullptr;
     BlockPool::Block kept_;
     std::size_t kept_length_ = 0;
-    bool expects_bulk_ =
-        false; ///< The last message was long, so read little until the next header.
+    /// The last message was long, so read little until the next header.
+    bool expects_bulk_ = false;
     Bulk bulk_{};
     std::array<std::byte, max_bulk_header> bulk_header_{};
 };
