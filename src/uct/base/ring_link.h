@@ -20,6 +20,7 @@ public:
     Status commit(MessageId id, std::size_t length, Hint hint) final;
     Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) final;
     Status flush(Completion& /*completion*/) final { return UCS_OK; }
+    bool is_closed() const { return closed_; }
 
 protected:
     /// This end writes the ring numbered `side`. `peer_sleeps`: the other end may be armed.
@@ -36,7 +37,6 @@ protected:
 
     void open_rings(Sink& sink) { sink_ = &sink; }
     void close_rings();
-    bool is_closed() const { return closed_; }
     /// Closes the link and tells the sink.
     void fail(Status status);
 

@@ -10,7 +10,7 @@ namespace {
 
 class SelfMover final : public Mover {
 public:
-    explicit SelfMover(MemoryDomain& memory) : memory_(memory) {}
+    SelfMover(MemoryDomain& memory, const RingLink& link) : memory_(memory), link_(link) {}
 
     MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
 
@@ -26,6 +26,9 @@ public:
 private:
     Status copy(const Transfer& transfer, Rights need)
     {
+        if (!link_.is_peer_open()) {
+            return link_.is_closed() ? UCS_ERR_NOT_CONNECTED : UCS_ERR_CONNECTION_RESET;
+        }
         for (const auto& [local, remote, length] : transfer.segments) {
             const MemoryDomain::Pin pin = memory_.pin(transfer.region, remote, length, need);
             if (transfer.region != RegionName{} && pin.status() != UCS_OK) {
@@ -39,6 +42,7 @@ private:
     }
 
     MemoryDomain& memory_;
+    const RingLink& link_;
 };
 
 /// Messages wait in a ring for the next progress call, so that no send runs a receiver's callback.
@@ -50,9 +54,9 @@ public:
     };
 
     SelfLink(std::shared_ptr<Shared> shared, unsigned side, List<SelfLink>& started,
-             SelfMover& mover, const Bell* bell)
+             MemoryDomain& memory, const Bell* bell)
         : RingLink(*shared->rings.as<RingPair>(), side, bell != nullptr),
-          shared_(std::move(shared)), started_(started), mover_(mover), bell_(bell)
+          shared_(std::move(shared)), started_(started), mover_(memory, *this), bell_(bell)
     {}
 
     ~SelfLink() override
@@ -103,13 +107,13 @@ private:
 
     std::shared_ptr<Shared> shared_;
     List<SelfLink>& started_;
-    SelfMover& mover_;
+    SelfMover mover_;
     const Bell* bell_;
 };
 
 class SelfTransport final : public Transport {
 public:
-    SelfTransport(MemoryDomain& memory, const Host& host) : mover_(memory), bell_(host.bell) {}
+    SelfTransport(MemoryDomain& memory, const Host& host) : memory_(memory), bell_(host.bell) {}
 
     std::vector<SocketAddress> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
@@ -119,8 +123,8 @@ public:
     LinkPair connect_to_self() override
     {
         const auto shared = std::make_shared<SelfLink::Shared>();
-        return {std::make_unique<SelfLink>(shared, 0, links_, mover_, bell_),
-                std::make_unique<SelfLink>(shared, 1, links_, mover_, bell_)};
+        return {std::make_unique<SelfLink>(shared, 0, links_, memory_, bell_),
+                std::make_unique<SelfLink>(shared, 1, links_, memory_, bell_)};
     }
 
     unsigned progress() override
@@ -142,7 +146,7 @@ public:
     }
 
 private:
-    SelfMover mover_;
+    MemoryDomain& memory_;
     const Bell* bell_;
     List<SelfLink> links_;
 };
