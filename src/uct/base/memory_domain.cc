@@ -7,6 +7,8 @@
 #include <fcntl.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
+
 namespace weft::uct {
 namespace {
 
@@ -78,7 +80,7 @@ std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t
     require_room_for(length);
     const std::lock_guard held(mutex_);
     const std::size_t offset = file_size_;
-    const std::size_t size = round_up(length, page_size());
+    const std::size_t size = round_up(std::max<std::size_t>(length, 1), page_size());
     grow_shared_file(file_, offset + size);
     file_size_ += size;
     Mapping pages = Mapping::of_file(file_, offset, size, fixed);
