@@ -1,0 +1,146 @@
+// What the transport tests share: recording sinks, connected pairs and peer processes.
+#pragma once
+
+#include "../ucs/waiting.h"
+#include "uct/base/bare.h"
+
+#include <optional>
+
+namespace weft::test {
+
+/// Non-zero bytes that depend on their position and on `seed`.
+ByteVector pattern(std::size_t length, std::size_t seed);
+
+/// The error that `action` throws, or one with UCS_OK if it throws none.
+Error error_of(const std::function<void()>& action);
+bool mentions(const Error& error, std::string_view text);
+
+/// Sets an environment variable while it lives.
+class ScopedVariable : Pinned {
+public:
+    ScopedVariable(const char* name, const char* value);
+    ~ScopedVariable();
+
+private:
+    const char* name_;
+    std::optional<std::string> before_;
+};
+
+/// A transport, as the shared suites open it. TCP stays on loopback.
+struct Kind {
+    std::string_view name;
+    const char* transport;
+    const char* families = "inet";
+
+    std::unique_ptr<uct::Bare> open(bool sleeps = false) const;
+    bool is_self() const { return name == "self"; }
+};
+
+std::ostream& operator<<(std::ostream& out, const Kind& kind);
+
+constexpr Kind self_kind{"self", "self"};
+constexpr Kind shm_kind{"shm", "shm"};
+constexpr Kind tcp4_kind{"tcp4", "tcp"};
+constexpr Kind tcp6_kind{"tcp6", "tcp", "inet6"};
+
+struct Message {
+    uct::MessageId id;
+    ByteVector data;
+
+    bool operator==(const Message&) const = default;
+};
+
+/// Keeps what arrives. A bulk message is kept as its header followed by its payload.
+class Recorder : public uct::Sink {
+public:
+    virtual ~Recorder() = default;
+
+    std::vector<Message> messages;
+    unsigned writables = 0;
+    unsigned landings = 0;
+    std::vector<Status> errors;
+    std::size_t max_piece = SIZE_MAX;
+    Message unfinished{};
+    std::function<void()> after_call; ///< Runs at the end of each call but on_landed.
+
+private:
+    void on_message(uct::MessageId id, Bytes data) noexcept override;
+    MutableBytes on_bulk(const uct::Bulk& bulk) noexcept override;
+    void on_landed(const uct::Bulk& bulk, std::size_t length) noexcept override;
+    void on_writable() noexcept override;
+    void on_error(Status status) noexcept override;
+    void called() const;
+};
+
+/// One end of a link.
+struct End : Recorder {
+    std::unique_ptr<uct::Link> link;
+
+    void start() { link->start(*this); }
+    /// UCS_ERR_NO_RESOURCE if there is no room.
+    Status send(const Message& message, uct::Hint hint = uct::Hint::now);
+};
+
+/// A transfer, or a plain completion, that keeps its result.
+struct Operation : uct::Transfer, Pinned {
+    explicit Operation(std::vector<uct::Segment> parts = {}, uct::RegionName name = {});
+
+    /// Takes what the call that started it returned.
+    void started(Status result);
+
+    std::vector<uct::Segment> list;
+    Status status = UCS_INPROGRESS;
+    unsigned endings = 0;
+    std::function<void()> after_end;
+};
+
+/// Two workers in this process, or for "self" one worker in both roles.
+class Workers {
+public:
+    explicit Workers(const Kind& kind, bool sleeps = false);
+
+    uct::Bare& near() const { return *near_; }
+    uct::Bare& far() const { return *far_; }
+
+    /// The links are not started.
+    void join(End& near_end, End& far_end) const;
+    unsigned progress() const;
+    [[nodiscard]] bool progress_until(const std::function<bool()>& condition) const;
+    /// Gives whatever should not happen the chance to.
+    void settle() const;
+
+private:
+    std::shared_ptr<uct::Bare> near_;
+    std::shared_ptr<uct::Bare> far_;
+};
+
+/// Carries byte strings between a test and its child process. It throws on a deadline or hang-up.
+class Channel {
+public:
+    explicit Channel(Fd socket = {}) : socket_(std::move(socket)) {}
+
+    void send(Bytes bytes) const;
+    ByteVector receive() const;
+    bool has_input() const;
+
+private:
+    Fd socket_;
+};
+
+/// A forked process, killed at the latest with this object. Make it before any thread starts.
+class Child : Pinned {
+public:
+    explicit Child(const std::function<void(const Channel&)>& body);
+    ~Child() { kill(); }
+
+    const Channel& channel() const { return channel_; }
+    void kill();
+    /// Its wait status, or -1 if it outlives the deadline.
+    int wait();
+
+private:
+    Channel channel_;
+    pid_t pid_ = 0;
+};
+
+} // namespace weft::test

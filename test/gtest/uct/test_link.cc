@@ -1,0 +1,686 @@
+// The one suite that every Link passes, and what shared memory promises beyond it.
+#include "support.h"
+
+#include "uct/shm/link.h"
+
+#include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+namespace weft::test {
+namespace {
+
+using uct::Hint;
+
+Message numbered(std::size_t number, std::size_t length = 8)
+{
+    return {static_cast<uct::MessageId>(number), pattern(length, number)};
+}
+
+Message joined(uct::MessageId id, ByteVector header, Bytes payload)
+{
+    append(header, payload);
+    return {id, std::move(header)};
+}
+
+bool is_woken(uct::Bare& worker, std::chrono::milliseconds limit = patience)
+{
+    std::array<pollfd, 2> fds{
+        {{worker.transport().event_fd(), POLLIN, 0}, {worker.bell().fd(), POLLIN, 0}}};
+    return poll(fds.data(), fds.size(), static_cast<int>(limit.count())) > 0;
+}
+
+/// Progresses only until arming succeeds, and then sleeps. False if a wake-up was lost.
+bool sleep_until(uct::Bare& worker, const std::function<bool()>& condition)
+{
+    bool lost = false;
+    return eventually([&] {
+               worker.transport().progress();
+               worker.bell().silence();
+               lost = !condition() && worker.transport().arm() && !is_woken(worker);
+               return lost || condition();
+           }) &&
+           !lost;
+}
+
+/// Leaves the worker armed, with nothing to wake it.
+bool fall_asleep(uct::Bare& worker)
+{
+    return eventually([&] {
+        worker.transport().progress();
+        worker.bell().silence();
+        return worker.transport().arm() && !is_woken(worker, {});
+    });
+}
+
+class KindTest : public testing::TestWithParam<Kind> {
+protected:
+    void SetUp() override
+    {
+        const Error error = error_of([] { GetParam().open(); });
+        if (error.status() == UCS_ERR_NO_DEVICE && GetParam().name == tcp6_kind.name) {
+            GTEST_SKIP() << "loopback has no IPv6 address: " << error.what();
+        }
+    }
+};
+
+/// A started link from `a`, on the near worker, to `b`.
+class LinkTest : public KindTest {
+protected:
+    void SetUp() override
+    {
+        KindTest::SetUp();
+        if (!IsSkipped()) {
+            workers = std::make_unique<Workers>(GetParam(), sleeps);
+            join(a, b);
+        }
+    }
+
+    void join(End& near_end, End& far_end) const
+    {
+        workers->join(near_end, far_end);
+        near_end.start();
+        far_end.start();
+    }
+
+    /// Waits for on_writable as often as `attempt` finds no room.
+    void insist(const std::function<Status()>& attempt)
+    {
+        Status status = UCS_OK;
+        while ((status = attempt()) == UCS_ERR_NO_RESOURCE) {
+            a.writables = 0;
+            ASSERT_TRUE(workers->progress_until([&] { return a.writables != 0; }));
+        }
+        ASSERT_FALSE(UCS_STATUS_IS_ERR(status)) << status;
+    }
+
+    void send(const Message& message, Hint hint = Hint::now)
+    {
+        insist([&] { return a.send(message, hint); });
+        sent.push_back(message);
+    }
+
+    void send_bulk(std::size_t header_length, std::size_t length, Hint hint = Hint::now)
+    {
+        const Message header = numbered(sent.size(), header_length);
+        const ByteVector& payload = payloads.emplace_back(pattern(length, sent.size() + 1));
+        insist([&] { return a.link->send_bulk(header.id, header.data, payload, hint); });
+        sent.push_back(joined(header.id, header.data, payload));
+    }
+
+    /// Sends, with no progress on either side, until there is no room.
+    void fill(std::size_t length)
+    {
+        for (std::size_t total = 0; a.send(numbered(sent.size(), length)) != UCS_ERR_NO_RESOURCE;
+             total += length) {
+            sent.push_back(numbered(sent.size(), length));
+            ASSERT_LT(total, 256 * mib) << "there is no back-pressure";
+        }
+    }
+
+    void expect_delivery()
+    {
+        ASSERT_TRUE(workers->progress_until([&] { return b.messages.size() >= sent.size(); }))
+            << b.messages.size() << " of " << sent.size();
+        EXPECT_TRUE(b.messages == sent);
+    }
+
+    void expect_reset_after_delivery()
+    {
+        ASSERT_TRUE(workers->progress_until([&] { return !b.errors.empty(); }));
+        EXPECT_TRUE(b.messages == sent) << b.messages.size() << " of " << sent.size();
+        workers->settle();
+        EXPECT_EQ(b.errors, std::vector{UCS_ERR_CONNECTION_RESET});
+        EXPECT_EQ(b.link->reserve(8), nullptr);
+    }
+
+    std::size_t max_bulk() const { return a.link->describe().max_bulk; }
+
+    bool sleeps = false;
+    std::unique_ptr<Workers> workers;
+    std::deque<ByteVector> payloads;
+    std::vector<Message> sent;
+    Operation flushed;
+    End a;
+    End b;
+};
+
+TEST_P(LinkTest, DescribesItself)
+{
+    const uct::LinkInfo info = a.link->describe();
+    EXPECT_STREQ(info.transport, GetParam().transport);
+    EXPECT_STREQ(info.device, info.in_memory ? "memory" : "lo");
+    EXPECT_TRUE(info.local);
+    EXPECT_EQ(a.link->mover() != nullptr, info.in_memory);
+    EXPECT_TRUE(a.link->is_peer_open());
+    EXPECT_EQ(workers->progress(), 0U);
+}
+
+TEST_P(LinkTest, KeepsOrderAndContentAtAllSizes)
+{
+    for (std::size_t length = 0; length < 2200; length += length < 300 ? 1 : 13) {
+        send(numbered(sent.size(), length));
+    }
+    for (std::size_t power = 4 * kib; power <= 64 * kib; power *= 2) {
+        for (const std::size_t length : {power - 1, power, power + 1, uct::max_message}) {
+            send(numbered(sent.size(), length));
+        }
+    }
+    expect_delivery();
+}
+
+TEST_P(LinkTest, KeepsOrderInARandomMix)
+{
+    std::mt19937 random(1);
+    b.max_piece = 50000;
+    for (int i = 0; i < 3000 && !HasFailure(); ++i) {
+        const auto hint = static_cast<Hint>(random() % 3);
+        const std::size_t length = random() % (std::size_t{2} << random() % 18);
+        if (random() % 4 == 0) {
+            send_bulk(random() % (uct::max_bulk_header + 1), std::min(length, max_bulk()), hint);
+        } else {
+            send(numbered(sent.size(), std::min(length, uct::max_message)), hint);
+        }
+        if (random() % 100 == 0) {
+            workers->progress();
+        }
+    }
+    expect_delivery();
+}
+
+TEST_P(LinkTest, OutlastsItsCountersWrappingRound)
+{
+    for (std::size_t i = 0; i < 70000; ++i) {
+        send(numbered(i, 2), Hint::more);
+    }
+    expect_delivery();
+}
+
+TEST_P(LinkTest, SendsOnlyWhatIsCommitted)
+{
+    for (int i = 0; i < 100; ++i) {
+        ASSERT_NE(a.link->reserve(uct::max_message), nullptr) << "abandoned room is not reused";
+    }
+    sent = {numbered(5, 100)};
+    copy_bytes(a.link->reserve(5000), sent[0].data);
+    EXPECT_EQ(a.link->commit(5, 100, Hint::now), UCS_OK);
+    expect_delivery();
+}
+
+TEST_P(LinkTest, PushesBackUntilThePeerReads)
+{
+    for (const std::size_t length : {200UL, 1500UL, uct::max_message}) {
+        a.writables = 0;
+        fill(length);
+        EXPECT_EQ(a.writables, 0U) << "the sink was called outside progress";
+        ASSERT_TRUE(workers->progress_until([&] { return a.writables != 0; }));
+        expect_delivery();
+    }
+}
+
+TEST_P(LinkTest, LandsBulkInPieces)
+{
+    b.max_piece = 10007;
+    for (const std::size_t length : {0UL, 1UL, 2 * kib, max_bulk() / 16, max_bulk()}) {
+        send_bulk(0, length);
+        send_bulk(uct::max_bulk_header, length / 2);
+        send(numbered(sent.size()));
+    }
+    expect_delivery();
+    EXPECT_GE(b.landings, a.link->describe().in_memory ? 0 : max_bulk() / b.max_piece);
+}
+
+TEST_P(LinkTest, SendsTheFirstOfABurstAtOnce)
+{
+    const Status held = a.link->describe().in_memory ? UCS_OK : UCS_INPROGRESS;
+    for (int burst = 0; burst < 3; ++burst) {
+        EXPECT_EQ(a.send(numbered(0), Hint::more), UCS_OK);
+        EXPECT_EQ(a.send(numbered(1), Hint::more), held);
+        EXPECT_EQ(a.send(numbered(2), Hint::now), UCS_OK);
+        EXPECT_EQ(a.send(numbered(3), Hint::part), held);
+        workers->progress();
+        EXPECT_EQ(a.link->flush(flushed), UCS_OK);
+    }
+}
+
+TEST_P(LinkTest, SendsWhatIsHeldWithNoFurtherCall)
+{
+    for (const Hint hint : {Hint::more, Hint::part, Hint::more}) {
+        send(numbered(1), hint);
+        send(numbered(2), hint);
+        send_bulk(8, 4 * kib, hint);
+        ASSERT_TRUE(eventually([&] {
+            workers->far().transport().progress();
+            return b.messages == sent;
+        }));
+        std::this_thread::sleep_for(std::chrono::milliseconds(5)); // Lets the ticker stop.
+    }
+}
+
+TEST_P(LinkTest, HasRoomBeforeItStarts)
+{
+    for (const std::size_t count : {uct::Link::early_messages, 1UL}) {
+        workers->join(a, b);
+        for (std::size_t i = 0; i < count; ++i) {
+            sent.push_back(numbered(i, uct::Link::early_bytes / count));
+            ASSERT_FALSE(UCS_STATUS_IS_ERR(a.send(sent.back(), Hint::more)));
+        }
+        workers->settle();
+        EXPECT_EQ(b.messages.size(), sent.size() - count) << "delivery began before start";
+        b.start();
+        expect_delivery();
+    }
+}
+
+TEST_P(LinkTest, WaitsForRoomAcrossItsStart)
+{
+    End other;
+    End other_peer;
+    join(other, other_peer);
+    workers->join(a, b);
+    b.start();
+    fill(uct::max_message);
+    expect_delivery();
+    a.start();
+    EXPECT_TRUE(workers->progress_until([&] { return a.writables != 0; }));
+}
+
+TEST_P(LinkTest, FlushCompletesOnceAllHasLeft)
+{
+    EXPECT_EQ(a.link->flush(flushed), UCS_OK);
+    send_bulk(8, max_bulk());
+    flushed.after_end = [&] { std::memset(payloads[0].data(), 0, payloads[0].size()); };
+    flushed.started(a.link->flush(flushed));
+    ASSERT_TRUE(workers->progress_until([&] { return flushed.endings != 0; }));
+    expect_delivery();
+    EXPECT_EQ(flushed.status, UCS_OK);
+    EXPECT_EQ(flushed.endings, 1U);
+}
+
+TEST_P(LinkTest, LetsGoOfARevokedPayload)
+{
+    send_bulk(8, max_bulk());
+    workers->near().memory().expose(payloads[0].data(), max_bulk(), uct::may_read).reset();
+    std::memset(payloads[0].data(), 0, max_bulk());
+    expect_delivery();
+}
+
+TEST_P(LinkTest, AnswersFromWithinACallback)
+{
+    b.after_call = [&] { EXPECT_FALSE(UCS_STATUS_IS_ERR(b.send(b.messages.back(), Hint::more))); };
+    for (std::size_t i = 0; i < 100; ++i) {
+        send(numbered(i, i));
+    }
+    EXPECT_TRUE(workers->progress_until([&] { return a.messages == sent; }));
+}
+
+TEST_P(LinkTest, ClosesFromWithinACallback)
+{
+    b.after_call = [&] { b.link->close(); };
+    send(numbered(1), Hint::part);
+    send(numbered(2));
+    ASSERT_TRUE(workers->progress_until([&] { return !a.errors.empty(); }));
+    EXPECT_EQ(b.messages.size(), 1U);
+    EXPECT_TRUE(b.errors.empty());
+    EXPECT_EQ(b.link->reserve(8), nullptr);
+    EXPECT_EQ(b.link->send_bulk(0, {}, {}, Hint::now), UCS_ERR_NO_RESOURCE);
+}
+
+TEST_P(LinkTest, ClosesAnotherLinkFromWithinACallback)
+{
+    End c;
+    End d;
+    join(c, d);
+    b.after_call = [&] { d.link->close(); };
+    d.after_call = [&] { b.link->close(); };
+    send(numbered(1));
+    ASSERT_EQ(c.send(numbered(2)), UCS_OK);
+    ASSERT_TRUE(workers->progress_until([&] { return a.errors.size() + c.errors.size() != 0; }));
+    EXPECT_EQ(b.messages.size() + d.messages.size(), 1U);
+}
+
+TEST_P(LinkTest, TouchesNoBufferOnceClosedInMidBulk)
+{
+    for (const int calls_before_close : {1, 2}) {
+        End receiver;
+        join(a, receiver);
+        int calls = 0;
+        ByteVector at_close;
+        receiver.after_call = [&] {
+            if (++calls == calls_before_close || !receiver.messages.empty()) {
+                receiver.link->close();
+                at_close = receiver.unfinished.data;
+            }
+        };
+        send_bulk(8, max_bulk());
+        ASSERT_TRUE(workers->progress_until([&] { return !a.errors.empty(); }));
+        EXPECT_TRUE(receiver.unfinished.data == at_close);
+        a.errors.clear();
+    }
+}
+
+TEST_P(LinkTest, ForgetsCompletionsWhenClosed)
+{
+    fill(uct::max_message);
+    const Status status = a.link->flush(flushed);
+    EXPECT_EQ(status, a.link->describe().in_memory ? UCS_OK : UCS_INPROGRESS);
+    a.link->close();
+    ASSERT_TRUE(workers->progress_until([&] { return !b.errors.empty(); }));
+    EXPECT_EQ(flushed.endings + a.writables + a.errors.size(), 0U);
+    EXPECT_FALSE(flushed.is_linked());
+}
+
+TEST_P(LinkTest, DeliversThePeersLastMessagesBeforeItsClose)
+{
+    for (std::size_t i = 0; i < 200; ++i) {
+        send(numbered(i, 100));
+    }
+    ASSERT_EQ(b.send(numbered(0)), UCS_OK); // Closing with unread input resets a TCP connection.
+    a.link.reset();
+    EXPECT_TRUE(eventually([&] { return !b.link->is_peer_open(); }));
+    (void)b.send(numbered(1));
+    expect_reset_after_delivery();
+}
+
+TEST_P(LinkTest, DeliversAllThatHadLeftBeforeAClose)
+{
+    while (sent.size() < 1000 && a.send(numbered(sent.size(), 60000)) == UCS_OK) {
+        sent.push_back(numbered(sent.size(), 60000));
+    }
+    a.link.reset();
+    (void)b.send(numbered(1));
+    ASSERT_TRUE(workers->progress_until([&] { return !b.errors.empty(); }));
+    b.messages.resize(std::min(b.messages.size(), sent.size())); // One more may have slipped out.
+    expect_reset_after_delivery();
+}
+
+TEST_P(LinkTest, HearsEachOfManyIdleLinks)
+{
+    std::vector<End> senders(40);
+    std::vector<End> receivers(senders.size());
+    for (std::size_t i = 0; i < senders.size(); ++i) {
+        join(senders[i], receivers[i]);
+    }
+    std::mt19937 random(2);
+    for (int round = 0; round < 100; ++round) {
+        const std::size_t i = random() % senders.size();
+        if (round % 10 == 0) {
+            workers->settle();
+            join(senders[i], receivers[i]);
+        }
+        receivers[i].messages.clear();
+        ASSERT_EQ(senders[i].send(numbered(i)), UCS_OK);
+        ASSERT_TRUE(eventually([&] {
+            (void)a.send(numbered(0)); // A busy link must not starve the others.
+            workers->progress();
+            return receivers[i].messages == std::vector{numbered(i)};
+        }));
+    }
+}
+
+class WakeUp : public LinkTest {
+protected:
+    WakeUp() { sleeps = true; }
+};
+
+TEST_P(WakeUp, ComesWithEachMessage)
+{
+    for (std::size_t i = 0; i < 20; ++i) {
+        ASSERT_TRUE(fall_asleep(workers->far()));
+        send(numbered(i), i % 2 == 0 ? Hint::now : Hint::part);
+        ASSERT_TRUE(is_woken(workers->far()));
+        expect_delivery();
+    }
+}
+
+TEST_P(WakeUp, IsNotLostForAMessageThatCameBeforeArming)
+{
+    send(numbered(1));
+    EXPECT_TRUE(!workers->far().transport().arm() || is_woken(workers->far()));
+}
+
+TEST_P(WakeUp, ArmingSendsWhatIsHeld)
+{
+    send(numbered(1), Hint::part);
+    workers->near().transport().arm();
+    EXPECT_EQ(a.link->flush(flushed), UCS_OK);
+}
+
+TEST_P(WakeUp, ComesWithRoomForASenderThatWasArmedFirst)
+{
+    ASSERT_TRUE(fall_asleep(workers->near()));
+    fill(uct::max_message);
+    EXPECT_TRUE(eventually([&] {
+        workers->far().transport().progress();
+        return is_woken(workers->near(), {});
+    }));
+}
+
+TEST_P(WakeUp, ComesOnALinkThatStartedAfterArming)
+{
+    a.link.reset();
+    b.link.reset();
+    workers->join(a, b);
+    ASSERT_TRUE(fall_asleep(workers->far()));
+    b.start();
+    send(numbered(1));
+    EXPECT_TRUE(is_woken(workers->far()));
+}
+
+TEST_P(WakeUp, ComesWithThePeersCloseAndThenStops)
+{
+    ASSERT_TRUE(fall_asleep(workers->far()));
+    a.link->close();
+    ASSERT_TRUE(is_woken(workers->far()));
+    EXPECT_TRUE(sleep_until(workers->far(), [&] { return !b.errors.empty(); }));
+    EXPECT_TRUE(fall_asleep(workers->far()));
+}
+
+/// Each worker has a thread of its own, and sleeps whenever it has nothing to do.
+class LinkThreads : public WakeUp {
+protected:
+    /// Returns false if a wake-up was lost.
+    static bool send_asleep(uct::Bare& worker, End& end, const Message& message)
+    {
+        for (end.writables = 0; end.send(message, Hint::more) == UCS_ERR_NO_RESOURCE;
+             end.writables = 0) {
+            if (!sleep_until(worker, [&] { return end.writables != 0; })) {
+                return false;
+            }
+        }
+        return true;
+    }
+};
+
+TEST_P(LinkThreads, PingPongLosesNoWakeUp)
+{
+    constexpr std::size_t rounds = 1000;
+    const auto play = [](uct::Bare& worker, End& end, std::size_t lead) {
+        for (std::size_t i = 0; i < rounds; ++i) {
+            ASSERT_TRUE(sleep_until(worker, [&] { return end.messages.size() >= i + lead; }));
+            ASSERT_EQ(end.send(numbered(i)), UCS_OK);
+        }
+    };
+    std::thread peer([&] { play(workers->far(), b, 1); });
+    play(workers->near(), a, 0);
+    peer.join();
+    EXPECT_EQ(b.messages.size(), rounds);
+}
+
+TEST_P(LinkThreads, StreamLosesNoWakeUp)
+{
+    for (std::size_t i = 0; i < 1500; ++i) {
+        sent.push_back(numbered(i, i * 977 % 40000));
+    }
+    std::thread peer([&] {
+        EXPECT_TRUE(sleep_until(workers->far(), [&] { return b.messages.size() == sent.size(); }));
+    });
+    EXPECT_TRUE(std::all_of(sent.begin(), sent.end(), [&](const Message& message) {
+        return send_asleep(workers->near(), a, message);
+    }));
+    peer.join();
+    EXPECT_TRUE(b.messages == sent);
+}
+
+TEST_P(LinkThreads, ItsMakerSendsWhileTheWorkerProgresses)
+{
+    End early;
+    End receiver;
+    workers->join(early, receiver);
+    receiver.start();
+    std::thread maker([&] {
+        for (std::size_t i = 0; i < uct::Link::early_messages; ++i) {
+            EXPECT_FALSE(UCS_STATUS_IS_ERR(early.send(numbered(i, 500), Hint::more)));
+        }
+    });
+    EXPECT_TRUE(workers->progress_until(
+        [&] { return receiver.messages.size() == uct::Link::early_messages; }));
+    maker.join();
+}
+
+using PeerProcess = KindTest;
+
+TEST_P(PeerProcess, DeathIsReportedAfterItsLastMessages)
+{
+    for (const bool sleeps : {false, true}) {
+        Child child([](const Channel& channel) {
+            const auto worker = GetParam().open();
+            End end;
+            end.link = worker->connect(channel.receive());
+            channel.send(bytes_of(end.send(numbered(1, 3000))));
+            channel.receive();
+        });
+        const auto worker = GetParam().open(sleeps);
+        child.channel().send(worker->address());
+        End end;
+        end.link = worker->accept();
+        ASSERT_EQ(load<Status>(child.channel().receive().data()), UCS_OK);
+        end.start();
+        child.kill();
+        const auto has_failed = [&] {
+            worker->transport().progress();
+            return !end.errors.empty();
+        };
+        ASSERT_TRUE(sleeps ? sleep_until(*worker, has_failed) : eventually(has_failed));
+        EXPECT_TRUE(end.messages == std::vector{numbered(1, 3000)});
+        EXPECT_EQ(end.errors, std::vector{UCS_ERR_CONNECTION_RESET});
+        EXPECT_FALSE(end.link->is_peer_open());
+    }
+}
+
+const auto all_kinds = testing::Values(self_kind, shm_kind, tcp4_kind, tcp6_kind);
+const auto remote_kinds = testing::Values(shm_kind, tcp4_kind, tcp6_kind);
+INSTANTIATE_TEST_SUITE_P(, LinkTest, all_kinds, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, WakeUp, all_kinds, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, LinkThreads, remote_kinds, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, PeerProcess, remote_kinds, testing::PrintToStringParamName());
+
+/// From now on, a system call by this thread, other than to exit, kills the process.
+void forbid_system_calls()
+{
+    std::array<sock_filter, 4> rules{{
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    }};
+    const sock_fprog program{rules.size(), rules.data()};
+    if (prctl(PR_SET_DUMPABLE, 0) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+        throw_errno("filter system calls");
+    }
+}
+
+/// The wait status of a process that exchanges messages while system calls are forbidden.
+int exchange_without_system_calls(const Kind& kind)
+{
+    struct Counter : End {
+        void on_message(uct::MessageId, Bytes) noexcept override { ++count; }
+        int count = 0;
+    };
+    Child child([&](const Channel&) {
+        const Workers workers(kind);
+        std::array<Counter, 24> ends;
+        for (std::size_t i = 0; i < ends.size(); i += 2) {
+            workers.join(ends[i], ends[i + 1]);
+            ends[i].start();
+            ends[i + 1].start();
+        }
+        const std::array messages{numbered(0), numbered(1, 1000), numbered(2, 20000)};
+        forbid_system_calls();
+        for (int i = 0; i < 3000; ++i) {
+            (void)ends[0].send(messages[i % messages.size()], Hint::more);
+            while (ends[1].count == i) {
+                workers.progress();
+            }
+        }
+        syscall(SYS_exit_group, 0);
+    });
+    return child.wait();
+}
+
+TEST(SharedMemory, MessagesNeedNoSystemCall)
+{
+    const int control = exchange_without_system_calls(tcp4_kind);
+    if (WIFEXITED(control) && WEXITSTATUS(control) == 1) {
+        GTEST_SKIP() << "this kernel cannot filter system calls";
+    }
+    ASSERT_TRUE(WIFSIGNALED(control)) << "the filter misses TCP's system calls";
+    EXPECT_EQ(exchange_without_system_calls(shm_kind), 0);
+}
+
+std::ptrdiff_t open_descriptors()
+{
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+/// The pages that exist of the first link's segment, whichever side touched them.
+std::size_t resident_segment_bytes()
+{
+    std::ifstream maps("/proc/self/maps");
+    std::string line;
+    while (std::getline(maps, line) && line.find("weft-link") == std::string::npos) {
+    }
+    std::vector<unsigned char> pages(sizeof(uct::shm::SharedState) / page_size() + 1);
+    EXPECT_EQ(mincore(pointer_to(std::stoull(line, nullptr, 16)), sizeof(uct::shm::SharedState),
+                      pages.data()),
+              0);
+    return page_size() * static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1));
+}
+
+TEST(SharedMemory, AnIdlePeerCostsUnder64KiBAndOneDescriptor)
+{
+    if (page_size() != 4 * kib) {
+        GTEST_SKIP() << "the bound is for pages of 4 KiB";
+    }
+    const Workers workers(shm_kind);
+    const std::ptrdiff_t before = open_descriptors();
+    End a;
+    End b;
+    workers.join(a, b);
+    a.start();
+    b.start();
+    for (std::size_t i = 0; i < 2048; ++i) {
+        ASSERT_EQ(a.send(numbered(i, i)), UCS_OK);
+        ASSERT_EQ(b.send(numbered(i, i)), UCS_OK);
+        ASSERT_EQ(workers.progress(), 2U);
+    }
+    const auto region = workers.far().memory().allocate(100, uct::may_read);
+    EXPECT_NE(a.link->mover()->import_key(region->key()).base, nullptr);
+
+    EXPECT_TRUE(eventually([&] { return open_descriptors() == before + 2; })) << "one for each end";
+    EXPECT_GT(resident_segment_bytes(), 0U);
+    EXPECT_LT(resident_segment_bytes() + sizeof(uct::shm::ShmLink), 64 * kib);
+}
+
+} // namespace
+} // namespace weft::test
