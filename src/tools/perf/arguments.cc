@@ -1,0 +1,279 @@
+#include "tools/perf/arguments.h"
+
+#include "tools/perf/catalog.h"
+#include "tools/perf/failure.h"
+#include "ucs/base/text.h"
+
+#include <getopt.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+
+namespace weft::perf {
+namespace {
+
+struct Spelling {
+    char key;
+    const char* value; ///< Null for a switch.
+    const char* help;
+    const char* long_name = nullptr;
+};
+
+struct Section {
+    const char* title;
+    std::span<const Spelling> options;
+};
+
+constexpr Spelling meeting_options[] = {
+    {key_pair, nullptr, "start both ends on this host", "pair"},
+    {'l', nullptr, "loop back: one process talks to itself"},
+    {'p', "PORT", "the server's TCP port (13337); with 0 it picks one and prints it"},
+    {'6', nullptr, "meet over IPv6"},
+    {'c', "CPU[,CPU...]", "pin to these CPUs"},
+    {key_timeout, "SECONDS", "fail when nothing moves for this long (60); 0 never does", "timeout"},
+};
+
+constexpr Spelling test_options[] = {
+    {'t', "TEST", "the test to run"},
+    {'s', "SIZE[,SIZE...]", "message size, or that of each piece (8); 4k:16 is 16 pieces of 4k"},
+    {key_sweep, "MIN:MAX[:FACTOR]", "one row for each size, such as 8:4M (factor 2)", "sweep"},
+    {'n', "COUNT", "iterations (1000000, or fewer in a sweep)"},
+    {'w', "COUNT", "warm-up iterations (a tenth of -n, at most 10000)"},
+    {'O', "COUNT", "operations in flight in a bandwidth test (depends on the test)"},
+    {'V', nullptr, "validate every payload, which is timed too"},
+    {'m', "TYPE[,TYPE]", "sender's and receiver's memory: host, cuda, rocm, ze-device... (host)"},
+    {'D', "LAYOUT[,LAYOUT]", "sender's and receiver's: contig or iov; with -x, bcopy or zcopy"},
+    {'o', nullptr, "do not progress the target of a one-sided test"},
+    {'b', "FILE", "run each line of FILE: a name, then options; several files multiply"},
+};
+
+constexpr Spelling ucp_options[] = {
+    {'T', "COUNT", "threads, each with a worker of its own (1)"},
+    {'M', "MODE", "the workers' thread mode: single, serialized or multi (single)"},
+
+    {'i', "SIZE", "distance between the starts of iov pieces (they touch)"},
+    {'C', nullptr, "receive with a wildcard tag"},
+    {'U', nullptr, "let tagged messages arrive unexpected, and probe for them"},
+    {'r', "MODE", "how streams are received: recv or recv_data (recv)"},
+    {'H', "SIZE", "active message header, on top of the message size (0)"},
+    {'y', nullptr, "copy eager active messages to the receive buffer"},
+    {'z', nullptr, "pass the memory handle with each operation"},
+    {'B', nullptr, "map memory with UCP_MEM_MAP_NONBLOCK"},
+    {'e', nullptr, "create endpoints with peer error handling"},
+    {'I', nullptr, "enable the wake-up feature"},
+    {'E', "MODE", "how to wait: poll or sleep (poll)"},
+};
+
+constexpr Spelling transport_options[] = {
+    {'x', "TRANSPORT", "the transport, as 'ucx_info -d' lists it"},
+    {'d', "DEVICE", "its device (any)"},
+    {'W', "COUNT", "the same as -O"},
+};
+
+constexpr Spelling output_options[] = {
+    {'f', nullptr, "print final rows only"},
+    {'v', nullptr, "print CSV"},
+    {'N', nullptr, "separate thousands"},
+    {'R', "RANK", "the percentile to show (50)"},
+    {'X', nullptr, "show the protocols and transports that carried the data"},
+    {'q', nullptr, "print no error message"},
+    {'h', nullptr, "print this help", "help"},
+};
+
+constexpr Section sections[] = {
+    {"The two ends", meeting_options},
+    {"Any test", test_options},
+    {"UCP tests (UCX_TLS and UCX_NET_DEVICES choose the transport)", ucp_options},
+    {"Transport tests", transport_options},
+    {"Output", output_options},
+};
+
+constexpr const char* device_side = "it needs the device-side API, which Weft does not offer";
+constexpr const char* offload = "it needs an offload daemon on a DPU, which Weft does not have";
+
+/// OpenUCX's options that have no meaning here. The help says why.
+constexpr Spelling refused_options[] = {
+    {'a', "", device_side},
+    {'L', "", device_side},
+    {'F', "", device_side},
+    {'Y', "", device_side},
+    {'g', "", offload, "daemon-local"},
+    {'G', "", offload, "daemon-remote"},
+    {'K', "", "the ends cannot meet through InfiniBand management datagrams; give a host name"},
+    {'A', "", "Weft's transports have one kind of background progress; leave it out"},
+};
+
+std::vector<Spelling> all_spellings()
+{
+    std::vector<Spelling> all(std::begin(refused_options), std::end(refused_options));
+    for (const Section& section : sections)
+        all.insert(all.end(), section.options.begin(), section.options.end());
+    return all;
+}
+
+/// The options in the form that getopt_long() takes.
+struct Grammar {
+    std::string letters = "-:"; // Report other words in place, as key_host, and print nothing.
+    std::vector<option> long_options;
+
+    Grammar()
+    {
+        for (const Spelling& spelling : all_spellings())
+            add(spelling);
+        long_options.push_back({});
+    }
+
+    void add(const Spelling& spelling)
+    {
+        if (std::isalnum(spelling.key))
+            letters += spelling.key + std::string(spelling.value ? ":" : "");
+        if (spelling.long_name)
+            long_options.push_back({spelling.long_name,
+                                    spelling.value ? required_argument : no_argument, nullptr,
+                                    spelling.key});
+    }
+};
+
+void check_key(int key, const std::string& word)
+{
+    const char culprit = static_cast<char>(optopt);
+    if (key == ':')
+        refuse(option_name(culprit) + " needs a value; -h shows what it takes");
+    if (key == '?')
+        refuse("unknown option " + (word.starts_with("--") ? word : option_name(culprit)) +
+               "; -h lists the options");
+    for (const Spelling& refused : refused_options)
+        if (key == refused.key)
+            refuse(option_name(refused.key) + " is not supported: " + refused.help);
+}
+
+/// The power of two that a suffix stands for, or -1.
+int suffix_shift(std::string_view suffix)
+{
+    const std::string upper = to_upper(suffix);
+    int shift = 0;
+    for (const std::string unit : {"", "K", "M", "G"}) {
+        if (upper == unit || upper == unit + "B" || (shift > 0 && upper == unit + "IB"))
+            return shift;
+        shift += 10;
+    }
+    return -1;
+}
+
+void print_tests(Api api, const char* title)
+{
+    std::printf("\n%s:\n", title);
+    for (const Test& test : all_tests())
+        if (test.api == api)
+            std::printf("  %-14s %s\n", test.name, test.description);
+}
+
+void print_section(const Section& section)
+{
+    std::printf("\n%s:\n", section.title);
+    for (const Spelling& option : section.options) {
+        const std::string form = option_name(option.key) + " " + (option.value ? option.value : "");
+        std::printf("  %-25s %s\n", form.c_str(), option.help);
+    }
+}
+
+} // namespace
+
+std::uint64_t Argument::number(std::uint64_t min, std::uint64_t max) const
+{
+    std::uint64_t digits = 0;
+    const char* end = value.data() + value.size();
+    const auto [rest, error] = std::from_chars(value.data(), end, digits);
+    const int shift = suffix_shift({rest, end});
+    if (error != std::errc() || shift < 0 || digits > max >> shift || digits << shift < min)
+        reject("a whole number from " + std::to_string(min) + " to " + std::to_string(max));
+    return digits << shift;
+}
+
+double Argument::real(double min, double max) const
+{
+    double result = 0;
+    const char* end = value.data() + value.size();
+    const auto [rest, error] = std::from_chars(value.data(), end, result);
+    if (error != std::errc() || rest != end || !std::isfinite(result) || result < min ||
+        result > max)
+        reject(format("a number from %g to %g", min, max));
+    return result;
+}
+
+std::size_t Argument::choice(std::span<const char* const> names) const
+{
+    std::string list;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+        if (value == names[i])
+            return i;
+        list += std::string(i ? ", " : "") + names[i];
+    }
+    reject("one of " + list);
+}
+
+std::vector<Argument> Argument::split(char separator, std::size_t max) const
+{
+    std::vector<Argument> parts{{key, ""}};
+    for (const char c : value) {
+        if (c == separator)
+            parts.push_back({key, ""});
+        else
+            parts.back().value += c;
+    }
+    if (parts.size() > max)
+        reject("at most " + std::to_string(max) + " parts between '" + separator + "'");
+    return parts;
+}
+
+void Argument::reject(const std::string& expected) const
+{
+    refuse("bad value '" + value + "' for " + option_name(key) + ": expected " + expected);
+}
+
+std::vector<Argument> parse_arguments(std::vector<std::string> words)
+{
+    words.insert(words.begin(), "ucx_perftest");
+    std::vector<char*> argv(words.size() + 1);
+    std::transform(words.begin(), words.end(), argv.begin(),
+                   [](auto& word) { return word.data(); });
+
+    const Grammar grammar;
+    const int argc = static_cast<int>(words.size());
+    std::vector<Argument> arguments;
+    optind = 0; // Starts afresh.
+    for (int key; (key = getopt_long(argc, argv.data(), grammar.letters.c_str(),
+                                     grammar.long_options.data(), nullptr)) != -1;) {
+        check_key(key, argv[optind - 1]);
+        arguments.push_back({static_cast<char>(key), optarg ? optarg : ""});
+    }
+    for (int i = optind; i < argc; ++i) // What follows "--".
+        arguments.push_back({key_host, argv[i]});
+    return arguments;
+}
+
+std::string option_name(char key)
+{
+    for (const Spelling& spelling : all_spellings())
+        if (spelling.key == key && !std::isalnum(key))
+            return std::string("--") + spelling.long_name;
+    return {'-', key};
+}
+
+void print_usage()
+{
+    std::puts("Measures latency, bandwidth and message rate between two processes.\n\n"
+              "  ucx_perftest [-p PORT]                       the server\n"
+              "  ucx_perftest HOST -t TEST [OPTIONS]          the client, which sets the test\n"
+              "  ucx_perftest --pair -t TEST [OPTIONS]        both, on this host\n"
+              "  mpirun -n 2 ucx_perftest -t TEST [OPTIONS]   both, as two ranks");
+    print_tests(Api::ucp, "Tests of UCP");
+    print_tests(Api::transport, "Tests of a bare transport, with -x");
+    for (const Section& section : sections)
+        print_section(section);
+}
+
+} // namespace weft::perf
