@@ -1,0 +1,39 @@
+# The public API, through the shared libraries. To run the same program on OpenUCX:
+#   LD_PRELOAD="$UCX/lib/libucp.so.0 $UCX/lib/libucs.so.0" test/gtest/test_api
+
+# Remove the marks from these two lines once libucp defines the API.
+#check_PROGRAMS += test/gtest/test_api
+#TESTS += test/gtest/test_api
+EXTRA_PROGRAMS = test/gtest/test_api
+
+test_gtest_test_api_SOURCES = \
+    test/gtest/api/support/am.cc \
+    test/gtest/api/support/am.h \
+    test/gtest/api/support/base.cc \
+    test/gtest/api/support/base.h \
+    test/gtest/api/support/buffer.cc \
+    test/gtest/api/support/buffer.h \
+    test/gtest/api/support/counters.cc \
+    test/gtest/api/support/counters.h \
+    test/gtest/api/support/memory.cc \
+    test/gtest/api/support/memory.h \
+    test/gtest/api/support/node.cc \
+    test/gtest/api/support/node.h \
+    test/gtest/api/support/process.cc \
+    test/gtest/api/support/process.h \
+    test/gtest/api/support/request.cc \
+    test/gtest/api/support/request.h \
+    test/gtest/api/test_am_stream.cc \
+    test/gtest/api/test_clients.cc \
+    test/gtest/api/test_context.cc \
+    test/gtest/api/test_datatype.cc \
+    test/gtest/api/test_deprecated.cc \
+    test/gtest/api/test_endpoint.cc \
+    test/gtest/api/test_matrix.cc \
+    test/gtest/api/test_progress.cc \
+    test/gtest/api/test_request.cc \
+    test/gtest/api/test_rma.cc \
+    test/gtest/api/test_tag.cc \
+    test/gtest/api/test_thread.cc
+test_gtest_test_api_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
+test_gtest_test_api_LDADD = libucp.la libucs.la $(GTEST_LIBS) -ldl
