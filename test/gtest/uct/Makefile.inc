@@ -8,4 +8,4 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/test_mover.cc \
     test/gtest/uct/test_wireup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
-test_gtest_test_uct_LDADD = libweft.la $(GTEST_LIBS)
+test_gtest_test_uct_LDADD = libweft.la $(GTEST_LIBS) -ldl

@@ -3,6 +3,7 @@
 
 #include "uct/shm/link.h"
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -630,6 +631,9 @@ int exchange_without_system_calls(const Kind& kind)
 
 TEST(SharedMemory, MessagesNeedNoSystemCall)
 {
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr) {
+        GTEST_SKIP() << "a sanitizer's checks make system calls of their own";
+    }
     const int control = exchange_without_system_calls(tcp4_kind);
     if (WIFEXITED(control) && WEXITSTATUS(control) == 1) {
         GTEST_SKIP() << "this kernel cannot filter system calls";
