@@ -37,7 +37,7 @@ public:
     explicit Address(const void* packed, std::size_t limit = max_address);
 
     const Identity& identity() const { return identity_; }
-    bool offers(const Component& component) const { return parts_.count(component.id) != 0; }
+    bool offers(const Component& component) const { return parts_.contains(component.id); }
 
     /// Best first. Throws, with each transport's reason, if there is none.
     std::vector<Route> routes_from(const Identity& local,

@@ -165,9 +165,9 @@ bool ShmTransport::arm()
     }
     full_fence();
     bool idle = true;
-    for (std::size_t i = 0; i < polled_.size(); ++i) {
-        if (polled_[i]->has_work()) {
-            promote(*polled_[i]);
+    for (ShmLink* link : polled_) {
+        if (link->has_work()) {
+            promote(*link); // This swaps it only with one that has been seen.
             idle = false;
         }
     }
