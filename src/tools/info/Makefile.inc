@@ -1,0 +1,13 @@
+bin_PROGRAMS += ucx_info
+ucx_info_SOURCES = \
+    src/tools/info/devices.cc \
+    src/tools/info/devices.h \
+    src/tools/info/main.cc \
+    src/tools/info/options.cc \
+    src/tools/info/options.h
+ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BUILD_PREFIX='"$(prefix)"' \
+    -DWEFT_BUILD_FLAGS='"$(strip $(CXXFLAGS) $(SANITIZER_FLAGS) $(LTO_FLAGS))"'
+ucx_info_LDADD = libweft.la
+
+TESTS += test/install/ucx_info.sh
+EXTRA_DIST += test/install/ucx_info.sh

@@ -1,0 +1,31 @@
+// The command line of ucx_info.
+#pragma once
+
+#include <cstdint>
+
+namespace weft::info {
+
+extern const char* const usage;
+
+struct Options {
+    bool help = false;
+    bool version = false;
+    bool build = false;
+    bool devices = false;
+    bool settings = false;
+    bool context = false;
+    bool worker = false;
+    bool endpoint = false;
+    const char* memory = nullptr; ///< What to allocate.
+
+    unsigned print_flags = 0;   ///< For ucp_config_print.
+    std::uint64_t features = 0; ///< For ucp_init.
+    bool handles_errors = false;
+
+    bool needs_context() const { return context || worker || endpoint || memory != nullptr; }
+};
+
+/// Throws UCS_ERR_INVALID_PARAM if the command line is wrong, or asks for nothing.
+Options parse_options(int argc, char** argv);
+
+} // namespace weft::info
