@@ -246,7 +246,7 @@ struct BlockingAtomics {
         std::array<Word, 5> old{};
         EXPECT_OK(add(ep, high, address, key));
         EXPECT_OK(ucp_ep_flush(ep));
-        EXPECT_OK(fetch_add(ep, 2, address, key, &old[0]));
+        EXPECT_OK(fetch_add(ep, 2, address, key, old.data()));
         EXPECT_OK(swap(ep, 7, address, key, &old[1]));
         EXPECT_OK(compare_swap(ep, 6, 8, address, key, &old[2]));
         EXPECT_OK(compare_swap(ep, 7, high + 9, address, key, &old[3]));

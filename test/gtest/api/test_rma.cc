@@ -22,7 +22,8 @@ protected:
     {
         const Bytes bytes = mapping.bytes();
         const RemoteKey key = unpack_key(p.ab, mapping.packed_key().data());
-        must(flushed(p.ab, put(p.ab, Buffer(bytes.size(), 9), {address_of(&bytes[0]), key.get()})));
+        must(flushed(p.ab,
+                     put(p.ab, Buffer(bytes.size(), 9), {address_of(bytes.data()), key.get()})));
         return holds(bytes, 9);
     }
 

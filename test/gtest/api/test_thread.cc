@@ -91,7 +91,8 @@ TEST_P(SharedWorkerThreads, HandlersNeverOverlapAndKeepEachThreadsOrder)
         for (uint64_t i = 0; i < each; ++i)
             ASSERT_OK(am_send(p.ab, am_id, bytes_of(header), Buffer(i * 100 + 8, i)).wait());
     });
-    wait_until([&] { return std::accumulate(next.begin(), next.end(), 0U) == threads * each; });
+    wait_until(
+        [&] { return std::accumulate(next.begin(), next.end(), uint64_t{0}) == threads * each; });
 }
 
 TEST_P(SharedWorkerThreads, EachConnectsMapsPutsAndCloses)
