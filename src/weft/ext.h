@@ -25,7 +25,7 @@ extern "C" {
  * | `put/zcopy`, `get/zcopy`                    | A copy that needs nothing of the target. |
  * | `put/am`, `get/am`, `atomic/am`             | The target's worker did the access.    |
  */
-typedef struct weft_counter {
+typedef struct weft_counter { /* NOLINT(modernize-use-using) */
     const char* transport;
     const char* protocol;
     uint64_t operations;          /**< Sends, puts, gets and atomics that this side started. */

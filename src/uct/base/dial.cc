@@ -52,6 +52,9 @@ void Dial::open(std::size_t route)
 {
     const SocketAddress& target = call_.routes[route].socket;
     Fd socket = open_socket(target.family());
+    if (!call_.source.empty()) {
+        bind_socket(socket, call_.source);
+    }
     if (connect(socket.get(), target.get(), target.size()) != 0 && errno != EINPROGRESS) {
         if (errno != EAGAIN) {
             throw_errno("connect");

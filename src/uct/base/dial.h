@@ -20,6 +20,7 @@ public:
         Intent intent;
         ByteVector own_address; ///< Sent with the hello, unless it is empty.
         Clock::duration timeout;
+        SocketAddress source = {}; ///< To call from, unless it is empty.
     };
 
     /// A link, or an error, or neither if the call was crossed.

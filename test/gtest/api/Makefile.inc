@@ -1,10 +1,8 @@
 # The public API, through the shared libraries. To run the same program on OpenUCX:
 #   LD_PRELOAD="$UCX/lib/libucp.so.0 $UCX/lib/libucs.so.0" test/gtest/test_api
 
-# Remove the marks from these two lines once libucp defines the API.
-#check_PROGRAMS += test/gtest/test_api
-#TESTS += test/gtest/test_api
-EXTRA_PROGRAMS = test/gtest/test_api
+check_PROGRAMS += test/gtest/test_api
+TESTS += test/gtest/test_api
 
 test_gtest_test_api_SOURCES = \
     test/gtest/api/support/am.cc \

@@ -1,0 +1,165 @@
+#include "ucp/core/buffer.h"
+
+#include "ucp/select/plan.h"
+#include "ucs/base/text.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace weft::ucp {
+namespace {
+
+struct alignas(UCP_DATATYPE_CLASS_MASK + 1) GenericType {
+    ucp_generic_dt_ops_t ops;
+    void* context;
+};
+
+GenericType* generic_of(ucp_datatype_t type)
+{
+    const bool is_generic = (type & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_GENERIC;
+    return reinterpret_cast<GenericType*>(is_generic ? pointer_to(type - UCP_DATATYPE_GENERIC)
+                                                     : nullptr);
+}
+
+std::size_t length_of(const ucp_dt_iov_t* entries, std::size_t count)
+{
+    require(entries != nullptr || count == 0, "an IOV datatype needs its list of entries");
+    std::size_t length = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+        require(!__builtin_add_overflow(length, entries[i].length, &length),
+                "the IOV entries' lengths overflow");
+    }
+    return length;
+}
+
+} // namespace
+
+void require_host_memory(ucs_memory_type_t type)
+{
+    if (type != UCS_MEMORY_TYPE_HOST && type != UCS_MEMORY_TYPE_UNKNOWN) {
+        throw Error(
+            UCS_ERR_UNSUPPORTED,
+            format("cannot use %s memory: this build has no back end for it", name_of(type)));
+    }
+}
+
+void Buffer::open_other(std::size_t count, const ucp_request_param_t& params, Use use)
+{
+    length_ = 0;
+    require_host_memory(value_or(params, UCP_OP_ATTR_FIELD_MEMORY_TYPE, params.memory_type));
+    const ucp_datatype_t type = datatype_of(params);
+    if (const GenericType* generic = generic_of(type)) {
+        generic_ = &generic->ops;
+        data_ = use == Use::read ? generic_->start_pack(generic->context, data_, count)
+                                 : generic_->start_unpack(generic->context, data_, count);
+        kind_ = Kind::generic;
+        length_ = generic_->packed_size(data_);
+        return;
+    }
+    if ((type & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_STRIDED) {
+        refuse(UCS_ERR_UNSUPPORTED,
+               "Weft does not offer strided datatypes; use an IOV or a generic one");
+    }
+    require(!ucp::is_contiguous(type), "the count times the element size overflows");
+    require((type & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_IOV,
+            "this operation takes only contiguous, IOV and generic datatypes");
+    length_ = length_of(static_cast<const ucp_dt_iov_t*>(data_), count);
+    kind_ = Kind::iov;
+}
+
+void Buffer::finish_generic()
+{
+    kind_ = Kind::contiguous;
+    generic_->finish(data_);
+}
+
+MutableBytes Buffer::scattered_run()
+{
+    if (is_generic() || left() == 0) {
+        return {};
+    }
+    auto* entry = static_cast<ucp_dt_iov_t*>(data_);
+    for (; within_entry_ == entry->length; ++entry) {
+        within_entry_ = 0;
+    }
+    data_ = entry;
+    return {static_cast<std::byte*>(entry->buffer) + within_entry_, entry->length - within_entry_};
+}
+
+std::size_t Buffer::pack_some(MutableBytes to)
+{
+    if (is_generic()) {
+        const std::size_t length = generic_->pack(data_, position_, to.data(), to.size());
+        skip(std::min(length, to.size()));
+        return std::min(length, to.size());
+    }
+    for (MutableBytes room = to; !room.empty();) {
+        const Bytes next = run();
+        const std::size_t length = std::min(next.size(), room.size());
+        copy_bytes(room.data(), next.first(length));
+        skip(length);
+        room = room.subspan(length);
+    }
+    return to.size();
+}
+
+bool Buffer::pack(MutableBytes to)
+{
+    for (std::size_t length = 1; length != 0 && !to.empty(); to = to.subspan(length)) {
+        length = pack_some(to);
+    }
+    return to.empty();
+}
+
+Status Buffer::unpack_other(Bytes from)
+{
+    if (is_generic() && !from.empty()) {
+        const std::size_t offset = std::exchange(position_, position_ + from.size());
+        return generic_->unpack(data_, offset, from.data(), from.size());
+    }
+    while (!from.empty()) {
+        const MutableBytes next = run();
+        const std::size_t length = std::min(next.size(), from.size());
+        copy_bytes(next.data(), from.first(length));
+        skip(length);
+        from = from.subspan(length);
+    }
+    return UCS_OK;
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t* ops, void* context,
+                                   ucp_datatype_t* datatype_p)
+{
+    return guarded([&] {
+        require(ops != nullptr, "a generic datatype needs its operations");
+        *datatype_p = address_of(new GenericType{*ops, context}) + UCP_DATATYPE_GENERIC;
+    });
+}
+
+void ucp_dt_destroy(ucp_datatype_t datatype)
+{
+    delete generic_of(datatype);
+}
+
+ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t* attr)
+{
+    return guarded([&] {
+        if (!has(*attr, UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE)) {
+            return;
+        }
+        ucp_request_param_t params{};
+        params.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
+        params.datatype = datatype;
+        Buffer buffer;
+        buffer.open(value_or(*attr, UCP_DATATYPE_ATTR_FIELD_BUFFER, attr->buffer),
+                    value_or(*attr, UCP_DATATYPE_ATTR_FIELD_COUNT, attr->count, 1), params,
+                    Buffer::Use::read);
+        attr->packed_size = buffer.length();
+        buffer.finish();
+    });
+}

@@ -1,0 +1,233 @@
+#include "ucp/core/endpoint.h"
+
+#include "ucp/core/posting.h"
+#include "ucp/mem/remote_key.h"
+#include "ucp/proto/parcel.h"
+#include "ucp/stream/stream.h"
+#include "ucp/wireup/backlog.h"
+#include "ucs/base/text.h"
+
+namespace weft::ucp {
+namespace {
+
+Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover)
+{
+    if (mover == nullptr) {
+        return {link.transport, link.in_memory, link.local};
+    }
+    const uct::MoverInfo info = mover->describe();
+    return {link.transport,   link.in_memory,
+            link.local,       info.can_get,
+            info.can_put,     info.maps_all,
+            info.maps_shared, info.can_get && info.can_put ? "" : info.limit};
+}
+
+std::size_t eager_limit_of(Profile& profile)
+{
+    return profile.table({Operation::send}).ranges.front().last + 1;
+}
+
+/// What will be eager on any link.
+std::size_t early_eager_limit(const Settings& settings)
+{
+    const auto limit = [](const Overrides& overrides) {
+        Profile unknown({}, overrides, false);
+        return eager_limit_of(unknown);
+    };
+    return std::min({limit(settings.nearby), limit(settings.far), Backlog::max_payload + 1});
+}
+
+} // namespace
+
+Endpoint::Endpoint(Worker& owner) : worker(owner), id(owner.endpoint_ids.add(*this))
+{
+    name.set(nullptr, this);
+    owner.endpoints.push_back(*this);
+}
+
+Endpoint::~Endpoint()
+{
+    worker.wireup.forget(*this);
+    worker.budget.forget(*this);
+    drop_stream_data(*this);
+    worker.endpoint_ids.erase(id);
+    Hook<Endpoint>::unlink();
+    Hook<Attention>::unlink();
+    Hook<Unfenced>::unlink();
+}
+
+Backlog& Endpoint::begin_connecting()
+{
+    auto backlog = std::make_unique<Backlog>(*this);
+    Backlog& result = *backlog;
+    traffic = &backlog->traffic;
+    link = std::move(backlog);
+    eager_limit = early_eager_limit(worker.context().settings);
+    return result;
+}
+
+void Endpoint::connect(uct::Connection connection)
+{
+    const uct::LinkInfo info = connection.link->describe();
+    Profile& chosen = worker.profile_for(lanes_of(info, connection.link->mover()));
+    const std::size_t limit = eager_limit_of(chosen);
+    worker.begin_polling(info.transport);
+    connection.link->start(*this);
+
+    Traffic& counted = worker.counters.of(info.transport);
+    if (traffic != nullptr) {
+        counted.absorb(*traffic);
+    }
+    traffic = &counted;
+    link = std::move(connection.link);
+    link_info = info;
+    mover = link->mover();
+    profile = &chosen;
+    eager_limit = limit;
+    if (remote_address.empty()) {
+        local_address = connection.local;
+        remote_address = connection.remote;
+    }
+    worker.call_attention_to(*this);
+}
+
+Endpoint& Endpoint::face()
+{
+    Endpoint* twin = face_id != 0 ? worker.endpoint_ids.find(face_id) : nullptr;
+    return twin != nullptr ? *twin : *this;
+}
+
+void Endpoint::attach(Request& request)
+{
+    new (&request.tie) Request::Tie;
+    request.tie.request = &request;
+    request.endpoint = this;
+    active.push_back(request);
+}
+
+void Endpoint::detach(Request& request, Status result)
+{
+    Request::Tie& tie = request.tie;
+    request.endpoint = nullptr;
+    request.Hook<Active>::unlink();
+    request.Hook<Queued>::unlink();
+    tie.unlink();
+    if (tie.id != 0) {
+        worker.request_ids.erase(tie.id);
+    }
+    if (tie.key != nullptr) {
+        tie.key->release();
+    }
+    if (tie.parcel != nullptr) {
+        tie.parcel->destroy();
+    }
+    if (inflow.assembly == &request) {
+        inflow.assembly = nullptr;
+    }
+    if (result != UCS_OK && request.has(Request::one_sided) && !request.has(Request::posting) &&
+        access.failure == UCS_OK) {
+        access.failure = result;
+    }
+    access.reads -= request.has(Request::reading) ? 1 : 0;
+    const bool unblocks = request.has(Request::moving) && --access.moves == 0 && !pending.empty();
+    if (unblocks || life.holder == Holder::released ||
+        (life.heard_goodbye && life.holder != Holder::application)) {
+        worker.call_attention_to(*this);
+    }
+}
+
+std::uint64_t Endpoint::expect(Request& request, unsigned messages)
+{
+    if (request.tie.id == 0) {
+        request.tie.id = worker.request_ids.add(request);
+    }
+    request.expects = static_cast<std::uint8_t>(messages);
+    return request.tie.id;
+}
+
+Request* Endpoint::find(std::uint64_t request_id, Request::Expects message) const
+{
+    Request* request = worker.request_ids.find(request_id);
+    const bool fits =
+        request != nullptr && request->endpoint == this && (request->expects & message) != 0;
+    return fits ? request : nullptr;
+}
+
+void Endpoint::submit(Queue& queue, Request& request, Step step)
+{
+    request.tie.step = step;
+    if (status != UCS_OK) [[unlikely]] {
+        if (request.has(Request::posting) || life.is_settled) {
+            request.finish(status);
+        }
+    } else if (!queue.empty() || !run(request)) {
+        if (&queue == &replies || !refuse_if_immediate(request)) {
+            queue.push_back(request);
+        }
+    }
+}
+
+/// A step that runs out of memory may have sent half of something, so the endpoint cannot go on.
+bool Endpoint::run(Request& request)
+{
+    try {
+        return request.tie.step(request);
+    } catch (const std::exception&) {
+        fail(report_exception());
+        return false;
+    }
+}
+
+void Endpoint::resume()
+{
+    drain(replies);
+    drain(pending);
+}
+
+void Endpoint::drain(Queue& queue)
+{
+    while (status == UCS_OK && !queue.empty()) {
+        Request& request = *queue.pop_front();
+        if (!run(request)) {
+            queue.push_front(request);
+            return;
+        }
+    }
+}
+
+void Endpoint::fail(Status cause, std::string_view reason)
+{
+    if (status != UCS_OK) {
+        return;
+    }
+    status = cause;
+    eager_limit = 0;
+    if (access.has_unconfirmed_writes && access.failure == UCS_OK) {
+        access.failure = cause;
+    }
+    if (link) {
+        link->close();
+    }
+    worker.wireup.forget(*this);
+    worker.call_attention_to(*this);
+    guarded([&] { life.failure_reason = reason; });
+}
+
+void Endpoint::fail_on_bad_message(Message message)
+{
+    std::array<char, 64> reason{};
+    std::snprintf(reason.data(), reason.size(), "the peer sent a malformed message of kind %u",
+                  id_of(message));
+    fail(UCS_ERR_IO_ERROR, reason.data());
+}
+
+void Endpoint::finish_all(Status result)
+{
+    life.is_settled = true;
+    while (!active.empty()) {
+        active.front().finish(result);
+    }
+    end_stream_receives(*this, result);
+}
+
+} // namespace weft::ucp

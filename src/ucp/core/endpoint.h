@@ -1,0 +1,147 @@
+// This worker's end of a connection to one peer.
+#pragma once
+
+#include "ucp/core/counters.h"
+#include "ucp/core/profile.h"
+#include "ucp/core/request.h"
+#include "ucp/proto/credit.h"
+#include "ucs/containers/block_pool.h"
+#include "uct/base/handshake.h"
+#include "uct/base/memory_domain.h"
+
+namespace weft::ucp {
+
+class Backlog;
+
+/// The kinds of list that an endpoint can be in.
+struct Attention; ///< The end of a progress call has something to do for it.
+struct Readable;  ///< It has stream data that has not been reported.
+struct Unfenced;  ///< It has begun one-sided operations since the last fence.
+
+/// One is made for each connection, whichever side began it, and the application's ucp_ep_create
+/// either makes one or claims one. Only the worker destroys it, and only between deliveries.
+struct Endpoint final : ucp_ep,
+                        uct::Sink,
+                        Hook<Endpoint>,
+                        Hook<Attention>,
+                        Hook<Readable>,
+                        Hook<Unfenced>,
+                        Hook<Starved>,
+                        Pinned {
+    using Queue = List<Request, Queued>;
+
+    enum class Holder : std::uint8_t {
+        nobody,      ///< A peer connected, and the application has not heard of it.
+        borrower,    ///< The application got it as a reply endpoint, and need not close it.
+        application, ///< It was created or claimed, and is not closed.
+        released     ///< It is closed, but the peer may still be sending through it.
+    };
+
+    explicit Endpoint(Worker& owner);
+    ~Endpoint();
+
+    static Endpoint& from(ucp_ep_h handle) { return static_cast<Endpoint&>(*handle); }
+
+    /// Until connect(), small messages go into the backlog and all else waits.
+    Backlog& begin_connecting();
+    void connect(uct::Connection connection);
+    bool is_connecting() const { return profile == nullptr && status == UCS_OK; }
+
+    /// The one by which the application knows this connection. It differs only for the far end of
+    /// a worker's connection to itself.
+    Endpoint& face();
+
+    /// Ties a request to this endpoint until it finishes.
+    void attach(Request& request);
+    void detach(Request& request, Status result);
+
+    /// Lets the peer name an attached request in the given messages, and returns its id.
+    std::uint64_t expect(Request& request, unsigned messages);
+    /// Null unless the id is that of a request here which expects `message`.
+    Request* find(std::uint64_t id, Request::Expects message) const;
+
+    /// Runs an attached request's step now, or when it is its turn.
+    void submit(Queue& queue, Request& request, Step step);
+    /// Runs the steps that were blocked.
+    void resume();
+
+    /// Stops all traffic. Requests are finished, and the application told, by attend().
+    void fail(Status cause, std::string_view reason = {});
+    void fail_on_bad_message(Message message);
+    /// Finishes all that is tied to it. Runs callbacks.
+    void finish_all(Status result);
+
+    // The link's calls, in proto/dispatch.cc.
+    void on_message(uct::MessageId id, Bytes data) noexcept override;
+    MutableBytes on_bulk(const uct::Bulk& bulk) noexcept override;
+    void on_landed(const uct::Bulk& bulk, std::size_t length) noexcept override;
+    void on_writable() noexcept override { resume(); }
+    void on_error(Status cause) noexcept override { fail(cause); }
+
+    Worker& worker;
+    std::unique_ptr<uct::Link> link;
+    /// What the application began, in order.
+    Queue pending;
+    /// A contiguous message below this size is eager. 0 once the endpoint has failed.
+    std::size_t eager_limit = 0;
+    Traffic* traffic = nullptr;
+    Credit credit;
+    Status status = UCS_OK;
+
+    /// Answers to the peer. They pass `pending`, which may be waiting for the peer in its turn.
+    Queue replies;
+    List<Request, Active> active;
+    Profile* profile = nullptr;
+    uct::Mover* mover = nullptr;
+    uct::LinkInfo link_info{};
+
+    struct Access {
+        bool has_unconfirmed_writes = false;
+        std::size_t reads = 0;   ///< Gets, fetches and flushes that the target has to answer.
+        std::size_t moves = 0;   ///< Puts and gets that the mover is working on.
+        Status failure = UCS_OK; ///< For the next flush here.
+        Status refusal = UCS_OK; ///< For the peer's next flush.
+    } access;
+
+    struct Inflow {
+        Request* assembly = nullptr; ///< Where the data of an announced message goes.
+        BlockPool::Block staging;    ///< For bulk data that cannot land in place.
+        uct::MemoryDomain::Pin pin;  ///< From on_bulk to on_landed.
+        bool lands_in_place = false;
+        bool is_starved = false; ///< There was no memory for staging, so a byte landed in `spill`.
+        std::byte spill{};
+    } inflow;
+
+    struct Stream {
+        List<Parcel> parcels;
+        std::size_t consumed = 0; ///< Of the first parcel.
+        Queue receives;
+    } stream;
+
+    struct Life {
+        Holder holder = Holder::nobody;
+        bool is_exclusive = false; ///< Client and server: a close at either end ends both.
+        bool said_goodbye = false;
+        bool heard_goodbye = false;
+        bool is_settled = false; ///< Its failure has been reported.
+        bool has_early_messages = false;
+        Request* closing = nullptr;
+        std::string failure_reason;
+    } life;
+
+    std::uint64_t id = 0;
+    std::uint64_t face_id = 0;
+    std::uint64_t peer = 0; ///< The uid of the peer's worker.
+    ucp_err_handling_mode_t error_mode = UCP_ERR_HANDLING_MODE_NONE;
+    ucp_err_handler_cb_t on_failure = nullptr;
+    void* user_data = nullptr;
+    Name name;
+    SocketAddress local_address;
+    SocketAddress remote_address;
+
+private:
+    void drain(Queue& queue);
+    bool run(Request& request);
+};
+
+} // namespace weft::ucp

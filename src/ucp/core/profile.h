@@ -1,0 +1,47 @@
+// The selection tables that all endpoints with the same lanes share.
+#pragma once
+
+#include "ucp/select/plan.h"
+
+#include <memory>
+
+namespace weft::ucp {
+
+class Profile {
+public:
+    /// With `announces`, each table is printed when it is first needed.
+    Profile(const Lanes& lanes, const Overrides& overrides, bool announces);
+
+    const Lanes& lanes() const { return lanes_; }
+    std::size_t segment() const { return segment_size(costs_, overrides_); }
+
+    const Table& table(const PlanKey& key)
+    {
+        const std::size_t index = index_of(key);
+        return index < tables_.size() && tables_[index] ? *tables_[index] : add_table(key);
+    }
+
+    /// Prints the table without keeping it, each line after `prefix`.
+    void print(const PlanKey& key, FILE* stream, const char* prefix) const;
+
+private:
+    /// Host memory has the lowest indices.
+    static std::size_t index_of(const PlanKey& key)
+    {
+        constexpr std::size_t operations = 5;
+        const std::size_t memories = key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory;
+        return (memories * operations + static_cast<std::size_t>(key.operation)) * 8 +
+               (key.contiguous ? 0 : 4) + (key.remote_is_shared ? 2 : 0) +
+               (key.peer_can_put ? 1 : 0);
+    }
+
+    const Table& add_table(const PlanKey& key);
+
+    Lanes lanes_;
+    Costs costs_;
+    Overrides overrides_;
+    bool announces_;
+    std::vector<std::unique_ptr<const Table>> tables_;
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,163 @@
+#include "ucp/core/request.h"
+
+#include "ucp/core/posting.h"
+
+namespace weft::ucp {
+namespace {
+
+void on_child_done(void* /*child*/, Status status, void* parent_pointer)
+{
+    Request& parent = *static_cast<Request*>(parent_pointer);
+    parent.verdict = parent.verdict == UCS_OK ? status : parent.verdict;
+    if (--parent.children == 0) {
+        parent.finish(parent.verdict);
+    }
+}
+
+} // namespace
+
+/// Another thread may reuse a caller's request as soon as it sees the status.
+void Request::call_back(Status result)
+{
+    const auto function = callback;
+    void* const argument = user_data;
+    const ucp_tag_recv_info_t received = info;
+    const Kind arguments = kind;
+    const bool is_pooled = has(pooled);
+    set(reporting);
+    status.store(result, std::memory_order_release);
+    if (arguments == Kind::plain) {
+        function.send(handle(), result, argument);
+    } else if (arguments == Kind::tag_receive) {
+        function.recv(handle(), result, &received, argument);
+    } else {
+        function.recv_am(handle(), result, received.length, argument);
+    }
+    if (is_pooled) {
+        reset(reporting);
+        if (has(released)) {
+            worker.requests.put(*this);
+        }
+    }
+}
+
+Request& Request::add_child()
+{
+    Request& child = make_internal(worker, on_child_done, this);
+    ++children;
+    return child;
+}
+
+void Request::fan_out(const std::function<void()>& add_children)
+{
+    children = 1; // Stands for those that are yet to be added.
+    on_child_done(nullptr, guarded(add_children), this);
+}
+
+RequestPool::RequestPool(const RequestArea& area)
+    : area_(area), slot_lines_(round_up(sizeof(Request) + area.size, cache_line) / cache_line)
+{}
+
+RequestPool::~RequestPool()
+{
+    for (std::vector<Line>& slab : slabs_) {
+        for (std::size_t slot = 0; area_.cleanup != nullptr && slot < slab_slots; ++slot) {
+            area_.cleanup(handle_at(slab, slot));
+        }
+    }
+}
+
+void* RequestPool::handle_at(std::vector<Line>& slab, std::size_t slot) const
+{
+    return slab[slot * slot_lines_].bytes.data() + sizeof(Request);
+}
+
+void RequestPool::grow()
+{
+    const std::size_t slots = (slabs_.size() + 1) * slab_slots;
+    if (free_.capacity() < slots) {
+        free_.reserve(2 * slots); // So that put() cannot fail.
+    }
+    std::vector<Line>& slab = slabs_.emplace_back(slab_slots * slot_lines_);
+    for (std::size_t slot = slab_slots; slot-- > 0;) {
+        if (area_.init != nullptr) {
+            area_.init(handle_at(slab, slot));
+        }
+        free_.push_back(&slab[slot * slot_lines_]);
+    }
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_request_check_status(void* request)
+{
+    return Request::from(request).status.load(std::memory_order_acquire);
+}
+
+ucs_status_t ucp_tag_recv_request_test(void* request, ucp_tag_recv_info_t* info)
+{
+    const Request& self = Request::from(request);
+    const Status status = self.status.load(std::memory_order_acquire);
+    if (status != UCS_INPROGRESS && info != nullptr && self.kind == Request::Kind::tag_receive) {
+        *info = self.info;
+    }
+    return status;
+}
+
+ucs_status_t ucp_stream_recv_request_test(void* request, size_t* length_p)
+{
+    const Status status = ucp_request_check_status(request);
+    if (status != UCS_INPROGRESS && length_p != nullptr) {
+        *length_p = Request::from(request).info.length;
+    }
+    return status;
+}
+
+void ucp_request_free(void* request)
+{
+    Request& self = Request::from(request);
+    const Worker::Lock held(self.worker);
+    self.callback = {};
+    self.release();
+}
+
+void ucp_request_release(void* request)
+{
+    Request& self = Request::from(request);
+    const Worker::Lock held(self.worker);
+    self.release();
+}
+
+void ucp_request_cancel(ucp_worker_h worker, void* request)
+{
+    const Worker::Lock held(Worker::from(worker));
+    Request& self = Request::from(request);
+    if (self.has(Request::posted)) {
+        self.worker.receives.withdraw(self);
+        self.finish(UCS_ERR_CANCELED);
+    }
+}
+
+ucs_status_t ucp_request_query(void* request, ucp_request_attr_t* attr)
+{
+    return guarded([&] {
+        const Request& self = Request::from(request);
+        const Worker::Lock held(self.worker);
+        if (has(*attr, UCP_REQUEST_ATTR_FIELD_INFO_STRING)) {
+            require(has(*attr, UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE),
+                    "ucp_request_query needs the size of the string");
+            std::snprintf(attr->debug_string, attr->debug_string_size,
+                          "%zu bytes of host memory, protocol %s", self.buffer.length(),
+                          self.protocol != Protocol::none ? name_of(self.protocol) : "not chosen");
+        }
+        if (has(*attr, UCP_REQUEST_ATTR_FIELD_STATUS)) {
+            attr->status = self.status;
+        }
+        if (has(*attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE)) {
+            attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        }
+    });
+}

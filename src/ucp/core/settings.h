@@ -1,0 +1,29 @@
+// The protocol layer's settings, parsed once for each context.
+#pragma once
+
+#include "ucp/select/plan.h"
+#include "ucs/config/config.h"
+
+/// What the API calls a configuration.
+struct ucp_config : weft::Config {};
+
+namespace weft::ucp {
+
+/// Those of every layer.
+Config read_config(const char* env_prefix, const char* filename);
+
+struct Settings {
+    explicit Settings(const Config& config);
+
+    const Overrides& overrides_for(bool local) const { return local ? nearby : far; }
+
+    Overrides nearby;
+    Overrides far;
+    std::size_t unexpected_budget;
+    std::chrono::nanoseconds connect_timeout;
+    bool prints_tables;
+    bool prints_use;
+    bool reports_at_exit;
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,231 @@
+#include "ucp/core/worker.h"
+
+#include "ucp/core/posting.h"
+#include "ucp/proto/parcel.h"
+#include "ucp/wireup/lifecycle.h"
+#include "ucp/wireup/listener.h"
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace weft::ucp {
+namespace {
+
+ucs_thread_mode_t thread_mode_of(const ucp_worker_params_t& params)
+{
+    const auto mode = value_or(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, params.thread_mode);
+    require(static_cast<unsigned>(mode) < UCS_THREAD_MODE_LAST,
+            "the worker's thread mode is unknown");
+    return mode;
+}
+
+} // namespace
+
+Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& params)
+    : is_shared_(thread_mode_of(params) == UCS_THREAD_MODE_MULTI), context_(std::move(context)),
+      thread_mode_(thread_mode_of(params)),
+      ignores_leaks_((value_or(params, UCP_WORKER_PARAM_FIELD_FLAGS, params.flags) &
+                      UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK) != 0),
+      wakeup_((context_->features & UCP_FEATURE_WAKEUP) != 0 ? std::make_unique<Wakeup>(params)
+                                                             : nullptr),
+      identity(uct::Identity::create()),
+      client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
+      requests(context_->request_area), budget(context_->settings.unexpected_budget),
+      am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
+      transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->bell() : nullptr})),
+      subscription_(*context_->memory,
+                    [this](Bytes region) {
+                        for (const uct::OpenTransport& open : transports_) {
+                            open.transport->revoke(region);
+                        }
+                    }),
+      wireup(*this)
+{
+    name.set(value_or(params, UCP_WORKER_PARAM_FIELD_NAME, params.name), this);
+    polled_.reserve(transports_.size());
+}
+
+Worker::~Worker()
+{
+    closing_ = progressing_ = true;
+    while (!listeners.empty()) {
+        delete &listeners.front();
+    }
+    guarded([this] { wireup.shut_down(); });
+    close_endpoints();
+    unexpected.clear();
+    while (!lent.empty()) {
+        lent.front().destroy();
+    }
+    if (requests.in_use() != 0 && !ignores_leaks_) {
+        log::diag("worker %s is destroyed with %zu requests not freed", name.text(),
+                  requests.in_use());
+    }
+    if (context_->settings.prints_use) {
+        guarded([this] {
+            Counters::print(counters.read(), stdout,
+                            format("weft: pid %d worker %s used ", getpid(), name.text()).c_str());
+        });
+    }
+}
+
+void Worker::close_endpoints()
+{
+    for (Endpoint& endpoint : endpoints) {
+        endpoint.fail(UCS_ERR_CANCELED);
+        endpoint.life.holder = Endpoint::Holder::released;
+    }
+    while (!endpoints.empty()) {
+        look_after(endpoints.front());
+    }
+}
+
+const uct::OpenTransport* Worker::find_transport(std::string_view transport_name) const
+{
+    const auto found = std::find_if(transports_.begin(), transports_.end(), [&](const auto& open) {
+        return open.component->name == transport_name;
+    });
+    return found != transports_.end() ? &*found : nullptr;
+}
+
+unsigned Worker::progress()
+{
+    if (is_shared_) {
+        lock_.give_way();
+    }
+    const Lock held(*this);
+    if (progressing_) [[unlikely]] {
+        return 0;
+    }
+    progressing_ = true;
+    armed_ = armed_ && is_shared_; // With one thread, whoever slept is awake.
+    unsigned count = 0;
+    for (std::size_t i = 0; i < polled_.size();
+         ++i) { // NOLINT(modernize-loop-convert): it may grow
+        count += polled_[i]->progress();
+    }
+    if (needs_attention_.load(std::memory_order_relaxed)) [[unlikely]] {
+        count += attend();
+    }
+    progressing_ = false;
+    return count;
+}
+
+[[gnu::noinline]] unsigned Worker::attend()
+{
+    needs_attention_ = false;
+    unsigned count = 0;
+    guarded([&] { count = wireup.progress(); });
+    unreported_.drain([&](Request& request) {
+        request.report(request.verdict);
+        ++count;
+    });
+    attention_.drain([&](Endpoint& endpoint) {
+        look_after(endpoint);
+        ++count;
+    });
+    if (wireup.is_connecting()) {
+        needs_attention_ = true;
+    }
+    return count;
+}
+
+void Worker::call_attention_to(Endpoint& endpoint)
+{
+    attention_.include(endpoint);
+    needs_attention_.store(true, std::memory_order_relaxed);
+    wake_sleeper();
+}
+
+void Worker::attend_after(Endpoint& endpoint, const std::function<void()>& change)
+{
+    const bool was_progressing = std::exchange(progressing_, true);
+    guarded(change);
+    if (was_progressing || !endpoint.active.empty()) {
+        call_attention_to(endpoint);
+    } else {
+        look_after(endpoint);
+    }
+    progressing_ = was_progressing;
+}
+
+void Worker::report_later(Request& request)
+{
+    request.verdict = request.status.exchange(UCS_INPROGRESS, std::memory_order_relaxed);
+    unreported_.push_back(request);
+    needs_attention_.store(true, std::memory_order_relaxed);
+    wake_sleeper();
+}
+
+void Worker::interrupt()
+{
+    needs_attention_ = true;
+    if (wakeup_) {
+        wakeup_->bell().ring();
+    }
+}
+
+Wakeup& Worker::wakeup()
+{
+    require(wakeup_ != nullptr, "a worker can sleep only if ucp_init was given UCP_FEATURE_WAKEUP");
+    return *wakeup_;
+}
+
+Status Worker::arm()
+{
+    bool is_idle = !wakeup().bell().silence();
+    for (uct::Transport* transport : polled_) {
+        is_idle = transport->arm() && is_idle;
+    }
+    is_idle = is_idle && attention_.empty() && unreported_.empty() && !wireup.has_news();
+    armed_ = armed_ || is_idle;
+    return is_idle ? UCS_OK : UCS_ERR_BUSY;
+}
+
+void Worker::begin_polling(std::string_view transport_name)
+{
+    uct::Transport* transport = find_transport(transport_name)->transport.get();
+    if (std::find(polled_.begin(), polled_.end(), transport) == polled_.end()) {
+        if (wakeup_) {
+            wakeup_->add(transport->event_fd());
+        }
+        polled_.push_back(transport);
+    }
+}
+
+Profile& Worker::profile_for(const Lanes& lanes)
+{
+    const Settings& settings = context_->settings;
+    const auto known =
+        std::find_if(profiles_.begin(), profiles_.end(),
+                     [&](const Profile& profile) { return profile.lanes() == lanes; });
+    return known != profiles_.end()
+               ? *known
+               : profiles_.emplace_back(lanes, settings.overrides_for(lanes.local),
+                                        settings.prints_tables);
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t* params,
+                               ucp_worker_h* worker_p)
+{
+    return guarded(
+        [&] { *worker_p = new Worker(Context::from(context).application_share, *params); });
+}
+
+void ucp_worker_destroy(ucp_worker_h worker)
+{
+    delete &Worker::from(worker);
+}
+
+unsigned ucp_worker_progress(ucp_worker_h worker)
+{
+    return Worker::from(worker).progress();
+}

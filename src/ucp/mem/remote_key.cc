@@ -1,0 +1,118 @@
+#include "ucp/mem/remote_key.h"
+
+#include "ucp/core/worker.h"
+#include "ucs/base/text.h"
+
+#include <cinttypes>
+
+namespace weft::ucp {
+namespace {
+
+constexpr std::uint32_t key_magic = 0x59454b57; // "WKEY"
+
+struct PackedKey {
+    std::uint32_t magic;
+    std::uint32_t version;
+    uct::Key key;
+    std::uint64_t checksum;
+
+    std::uint64_t expected_checksum() const
+    {
+        return weft::checksum(bytes_of(*this).first(offsetof(PackedKey, checksum)));
+    }
+};
+
+uct::Key unpack(const void* bytes)
+{
+    constexpr const char* damaged = "the packed key is damaged or cut short, or is not Weft's";
+    require(bytes != nullptr && load<std::uint32_t>(bytes) == key_magic, damaged);
+    const auto packed = load<PackedKey>(bytes);
+    uct::require_wire_version(packed.version);
+    require(packed.checksum == packed.expected_checksum(), damaged);
+    return packed.key;
+}
+
+} // namespace
+
+ByteVector RemoteKey::pack(const uct::Key& key)
+{
+    PackedKey packed{key_magic, uct::wire_version, key, 0};
+    packed.checksum = packed.expected_checksum();
+    return {bytes_of(packed).begin(), bytes_of(packed).end()};
+}
+
+RemoteKey::RemoteKey(const void* packed, Endpoint& endpoint)
+    : key(unpack(packed)), worker(endpoint.worker), endpoint_id(endpoint.id)
+{}
+
+void RemoteKey::check(std::uint64_t address, std::size_t length, std::uint32_t rights) const
+{
+    if (!key.covers(address, length)) {
+        throw Error(UCS_ERR_INVALID_ADDR, format("cannot access %zu bytes at 0x%" PRIx64
+                                                 ": the key covers %" PRIu64 " bytes at 0x%" PRIx64,
+                                                 length, address, key.length, key.address));
+    }
+    if (const std::uint32_t lacking = rights & ~key.rights; lacking != 0) {
+        throw Error(UCS_ERR_INVALID_ADDR,
+                    format("cannot access 0x%" PRIx64 ": its owner mapped it without %s", address,
+                           (lacking & uct::may_write) != 0 ? "UCP_MEM_MAP_PROT_REMOTE_WRITE"
+                                                           : "UCP_MEM_MAP_PROT_REMOTE_READ"));
+    }
+}
+
+void RemoteKey::open(Endpoint& through)
+{
+    if (opened_by != &through) {
+        window = through.mover != nullptr ? through.mover->import_key(key) : uct::Window{};
+        opened_by = &through;
+    }
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void* rkey_buffer, ucp_rkey_h* rkey_p)
+{
+    return guarded([&] { *rkey_p = new RemoteKey(rkey_buffer, Endpoint::from(ep)); });
+}
+
+void ucp_rkey_destroy(ucp_rkey_h rkey)
+{
+    RemoteKey::from(rkey).release();
+}
+
+ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void** addr_p)
+{
+    RemoteKey& self = RemoteKey::from(rkey);
+    const Worker::Lock held(self.worker);
+    return guarded([&] {
+        if (Endpoint* endpoint = self.worker.endpoint_ids.find(self.endpoint_id)) {
+            self.worker.wireup.await(*endpoint);
+            if (endpoint->profile != nullptr) {
+                self.open(*endpoint);
+            }
+        }
+        if (self.window.base == nullptr) {
+            return UCS_ERR_UNREACHABLE;
+        }
+        if (!self.key.covers(raddr, 1)) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        *addr_p = self.mapped(raddr);
+        return UCS_OK;
+    });
+}
+
+/// Generations are random, so keys are equal only if they are of the same registration.
+ucs_status_t ucp_rkey_compare(ucp_worker_h /*worker*/, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
+                              const ucp_rkey_compare_params_t* params, int* result)
+{
+    return guarded([&] {
+        require(result != nullptr && (params == nullptr || params->field_mask == 0),
+                "ucp_rkey_compare needs a result, and takes no parameter fields");
+        *result =
+            std::memcmp(&RemoteKey::from(rkey1).key, &RemoteKey::from(rkey2).key, sizeof(uct::Key));
+    });
+}

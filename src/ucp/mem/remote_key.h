@@ -1,0 +1,64 @@
+// A peer's key, and what this process can see of its region.
+#pragma once
+
+#include "ucp/core/boundary.h"
+#include "uct/api/mover.h"
+
+namespace weft::ucp {
+
+struct Endpoint;
+class Worker;
+
+/// Queued operations share it with the application, so it may be destroyed while they wait.
+struct RemoteKey : ucp_rkey, Pinned {
+    static ByteVector pack(const uct::Key& key);
+    /// Throws if the bytes are damaged.
+    RemoteKey(const void* packed, Endpoint& endpoint);
+
+    static RemoteKey& from(ucp_rkey_h handle) { return static_cast<RemoteKey&>(*handle); }
+
+    RemoteKey* share()
+    {
+        references_.fetch_add(1, std::memory_order_relaxed);
+        return this;
+    }
+
+    void release()
+    {
+        if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            delete this;
+        }
+    }
+
+    bool allows(std::uint64_t address, std::size_t length, std::uint32_t rights) const
+    {
+        return key.covers(address, length) && (key.rights & rights) == rights;
+    }
+
+    /// Throws the reason unless allows().
+    void check(std::uint64_t address, std::size_t length, std::uint32_t rights) const;
+
+    /// Opens the window through a connected endpoint, unless that has been done.
+    void open(Endpoint& through);
+
+    /// False if the window shows that the region has been unmapped.
+    bool may_be_current() const
+    {
+        return window.generation == nullptr ||
+               window.generation->load(std::memory_order_relaxed) == key.name.generation;
+    }
+
+    /// Where loads and stores reach `address`. Only for a window with a base.
+    std::byte* mapped(std::uint64_t address) const { return window.base + (address - key.address); }
+
+    const uct::Key key;
+    uct::Window window;
+    const Endpoint* opened_by = nullptr; ///< Only compared.
+    Worker& worker;
+    const std::uint64_t endpoint_id;
+
+private:
+    std::atomic<std::size_t> references_ = 1;
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,72 @@
+// Flow control for payloads that may arrive before their receive.
+//
+// A sender spends credit on each such payload, and its receiver grants more while it has room.
+// A sender that runs out asks. If it is refused, it offers its messages for rendezvous instead, so
+// envelopes still flow and any message can be matched while the payloads wait at the sender.
+#pragma once
+
+#include "ucp/proto/wire.h"
+
+namespace weft::ucp {
+
+struct Endpoint;
+struct Request;
+struct Starved; ///< The kind of list for endpoints whose peers were refused.
+
+/// What a payload costs. Short ones fit in the room that each envelope has anyway, and an active
+/// message is handled as it arrives.
+constexpr std::size_t charge_for(Channel channel, std::size_t length)
+{
+    return channel != Channel::am && length > 128 ? length : 0;
+}
+
+struct Credit {
+    /// Each peer starts with this much, which is outside the budget until it is used.
+    static constexpr std::size_t initial = 64 * kib;
+
+    // As a sender.
+    std::size_t available = initial;
+    bool has_asked = false;
+    bool is_refused = false;
+
+    // As a receiver.
+    std::size_t allowance = initial; ///< What the peer may still send.
+    std::size_t window = initial;    ///< What the last grant raised the allowance to.
+};
+
+enum class Funds { enough, awaited, refused };
+
+/// Whether the request at the head of its endpoint's queue may send `charge`. Asks if need be.
+Funds check_credit(Request& request, std::size_t charge);
+bool on_grant(Endpoint& endpoint, const GrantCredit& grant);
+
+/// One worker's room for unexpected payloads.
+class Budget : Pinned {
+public:
+    explicit Budget(std::size_t limit) : limit_(limit) {}
+
+    /// Accounts for a payload that has arrived. False if the peer had no credit for it.
+    [[nodiscard]] bool admit(Endpoint& endpoint, std::size_t charge);
+    bool on_ask(Endpoint& endpoint, const AskCredit& ask);
+    void forget(Endpoint& endpoint);
+
+    bool has_room_for(std::size_t bytes) const
+    {
+        return bytes <= limit_ && stored_ + promised_ + bytes <= limit_;
+    }
+
+    void store(std::size_t bytes) { stored_ += bytes; }
+    void release(std::size_t bytes);
+
+private:
+    void set_allowance(Credit& credit, std::size_t allowance);
+    std::size_t top_up(Credit& credit);
+    void feed_the_starved();
+
+    std::size_t limit_;
+    std::size_t stored_ = 0;
+    std::size_t promised_ = 0; ///< The allowances, beyond the initial ones.
+    List<Endpoint, Starved> starved_;
+};
+
+} // namespace weft::ucp

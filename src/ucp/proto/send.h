@@ -1,0 +1,48 @@
+// Sending a tagged, active or stream message.
+#pragma once
+
+#include "ucp/core/posting.h"
+
+namespace weft::ucp {
+
+/// Sends whatever the fast path below cannot.
+ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Request::Sending& envelope,
+                                 const void* data, std::size_t count,
+                                 const ucp_request_param_t& params);
+
+/// A request for a message that the link is holding back.
+ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params);
+
+inline Bytes header_of(const Request::Sending& envelope)
+{
+    return bytes_at(envelope.header, envelope.header_length);
+}
+
+/// A short message from plain memory needs no request.
+[[gnu::always_inline]] inline ucs_status_ptr_t send(Endpoint& endpoint,
+                                                    const Request::Sending& envelope,
+                                                    const void* data, std::size_t count,
+                                                    const ucp_request_param_t& params)
+{
+    constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+    std::size_t length = 0;
+    if (!is_plain(params, count, length) || length >= endpoint.eager_limit ||
+        has(params, needs_request) || envelope.choice > Request::Sending::eager ||
+        !endpoint.pending.empty() ||
+        charge_for(envelope.channel, length) > endpoint.credit.available) [[unlikely]] {
+        return send_by_request(endpoint, envelope, data, count, params);
+    }
+    const std::size_t size = sizeof envelope.word + length + envelope.header_length;
+    std::byte* room = endpoint.link->reserve(size);
+    if (room == nullptr) [[unlikely]] {
+        return send_by_request(endpoint, envelope, data, count, params);
+    }
+    copy_bytes(copy_bytes(store(room, envelope.word), bytes_at(data, length)), header_of(envelope));
+    const Status status = endpoint.link->commit(id_of(message_of(envelope.channel, Form::eager)),
+                                                size, uct::Hint::more);
+    endpoint.credit.available -= charge_for(envelope.channel, length);
+    endpoint.traffic->count_outgoing(Protocol::eager, length);
+    return status == UCS_OK ? nullptr : track_held(endpoint, params);
+}
+
+} // namespace weft::ucp

@@ -1,0 +1,387 @@
+#include "ucp/rma/access.h"
+
+#include "ucp/mem/remote_key.h"
+#include "ucp/proto/data.h"
+#include "ucp/proto/reply.h"
+#include "ucp/rma/memory_ops.h"
+
+namespace weft::ucp {
+namespace {
+
+/// Where plain loads and stores can do the access at once, with no request; or null.
+std::byte* mapped_now(const Target& target, std::size_t length, std::uint32_t rights,
+                      const ucp_request_param_t& params)
+{
+    if (target.rkey == nullptr) {
+        return nullptr;
+    }
+    const Endpoint& endpoint = Endpoint::from(target.ep);
+    const RemoteKey& key = RemoteKey::from(target.rkey);
+    const bool is_clear = key.window.base != nullptr && key.opened_by == &endpoint &&
+                          endpoint.status == UCS_OK && endpoint.pending.empty() &&
+                          !has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    return is_clear && key.allows(target.address, length, rights) && key.may_be_current()
+               ? key.mapped(target.address)
+               : nullptr;
+}
+
+void put_mapped(Request& request, std::byte* to)
+{
+    Buffer& buffer = request.buffer;
+    if (buffer.is_contiguous()) {
+        store_in_order(to, buffer.run());
+    } else if (!buffer.pack({to, buffer.length()})) {
+        request.verdict = UCS_ERR_IO_ERROR;
+    }
+}
+
+void do_mapped(Request& request)
+{
+    std::byte* place = request.tie.key->mapped(request.accessing.address);
+    if (request.protocol == Protocol::put_mapped) {
+        put_mapped(request, place);
+    } else if (request.protocol == Protocol::get_mapped) {
+        request.verdict = request.buffer.unpack({place, request.buffer.length()});
+    } else {
+        execute(request.accessing.operation, place, request.buffer.run().data());
+    }
+    request.finish(request.verdict);
+}
+
+void start_move(Request& request)
+{
+    Request::Tie& tie = request.tie;
+    Endpoint& endpoint = *request.endpoint;
+    tie.segment = {address_of(request.buffer.run().data()), request.accessing.address,
+                   request.buffer.length()};
+    tie.segments = {&tie.segment, 1};
+    tie.region = request.accessing.region;
+    tie.done = [](uct::Completion& completion, Status status) {
+        static_cast<Request::Tie&>(completion).request->finish(status);
+    };
+    request.set(Request::moving);
+    ++endpoint.access.moves;
+    const Status status = request.protocol == Protocol::put_zcopy
+                              ? endpoint.mover->put(tie, hint_of(request))
+                              : endpoint.mover->get(tie, hint_of(request));
+    if (status != UCS_INPROGRESS) {
+        request.finish(status);
+    }
+}
+
+bool send_put(Request& request)
+{
+    const Buffer& buffer = request.buffer;
+    while (buffer.left() != 0) {
+        const PutHeader header{request.accessing.region,
+                               request.accessing.address + buffer.position(),
+                               buffer.position() == 0 ? 1U : 0U};
+        if (!send_piece(request, Message::put, bytes_of(header))) {
+            return false;
+        }
+        request.endpoint->access.has_unconfirmed_writes = true;
+    }
+    await_departure(request);
+    return true;
+}
+
+/// For a get or a fetch, whose answer lands in the request's buffer.
+std::uint64_t expect_answer(Request& request)
+{
+    request.info.length = request.buffer.length();
+    if (!request.has(Request::reading)) {
+        request.set(Request::reading);
+        ++request.endpoint->access.reads;
+    }
+    return request.endpoint->expect(request, Request::data | Request::finished);
+}
+
+bool send_get(Request& request)
+{
+    const GetRequest message{expect_answer(request), request.accessing.region,
+                             request.accessing.address, request.buffer.length()};
+    return try_send(*request.endpoint, Message::get, bytes_of(message), hint_of(request));
+}
+
+bool send_atomic(Request& request)
+{
+    const bool fetches = request.buffer.length() != 0;
+    const AtomicRequest message{fetches ? expect_answer(request) : 0, request.accessing.region,
+                                request.accessing.address, request.accessing.operation};
+    if (!try_send(*request.endpoint, Message::atomic, bytes_of(message), hint_of(request))) {
+        return false;
+    }
+    if (!fetches) {
+        request.endpoint->access.has_unconfirmed_writes = true;
+        await_departure(request);
+    }
+    return true;
+}
+
+/// What differs between the three operations.
+struct Kind {
+    Operation operation;
+    Protocol mapped;
+    Protocol by_link;
+    Step send;
+};
+
+constexpr Kind put_kind{Operation::put, Protocol::put_mapped, Protocol::put_link, send_put};
+constexpr Kind get_kind{Operation::get, Protocol::get_mapped, Protocol::get_link, send_get};
+constexpr Kind atomic_kind{Operation::atomic, Protocol::atomic_mapped, Protocol::atomic_link,
+                           send_atomic};
+
+Protocol choose(const Kind& kind, Request& request, std::size_t length)
+{
+    const RemoteKey& key = *request.tie.key;
+    const PlanKey plan_key{kind.operation, request.buffer.is_contiguous(),
+                           key.window.base != nullptr};
+    const Protocol planned = request.endpoint->profile->table(plan_key).choose(length);
+    return key.window.generation != nullptr ? planned : kind.by_link;
+}
+
+/// Only what is copied into one message can be done within the call, apart from mapped memory.
+bool would_wait(const Kind& kind, const Request& request)
+{
+    const std::size_t length = request.buffer.length();
+    const bool is_brief_write = kind.operation == Operation::put
+                                    ? length <= request.endpoint->profile->segment()
+                                    : length == 0;
+    return request.protocol != kind.mapped && (request.protocol != kind.by_link || !is_brief_write);
+}
+
+template <const Kind& kind>
+bool start(Request& request)
+{
+    Endpoint& endpoint = *request.endpoint;
+    if (endpoint.is_connecting()) {
+        return false;
+    }
+    request.tie.key->open(endpoint);
+    if (!request.tie.key->may_be_current()) {
+        request.finish(UCS_ERR_INVALID_ADDR);
+        return true;
+    }
+    const bool is_atomic = kind.operation == Operation::atomic;
+    const std::size_t length =
+        is_atomic ? request.accessing.operation.size : request.buffer.length();
+    request.protocol = choose(kind, request, length);
+    if (would_wait(kind, request) && refuse_if_immediate(request)) {
+        return true;
+    }
+    endpoint.traffic->count_outgoing(request.protocol, length);
+    if (request.protocol == kind.by_link) {
+        request.tie.step = kind.send;
+        return kind.send(request);
+    }
+    if (request.protocol == kind.mapped) {
+        do_mapped(request);
+    } else {
+        start_move(request);
+    }
+    return true;
+}
+
+RemoteKey& checked_key(const Target& target, std::size_t length, std::uint32_t rights)
+{
+    require(target.rkey != nullptr, "a one-sided operation needs a remote key");
+    RemoteKey& key = RemoteKey::from(target.rkey);
+    key.check(target.address, length, rights);
+    return key;
+}
+
+void submit(Request& request, const Target& target, RemoteKey& key, Step step, uct::Hint hint)
+{
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    request.accessing.region = key.key.name;
+    request.accessing.address = target.address;
+    request.set(Request::one_sided);
+    if (hint == uct::Hint::now) {
+        request.set(Request::prompt);
+    }
+    endpoint.attach(request);
+    request.tie.key = key.share();
+    endpoint.worker.unfenced.include(endpoint);
+    endpoint.submit(endpoint.pending, request, step);
+}
+
+void submit_transfer(Request& request, const Target& target, uct::Rights right, uct::Hint hint)
+{
+    if (request.buffer.length() == 0) {
+        return request.finish(UCS_OK);
+    }
+    submit(request, target, checked_key(target, request.buffer.length(), right),
+           right == uct::may_write ? start<put_kind> : start<get_kind>, hint);
+}
+
+/// Nothing moves unless the whole list is valid.
+void check_lists(ucp_ep_h ep, const ucp_dt_local_sgl_t& local, const ucp_dt_remote_sgl_t& remote,
+                 std::size_t count)
+{
+    if (has(local, UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES)) {
+        refuse(UCS_ERR_UNSUPPORTED, "Weft does not offer strided entries in a scatter-gather list");
+    }
+    require(has(local, UCP_DT_LOCAL_SGL_FIELD_BUFFERS) &&
+                has(local, UCP_DT_LOCAL_SGL_FIELD_LENGTHS) &&
+                has(remote, UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS) &&
+                has(remote, UCP_DT_REMOTE_SGL_FIELD_RKEYS),
+            "scatter-gather lists need buffers and lengths, and remote addresses and keys");
+    for (std::size_t i = 0; i < count; ++i) {
+        require(!has(remote, UCP_DT_REMOTE_SGL_FIELD_LENGTHS) ||
+                    remote.lengths[i] == local.lengths[i],
+                "the local and remote scatter-gather lists have entries of different lengths");
+        if (local.lengths[i] != 0) {
+            checked_key({ep, remote.remote_addrs[i], remote.rkeys[i]}, local.lengths[i],
+                        uct::may_write);
+        }
+    }
+}
+
+/// Each entry is a put of its own, which the mover or the link gathers into batches again.
+void put_list(Request& request, ucp_ep_h ep, const void* list, std::size_t count,
+              const ucp_request_param_t& params)
+{
+    require(
+        list != nullptr && value_or(params, UCP_OP_ATTR_FIELD_REMOTE, params.remote) != nullptr &&
+            value_or(params, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE, params.remote_datatype) ==
+                UCP_DATATYPE_SGL &&
+            value_or(params, UCP_OP_ATTR_FIELD_REMOTE_COUNT, params.remote_count, count) == count,
+        "a scatter-gather put needs a remote scatter-gather list with as many entries");
+    require_host_memory(value_or(params, UCP_OP_ATTR_FIELD_MEMORY_TYPE, params.memory_type));
+    const auto& local = *static_cast<const ucp_dt_local_sgl_t*>(list);
+    const auto& remote = *static_cast<const ucp_dt_remote_sgl_t*>(params.remote);
+    check_lists(ep, local, remote, count);
+    if (refuse_if_immediate(request)) {
+        return;
+    }
+    request.fan_out([&] {
+        for (std::size_t i = 0; i < count; ++i) {
+            Request& entry = request.add_child();
+            entry.buffer.open({static_cast<std::byte*>(local.buffers[i]), local.lengths[i]});
+            submit_transfer(entry, {ep, remote.remote_addrs[i], remote.rkeys[i]}, uct::may_write,
+                            uct::Hint::more);
+        }
+    });
+    request.worker.wake_sleeper();
+}
+
+std::uint64_t read_operand(const void* from, std::size_t size)
+{
+    return size == 4 ? load<std::uint32_t>(from) : load<std::uint64_t>(from);
+}
+
+/// For a compare-and-swap, the operand is the comparand and the reply buffer has the new value.
+AtomicOperation parse_atomic(ucp_atomic_op_t opcode, const void* operand, std::size_t count,
+                             const void* result, const Target& target,
+                             const ucp_request_param_t& params)
+{
+    const ucp_datatype_t type = datatype_of(params);
+    AtomicOperation operation{0, 0, static_cast<std::uint32_t>(opcode),
+                              type == ucp_dt_make_contig(4) ? 4U : 8U};
+    require(type == ucp_dt_make_contig(operation.size) && count == 1 && operand != nullptr,
+            "an atomic operation takes one operand, of the contiguous datatype of 4 or 8 bytes");
+    require(
+        is_valid(operation, target.address),
+        "an atomic operation needs a known opcode, and an address that is a multiple of its size");
+    require(result != nullptr || (opcode != UCP_ATOMIC_OP_SWAP && opcode != UCP_ATOMIC_OP_CSWAP),
+            "a swap needs a reply buffer");
+    operation.expected = read_operand(operand, operation.size);
+    operation.operand =
+        opcode == UCP_ATOMIC_OP_CSWAP ? read_operand(result, operation.size) : operation.expected;
+    return operation;
+}
+
+} // namespace
+
+ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,
+                     const ucp_request_param_t& params, uct::Hint hint)
+{
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    const Worker::Lock held(endpoint.worker);
+    std::size_t length = 0;
+    if (std::byte* place = is_plain(params, count, length)
+                               ? mapped_now(target, length, uct::may_write, params)
+                               : nullptr) {
+        store_in_order(place, bytes_at(buffer, length));
+        endpoint.traffic->count_outgoing(Protocol::put_mapped, length);
+        return nullptr;
+    }
+    return guarded([&] {
+        return post(endpoint.worker, params, [&](Request& request) {
+            if (datatype_of(params) == UCP_DATATYPE_SGL) {
+                return put_list(request, target.ep, buffer, count, params);
+            }
+            request.buffer.open(buffer, count, params, Buffer::Use::read);
+            submit_transfer(request, target, uct::may_write, hint);
+        });
+    });
+}
+
+ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
+                     const ucp_request_param_t& params, uct::Hint hint)
+{
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    const Worker::Lock held(endpoint.worker);
+    std::size_t length = 0;
+    if (std::byte* place = is_plain(params, count, length)
+                               ? mapped_now(target, length, uct::may_read, params)
+                               : nullptr) {
+        copy_bytes(static_cast<std::byte*>(buffer), {place, length});
+        endpoint.traffic->count_outgoing(Protocol::get_mapped, length);
+        return nullptr;
+    }
+    return guarded([&] {
+        return post(endpoint.worker, params, [&](Request& request) {
+            request.buffer.open(buffer, count, params, Buffer::Use::write);
+            submit_transfer(request, target, uct::may_read, hint);
+        });
+    });
+}
+
+ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,
+                        std::size_t count, const ucp_request_param_t& params, uct::Hint hint)
+{
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    const Worker::Lock held(endpoint.worker);
+    return guarded([&]() -> ucs_status_ptr_t {
+        void* result = value_or(params, UCP_OP_ATTR_FIELD_REPLY_BUFFER, params.reply_buffer);
+        const AtomicOperation operation =
+            parse_atomic(opcode, operand, count, result, target, params);
+        const std::uint32_t rights = uct::may_write | (result != nullptr ? uct::may_read : 0U);
+        if (std::byte* place = mapped_now(target, operation.size, rights, params)) {
+            execute(operation, place, result);
+            endpoint.traffic->count_outgoing(Protocol::atomic_mapped, operation.size);
+            return nullptr;
+        }
+        return post(endpoint.worker, params, [&](Request& request) {
+            request.buffer.open(
+                {static_cast<std::byte*>(result), result != nullptr ? operation.size : 0});
+            request.accessing.operation = operation;
+            submit(request, target, checked_key(target, operation.size, rights), start<atomic_kind>,
+                   hint);
+        });
+    });
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void* buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t* param)
+{
+    return ucp::put({ep, remote_addr, rkey}, buffer, count, *param, uct::Hint::more);
+}
+
+ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void* buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t* param)
+{
+    return ucp::get({ep, remote_addr, rkey}, buffer, count, *param, uct::Hint::more);
+}
+
+ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void* buffer,
+                                   size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
+                                   const ucp_request_param_t* param)
+{
+    return ucp::atomic({ep, remote_addr, rkey}, opcode, buffer, count, *param, uct::Hint::more);
+}

@@ -1,0 +1,24 @@
+// The initiator's side of puts, gets and atomics.
+#pragma once
+
+#include "ucp/core/boundary.h"
+#include "uct/api/link.h"
+
+namespace weft::ucp {
+
+/// Where a one-sided operation goes.
+struct Target {
+    ucp_ep_h ep;
+    std::uint64_t address;
+    ucp_rkey_h rkey;
+};
+
+// As the API's calls. A caller that will hold no request passes Hint::now.
+ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,
+                     const ucp_request_param_t& params, uct::Hint hint);
+ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
+                     const ucp_request_param_t& params, uct::Hint hint);
+ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,
+                        std::size_t count, const ucp_request_param_t& params, uct::Hint hint);
+
+} // namespace weft::ucp

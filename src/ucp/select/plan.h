@@ -1,0 +1,111 @@
+// Protocol selection: a pure function of plain data, so that tools and tests can run it too.
+#pragma once
+
+#include "ucp/select/protocol.h"
+
+#include <ucs/memory/memory_type.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft::ucp {
+
+enum class Operation : std::uint8_t {
+    send,    ///< A tagged, active or stream message.
+    receive, ///< The receiver's part of a rendezvous.
+    put,
+    get,
+    atomic
+};
+
+struct PlanKey {
+    Operation operation;
+    bool contiguous = true;        ///< On both sides, as far as this side knows.
+    bool remote_is_shared = false; ///< The peer's memory came from UCP_MEM_MAP_ALLOCATE.
+    bool peer_can_put = false;
+    ucs_memory_type_t local_memory = UCS_MEMORY_TYPE_HOST;
+    ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
+};
+
+/// What an endpoint's link and mover can do. The strings are static.
+struct Lanes {
+    std::string_view transport;
+    bool in_memory = false;
+    bool local = false;
+    bool can_get = false;
+    bool can_put = false;
+    bool maps_all = false;
+    bool maps_shared = false;
+    std::string_view copy_limit = "the transport has no one-sided access";
+
+    bool operator==(const Lanes&) const = default;
+};
+
+/// Time as a function of size, in nanoseconds.
+struct Cost {
+    double fixed;
+    double per_byte;
+
+    double of(std::size_t size) const { return fixed + per_byte * static_cast<double>(size); }
+    Cost operator+(const Cost& other) const
+    {
+        return {fixed + other.fixed, per_byte + other.per_byte};
+    }
+};
+
+struct Costs {
+    Cost link;           ///< One way.
+    Cost zcopy;          ///< Through the mover.
+    Cost copy;           ///< Within this process's address space.
+    std::size_t segment; ///< The longest payload that is best sent in one piece.
+
+    /// Measured for the kinds of lane; docs/performance.md says where.
+    static Costs typical_of(const Lanes& lanes);
+};
+
+struct Overrides {
+    std::optional<std::size_t> segment;
+    std::optional<std::size_t> rendezvous_threshold;
+    std::optional<Protocol> rendezvous_scheme;
+};
+
+struct Table {
+    struct Range {
+        std::size_t last; ///< It begins after the previous one, and the final one is endless.
+        Protocol protocol;
+        Cost cost;
+    };
+
+    struct Rejection {
+        Protocol protocol;
+        std::string_view reason;
+    };
+
+    std::vector<Range> ranges;
+    std::vector<Rejection> rejections;
+
+    const Range& range_of(std::size_t size) const
+    {
+        const Range* range = ranges.data();
+        while (size > range->last) {
+            ++range;
+        }
+        return *range;
+    }
+
+    Protocol choose(std::size_t size) const { return range_of(size).protocol; }
+};
+
+/// The longest payload of a single message.
+std::size_t segment_size(const Costs& costs, const Overrides& overrides);
+
+Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Overrides& overrides);
+
+/// For people: a title, a line for each range, and a line for each rejection.
+std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const Table& table);
+
+const char* name_of(ucs_memory_type_t type);
+
+} // namespace weft::ucp

@@ -1,0 +1,41 @@
+// The ways in which an operation can move its bytes. <weft/ext.h> explains each name.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::ucp {
+
+enum class Protocol : std::uint8_t {
+    eager,
+    eager_multi,
+    rndv_mapped,
+    rndv_get,
+    rndv_put,
+    rndv_link,
+    put_mapped,
+    put_zcopy,
+    put_link,
+    get_mapped,
+    get_zcopy,
+    get_link,
+    atomic_mapped,
+    atomic_link,
+    rendezvous, ///< A sender's choice, which its receiver narrows to one of the rndv kinds.
+    none
+};
+
+/// Those that really run, and so are counted.
+constexpr std::size_t protocol_count = static_cast<std::size_t>(Protocol::rendezvous);
+
+constexpr const char* name_of(Protocol protocol)
+{
+    constexpr std::array names{"eager",          "eager/multi", "rndv/rkey_ptr", "rndv/get/zcopy",
+                               "rndv/put/zcopy", "rndv/am",     "put/mapped",    "put/zcopy",
+                               "put/am",         "get/mapped",  "get/zcopy",     "get/am",
+                               "atomic/mapped",  "atomic/am",   "rndv",          "none"};
+    return names[static_cast<std::size_t>(protocol)];
+}
+
+} // namespace weft::ucp

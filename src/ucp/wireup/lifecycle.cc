@@ -1,0 +1,224 @@
+#include "ucp/wireup/lifecycle.h"
+
+#include "ucp/core/posting.h"
+#include "ucp/proto/reply.h"
+#include "ucp/stream/stream.h"
+#include "ucs/base/log.h"
+#include "ucs/base/status.h"
+
+#include <cinttypes>
+
+namespace weft::ucp {
+namespace {
+
+using Holder = Endpoint::Holder;
+
+bool has_lost_early_messages(const Endpoint& endpoint)
+{
+    return endpoint.profile == nullptr && endpoint.life.has_early_messages &&
+           endpoint.status != UCS_ERR_CANCELED;
+}
+
+bool has_applications_work(Endpoint& endpoint)
+{
+    for (const Request& request : endpoint.active) {
+        if (!request.has(Request::incidental)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/// A peer that leaves when nothing is under way is normal, and a handler speaks for itself.
+void log_failure(Endpoint& endpoint)
+{
+    const std::string& reason = endpoint.life.failure_reason;
+    const bool is_news = endpoint.on_failure == nullptr && !endpoint.worker.is_closing() &&
+                         endpoint.status != UCS_ERR_CANCELED &&
+                         (has_applications_work(endpoint) || has_lost_early_messages(endpoint) ||
+                          (!reason.empty() && endpoint.life.holder != Holder::released));
+    (is_news ? log::error : log::diag)(
+        "endpoint %s to worker %016" PRIx64 " has ended: %s%s%s", endpoint.name.text(),
+        endpoint.peer, status_text(endpoint.status), reason.empty() ? "" : ": ", reason.c_str());
+}
+
+void finish_closing(Endpoint& endpoint, Status status)
+{
+    if (Request* closing = std::exchange(endpoint.life.closing, nullptr)) {
+        closing->finish(status);
+    }
+}
+
+void settle_failure(Endpoint& endpoint)
+{
+    if (!endpoint.life.is_settled) {
+        log_failure(endpoint);
+        endpoint.finish_all(endpoint.status);
+        if (endpoint.on_failure != nullptr && endpoint.life.holder != Holder::released) {
+            endpoint.on_failure(endpoint.user_data, &endpoint, endpoint.status);
+        }
+    }
+    finish_closing(endpoint, has_lost_early_messages(endpoint) ? endpoint.status : UCS_OK);
+    if (endpoint.life.holder == Holder::released || endpoint.life.holder == Holder::nobody) {
+        delete &endpoint;
+    }
+}
+
+/// The close ends once the application's operations have. Telling the peer may take longer.
+void continue_closing(Endpoint& endpoint)
+{
+    const bool owes_messages = endpoint.is_connecting() && endpoint.life.has_early_messages;
+    if (has_applications_work(endpoint) || owes_messages) {
+        return;
+    }
+    end_stream_receives(endpoint, UCS_ERR_CANCELED);
+    if (endpoint.life.is_exclusive) {
+        endpoint.fail(UCS_ERR_CANCELED);
+    } else if (!endpoint.is_connecting() && !std::exchange(endpoint.life.said_goodbye, true)) {
+        guarded([&] { reply(endpoint, Message::goodbye, Goodbye{}); });
+    }
+    finish_closing(endpoint, UCS_OK);
+}
+
+/// Unread stream data is kept for an endpoint that the application may yet create.
+bool is_unwanted(const Endpoint& endpoint)
+{
+    return endpoint.life.heard_goodbye && endpoint.life.holder != Holder::application &&
+           endpoint.active.empty() && endpoint.stream.parcels.empty();
+}
+
+void configure(Endpoint& endpoint, const ucp_ep_params_t& params)
+{
+    if (has(params, UCP_EP_PARAM_FIELD_ERR_HANDLER)) {
+        endpoint.on_failure = params.err_handler.cb;
+        endpoint.user_data = params.err_handler.arg;
+    }
+    endpoint.user_data =
+        value_or(params, UCP_EP_PARAM_FIELD_USER_DATA, params.user_data, endpoint.user_data);
+}
+
+void check_error_mode(const ucp_ep_params_t& params)
+{
+    const auto mode = value_or(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, params.err_mode);
+    if (mode == UCP_ERR_HANDLING_MODE_FAILOVER) {
+        refuse(UCS_ERR_UNSUPPORTED,
+               "Weft does not offer lane failover; use UCP_ERR_HANDLING_MODE_PEER");
+    }
+    require(mode == UCP_ERR_HANDLING_MODE_NONE || mode == UCP_ERR_HANDLING_MODE_PEER,
+            "the endpoint's error-handling mode is unknown");
+}
+
+Endpoint& open_endpoint(Worker& worker, const ucp_ep_params_t& params)
+{
+    if (has(params, UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
+        require(params.conn_request != nullptr, "the connection request is null");
+        uct::Knock knock = static_cast<ConnectionRequest*>(params.conn_request)->take();
+        check_error_mode(params);
+        return worker.wireup.accept_client(std::move(knock));
+    }
+    check_error_mode(params);
+    const unsigned flags = value_or(params, UCP_EP_PARAM_FIELD_FLAGS, params.flags);
+    if ((flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) == 0) {
+        require(has(params, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS),
+                "an endpoint needs a worker address, a connection request, or a socket address "
+                "with UCP_EP_PARAMS_FLAGS_CLIENT_SERVER");
+        return worker.wireup.connect_to_worker(uct::Address(params.address),
+                                               (flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK) == 0);
+    }
+    require(has(params, UCP_EP_PARAM_FIELD_SOCK_ADDR),
+            "a client's endpoint needs a socket address");
+    const ucs_sock_addr_t source =
+        value_or(params, UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR, params.local_sockaddr);
+    return worker.wireup.connect_to_listener(
+        {params.sockaddr.addr, params.sockaddr.addrlen},
+        source.addr != nullptr ? SocketAddress(source.addr, source.addrlen) : SocketAddress(),
+        (flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) != 0 ? worker.client_id : 0);
+}
+
+void close(Endpoint& endpoint, Request& request, bool by_force)
+{
+    endpoint.life.holder = Holder::released;
+    endpoint.on_failure = nullptr;
+    endpoint.worker.wireup.withdraw(endpoint);
+    drop_stream_data(endpoint);
+    if (by_force) {
+        endpoint.fail(UCS_ERR_CANCELED);
+    }
+    if (endpoint.status != UCS_OK) {
+        endpoint.finish_all(by_force ? UCS_ERR_CANCELED : endpoint.status);
+        request.finish(UCS_OK);
+    } else {
+        endpoint.life.closing = &request;
+    }
+}
+
+} // namespace
+
+void look_after(Endpoint& endpoint)
+{
+    endpoint.resume();
+    if (endpoint.status == UCS_OK && endpoint.life.holder == Holder::released) {
+        continue_closing(endpoint);
+    }
+    if (endpoint.status == UCS_OK && is_unwanted(endpoint)) {
+        endpoint.fail(UCS_ERR_CONNECTION_RESET);
+    }
+    if (endpoint.status != UCS_OK) {
+        settle_failure(endpoint);
+    }
+}
+
+bool on_goodbye(Endpoint& endpoint, const Goodbye& /*goodbye*/)
+{
+    endpoint.life.heard_goodbye = true;
+    endpoint.worker.call_attention_to(endpoint);
+    return true;
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params, ucp_ep_h* ep_p)
+{
+    const Worker::Lock held(Worker::from(worker));
+    return guarded([&] {
+        Endpoint& endpoint = open_endpoint(Worker::from(worker), *params);
+        endpoint.life.holder = Holder::application;
+        endpoint.error_mode =
+            value_or(*params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, params->err_mode);
+        endpoint.name.set(value_or(*params, UCP_EP_PARAM_FIELD_NAME, params->name), &endpoint);
+        configure(endpoint, *params);
+        note_if_readable(endpoint);
+        *ep_p = &endpoint;
+    });
+}
+
+ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t* params)
+{
+    Endpoint& endpoint = Endpoint::from(ep);
+    const Worker::Lock held(endpoint.worker);
+    return as_pointer(guarded([&] {
+        require(!has(*params, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR),
+                "an endpoint's peer cannot be changed");
+        require(value_or(*params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, params->err_mode,
+                         endpoint.error_mode) == endpoint.error_mode,
+                "an endpoint's error-handling mode cannot be changed");
+        configure(endpoint, *params);
+    }));
+}
+
+ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
+{
+    Endpoint& endpoint = Endpoint::from(ep);
+    Worker& worker = endpoint.worker;
+    const Worker::Lock held(worker);
+    return guarded([&] {
+        return post(worker, *param, [&](Request& request) {
+            require(endpoint.life.holder != Holder::released, "the endpoint is already closed");
+            const bool by_force = (flags_of(*param) & UCP_EP_CLOSE_FLAG_FORCE) != 0;
+            worker.attend_after(endpoint, [&] { close(endpoint, request, by_force); });
+        });
+    });
+}

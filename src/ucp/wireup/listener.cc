@@ -1,0 +1,89 @@
+#include "ucp/wireup/listener.h"
+
+#include "ucp/core/worker.h"
+
+namespace weft::ucp {
+
+Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
+    : worker(owner),
+      on_accept(value_or(params, UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER, params.accept_handler)),
+      on_request(value_or(params, UCP_LISTENER_PARAM_FIELD_CONN_HANDLER, params.conn_handler))
+{
+    require(has(params, UCP_LISTENER_PARAM_FIELD_SOCK_ADDR), "a listener needs a socket address");
+    require((on_accept.cb == nullptr) != (on_request.cb == nullptr),
+            "a listener needs either an accept handler or a connection handler");
+    socket = listen_on({params.sockaddr.addr, params.sockaddr.addrlen});
+    Service& service = worker.context().service;
+    const Service::Lock held = service.lock();
+    acceptor.emplace(
+        service, socket.get(), worker.identity.uid, listener_secret,
+        [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
+    worker.listeners.push_back(*this);
+}
+
+Listener::~Listener()
+{
+    unlink();
+    const Service::Lock held = worker.context().service.lock();
+    acceptor.reset();
+    worker.wireup.forget(*this);
+}
+
+void Listener::report(ConnectionRequest& request)
+{
+    if (on_request.cb != nullptr) {
+        return on_request.cb(&request, on_request.arg);
+    }
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    params.conn_request = &request;
+    if (ucp_ep_h endpoint = nullptr; ucp_ep_create(&worker, &params, &endpoint) == UCS_OK) {
+        on_accept.cb(endpoint, on_accept.arg);
+    }
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_t* params,
+                                 ucp_listener_h* listener_p)
+{
+    const Worker::Lock held(Worker::from(worker));
+    return guarded([&] { *listener_p = new Listener(Worker::from(worker), *params); });
+}
+
+void ucp_listener_destroy(ucp_listener_h listener)
+{
+    auto* self = static_cast<Listener*>(listener);
+    const Worker::Lock held(self->worker);
+    delete self;
+}
+
+ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t* attr)
+{
+    if (has(*attr, UCP_LISTENER_ATTR_FIELD_SOCKADDR)) {
+        attr->sockaddr =
+            SocketAddress::local_of(static_cast<Listener*>(listener)->socket.get()).storage();
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucp_listener_reject(ucp_listener_h /*listener*/, ucp_conn_request_h conn_request)
+{
+    static_cast<ConnectionRequest*>(conn_request)->take().refuse(uct::Answer::rejected);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t* attr)
+{
+    const uct::Knock& knock = static_cast<ConnectionRequest*>(conn_request)->knock;
+    if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR)) {
+        attr->client_address = knock.addresses().remote.storage();
+    }
+    if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID)) {
+        attr->client_id = knock.intent().client_id;
+    }
+    return UCS_OK;
+}

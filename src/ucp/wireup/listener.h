@@ -1,0 +1,25 @@
+// A port on which a worker takes clients that know only its socket address.
+#pragma once
+
+#include "ucp/wireup/wireup.h"
+
+namespace weft::ucp {
+
+/// Anyone may ask a listener for a connection; the application decides.
+constexpr Secret listener_secret{};
+
+struct Listener : ucp_listener, Hook<Listener>, Pinned {
+    Listener(Worker& owner, const ucp_listener_params_t& params);
+    ~Listener();
+
+    /// Runs the application's handler.
+    void report(ConnectionRequest& request);
+
+    Worker& worker;
+    const ucp_listener_accept_handler_t on_accept;
+    const ucp_listener_conn_handler_t on_request;
+    Fd socket;
+    std::optional<uct::Acceptor> acceptor;
+};
+
+} // namespace weft::ucp

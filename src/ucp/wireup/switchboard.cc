@@ -1,0 +1,122 @@
+// The part of the wire-up that answers calls and hears their outcomes, on any thread.
+#include "ucp/core/worker.h"
+#include "ucp/wireup/backlog.h"
+#include "ucp/wireup/wireup.h"
+
+namespace weft::ucp {
+
+uct::Knock ConnectionRequest::take()
+{
+    const std::unique_ptr<ConnectionRequest> self(this);
+    const Service::Lock held = service.lock();
+    unlink();
+    return std::move(knock);
+}
+
+void Wireup::add_request(Listener& listener, uct::Knock knock)
+{
+    if (knock.intent().purpose != client) {
+        return knock.refuse(uct::Answer::rejected);
+    }
+    unreported_.push_back(*new ConnectionRequest{{}, {}, std::move(knock), &listener, service_});
+    has_news_ = true;
+    worker_.interrupt();
+}
+
+void Wireup::on_knock(uct::Knock knock, uct::Transport& transport)
+{
+    const uct::Intent intent = knock.intent();
+    if (intent.purpose == call_back) {
+        on_call_back(std::move(knock), transport);
+    } else if (intent.purpose == pairing && lines_.count(intent.uid) != 0) {
+        on_pairing_knock(std::move(knock), transport);
+        advance(intent.uid);
+    } else if (intent.purpose != pairing &&
+               (intent.purpose != loopback || intent.uid != worker_.identity.uid)) {
+        knock.refuse(uct::Answer::rejected);
+    } else if (uct::Connection connection = knock.accept(transport); connection.link) {
+        announce({0, intent, {std::move(connection), {}}});
+    }
+}
+
+void Wireup::on_pairing_knock(uct::Knock knock, uct::Transport& transport)
+{
+    const uct::Intent intent = knock.intent();
+    Line& line = lines_[intent.uid];
+    Caller* first = line.callers.empty() ? nullptr : &line.callers.front();
+    if (first != nullptr && first->dial && first->dial->has_spoken()) {
+        if (worker_.identity.uid < intent.uid) {
+            return knock.refuse(uct::Answer::crossed);
+        }
+        line.withheld = {std::move(knock), &transport};
+    } else if (uct::Connection connection = knock.accept(transport); !connection.link) {
+        return;
+    } else if (first == nullptr) {
+        announce({0, intent, {std::move(connection), {}}});
+    } else {
+        announce(*first, {std::move(connection), {}});
+        line.callers.pop_front();
+    }
+}
+
+void Wireup::on_call_back(uct::Knock knock, uct::Transport& transport)
+{
+    const auto entry = lone_.find(knock.intent().ticket);
+    if (entry == lone_.end() || entry->second.call.intent.purpose != client) {
+        return knock.refuse(uct::Answer::rejected);
+    }
+    uct::Connection connection = entry->second.dial->addresses();
+    connection.link = knock.accept(transport).link;
+    if (connection.link) {
+        announce(entry->second, {std::move(connection), {}});
+        lone_.erase(entry);
+    }
+}
+
+/// A crossed call is simply made again. The peer's own arrives first, and cuts that short.
+void Wireup::on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome)
+{
+    std::list<Caller>& callers = lines_[peer].callers;
+    callers.front().dial.reset();
+    if (outcome.connection.link || outcome.error) {
+        announce(callers.front(), std::move(outcome));
+        callers.pop_front();
+    }
+    advance(peer);
+}
+
+void Wireup::advance(std::uint64_t peer)
+{
+    Line& line = lines_[peer];
+    if (line.withheld && (line.callers.empty() || !line.callers.front().dial)) {
+        Withheld withheld = *std::exchange(line.withheld, {});
+        guarded([&] { on_pairing_knock(std::move(withheld.knock), *withheld.transport); });
+    }
+    if (line.callers.empty()) {
+        lines_.erase(peer);
+    } else if (Caller& first = line.callers.front(); !first.dial) {
+        first.dial = std::make_unique<uct::Dial>(service_, first.call, [this, peer](auto outcome) {
+            on_line_outcome(peer, std::move(outcome));
+        });
+    }
+}
+
+void Wireup::announce(Caller& caller, uct::Dial::Outcome outcome)
+{
+    if (!outcome.connection.link && !outcome.error) {
+        outcome.error.emplace(UCS_ERR_REJECTED, "the other side's answer made no sense");
+    }
+    announce({caller.endpoint, {}, std::move(outcome)});
+    if (uct::Link* link = news_.back().outcome.connection.link.get()) {
+        caller.backlog->hand_over_to(*link);
+    }
+}
+
+void Wireup::announce(News news)
+{
+    news_.push_back(std::move(news));
+    has_news_ = true;
+    worker_.interrupt();
+}
+
+} // namespace weft::ucp

@@ -1,0 +1,329 @@
+// The worker's side of the wire-up. What runs on any thread is in switchboard.cc.
+#include "ucp/wireup/wireup.h"
+
+#include "ucp/core/worker.h"
+#include "ucp/wireup/backlog.h"
+#include "ucp/wireup/listener.h"
+#include "ucs/base/log.h"
+
+#include <algorithm>
+
+namespace weft::ucp {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto query_patience = 2s;
+constexpr auto parting_patience = 10s;
+
+/// Destroys a new endpoint unless its set-up reaches keep().
+class NewEndpoint {
+public:
+    NewEndpoint(Worker& worker, std::uint64_t peer) : endpoint_(new Endpoint(worker))
+    {
+        endpoint_->peer = peer;
+    }
+
+    Endpoint& operator*() const { return *endpoint_; }
+    Endpoint* operator->() const { return endpoint_.get(); }
+    Endpoint& keep() { return *endpoint_.release(); }
+
+private:
+    std::unique_ptr<Endpoint> endpoint_;
+};
+
+} // namespace
+
+Wireup::Wireup(Worker& worker) : worker_(worker), service_(worker.context().service)
+{
+    const Service::Lock held = service_.lock();
+    std::list<uct::Acceptor> acceptors;
+    for (const uct::OpenTransport& open : worker.transports()) {
+        if (uct::Transport& transport = *open.transport; transport.listener() >= 0) {
+            acceptors.emplace_back(
+                service_, transport.listener(), worker.identity.uid, worker.identity.secret,
+                [this, &transport](uct::Knock knock) { on_knock(std::move(knock), transport); });
+        }
+    }
+    acceptors_.swap(acceptors);
+}
+
+Wireup::~Wireup()
+{
+    const Service::Lock held = service_.lock();
+    acceptors_.clear();
+    lines_.clear();
+    lone_.clear();
+    for (List<ConnectionRequest>* requests : {&unreported_, &reported_}) {
+        while (!requests->empty()) {
+            requests->front().take().refuse(uct::Answer::rejected);
+        }
+    }
+}
+
+uct::Dial::Call Wireup::call_to(const uct::Address& address, Purpose purpose,
+                                std::uint64_t ticket) const
+{
+    return {address.routes_from(worker_.identity, worker_.transports()),
+            address.identity().uid,
+            address.identity().secret,
+            {worker_.identity.uid, purpose, ticket, 0},
+            {},
+            worker_.context().settings.connect_timeout};
+}
+
+Wireup::Caller Wireup::make_caller(Endpoint& endpoint, uct::Dial::Call call)
+{
+    Backlog& backlog = endpoint.begin_connecting();
+    connecting_.emplace(endpoint.id, &endpoint);
+    worker_.call_attention_to(endpoint);
+    return {endpoint.id, &backlog, std::move(call), {}, {}};
+}
+
+Endpoint& Wireup::connect_to_worker(const uct::Address& address, bool is_its_own_peer)
+{
+    const std::uint64_t peer = address.identity().uid;
+    if (peer == worker_.identity.uid) {
+        return connect_to_self(address, is_its_own_peer);
+    }
+    const Service::Lock held = service_.lock(); // No call may slip in between claim and dial.
+    if (Endpoint* claimed = claim(peer)) {
+        return *claimed;
+    }
+    NewEndpoint endpoint(worker_, peer);
+    Caller caller = make_caller(*endpoint, call_to(address, pairing, 0));
+    lines_[peer].callers.push_back(std::move(caller));
+    advance(peer);
+    return endpoint.keep();
+}
+
+Endpoint& Wireup::connect_to_self(const uct::Address& address, bool is_its_own_peer)
+{
+    const std::uint64_t uid = worker_.identity.uid;
+    if (Endpoint* claimed = is_its_own_peer ? nullptr : claim(uid)) {
+        return *claimed;
+    }
+    NewEndpoint endpoint(worker_, uid);
+    const std::uint64_t face = is_its_own_peer ? endpoint->id : 0;
+    if (const uct::OpenTransport* self = worker_.find_transport("self")) {
+        uct::Transport::LinkPair ends = self->transport->connect_to_self();
+        endpoint->connect({std::move(ends.first), {}, {}});
+        adopt({uid, loopback, face, 0}, {std::move(ends.second), {}, {}});
+    } else {
+        dial_alone(*endpoint, call_to(address, loopback, face));
+        await(*endpoint); // So that the far end is there for the next call to claim.
+    }
+    return endpoint.keep();
+}
+
+Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketAddress& source,
+                                      std::uint64_t client_id)
+{
+    NewEndpoint endpoint(worker_, 0);
+    endpoint->life.is_exclusive = true;
+    dial_alone(*endpoint, {{{worker_.find_transport("tcp"), server}},
+                           0,
+                           listener_secret,
+                           {worker_.identity.uid, client, endpoint->id, client_id},
+                           worker_.address(),
+                           worker_.context().settings.connect_timeout,
+                           source});
+    return endpoint.keep();
+}
+
+/// The client's own socket becomes the link unless there is something better. That also works
+/// where the client cannot be called, as behind a forwarded port.
+Endpoint& Wireup::accept_client(uct::Knock knock)
+{
+    const uct::Address address(knock.address().data(), knock.address().size());
+    const uct::OpenTransport* tcp = worker_.find_transport("tcp");
+    const bool has_tcp = tcp != nullptr && address.offers(*tcp->component);
+    std::optional<uct::Dial::Call> call;
+    try {
+        call = call_to(address, call_back, knock.intent().ticket);
+    } catch (const Error&) {
+        if (!has_tcp) {
+            throw;
+        }
+    }
+    NewEndpoint endpoint(worker_, address.identity().uid);
+    endpoint->life.is_exclusive = true;
+    endpoint->local_address = knock.addresses().local;
+    endpoint->remote_address = knock.addresses().remote;
+    if (call && call->routes.front().via != tcp) {
+        dial_alone(*endpoint, std::move(*call), std::move(knock));
+        return endpoint.keep();
+    }
+    const Service::Lock held = service_.lock();
+    if (uct::Connection connection = knock.accept(*tcp->transport); connection.link) {
+        endpoint->connect(std::move(connection));
+    } else {
+        endpoint->begin_connecting();
+        endpoint->fail(UCS_ERR_CONNECTION_RESET, "the client left before it was accepted");
+    }
+    return endpoint.keep();
+}
+
+void Wireup::dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<uct::Knock> waiting)
+{
+    const Service::Lock held = service_.lock();
+    Caller& caller =
+        lone_.emplace(endpoint.id, make_caller(endpoint, std::move(call))).first->second;
+    caller.client = std::move(waiting);
+    caller.dial = std::make_unique<uct::Dial>(service_, caller.call, [this, &caller](auto outcome) {
+        const std::uint64_t id = caller.endpoint;
+        announce(caller, std::move(outcome));
+        lone_.erase(id);
+    });
+}
+
+Endpoint* Wireup::claim(std::uint64_t peer)
+{
+    collect();
+    const auto [first, last] = unclaimed_.equal_range(peer);
+    const auto usable = std::find_if(
+        first, last, [](const auto& entry) { return entry.second->link->is_peer_open(); });
+    if (usable == last) {
+        return nullptr;
+    }
+    Endpoint* endpoint = usable->second;
+    unclaimed_.erase(usable);
+    return endpoint;
+}
+
+void Wireup::withdraw(const Endpoint& endpoint)
+{
+    const auto [first, last] = unclaimed_.equal_range(endpoint.peer);
+    const auto entry =
+        std::find_if(first, last, [&](const auto& one) { return one.second == &endpoint; });
+    if (entry != last) {
+        unclaimed_.erase(entry);
+    }
+}
+
+void Wireup::forget(Endpoint& endpoint)
+{
+    withdraw(endpoint);
+    if (connecting_.erase(endpoint.id) == 0) {
+        return;
+    }
+    const Service::Lock held = service_.lock();
+    lone_.erase(endpoint.id);
+    if (const auto line = lines_.find(endpoint.peer); line != lines_.end()) {
+        line->second.callers.remove_if(
+            [&](const Caller& one) { return one.endpoint == endpoint.id; });
+        guarded([&] { advance(endpoint.peer); });
+    }
+}
+
+void Wireup::forget(const Listener& listener)
+{
+    const Service::Lock held = service_.lock();
+    unreported_.drain([&](ConnectionRequest& request) {
+        if (request.listener == &listener) {
+            request.take().refuse(uct::Answer::rejected);
+        } else {
+            unreported_.push_back(request);
+        }
+    });
+}
+
+unsigned Wireup::collect()
+{
+    if (!has_news_) {
+        return 0;
+    }
+    const Service::Lock held = service_.lock();
+    unsigned count = 0;
+    for (; !news_.empty(); ++count) {
+        News news = std::move(news_.front());
+        news_.pop_front();
+        guarded([&] { deliver(news); });
+    }
+    has_news_ = !unreported_.empty();
+    return count;
+}
+
+void Wireup::deliver(News& news)
+{
+    if (news.endpoint == 0) {
+        return adopt(news.intent, std::move(news.outcome.connection));
+    }
+    const auto entry = connecting_.find(news.endpoint);
+    if (entry == connecting_.end()) {
+        return;
+    }
+    Endpoint& endpoint = *entry->second;
+    connecting_.erase(entry);
+    if (const std::optional<Error>& error = news.outcome.error) {
+        // A worker's address leads nowhere only if the worker is gone or out of reach.
+        const bool is_absent =
+            error->status() == UCS_ERR_NOT_CONNECTED && !endpoint.life.is_exclusive;
+        return endpoint.fail(is_absent ? UCS_ERR_UNREACHABLE : error->status(), error->what());
+    }
+    if (const Status status =
+            guarded([&] { endpoint.connect(std::move(news.outcome.connection)); })) {
+        endpoint.fail(status);
+    }
+}
+
+void Wireup::adopt(const uct::Intent& intent, uct::Connection connection)
+{
+    NewEndpoint endpoint(worker_, intent.uid);
+    endpoint->connect(std::move(connection));
+    endpoint->face_id = intent.purpose == loopback ? intent.ticket : 0;
+    if (endpoint->face_id == 0) {
+        unclaimed_.emplace(intent.uid, &*endpoint);
+    }
+    endpoint.keep();
+}
+
+unsigned Wireup::progress()
+{
+    if (is_connecting()) {
+        service_.assist();
+    }
+    unsigned count = collect();
+    for (; has_news_; ++count) {
+        Service::Lock held = service_.lock();
+        ConnectionRequest* request = unreported_.pop_front();
+        if (request == nullptr) {
+            return count + collect();
+        }
+        reported_.push_back(*request);
+        held.unlock();
+        request->listener->report(*request);
+    }
+    return count;
+}
+
+template <class Condition>
+void Wireup::wait_while(Clock::duration patience, Condition condition)
+{
+    const Clock::time_point deadline = Clock::now() + patience;
+    for (Backoff backoff; condition() && Clock::now() < deadline; backoff.pause()) {
+        service_.assist();
+        collect();
+    }
+}
+
+void Wireup::await(const Endpoint& endpoint)
+{
+    wait_while(query_patience, [&] { return endpoint.is_connecting(); });
+}
+
+void Wireup::shut_down()
+{
+    const auto owes_messages = [this] {
+        return std::any_of(connecting_.begin(), connecting_.end(),
+                           [](const auto& entry) { return entry.second->life.has_early_messages; });
+    };
+    wait_while(parting_patience, owes_messages);
+    if (owes_messages()) {
+        log::warn("a peer has not answered, so the messages already sent to it are lost");
+    }
+    const Service::Lock held = service_.lock();
+    acceptors_.clear();
+}
+
+} // namespace weft::ucp

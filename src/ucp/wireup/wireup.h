@@ -1,0 +1,136 @@
+// How endpoints get their links.
+//
+// The n-th endpoints that two workers create to each other share one connection. So the calls to
+// one peer are made one at a time, and a call from that peer serves whichever endpoint here is
+// next in line. If both call at once, the worker with the lower uid decides: it answers "crossed",
+// and its own call stands. The other withholds its answer until it has heard that.
+#pragma once
+
+#include "ucp/core/endpoint.h"
+#include "uct/base/acceptor.h"
+#include "uct/base/dial.h"
+
+#include <deque>
+#include <list>
+#include <map>
+
+namespace weft::ucp {
+
+struct Listener;
+
+/// A client that waits for the application's decision.
+struct ConnectionRequest : ucp_conn_request, Hook<ConnectionRequest> {
+    uct::Knock knock;
+    Listener* listener; ///< Valid until the request is reported.
+    Service& service;   ///< The listener's, whose lock guards the hook.
+
+    /// Ends the request's life, on any worker's thread.
+    uct::Knock take();
+};
+
+/// Handshakes run under the service's lock, on whichever thread gets there. Their results wait as
+/// news until the worker's thread collects them. Only that thread calls the functions here, except
+/// for add_request.
+class Wireup : Pinned {
+public:
+    enum Purpose : std::uint64_t {
+        pairing,
+        loopback, ///< A worker calls itself. The ticket is the face of the far end, if any.
+        client,   ///< To a listener. The ticket names the client's endpoint.
+        call_back ///< A server moves its client to a better transport, quoting the ticket.
+    };
+
+    explicit Wireup(Worker& worker);
+    ~Wireup();
+
+    /// Each returns an endpoint that may still be connecting.
+    Endpoint& connect_to_worker(const uct::Address& address, bool is_its_own_peer);
+    Endpoint& connect_to_listener(const SocketAddress& server, const SocketAddress& source,
+                                  std::uint64_t client_id);
+    Endpoint& accept_client(uct::Knock knock);
+
+    /// Under the service's lock.
+    void add_request(Listener& listener, uct::Knock knock);
+    /// Rejects the requests that have not been reported.
+    void forget(const Listener& listener);
+    /// Stops offering it to ucp_ep_create.
+    void withdraw(const Endpoint& endpoint);
+    /// Also stops connecting it.
+    void forget(Endpoint& endpoint);
+
+    /// Gives endpoints the links that are ready. No callback runs.
+    unsigned collect();
+    /// Also helps the handshakes along, and reports connection requests.
+    unsigned progress();
+    /// Waits a short while for an endpoint that is still connecting. No callback runs.
+    void await(const Endpoint& endpoint);
+    /// Refuses new calls, and waits until messages that were reported complete have left.
+    void shut_down();
+
+    bool is_connecting() const { return !connecting_.empty(); }
+    bool has_news() const { return has_news_; }
+
+private:
+    /// An endpoint that has no link yet.
+    struct Caller {
+        std::uint64_t endpoint;
+        Backlog* backlog;
+        uct::Dial::Call call;
+        std::unique_ptr<uct::Dial> dial;
+        std::optional<uct::Knock> client; ///< Kept waiting while it is called back.
+    };
+
+    struct Withheld {
+        uct::Knock knock;
+        uct::Transport* transport;
+    };
+
+    /// The endpoints that wait for one peer. Only the first is dialling.
+    struct Line {
+        std::list<Caller> callers;
+        std::optional<Withheld> withheld;
+    };
+
+    struct News {
+        std::uint64_t endpoint; ///< 0 if none asked for it.
+        uct::Intent intent;
+        uct::Dial::Outcome outcome;
+    };
+
+    Endpoint& connect_to_self(const uct::Address& address, bool is_its_own_peer);
+    Endpoint* claim(std::uint64_t peer);
+    uct::Dial::Call call_to(const uct::Address& address, Purpose purpose,
+                            std::uint64_t ticket) const;
+    Caller make_caller(Endpoint& endpoint, uct::Dial::Call call);
+    void dial_alone(Endpoint& endpoint, uct::Dial::Call call,
+                    std::optional<uct::Knock> client = {});
+    void adopt(const uct::Intent& intent, uct::Connection connection);
+    void deliver(News& news);
+    template <class Condition>
+    void wait_while(Clock::duration patience, Condition condition);
+
+    // Under the service's lock, on any thread.
+    void on_knock(uct::Knock knock, uct::Transport& transport);
+    void on_pairing_knock(uct::Knock knock, uct::Transport& transport);
+    void on_call_back(uct::Knock knock, uct::Transport& transport);
+    void on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome);
+    void advance(std::uint64_t peer);
+    void announce(Caller& caller, uct::Dial::Outcome outcome);
+    void announce(News news);
+
+    Worker& worker_;
+    Service& service_;
+    std::multimap<std::uint64_t, Endpoint*> unclaimed_; ///< By peer, oldest first.
+    std::map<std::uint64_t, Endpoint*> connecting_;     ///< By id.
+
+    // Guarded by the service's lock.
+    std::map<std::uint64_t, Line> lines_;  ///< By peer.
+    std::map<std::uint64_t, Caller> lone_; ///< By endpoint: the calls that pair with nothing.
+    std::deque<News> news_;
+    List<ConnectionRequest> unreported_;
+    List<ConnectionRequest> reported_;
+    std::atomic<bool> has_news_ = false;
+    std::list<uct::Acceptor> acceptors_;
+};
+
+} // namespace weft::ucp
