@@ -1,4 +1,5 @@
 libweft_la_SOURCES += \
+    src/uct/api/device.h \
     src/uct/api/link.h \
     src/uct/api/mover.h \
     src/uct/api/transport.h \

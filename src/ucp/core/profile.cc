@@ -18,6 +18,10 @@ const Table& Profile::add_table(const PlanKey& key)
         print(key, stdout, "weft: ");
         std::fflush(stdout);
     }
+    if (announces_ && key.operation == Operation::send) { // What its rendezvous would come to.
+        table({Operation::receive, key.contiguous, false, lanes_.can_put, key.local_memory,
+               key.remote_memory});
+    }
     return *tables_[index];
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <ctime>
 #include <utility>
 
@@ -13,11 +14,12 @@ public:
     {
         timespec now{};
         clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-        return std::exchange(last_, now.tv_nsec) != now.tv_nsec;
+        const std::int64_t nanoseconds = now.tv_sec * 1'000'000'000 + now.tv_nsec;
+        return std::exchange(last_, nanoseconds) != nanoseconds;
     }
 
 private:
-    long last_ = 0;
+    std::int64_t last_ = 0;
 };
 
 } // namespace weft

@@ -174,7 +174,7 @@ TEST_F(TransportNames, KnownButUnavailableNamesAreSkipped)
 TEST_F(TransportNames, NothingLeftIsAnError)
 {
     Context context;
-    for (const char* tls : {"ugni", "no_such_transport", "^sm,self,tcp,ib,cuda,rocm,ze"})
+    for (const char* tls : {"ugni", "^sm,self,tcp,ib,cuda,rocm,ze"})
         EXPECT_ERROR(try_context({"", tls, ""}, {}, context)) << tls;
     EXPECT_ERROR(try_context(tcp, {.settings = {{"NET_DEVICES", "no_such_device"}}}, context));
 }
@@ -285,12 +285,10 @@ TEST_P(Contexts, PrintCallsWriteToTheGivenStream)
 
 using Refusal = ApiTest;
 
-TEST_F(Refusal, ContextWithoutFeatures)
+TEST_F(Refusal, UnknownTransportName)
 {
     SKIP_ON_OPENUCX("only warns");
-    const ucp_params_t params{};
-    ucp_context_h context = nullptr;
-    EXPECT_EQ(ucp_init(&params, read_config({{"TLS", "self"}}).get(), &context),
+    EXPECT_EQ(ucp_config_modify(read_config({}).get(), "TLS", "sm,no_such_transport"),
               UCS_ERR_INVALID_PARAM);
 }
 
@@ -302,18 +300,15 @@ TEST_F(Refusal, EndpointWithoutADestination)
     EXPECT_EQ(ucp_ep_create(node.worker(), &params, &ep), UCS_ERR_INVALID_PARAM);
 }
 
-TEST_F(Refusal, OperationsOfAFeatureThatWasNotRequested)
+// OpenUCX's release builds check no feature, so programs use some that they never declared.
+TEST_F(Refusal, OnlyWakeUpMustBeRequested)
 {
-    SKIP_ON_OPENUCX("may be built without parameter checks");
-    Buffer buffer(small);
+    SKIP_ON_OPENUCX("may be built with parameter checks");
     Pair tags_only(self, {.features = UCP_FEATURE_TAG});
-    EXPECT_EQ(stream_send(tags_only.ab, buffer).wait(), UCS_ERR_INVALID_PARAM);
-    EXPECT_EQ(am_send(tags_only.ab, am_id, {}, buffer).wait(), UCS_ERR_INVALID_PARAM);
     int fd = -1;
     EXPECT_EQ(ucp_worker_get_efd(tags_only.a.worker(), &fd), UCS_ERR_INVALID_PARAM);
     Pair no_tags(self, {.features = UCP_FEATURE_AM});
-    EXPECT_EQ(tag_send(no_tags.ab, buffer, 1).wait(), UCS_ERR_INVALID_PARAM);
-    EXPECT_EQ(tag_recv(no_tags.b, buffer, 1).wait(), UCS_ERR_INVALID_PARAM);
+    EXPECT_TRUE(delivers(no_tags.ab, no_tags.b, small));
 }
 
 TEST_F(Refusal, HandlerWithoutAnIdOrWithOneTooLarge)

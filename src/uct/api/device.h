@@ -1,0 +1,142 @@
+// One GPU vendor. It only translates: caching, batching and staging are written once, in uct/gpu.
+//
+// A vendor is a module with its own C++ run time, so only plain data crosses this interface, and no
+// exception. Any thread may call anything, even one that has never used the driver. Each call
+// selects the context that it needs, and then restores exactly what the thread had, including none.
+// If the context cannot be read or set, the call fails before it does anything.
+#pragma once
+
+#include "ucs/base/bytes.h"
+#include "ucs/base/error.h"
+
+#include <ucs/config/types.h>
+#include <ucs/memory/memory_type.h>
+
+#include <array>
+
+namespace weft::uct {
+
+/// A status, and after a failure a text that names the thing, the cause and any remedy.
+/// The text is valid until the thread's next call to the module.
+struct [[nodiscard]] Result {
+    Status status = UCS_OK;
+    const char* reason = "";
+};
+
+/// The driver's context in which some memory is used.
+struct Place {
+    void* context;
+    std::uint64_t id; ///< Never reused, unlike the handle.
+
+    bool operator==(const Place&) const = default;
+};
+
+/// What a range of device memory lies in: one allocation, or adjacent ones that it spans.
+struct Allocation {
+    ucs_memory_type_t type;
+    Place place;
+    std::uint64_t base;
+    std::uint64_t length;
+    std::uint64_t id;        ///< Changes when any of this memory is freed and its address reused.
+    const char* unshareable; ///< A static text: why no other process can import it. Or null.
+};
+
+/// One part of an exported allocation. Parts are adjacent and in order.
+struct SharedPart {
+    std::uint64_t length;
+    std::array<std::byte, 120> handle; ///< The vendor's own, and all of it set.
+};
+constexpr std::size_t max_shared_parts = 200;
+
+/// A peer's allocation as this process sees it.
+struct Imported {
+    std::uint64_t base;
+    void* state; ///< The vendor's own.
+};
+
+struct Copy {
+    std::uint64_t to;
+    std::uint64_t from;
+    std::uint64_t length;
+};
+
+/// A private stream that waits for no other. One thread at a time calls it.
+class DeviceQueue {
+public:
+    /// Starts copies between memory of this queue's place, imports into it, and pinned host memory,
+    /// as one submission. They are unordered among themselves, and follow earlier submissions.
+    /// The list may be reused at once. After a failure, some may have started all the same: the
+    /// submission is counted, and finishes when they have. It may wait if many are unfinished.
+    virtual Result submit(std::span<const Copy> copies) = 0;
+
+    /// Raises `finished` to the number of submissions whose bytes are visible to every stream and
+    /// to the host. After a failure nothing is under way any more, and all count as finished.
+    virtual Result poll(std::uint64_t& finished) = 0;
+
+    /// Has the eventfd written once all that was submitted has finished.
+    virtual Result signal_when_idle(int eventfd) = 0;
+
+    /// Waits for what is under way, signals included. Safe after the context has been destroyed.
+    virtual void destroy() = 0;
+
+protected:
+    ~DeviceQueue() = default;
+};
+
+enum class DeviceOption : std::uint8_t { no, yes, attempt };
+
+class Device {
+public:
+    /// Starts the driver but makes no context, and describes each GPU in a line of `text`.
+    /// Fails with the reason if there is none.
+    virtual Result describe(std::span<char> text) = 0;
+
+    /// Leaves `type` as UCS_MEMORY_TYPE_HOST for memory that is not this vendor's, pinned host
+    /// memory included. It neither starts the driver nor, for host memory, makes a context.
+    /// It is on the message path. A range that begins on a device and leaves it is an error.
+    virtual Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) = 0;
+
+    /// In the thread's current context, or else the first device's primary one. The allocation's
+    /// length is what was mapped. `fabric` asks for memory that other hosts could import.
+    virtual Result allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric,
+                            Allocation& allocation) = 0;
+    /// Takes what allocate() gave.
+    virtual void release(const Allocation& allocation) = 0;
+
+    /// Lets the place's queues copy to and from whole pages of this process's memory.
+    virtual Result pin_host(const Place& place, MutableBytes pages) = 0;
+    virtual void unpin_host(const Place& place, MutableBytes pages) = 0;
+
+    /// Fills `count` parts, and for each a descriptor that the caller closes, or -1.
+    /// Both spans have max_shared_parts entries. It keeps nothing that would hold the memory.
+    virtual Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
+                                 std::span<int> descriptors, std::size_t& count) = 0;
+    /// Maps another process's parts as one range. The descriptors stay the caller's.
+    virtual Result import_memory(const Place& place, std::span<const SharedPart> parts,
+                                 std::span<const int> descriptors, Imported& imported) = 0;
+    virtual void close_import(const Place& place, const Imported& imported) = 0;
+
+    /// A DMA-BUF descriptor that the caller closes, in which the range begins at `offset`.
+    virtual Result export_dmabuf(const Allocation& allocation, std::uint64_t address,
+                                 std::size_t length, int& descriptor, std::uint64_t& offset) = 0;
+
+    virtual Result open_queue(const Place& place, DeviceQueue*& queue) = 0;
+
+protected:
+    ~Device() = default;
+};
+
+/// What the library lends to a module. It outlives the module.
+struct DeviceServices {
+    static constexpr unsigned current_version = 1;
+
+    unsigned version;
+    void (*log)(ucs_log_level_t level, const char* text);
+};
+
+/// A module's one export. It loads the vendor's driver if the process has not, and does not start
+/// it. The device lives as long as the process.
+using DeviceEntry = Result (*)(const DeviceServices& services, Device*& device);
+constexpr const char* device_entry_name = "weft_open_device";
+
+} // namespace weft::uct
