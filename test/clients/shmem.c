@@ -10,7 +10,7 @@
 enum { largest = 2 << 20, rounds = 20 };
 
 struct contents {
-    long flag, lock, guarded;
+    long flag, guarded;
     uint32_t narrow[4];
     uint64_t wide[4];
     int strided[30];
@@ -18,6 +18,10 @@ struct contents {
 };
 
 static int me, pes, left, right;
+
+/* Always on the heap: Open MPI picks a lock's owner by its address, which in the data segment
+ * differs between ranks. */
+static long* lock;
 
 static void put_and_get(struct contents* shared)
 {
@@ -97,10 +101,10 @@ DEFINE_ATOMICS(wide_atomics, uint64_t, UINT64_C(1) << 63)
 static void count_under_lock(struct contents* shared)
 {
     for (int round = 0; round < rounds; round++) {
-        shmem_set_lock(&shared->lock);
+        shmem_set_lock(lock);
         shmem_long_p(&shared->guarded, shmem_long_g(&shared->guarded, 0) + 1, 0);
         shmem_quiet();
-        shmem_clear_lock(&shared->lock);
+        shmem_clear_lock(lock);
     }
     shmem_barrier_all();
     VERIFY(shmem_long_g(&shared->guarded, 0) == (long)rounds * pes);
@@ -155,11 +159,13 @@ int main(int argc, char** argv)
     left = (me + pes - 1) % pes;
     right = (me + 1) % pes;
 
+    lock = shmem_calloc(1, sizeof(*lock));
     struct contents* on_heap = shmem_calloc(1, sizeof(*on_heap));
     exercise("the symmetric heap", on_heap);
     exercise("the data segment", &in_data_segment);
     reduce();
     shmem_free(on_heap);
+    shmem_free(lock);
 
     shmem_finalize();
     if (me == 0)

@@ -274,7 +274,7 @@ void test_point_to_point(void)
     RUN(flood_received_backwards, "eager");
     RUN(matched_probe, "eager rndv");
     RUN(cancelled_receives, "eager");
-    RUN(truncated_receives, "eager rndv");
+    RUN(truncated_receives, "eager"); /* A truncated rendezvous moves no payload. */
     RUN(synchronous_sends, "rndv");
     RUN(buffered_sends, "eager rndv");
     RUN(persistent_requests, "eager rndv");
