@@ -67,6 +67,9 @@ static void* send_own_rounds_and_receive_any(void* index)
     return NULL;
 }
 
+/* Open MPI can crash if a thread exits, dropping its part of a window, while another flushes. */
+static pthread_barrier_t all_flushed;
+
 static void* put_to_own_slots(void* index)
 {
     for (int round = *(int*)index; round < rounds; round += threads) {
@@ -74,6 +77,7 @@ static void* put_to_own_slots(void* index)
         MPI_Put(&value, 1, MPI_INT, right, round, 1, MPI_INT, window);
         MPI_Win_flush(right, window);
     }
+    pthread_barrier_wait(&all_flushed);
     return NULL;
 }
 
@@ -93,7 +97,9 @@ static void threads_share_a_window(void)
     int slots[rounds] = {0};
     MPI_Win_create(slots, sizeof(slots), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
     MPI_Win_lock_all(0, window);
+    pthread_barrier_init(&all_flushed, NULL, threads);
     in_threads(put_to_own_slots);
+    pthread_barrier_destroy(&all_flushed);
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
     for (int round = 0; round < rounds; round++)
