@@ -65,6 +65,7 @@ void Buffer::open_other(std::size_t count, const ucp_request_param_t& params, Us
             "this operation takes only contiguous, IOV and generic datatypes");
     length_ = length_of(static_cast<const ucp_dt_iov_t*>(data_), count);
     kind_ = Kind::iov;
+    entry_start_ = 0;
 }
 
 void Buffer::finish_generic()
@@ -79,11 +80,12 @@ MutableBytes Buffer::scattered_run()
         return {};
     }
     auto* entry = static_cast<ucp_dt_iov_t*>(data_);
-    for (; within_entry_ == entry->length; ++entry) {
-        within_entry_ = 0;
+    for (; position_ - entry_start_ == entry->length; ++entry) {
+        entry_start_ = position_;
     }
     data_ = entry;
-    return {static_cast<std::byte*>(entry->buffer) + within_entry_, entry->length - within_entry_};
+    return MutableBytes(static_cast<std::byte*>(entry->buffer), entry->length)
+        .subspan(position_ - entry_start_);
 }
 
 std::size_t Buffer::pack_some(MutableBytes to)

@@ -81,11 +81,7 @@ public:
     }
 
     /// Moves past part of run().
-    void skip(std::size_t length)
-    {
-        position_ += length;
-        within_entry_ += length;
-    }
+    void skip(std::size_t length) { position_ += length; }
 
     /// Reads into `to`, which must not be longer than left(). A generic type may give less.
     std::size_t pack_some(MutableBytes to);
@@ -114,9 +110,11 @@ private:
     void* data_ = nullptr; ///< The bytes, the current IOV entry, or a generic type's state.
     std::size_t length_ = 0;
     std::size_t position_ = 0;
-    std::size_t within_entry_ = 0;
-    const ucp_generic_dt_ops_t* generic_ = nullptr;
     Kind kind_ = Kind::contiguous;
+    union {
+        std::size_t entry_start_; ///< The position at which the current IOV entry begins.
+        const ucp_generic_dt_ops_t* generic_;
+    };
 };
 
 } // namespace weft::ucp

@@ -102,16 +102,16 @@ void Endpoint::attach(Request& request)
     new (&request.tie) Request::Tie;
     request.tie.request = &request;
     request.endpoint = this;
-    active.push_back(request);
+    active.push_back(request.tie);
 }
 
 void Endpoint::detach(Request& request, Status result)
 {
     Request::Tie& tie = request.tie;
     request.endpoint = nullptr;
-    request.Hook<Active>::unlink();
     request.Hook<Queued>::unlink();
-    tie.unlink();
+    tie.Hook<Active>::unlink();
+    tie.Hook<uct::Completion>::unlink();
     if (tie.id != 0) {
         worker.request_ids.erase(tie.id);
     }
@@ -225,7 +225,7 @@ void Endpoint::finish_all(Status result)
 {
     life.is_settled = true;
     while (!active.empty()) {
-        active.front().finish(result);
+        active.front().request->finish(result);
     }
     end_stream_receives(*this, result);
 }

@@ -90,7 +90,7 @@ struct Endpoint final : ucp_ep,
 
     /// Answers to the peer. They pass `pending`, which may be waiting for the peer in its turn.
     Queue replies;
-    List<Request, Active> active;
+    List<Request::Tie, Active> active;
     Profile* profile = nullptr;
     uct::Mover* mover = nullptr;
     uct::LinkInfo link_info{};

@@ -6,7 +6,7 @@
 
 namespace weft::ucp {
 
-inline void Request::finish(Status result)
+[[gnu::always_inline]] inline void Request::finish(Status result)
 {
     if (endpoint != nullptr) {
         endpoint->detach(*this, result);
@@ -19,7 +19,7 @@ inline void Request::finish(Status result)
     }
 }
 
-inline void Request::report(Status result)
+[[gnu::always_inline]] inline void Request::report(Status result)
 {
     if (callback.send != nullptr && (has(internal) || !worker.is_closing())) {
         return call_back(result);
@@ -54,7 +54,7 @@ inline Request& make_internal(Worker& worker, ucp_send_nbx_callback_t on_done = 
 }
 
 /// The request of an API call, in the caller's memory or from the pool.
-inline Request& make_request(Worker& worker, const ucp_request_param_t& params,
+[[gnu::always_inline]] inline Request& make_request(Worker& worker, const ucp_request_param_t& params,
                              Request::Kind kind = Request::Kind::plain)
 {
     Request& request =
@@ -122,9 +122,11 @@ template <class Start>
 [[gnu::always_inline]] inline ucs_status_ptr_t
 post(Worker& worker, const ucp_request_param_t& params, Start&& start)
 {
-    Request& request = make_request(worker, params);
-    begin(request, [&] { start(request); });
-    return conclude(request, params);
+    return guarded([&] {
+        Request& request = make_request(worker, params);
+        begin(request, [&] { start(request); });
+        return conclude(request, params);
+    });
 }
 
 } // namespace weft::ucp

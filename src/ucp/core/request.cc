@@ -54,8 +54,9 @@ void Request::fan_out(const std::function<void()>& add_children)
     on_child_done(nullptr, guarded(add_children), this);
 }
 
-RequestPool::RequestPool(const RequestArea& area)
-    : area_(area), slot_lines_(round_up(sizeof(Request) + area.size, cache_line) / cache_line)
+RequestPool::RequestPool(Worker& worker, const RequestArea& area)
+    : worker_(worker), area_(area),
+      slot_lines_(round_up(sizeof(Request) + area.size, cache_line) / cache_line)
 {}
 
 RequestPool::~RequestPool()
@@ -74,17 +75,23 @@ void* RequestPool::handle_at(std::vector<Line>& slab, std::size_t slot) const
 
 void RequestPool::grow()
 {
-    const std::size_t slots = (slabs_.size() + 1) * slab_slots;
-    if (free_.capacity() < slots) {
-        free_.reserve(2 * slots); // So that put() cannot fail.
-    }
     std::vector<Line>& slab = slabs_.emplace_back(slab_slots * slot_lines_);
     for (std::size_t slot = slab_slots; slot-- > 0;) {
+        Request& request = *new (&slab[slot * slot_lines_]) Request(worker_, 0);
         if (area_.init != nullptr) {
-            area_.init(handle_at(slab, slot));
+            area_.init(request.handle());
         }
-        free_.push_back(&slab[slot * slot_lines_]);
+        put(request);
     }
+}
+
+std::size_t RequestPool::in_use() const
+{
+    std::size_t count = slabs_.size() * slab_slots;
+    for (const Request* request = free_; request != nullptr; request = request->next_free) {
+        --count;
+    }
+    return count;
 }
 
 } // namespace weft::ucp
@@ -119,16 +126,16 @@ ucs_status_t ucp_stream_recv_request_test(void* request, size_t* length_p)
 void ucp_request_free(void* request)
 {
     Request& self = Request::from(request);
-    const Worker::Lock held(self.worker);
-    self.callback = {};
-    self.release();
+    self.worker.locked([&self] {
+        self.callback = {};
+        self.release();
+    });
 }
 
 void ucp_request_release(void* request)
 {
     Request& self = Request::from(request);
-    const Worker::Lock held(self.worker);
-    self.release();
+    self.worker.locked([&self] { self.release(); });
 }
 
 void ucp_request_cancel(ucp_worker_h worker, void* request)

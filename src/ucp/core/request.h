@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <functional>
+#include <utility>
 
 namespace weft::ucp {
 
@@ -25,7 +26,7 @@ struct Active; ///< It is tied to an endpoint, whose failure will finish it.
 using Step = bool (*)(Request& request);
 
 /// It may lie in the caller's memory, so it has no destructor: finish() releases what it holds.
-struct alignas(16) Request : Hook<Queued>, Hook<Active> {
+struct alignas(16) Request : Hook<Queued> {
     enum Flags : std::uint16_t {
         pooled = 1 << 0,
         internal = 1 << 1,
@@ -122,10 +123,11 @@ struct alignas(16) Request : Hook<Queued>, Hook<Active> {
         Accessing accessing;
         Replying replying;
         std::size_t children;
+        Request* next_free;
     };
 
     /// What only a request that is tied to an endpoint needs. Endpoint::attach begins its life.
-    struct Tie : uct::Transfer {
+    struct Tie : uct::Transfer, Hook<Active> {
         Request* request = nullptr;
         Step step = nullptr;
         std::uint64_t id = 0;      ///< By which the peer names it.
@@ -146,27 +148,27 @@ private:
 /// Requests with the application's area behind them, which survives reuse.
 class RequestPool : Pinned {
 public:
-    explicit RequestPool(const RequestArea& area);
+    RequestPool(Worker& worker, const RequestArea& area);
     ~RequestPool();
+
+    bool has_spare() const { return free_ != nullptr; }
 
     void* take()
     {
-        if (free_.empty()) [[unlikely]] {
+        if (!has_spare()) [[unlikely]] {
             grow();
         }
-        void* slot = free_.back();
-        free_.pop_back();
-        return slot;
+        return std::exchange(free_, free_->next_free);
     }
 
     /// Without `pooled`, a second release of the same handle does nothing.
     void put(Request& request)
     {
-        request.reset(Request::pooled);
-        free_.push_back(&request);
+        request.flags = 0;
+        request.next_free = std::exchange(free_, &request);
     }
 
-    std::size_t in_use() const { return slabs_.size() * slab_slots - free_.size(); }
+    std::size_t in_use() const;
 
 private:
     static constexpr std::size_t slab_slots = 64;
@@ -178,7 +180,8 @@ private:
     void grow();
     void* handle_at(std::vector<Line>& slab, std::size_t slot) const;
 
-    std::vector<void*> free_;
+    Request* free_ = nullptr;
+    Worker& worker_;
     std::vector<std::vector<Line>> slabs_;
     const RequestArea& area_;
     std::size_t slot_lines_;

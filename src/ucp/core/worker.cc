@@ -33,7 +33,7 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
                                                              : nullptr),
       identity(uct::Identity::create()),
       client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
-      requests(context_->request_area), budget(context_->settings.unexpected_budget),
+      requests(*this, context_->request_area), budget(context_->settings.unexpected_budget),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
       transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->bell() : nullptr})),
       subscription_(*context_->memory,
@@ -96,7 +96,11 @@ unsigned Worker::progress()
     if (is_shared_) {
         lock_.give_way();
     }
-    const Lock held(*this);
+    return locked([this] { return progress_alone(); });
+}
+
+[[gnu::always_inline]] inline unsigned Worker::progress_alone()
+{
     if (progressing_) [[unlikely]] {
         return 0;
     }

@@ -42,6 +42,14 @@ public:
 
     static Worker& from(ucp_worker_h handle) { return static_cast<Worker&>(*handle); }
 
+    /// Runs `body` under the lock. For hot paths: a worker with one thread pays only a branch, and
+    /// not for keeping the lock's state around the body.
+    template <class Body>
+    [[gnu::always_inline]] auto locked(Body body)
+    {
+        return is_shared_ ? run_locked(body) : body();
+    }
+
     Context& context() const { return *context_; }
     ucs_thread_mode_t thread_mode() const { return thread_mode_; }
     std::span<const uct::OpenTransport> transports() const { return transports_; }
@@ -83,6 +91,14 @@ public:
     Profile& profile_for(const Lanes& lanes);
 
 private:
+    template <class Body>
+    [[gnu::noinline]] auto run_locked(Body body)
+    {
+        const Lock held(*this);
+        return body();
+    }
+
+    unsigned progress_alone();
     unsigned attend();
     void close_endpoints();
 

@@ -106,7 +106,7 @@ bool with(bool (*handler)(Endpoint&, const T&, Bytes), Endpoint& endpoint, Bytes
     return take(data, header) && handler(endpoint, header, data);
 }
 
-[[gnu::noinline]] bool dispatch(Endpoint& endpoint, uct::MessageId id, Bytes data)
+bool dispatch(Endpoint& endpoint, uct::MessageId id, Bytes data)
 {
     switch (static_cast<Message>(id)) {
     case Message::data:
@@ -133,22 +133,6 @@ bool with(bool (*handler)(Endpoint&, const T&, Bytes), Endpoint& endpoint, Bytes
     return id < id_of(Message::data) && on_envelope(endpoint, id, data);
 }
 
-/// The commonest message, by the shortest way.
-bool on_eager_tagged(Endpoint& endpoint, Bytes data)
-{
-    ucp_tag_t tag = 0;
-    if (!take(data, tag) || !admit(endpoint, Channel::tag, Protocol::eager, data.size()))
-        [[unlikely]] {
-        return false;
-    }
-    if (Request* request = endpoint.worker.receives.match(tag)) {
-        receive_whole(*request, data);
-    } else {
-        keep_unexpected(endpoint, {Channel::tag, Form::eager, tag, data.size(), data, {}, {}});
-    }
-    return true;
-}
-
 template <class Handler>
 [[gnu::always_inline]] inline void handle(Endpoint& endpoint, uct::MessageId id, Handler handler)
 {
@@ -161,15 +145,26 @@ template <class Handler>
     }
 }
 
+[[gnu::noinline]] void handle_message(Endpoint& endpoint, uct::MessageId id, Bytes data) noexcept
+{
+    handle(endpoint, id, [&] { return dispatch(endpoint, id, data); });
+}
+
 } // namespace
 
+/// The commonest message, a short one for the oldest receive, takes the shortest way.
 void Endpoint::on_message(uct::MessageId message, Bytes data) noexcept
 {
-    handle(*this, message, [&] {
-        return message == id_of(message_of(Channel::tag, Form::eager))
-                   ? on_eager_tagged(*this, data)
-                   : dispatch(*this, message, data);
-    });
+    Bytes payload = data;
+    ucp_tag_t tag = 0;
+    const bool is_short = message == id_of(message_of(Channel::tag, Form::eager)) &&
+                          take(payload, tag) && charge_for(Channel::tag, payload.size()) == 0;
+    Request* request = is_short ? worker.receives.match_oldest(tag) : nullptr;
+    if (request == nullptr) {
+        return handle_message(*this, message, data);
+    }
+    traffic->count_incoming(Protocol::eager, payload.size());
+    receive_whole(*request, payload);
 }
 
 /// It must answer, so a failure here waits for on_landed.

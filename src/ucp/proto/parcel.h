@@ -29,7 +29,7 @@ inline void note_length(Request& request, std::size_t length)
     }
 }
 
-inline void receive_whole(Request& request, Bytes payload)
+[[gnu::always_inline]] inline void receive_whole(Request& request, Bytes payload)
 {
     note_length(request, payload.size());
     request.finish(request.verdict == UCS_OK ? request.buffer.unpack(payload) : request.verdict);

@@ -119,7 +119,7 @@ void keep_header(Request& request)
 } // namespace
 
 ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Sending& envelope, const void* data,
-                                 std::size_t count, const ucp_request_param_t& params)
+                                 std::size_t count, const ucp_request_param_t& params) noexcept
 {
     return post(endpoint.worker, params, [&](Request& request) {
         request.buffer.open(data, count, params, Buffer::Use::read);
@@ -135,7 +135,7 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Sending& envelope, co
     });
 }
 
-ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params)
+ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params) noexcept
 {
     return post(endpoint.worker, params, [&](Request& request) {
         request.protocol = Protocol::eager;

@@ -8,10 +8,10 @@ namespace weft::ucp {
 /// Sends whatever the fast path below cannot.
 ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Request::Sending& envelope,
                                  const void* data, std::size_t count,
-                                 const ucp_request_param_t& params);
+                                 const ucp_request_param_t& params) noexcept;
 
 /// A request for a message that the link is holding back.
-ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params);
+ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params) noexcept;
 
 inline Bytes header_of(const Request::Sending& envelope)
 {
@@ -26,16 +26,19 @@ inline Bytes header_of(const Request::Sending& envelope)
 {
     constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     std::size_t length = 0;
+    const auto by_request = [&] { // With a copy, so that the envelope can stay in registers.
+        return send_by_request(endpoint, Request::Sending(envelope), data, count, params);
+    };
     if (!is_plain(params, count, length) || length >= endpoint.eager_limit ||
         has(params, needs_request) || envelope.choice > Request::Sending::eager ||
         !endpoint.pending.empty() ||
         charge_for(envelope.channel, length) > endpoint.credit.available) [[unlikely]] {
-        return send_by_request(endpoint, envelope, data, count, params);
+        return by_request();
     }
     const std::size_t size = sizeof envelope.word + length + envelope.header_length;
     std::byte* room = endpoint.link->reserve(size);
     if (room == nullptr) [[unlikely]] {
-        return send_by_request(endpoint, envelope, data, count, params);
+        return by_request();
     }
     copy_bytes(copy_bytes(store(room, envelope.word), bytes_at(data, length)), header_of(envelope));
     const Status status = endpoint.link->commit(id_of(message_of(envelope.channel, Form::eager)),

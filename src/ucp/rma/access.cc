@@ -306,7 +306,6 @@ ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count
         endpoint.traffic->count_outgoing(Protocol::put_mapped, length);
         return nullptr;
     }
-    return guarded([&] {
         return post(endpoint.worker, params, [&](Request& request) {
             if (datatype_of(params) == UCP_DATATYPE_SGL) {
                 return put_list(request, target.ep, buffer, count, params);
@@ -314,7 +313,6 @@ ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count
             request.buffer.open(buffer, count, params, Buffer::Use::read);
             submit_transfer(request, target, uct::may_write, hint);
         });
-    });
 }
 
 ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
@@ -330,12 +328,10 @@ ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
         endpoint.traffic->count_outgoing(Protocol::get_mapped, length);
         return nullptr;
     }
-    return guarded([&] {
         return post(endpoint.worker, params, [&](Request& request) {
             request.buffer.open(buffer, count, params, Buffer::Use::write);
             submit_transfer(request, target, uct::may_read, hint);
         });
-    });
 }
 
 ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,

@@ -125,20 +125,16 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
 {
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
-    return guarded([&] {
         return post(endpoint.worker, *param,
                     [&](Request& request) { submit(endpoint, request, start_flush); });
-    });
 }
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
     const Worker::Lock held(self);
-    return guarded([&] {
         return post(self, *param,
                     [&](Request& request) { request.fan_out([&] { flush_all(self, request); }); });
-    });
 }
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)

@@ -243,10 +243,8 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void* buffer, size_t cou
 {
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
-    return guarded([&] {
         return send(endpoint, {0, nullptr, 0, Channel::stream, Request::Sending::free}, buffer,
                     count, *param);
-    });
 }
 
 ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, size_t* length,

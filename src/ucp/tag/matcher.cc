@@ -10,13 +10,79 @@ namespace {
 /// MPI libraries use about four masks. Beyond this many, idle tables make way.
 constexpr std::size_t usual_masks = 8;
 
-/// Looking at this many messages costs less than an index would.
+/// Looking at this many entries costs less than an index would.
 constexpr std::size_t short_search = 8;
 
 } // namespace
 
-PostedReceives::Queues& PostedReceives::add_table(ucp_tag_t mask)
+Request* PostedReceives::match(ucp_tag_t tag)
 {
+    if (Request* request = match_hashed(tag)) {
+        return request;
+    }
+    std::size_t looked_at = 0;
+    for (Request& request : recent_) {
+        if (accepts(request, tag)) {
+            List<Request, Queued>::erase(request);
+            return matched(request, tag);
+        }
+        if (++looked_at == short_search) {
+            hash_recent();
+            return match_hashed(tag);
+        }
+    }
+    return nullptr;
+}
+
+Request* PostedReceives::match_hashed(ucp_tag_t tag)
+{
+    Request* oldest = nullptr;
+    Queues* home = nullptr;
+    for (auto& [mask, queues] : tables_) {
+        Request* candidate = queues.empty() ? nullptr : queues.front(tag & mask);
+        if (candidate != nullptr &&
+            (oldest == nullptr || candidate->matching.sequence < oldest->matching.sequence)) {
+            oldest = candidate;
+            home = &queues;
+        }
+    }
+    if (oldest == nullptr) {
+        return nullptr;
+    }
+    home->erase(oldest->matching.tag, *oldest);
+    --hashed_;
+    return matched(*oldest, tag);
+}
+
+void PostedReceives::hash_recent()
+{
+    while (!recent_.empty()) {
+        Queues& queues = table_for(recent_.front().matching.mask);
+        queues.make_room(); // Before the receive leaves the list, since this may throw.
+        Request& request = *recent_.pop_front();
+        request.matching.sequence = ++last_sequence_;
+        queues.push_back(request.matching.tag, request);
+        ++hashed_;
+    }
+}
+
+void PostedReceives::withdraw(Request& request)
+{
+    request.reset(Request::posted);
+    if (request.matching.sequence == 0) {
+        return List<Request, Queued>::erase(request);
+    }
+    table_for(request.matching.mask).erase(request.matching.tag, request);
+    --hashed_;
+}
+
+PostedReceives::Queues& PostedReceives::table_for(ucp_tag_t mask)
+{
+    for (Table& table : tables_) {
+        if (table.mask == mask) {
+            return table.queues;
+        }
+    }
     if (tables_.size() >= usual_masks) {
         std::erase_if(tables_, [](const Table& table) { return table.queues.empty(); });
     }

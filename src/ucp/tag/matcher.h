@@ -6,37 +6,32 @@
 
 namespace weft::ucp {
 
-/// One hash table for each mask in use. Sequence numbers find the oldest match among them.
+/// Most messages match the oldest receive, so receives start in a plain list. When one does not,
+/// they move to a hash table for each mask, among which sequence numbers find the oldest match.
 class PostedReceives : Pinned {
 public:
     void post(Request& request, ucp_tag_t tag, ucp_tag_t mask)
     {
-        request.matching = {tag & mask, mask, next_sequence_++};
-        table_for(mask).push_back(tag & mask, request);
+        request.matching.tag = tag & mask;
+        request.matching.mask = mask;
+        request.matching.sequence = 0;
         request.set(Request::posted);
+        recent_.push_back(request);
+    }
+
+    /// Takes out the oldest receive if it accepts `tag`. It cannot fail.
+    Request* match_oldest(ucp_tag_t tag)
+    {
+        if (hashed_ != 0 || recent_.empty() || !accepts(recent_.front(), tag)) {
+            return nullptr;
+        }
+        return matched(*recent_.pop_front(), tag);
     }
 
     /// Takes out the oldest receive that accepts `tag`, if there is one.
-    Request* match(ucp_tag_t tag)
-    {
-        Request* oldest = nullptr;
-        Queues* home = nullptr;
-        for (auto& [mask, queues] : tables_) {
-            Request* candidate = queues.empty() ? nullptr : queues.front(tag & mask);
-            if (candidate != nullptr &&
-                (oldest == nullptr || candidate->matching.sequence < oldest->matching.sequence)) {
-                oldest = candidate;
-                home = &queues;
-            }
-        }
-        if (oldest != nullptr) {
-            take_out(*home, *oldest);
-            oldest->info.sender_tag = tag;
-        }
-        return oldest;
-    }
+    Request* match(ucp_tag_t tag);
 
-    void withdraw(Request& request) { take_out(table_for(request.matching.mask), request); }
+    void withdraw(Request& request);
 
 private:
     using Queues = KeyedQueues<Request, Queued>;
@@ -46,26 +41,26 @@ private:
         Queues queues;
     };
 
-    static void take_out(Queues& queues, Request& request)
+    static bool accepts(const Request& request, ucp_tag_t tag)
     {
-        queues.erase(request.matching.tag, request);
+        return (tag & request.matching.mask) == request.matching.tag;
+    }
+
+    static Request* matched(Request& request, ucp_tag_t tag)
+    {
         request.reset(Request::posted);
+        request.info.sender_tag = tag;
+        return &request;
     }
 
-    Queues& table_for(ucp_tag_t mask)
-    {
-        for (Table& table : tables_) {
-            if (table.mask == mask) {
-                return table.queues;
-            }
-        }
-        return add_table(mask);
-    }
+    Request* match_hashed(ucp_tag_t tag);
+    void hash_recent();
+    Queues& table_for(ucp_tag_t mask);
 
-    Queues& add_table(ucp_tag_t mask);
-
+    std::size_t hashed_ = 0;
+    List<Request, Queued> recent_; ///< All newer than those in the tables. Their sequence is 0.
     std::vector<Table> tables_;
-    std::uint64_t next_sequence_ = 0;
+    std::uint64_t last_sequence_ = 0;
 };
 
 /// Messages in order of arrival. A search that would be long builds an index for its mask, which
@@ -75,6 +70,7 @@ public:
     UnexpectedMessages();
     ~UnexpectedMessages();
 
+    bool empty() const { return count_ == 0; }
     void add(Parcel& parcel);
 
     /// The oldest that matches, or null.

@@ -5,18 +5,6 @@
 namespace weft::ucp {
 namespace {
 
-[[gnu::always_inline]] inline ucs_status_ptr_t send_tagged(ucp_ep_h ep, const void* buffer,
-                                                           size_t count, ucp_tag_t tag,
-                                                           const ucp_request_param_t& params,
-                                                           Request::Sending::Choice choice)
-{
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker);
-    return guarded([&] {
-        return send(endpoint, {tag, nullptr, 0, Channel::tag, choice}, buffer, count, params);
-    });
-}
-
 bool can_finish_at_once(const Parcel* parcel)
 {
     return parcel != nullptr && parcel->state == Parcel::State::whole;
@@ -44,6 +32,46 @@ bool must_report_later(const Request& request, ucp_tag_t mask, const ucp_request
            has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) && !request.has(Request::immediate);
 }
 
+[[gnu::noinline]] ucs_status_ptr_t receive_tagged(Worker& worker, void* buffer, size_t count, ucp_tag_t tag,
+                                ucp_tag_t mask, const ucp_request_param_t& params) noexcept
+{
+    return guarded([&] {
+        Request& request = make_request(worker, params, Request::Kind::tag_receive);
+        begin(request, [&] {
+            request.buffer.open(buffer, count, params, Buffer::Use::write);
+            Parcel* parcel = worker.unexpected.find(tag, mask);
+            if (!can_finish_at_once(parcel) && refuse_if_immediate(request)) {
+                return;
+            }
+            if (parcel == nullptr) {
+                return worker.receives.post(request, tag, mask);
+            }
+            worker.unexpected.remove(*parcel);
+            take(*parcel, request);
+            if (must_report_later(request, mask, params)) {
+                worker.report_later(request);
+            }
+        });
+        return conclude_receive(request, params);
+    });
+}
+
+/// The usual receive: of plain memory, with no message waiting. Nothing in it can fail.
+[[gnu::always_inline]] inline ucs_status_ptr_t post_receive(Worker& worker, void* buffer, size_t count, ucp_tag_t tag,
+                                ucp_tag_t mask, const ucp_request_param_t& params)
+{
+    std::size_t length = 0;
+    if (!is_plain(params, count, length) || has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
+        !worker.unexpected.empty() || !worker.requests.has_spare()) [[unlikely]] {
+        return receive_tagged(worker, buffer, count, tag, mask, params);
+    }
+    Request& request = make_request(worker, params, Request::Kind::tag_receive);
+    request.reset(Request::posting);
+    request.buffer.open({static_cast<std::byte*>(buffer), length});
+    worker.receives.post(request, tag, mask);
+    return request.handle();
+}
+
 } // namespace
 
 void on_tagged_message(Endpoint& endpoint, const Arrival& arrival)
@@ -51,13 +79,8 @@ void on_tagged_message(Endpoint& endpoint, const Arrival& arrival)
     if (Request* request = endpoint.worker.receives.match(arrival.word)) {
         receive(endpoint, arrival, *request);
     } else {
-        keep_unexpected(endpoint, arrival);
+        endpoint.worker.unexpected.add(Parcel::keep(endpoint, arrival));
     }
-}
-
-void keep_unexpected(Endpoint& endpoint, const Arrival& arrival)
-{
-    endpoint.worker.unexpected.add(Parcel::keep(endpoint, arrival));
 }
 
 } // namespace weft::ucp
@@ -68,39 +91,25 @@ using namespace weft::ucp;
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void* buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t* param)
 {
-    return send_tagged(ep, buffer, count, tag, *param, Request::Sending::free);
+    Endpoint& endpoint = Endpoint::from(ep);
+    return endpoint.worker.locked([=, &endpoint]() __attribute__((always_inline)) {
+        return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer, count, *param);
+    });
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void* buffer, size_t count, ucp_tag_t tag,
                                        const ucp_request_param_t* param)
 {
-    return send_tagged(ep, buffer, count, tag, *param, Request::Sending::synchronous);
+    Endpoint& endpoint = Endpoint::from(ep);
+    const Worker::Lock held(endpoint.worker);
+    return send_by_request(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::synchronous}, buffer, count, *param);
 }
 
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t count, ucp_tag_t tag,
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    return guarded([&] {
-        Request& request = make_request(self, *param, Request::Kind::tag_receive);
-        begin(request, [&] {
-            request.buffer.open(buffer, count, *param, Buffer::Use::write);
-            Parcel* parcel = self.unexpected.find(tag, tag_mask);
-            if (!can_finish_at_once(parcel) && refuse_if_immediate(request)) {
-                return;
-            }
-            if (parcel == nullptr) {
-                return self.receives.post(request, tag, tag_mask);
-            }
-            self.unexpected.remove(*parcel);
-            take(*parcel, request);
-            if (must_report_later(request, tag_mask, *param)) {
-                self.report_later(request);
-            }
-        });
-        return conclude_receive(request, *param);
-    });
+    return self.locked([=, &self]() __attribute__((always_inline)) { return post_receive(self, buffer, count, tag, tag_mask, *param); });
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,

@@ -6,16 +6,22 @@ namespace weft::ucp {
 
 Backlog::Backlog(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-std::byte* Backlog::reserve(std::size_t length)
+std::byte* Backlog::reserve(std::size_t length) noexcept
 {
     if (closed_ || message_count_ == early_messages || byte_count_ + length > early_bytes) {
         return nullptr;
     }
-    reserved_.resize(length);
-    return reserved_.data();
+    try {
+        const Service::Lock held = endpoint_.worker.context().service.lock();
+        kept_.reserve(early_messages);
+        reserved_.resize(length);
+        return reserved_.data();
+    } catch (const std::bad_alloc&) {
+        return nullptr; // The message can wait for the real link.
+    }
 }
 
-Status Backlog::commit(uct::MessageId id, std::size_t length, uct::Hint /*hint*/)
+Status Backlog::commit(uct::MessageId id, std::size_t length, uct::Hint /*hint*/) noexcept
 {
     const Service::Lock held = endpoint_.worker.context().service.lock();
     reserved_.resize(length);

@@ -22,8 +22,8 @@ public:
 
     uct::LinkInfo describe() const override { return {"", "", 0, false, false}; }
     void start(uct::Sink& /*sink*/) override {}
-    std::byte* reserve(std::size_t length) override;
-    Status commit(uct::MessageId id, std::size_t length, uct::Hint hint) override;
+    std::byte* reserve(std::size_t length) noexcept override;
+    Status commit(uct::MessageId id, std::size_t length, uct::Hint hint) noexcept override;
     Status send_bulk(uct::MessageId, Bytes, Bytes, uct::Hint) override
     {
         return UCS_ERR_NO_RESOURCE;

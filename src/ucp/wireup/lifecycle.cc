@@ -21,8 +21,8 @@ bool has_lost_early_messages(const Endpoint& endpoint)
 
 bool has_applications_work(Endpoint& endpoint)
 {
-    for (const Request& request : endpoint.active) {
-        if (!request.has(Request::incidental)) {
+    for (const Request::Tie& tie : endpoint.active) {
+        if (!tie.request->has(Request::incidental)) {
             return true;
         }
     }
@@ -214,11 +214,9 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
     Endpoint& endpoint = Endpoint::from(ep);
     Worker& worker = endpoint.worker;
     const Worker::Lock held(worker);
-    return guarded([&] {
         return post(worker, *param, [&](Request& request) {
             require(endpoint.life.holder != Holder::released, "the endpoint is already closed");
             const bool by_force = (flags_of(*param) & UCP_EP_CLOSE_FLAG_FORCE) != 0;
             worker.attend_after(endpoint, [&] { close(endpoint, request, by_force); });
         });
-    });
 }

@@ -49,7 +49,7 @@ inline std::byte* pointer_to(std::uint64_t address)
 }
 
 /// Like memcpy, but inline for short runs, and valid for an empty one at a null pointer.
-inline std::byte* copy_bytes(std::byte* to, Bytes from)
+[[gnu::always_inline]] inline std::byte* copy_bytes(std::byte* to, Bytes from)
 {
     const std::size_t length = from.size();
     if (length >= 8 && length <= 16) {

@@ -23,11 +23,17 @@ public:
     /// The oldest item with this key, or null.
     T* front(std::uint64_t key) const { return static_cast<T*>(slots_[locate(key)].oldest); }
 
-    void push_back(std::uint64_t key, T& item)
+    /// After this, one push_back cannot fail.
+    void make_room()
     {
         if (2 * keys_ > last_) [[unlikely]] {
             resize(2 * slots_.size());
         }
+    }
+
+    void push_back(std::uint64_t key, T& item)
+    {
+        make_room();
         Hook<Tag>& hook = item;
         Slot& slot = slots_[locate(key)];
         if (slot.oldest != nullptr) {

@@ -69,13 +69,20 @@ void Service::Watch::change(std::uint32_t events) const
     service_.epoll_.change(fd_, events, label_);
 }
 
+Service::Timer::Timer(Service& service, Handler handler)
+    : service_(service), handler_(std::move(handler))
+{
+    Schedule one{{{}, this}};
+    spare_ = one.extract(one.begin());
+}
+
 void Service::Timer::start(Clock::duration delay)
 {
     const Lock held = service_.lock();
     stop();
     const Clock::time_point now = Clock::now();
-    entry_ = service_.timers_.emplace(now + std::min(delay, Clock::time_point::max() - now), this);
-    running_ = true;
+    spare_.key() = now + std::min(delay, Clock::time_point::max() - now);
+    entry_ = service_.timers_.insert(std::move(spare_));
     if (entry_->first < service_.alarm_time_) {
         service_.set_alarm(entry_->first);
     }
@@ -84,8 +91,8 @@ void Service::Timer::start(Clock::duration delay)
 void Service::Timer::stop()
 {
     const Lock held = service_.lock();
-    if (std::exchange(running_, false)) {
-        service_.timers_.erase(entry_);
+    if (spare_.empty()) {
+        spare_ = service_.timers_.extract(entry_);
     }
 }
 

@@ -23,6 +23,8 @@ using Clock = std::chrono::steady_clock;
 /// Lock order: this lock comes before any lock of a transport.
 class Service : Pinned {
 public:
+    class Timer;
+    using Schedule = std::multimap<Clock::time_point, Timer*>;
     using Handler = std::function<void()>;
     using Lock = std::unique_lock<std::recursive_mutex>;
 
@@ -43,8 +45,7 @@ public:
     /// Calls a handler once after each start.
     class Timer : Pinned {
     public:
-        Timer(Service& service, Handler handler) : service_(service), handler_(std::move(handler))
-        {}
+        Timer(Service& service, Handler handler);
         ~Timer() { stop(); }
 
         void start(Clock::duration delay);
@@ -55,8 +56,8 @@ public:
 
         Service& service_;
         Handler handler_;
-        bool running_ = false;
-        std::multimap<Clock::time_point, Timer*>::iterator entry_;
+        Schedule::iterator entry_;  ///< While it runs.
+        Schedule::node_type spare_; ///< While it does not, so that starting cannot fail.
     };
 
     Service();
@@ -80,7 +81,7 @@ private:
     Clock::time_point alarm_time_ = Clock::time_point::max();
     std::unordered_map<std::uint64_t, Handler> handlers_;
     std::uint64_t last_label_ = 0;
-    std::multimap<Clock::time_point, Timer*> timers_;
+    Schedule timers_;
     bool stopping_ = false;
     std::thread thread_;
 };

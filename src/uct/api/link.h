@@ -85,11 +85,11 @@ public:
     static constexpr std::size_t early_messages = 128;
     static constexpr std::size_t early_bytes = 64 * kib;
 
-    /// Room for one message, or null until Sink::on_writable.
-    [[nodiscard]] virtual std::byte* reserve(std::size_t length) = 0;
+    /// Room for one message, or null until Sink::on_writable or, if memory ran out, on_error.
+    [[nodiscard]] virtual std::byte* reserve(std::size_t length) noexcept = 0;
     /// Publishes the first `length` bytes of what was reserved. UCS_OK: it has left, and will
     /// arrive whatever this process does next. UCS_INPROGRESS: it will leave without another call.
-    [[nodiscard]] virtual Status commit(MessageId id, std::size_t length, Hint hint) = 0;
+    [[nodiscard]] virtual Status commit(MessageId id, std::size_t length, Hint hint) noexcept = 0;
 
     /// Sends a payload, perhaps from where it lies: after UCS_INPROGRESS it must stay unchanged
     /// until a flush completes. UCS_ERR_NO_RESOURCE: nothing was sent; wait for on_writable.

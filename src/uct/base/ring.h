@@ -50,10 +50,15 @@ class RingWriter {
 public:
     RingWriter(RingMemory& memory, RingSignals& signals);
 
+    bool has_slot_for(std::size_t length) const
+    {
+        return length <= sizeof(RingMemory::Slot::data) && !is_full();
+    }
+
     /// Null if there is no room.
     std::byte* reserve(std::size_t length)
     {
-        if (length > sizeof(RingMemory::Slot::data) || is_full()) [[unlikely]] {
+        if (!has_slot_for(length)) [[unlikely]] {
             return reserve_slowly(length);
         }
         return reserved_ = slot().data.data();

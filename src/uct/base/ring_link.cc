@@ -16,16 +16,15 @@ RingLink::RingLink(RingPair& pair, unsigned side, bool peer_sleeps)
       writer_(pair.rings[side], pair.signals[side])
 {}
 
-std::byte* RingLink::reserve(std::size_t length)
+std::byte* RingLink::reserve(std::size_t length) noexcept
 {
-    if (closed_) [[unlikely]] {
-        return nullptr;
-    }
-    std::byte* room = writer_.reserve(length);
-    if (room == nullptr) [[unlikely]] {
-        return block(length);
-    }
-    return room;
+    return !closed_ && writer_.has_slot_for(length) ? writer_.reserve(length) : reserve_slowly(length);
+}
+
+[[gnu::noinline]] std::byte* RingLink::reserve_slowly(std::size_t length) noexcept
+{
+    std::byte* room = closed_ ? nullptr : writer_.reserve(length);
+    return room != nullptr || closed_ ? room : block(length);
 }
 
 /// If the worker is armed, it was so before it had reason to ask for news of room.
@@ -41,7 +40,7 @@ std::byte* RingLink::block(std::size_t length)
     return writer_.reserve(length);
 }
 
-Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/)
+Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/) noexcept
 {
     writer_.commit(id, length);
     if (peer_sleeps_) [[unlikely]] {
@@ -87,7 +86,7 @@ unsigned RingLink::deliver()
 }
 
 /// Each side writes, fences, and then reads what the other writes, so one of them sees the other.
-void RingLink::wake_peer_if(std::atomic<bool>& sleeps)
+[[gnu::noinline]] void RingLink::wake_peer_if(std::atomic<bool>& sleeps)
 {
     full_fence();
     if (sleeps.load(std::memory_order_relaxed) && sleeps.exchange(false)) {

@@ -16,8 +16,8 @@ class RingLink : public Link {
 public:
     static constexpr std::size_t max_bulk = 16 * kib;
 
-    std::byte* reserve(std::size_t length) final;
-    Status commit(MessageId id, std::size_t length, Hint hint) final;
+    std::byte* reserve(std::size_t length) noexcept final;
+    Status commit(MessageId id, std::size_t length, Hint hint) noexcept final;
     Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) final;
     Status flush(Completion& /*completion*/) final { return UCS_OK; }
     bool is_closed() const { return closed_; }
@@ -45,6 +45,7 @@ protected:
 
 private:
     [[gnu::noinline]] std::byte* block(std::size_t length);
+    std::byte* reserve_slowly(std::size_t length) noexcept;
     unsigned deliver();
     void wake_peer_if(std::atomic<bool>& sleeps);
 

@@ -51,17 +51,30 @@ std::byte* TcpLink::reserve_locked(std::size_t length)
         expect_report();
         return nullptr;
     }
-    return outbox_.reserve(sizeof(Frame) + length);
+    try {
+        return outbox_.reserve(sizeof(Frame) + length);
+    } catch (const std::bad_alloc&) {
+        break_off();
+        return nullptr;
+    }
 }
 
-std::byte* TcpLink::reserve(std::size_t length)
+/// The failure may be this side's alone, so the reader is made to meet it too.
+void TcpLink::break_off()
+{
+    if (!std::exchange(broken_, true)) {
+        shutdown(socket_.get(), SHUT_RDWR);
+    }
+}
+
+std::byte* TcpLink::reserve(std::size_t length) noexcept
 {
     const auto held = transport_.lock();
     reserved_ = reserve_locked(length);
     return reserved_ != nullptr ? reserved_ + sizeof(Frame) : nullptr;
 }
 
-Status TcpLink::commit(MessageId id, std::size_t length, Hint hint)
+Status TcpLink::commit(MessageId id, std::size_t length, Hint hint) noexcept
 {
     store(reserved_, Frame{static_cast<std::uint32_t>(length), id, 0, 0});
     auto held = transport_.lock();
@@ -123,8 +136,8 @@ bool TcpLink::write()
     const std::uint64_t before = outbox_.sent();
     const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
     stalled_ = result == Outbox::Result::blocked;
-    if (result == Outbox::Result::broken && !std::exchange(broken_, true)) {
-        shutdown(socket_.get(), SHUT_RDWR); // The failure may have been this side's alone.
+    if (result == Outbox::Result::broken) {
+        break_off();
     }
     if (!stalled_) {
         wake_when_writable(false);
@@ -137,8 +150,7 @@ void TcpLink::detach_from(Bytes region)
     try {
         outbox_.detach_from(region);
     } catch (const std::bad_alloc&) {
-        broken_ = true;
-        shutdown(socket_.get(), SHUT_RDWR);
+        break_off();
     }
 }
 

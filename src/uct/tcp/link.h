@@ -25,8 +25,8 @@ public:
 
     LinkInfo describe() const override { return {"tcp", device_, max_bulk, false, local_}; }
     void start(Sink& sink) override;
-    std::byte* reserve(std::size_t length) override;
-    Status commit(MessageId id, std::size_t length, Hint hint) override;
+    std::byte* reserve(std::size_t length) noexcept override;
+    Status commit(MessageId id, std::size_t length, Hint hint) noexcept override;
     Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) override;
     Status flush(Completion& completion) override;
     void close() override;
@@ -52,6 +52,7 @@ public:
 
 private:
     std::byte* reserve_locked(std::size_t length);
+    void break_off();
     bool should_hold(Hint hint);
     void expect_report();
     Status release(std::unique_lock<std::mutex>& held, Hint hint);
