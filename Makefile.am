@@ -20,7 +20,7 @@ TESTS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/quickstart.sh \
-    contrib/run-tests.sh
+    contrib/run-tests.sh src/module.map
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
@@ -30,8 +30,9 @@ libweft_la_LDFLAGS =
 
 # How every installed library is linked: self-contained, with direct internal calls, and never
 # unloaded, since its threads and exit handlers outlive a dlclose().
-SHARED_LDFLAGS = -version-info 0:0:0 $(RUNTIME_LDFLAGS) -Wl,--as-needed -Wl,--gc-sections \
+GUEST_LDFLAGS = $(RUNTIME_LDFLAGS) -Wl,--as-needed -Wl,--gc-sections \
     -Wl,-Bsymbolic-functions -Wl,-O1 -Wl,-z,nodelete -Wl,-z,now -Wl,-z,relro
+SHARED_LDFLAGS = -version-info 0:0:0 $(GUEST_LDFLAGS)
 
 libucp_la_SOURCES =
 nodist_EXTRA_libucp_la_SOURCES = link-as-cxx.cc
@@ -40,9 +41,19 @@ libucp_la_LIBADD = libweft.la
 libucp_la_LDFLAGS = $(SHARED_LDFLAGS) -Wl,--version-script=$(srcdir)/src/libucp.map
 EXTRA_libucp_la_DEPENDENCIES = src/libucp.map
 
+# A vendor's back end is a module. It has its own copies of the few sources that keep no state.
+moduledir = $(libdir)/weft
+module_LTLIBRARIES =
+module_support_sources = src/ucs/base/text.cc src/ucs/sys/fd.cc src/ucs/sys/mapping.cc
+MODULE_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden -fno-semantic-interposition \
+    -ffunction-sections -fdata-sections
+MODULE_LDFLAGS = -module -avoid-version $(GUEST_LDFLAGS) \
+    -Wl,--version-script=$(srcdir)/src/module.map
+
 include src/ucs/Makefile.inc
 include src/ucs/config/Makefile.inc
 include src/uct/Makefile.inc
+include src/uct/cuda/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
 include src/compat/Makefile.inc
@@ -69,5 +80,9 @@ endif
 install-exec-hook:
 	cd '$(DESTDIR)$(libdir)' && rm -f $(notdir $(lib_LTLIBRARIES))
 
+install-data-hook:
+	rm -f '$(DESTDIR)$(moduledir)'/*.la
+
 uninstall-hook:
+	rm -f $(patsubst %.la,'$(DESTDIR)$(moduledir)'/%.so,$(notdir $(module_LTLIBRARIES)))
 	rm -f $(patsubst %.la,'$(DESTDIR)$(libdir)'/%.so*,$(notdir $(lib_LTLIBRARIES)))

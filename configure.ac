@@ -24,6 +24,7 @@ WEFT_WARNINGS
 WEFT_SANITIZER
 WEFT_LTO
 WEFT_STATIC_RUNTIME
+WEFT_CUDA
 
 PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
@@ -36,4 +37,5 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     compiler:                $CXX $CXXFLAGS
     link-time optimisation:  $enable_lto
     sanitizer:               $enable_sanitizer
+    CUDA module:             $cuda_summary
     GoogleTest (make check): $have_gtest])

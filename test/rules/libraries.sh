@@ -10,6 +10,9 @@ check "libucs is a good guest" "$checker" "$staged_libdir/libucs.so.0" 'ucs|void
 for name in uct ucm; do
     check "lib$name is a good guest" "$checker" "$staged_libdir/lib$name.so.0" $name
 done
+for module in "$staged_libdir"/weft/*.so; do
+    [ ! -e "$module" ] || check "${module##*/} is a good guest" "$checker" "$module" weft
+done
 
 # build_library SOURCE FLAG...
 build_library() {

@@ -1,0 +1,36 @@
+# The CUDA back end, a module that libucp loads on demand. It links nothing of NVIDIA's.
+
+if HAVE_CUDA
+module_LTLIBRARIES += weft/libweft_cuda.la
+endif
+
+weft_libweft_cuda_la_SOURCES = \
+    $(module_support_sources) \
+    src/uct/cuda/base/context.cc \
+    src/uct/cuda/base/context.h \
+    src/uct/cuda/base/cuda_mem.cc \
+    src/uct/cuda/base/cuda_mem.h \
+    src/uct/cuda/base/driver.cc \
+    src/uct/cuda/base/driver.h \
+    src/uct/cuda/base/module.cc \
+    src/uct/cuda/base/pointer.cc \
+    src/uct/cuda/base/pointer.h \
+    src/uct/cuda/base/vmm.cc \
+    src/uct/cuda/base/vmm.h \
+    src/uct/cuda/cuda_copy/dmabuf.cc \
+    src/uct/cuda/cuda_copy/dmabuf.h \
+    src/uct/cuda/cuda_copy/gather.cc \
+    src/uct/cuda/cuda_copy/gather.h \
+    src/uct/cuda/cuda_copy/pins.cc \
+    src/uct/cuda/cuda_copy/pins.h \
+    src/uct/cuda/cuda_copy/queue.cc \
+    src/uct/cuda/cuda_copy/queue.h \
+    src/uct/cuda/cuda_copy/stream.cc \
+    src/uct/cuda/cuda_copy/stream.h \
+    src/uct/cuda/cuda_ipc/sharing.cc \
+    src/uct/cuda/cuda_ipc/sharing.h
+weft_libweft_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+weft_libweft_cuda_la_CXXFLAGS = $(MODULE_CXXFLAGS)
+weft_libweft_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)
+weft_libweft_cuda_la_LIBADD = -ldl
+EXTRA_weft_libweft_cuda_la_DEPENDENCIES = src/module.map

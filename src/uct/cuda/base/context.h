@@ -1,0 +1,36 @@
+// Finding the context that some memory needs, and borrowing the thread for it.
+#pragma once
+
+#include "ucs/base/pinned.h"
+#include "uct/cuda/base/driver.h"
+
+namespace weft::uct::cuda {
+
+Place place_of(CUcontext context);
+
+/// A GPU's primary context, which is made if there is none and then kept.
+Place primary_place(int ordinal);
+
+/// The thread's context, or else the first GPU's primary one.
+Place default_place();
+
+/// False once the context has been destroyed or reset, along with all that it owned.
+bool is_alive(const Place& place);
+
+/// Makes a place's context current for a while. It throws if that context is gone.
+class ContextScope : Pinned {
+public:
+    explicit ContextScope(const Place& place);
+    ~ContextScope();
+
+private:
+    bool has_pushed_ = false;
+};
+
+CUdevice device_at(int ordinal);
+CUdevice current_device();
+
+/// False too if the driver has never heard of the attribute.
+bool supports(CUdevice device, CUdevice_attribute attribute);
+
+} // namespace weft::uct::cuda

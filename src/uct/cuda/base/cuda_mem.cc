@@ -1,0 +1,141 @@
+#include "uct/cuda/base/cuda_mem.h"
+
+#include "ucs/base/text.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/base/pointer.h"
+#include "uct/cuda/base/vmm.h"
+
+#include <optional>
+
+namespace weft::uct::cuda {
+namespace {
+
+/// No GPU comes near this, and below it rounding up cannot overflow.
+constexpr std::size_t max_length = std::size_t{1} << 56;
+
+CUmemAllocationProp properties_for(CUdevice device, CUmemAllocationHandleType handle_type)
+{
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = handle_type;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device;
+    properties.allocFlags.gpuDirectRDMACapable =
+        supports(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+    return properties;
+}
+
+Extent allocate_vmm(std::size_t length, CUmemAllocationHandleType handle_type)
+{
+    const CUdevice device = current_device();
+    const CUmemAllocationProp properties = properties_for(device, handle_type);
+    std::size_t granularity = 0;
+    check(driver.cuMemGetAllocationGranularity(&granularity, &properties,
+                                               CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+          "read the granularity of CUDA VMM memory");
+    length = round_up(length, granularity);
+
+    const VmmHandle memory(properties, length);
+    VmmRange range(length);
+    range.append(memory, length);
+    range.open_to(device);
+    const Extent extent = extent_at(range.base());
+    range.leak();
+    return extent;
+}
+
+// A device may claim fabric handles and still refuse them, so only trying tells.
+std::optional<Extent> attempt_vmm(std::size_t length, CUmemAllocationHandleType handle_type)
+{
+    try {
+        return allocate_vmm(length, handle_type);
+    } catch (const Error& error) {
+        log(UCS_LOG_LEVEL_DEBUG, format("%s; trying a simpler kind", error.what()).c_str());
+        return std::nullopt;
+    }
+}
+
+Extent allocate_fabric(std::size_t length)
+{
+    try {
+        return allocate_vmm(length, fabric_handle);
+    } catch (const Error& error) {
+        if (error.status() == UCS_ERR_NO_MEMORY) {
+            throw;
+        }
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    format("%s; fabric memory needs CUDA 12.3 and an IMEX channel, so set those up "
+                           "or set UCX_CUDA_COPY_ENABLE_FABRIC=try",
+                           error.what()));
+    }
+}
+
+void free_plain(CUdeviceptr base)
+{
+    warn_unless_done(driver.cuMemFree_v2(base), "free CUDA memory");
+}
+
+Extent allocate_plain(std::size_t length, bool is_managed)
+{
+    CUdeviceptr base = 0;
+    check(is_managed ? driver.cuMemAllocManaged(&base, length, CU_MEM_ATTACH_GLOBAL)
+                     : driver.cuMemAlloc_v2(&base, length),
+          format("allocate %s of CUDA%s memory", size_text(length).c_str(),
+                 is_managed ? " managed" : ""));
+    try {
+        return extent_at(base);
+    } catch (const Error&) {
+        free_plain(base);
+        throw;
+    }
+}
+
+Extent allocate_on_device(std::size_t length, DeviceOption fabric)
+{
+    if (fabric == DeviceOption::yes) {
+        return allocate_fabric(length);
+    }
+    std::optional<Extent> extent;
+    if (fabric == DeviceOption::attempt) {
+        extent = attempt_vmm(length, fabric_handle);
+    }
+    if (!extent) {
+        extent = attempt_vmm(length, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    }
+    return extent ? *extent : allocate_plain(length, false);
+}
+
+} // namespace
+
+Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric)
+{
+    if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("CUDA has no memory of type %d", type));
+    }
+    if (length == 0 || length > max_length) {
+        throw Error(length == 0 ? UCS_ERR_INVALID_PARAM : UCS_ERR_NO_MEMORY,
+                    format("cannot allocate %zu bytes of CUDA memory", length));
+    }
+    check(driver.cuInit(0), "start the CUDA driver");
+    const Place place = default_place();
+    const ContextScope scope(place);
+    return allocation_of(type == UCS_MEMORY_TYPE_CUDA ? allocate_on_device(length, fabric)
+                                                      : allocate_plain(length, true),
+                         place);
+}
+
+void release(const Allocation& allocation)
+{
+    const Extent extent = extent_at(allocation.base);
+    if (extent.kind == Kind::pageable || extent.id != allocation.id) {
+        return; // It went with its context, and the address may be someone else's by now.
+    }
+    if (extent.kind == Kind::vmm) {
+        const VmmRange unmapped(allocation.base, allocation.length);
+    } else {
+        const ContextScope scope(allocation.place);
+        free_plain(allocation.base);
+    }
+}
+
+} // namespace weft::uct::cuda

@@ -1,0 +1,116 @@
+// The CUDA driver, bound at run time so that the module loads on a machine without one.
+#pragma once
+
+#include "uct/api/device.h"
+
+#include <cuda.h>
+
+#include <string_view>
+
+namespace weft::uct::cuda {
+
+// By their versioned names, which mean the same in every toolkit. CUDA 12.0 has them all.
+#define WEFT_CUDA_CALLS(X)                                                                         \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuCtxPopCurrent_v2)                                                                          \
+    X(cuCtxPushCurrent_v2)                                                                         \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetPCIBusId)                                                                         \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDeviceTotalMem_v2)                                                                         \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy_v2)                                                                           \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
+    X(cuGetErrorName)                                                                              \
+    X(cuGetErrorString)                                                                            \
+    X(cuInit)                                                                                      \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle_v2)                                                                       \
+    X(cuLaunchKernel)                                                                              \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAllocManaged)                                                                           \
+    X(cuMemAlloc_v2)                                                                               \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemFree_v2)                                                                                \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemGetHandleForAddressRange)                                                               \
+    X(cuMemHostRegister_v2)                                                                        \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuStreamAddCallback)                                                                         \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy_v2)                                                                          \
+    X(cuStreamSynchronize)
+
+struct Driver {
+#define WEFT_CUDA_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
+    WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
+#undef WEFT_CUDA_MEMBER
+};
+
+extern Driver driver;
+
+/// CU_MEM_HANDLE_TYPE_FABRIC, which headers before 12.3 lack.
+constexpr auto fabric_handle = static_cast<CUmemAllocationHandleType>(8);
+
+/// Fills `driver`, once, before anything else here is used. It does not start the driver.
+void load_driver(const DeviceServices& services);
+
+/// "cannot ACTION: cause (name); remedy".
+Error driver_error(CUresult result, std::string_view action);
+
+inline void check(CUresult result, std::string_view action)
+{
+    if (result != CUDA_SUCCESS) [[unlikely]] {
+        throw driver_error(result, action);
+    }
+}
+
+/// For clean-up, which has nobody to tell but the log.
+void warn_unless_done(CUresult result, std::string_view action) noexcept;
+
+void log(ucs_log_level_t level, const char* text);
+
+/// The exception that is being handled, in a form that may leave the module.
+Result current_failure() noexcept;
+
+template <class Action>
+Result guarded(const Action& action) noexcept
+{
+    try {
+        action();
+        return {};
+    } catch (...) {
+        return current_failure();
+    }
+}
+
+template <class Action>
+void guarded_clean_up(const Action& action) noexcept
+{
+    if (const Result result = guarded(action); result.status != UCS_OK) {
+        log(UCS_LOG_LEVEL_WARN, result.reason);
+    }
+}
+
+} // namespace weft::uct::cuda

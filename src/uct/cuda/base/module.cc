@@ -1,0 +1,131 @@
+// The module's entry point, and the boundary at which exceptions become results.
+#include "ucs/base/text.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/base/cuda_mem.h"
+#include "uct/cuda/base/pointer.h"
+#include "uct/cuda/cuda_copy/dmabuf.h"
+#include "uct/cuda/cuda_copy/pins.h"
+#include "uct/cuda/cuda_copy/queue.h"
+#include "uct/cuda/cuda_ipc/sharing.h"
+
+#include <cstdio>
+
+namespace weft::uct::cuda {
+namespace {
+
+std::string describe_gpu(int ordinal)
+{
+    const CUdevice device = device_at(ordinal);
+    std::array<char, 128> name{};
+    std::array<char, 32> bus{};
+    std::size_t memory = 0;
+    int version = 0;
+    check(driver.cuDeviceGetName(name.data(), name.size(), device), "read a GPU's name");
+    check(driver.cuDeviceGetPCIBusId(bus.data(), bus.size(), device), "read a GPU's bus address");
+    check(driver.cuDeviceTotalMem_v2(&memory, device), "read a GPU's memory size");
+    check(driver.cuDriverGetVersion(&version), "read the CUDA driver's version");
+    return format("GPU %d: %s, %s, at %s, CUDA %d.%d\n", ordinal, name.data(),
+                  size_text(memory).c_str(), bus.data(), version / 1000, version % 1000 / 10);
+}
+
+std::string describe_gpus()
+{
+    int count = 0;
+    check(driver.cuInit(0), "start the CUDA driver");
+    check(driver.cuDeviceGetCount(&count), "count the CUDA devices");
+    check(count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE, "find a CUDA device");
+    std::string lines;
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+        lines += describe_gpu(ordinal);
+    }
+    return lines;
+}
+
+class CudaDevice final : public Device {
+public:
+    explicit CudaDevice(const DeviceServices& services) { load_driver(services); }
+
+    Result describe(std::span<char> text) override
+    {
+        return guarded(
+            [&] { std::snprintf(text.data(), text.size(), "%s", describe_gpus().c_str()); });
+    }
+
+    Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) override
+    {
+        return guarded([&] { allocation = cuda::classify(address, length); });
+    }
+
+    Result allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric,
+                    Allocation& allocation) override
+    {
+        return guarded([&] { allocation = cuda::allocate(type, length, fabric); });
+    }
+
+    void release(const Allocation& allocation) override
+    {
+        guarded_clean_up([&] { cuda::release(allocation); });
+    }
+
+    Result pin_host(const Place& place, MutableBytes pages) override
+    {
+        return guarded([&] { pins_.add(place, pages); });
+    }
+
+    void unpin_host(const Place& place, MutableBytes pages) override
+    {
+        guarded_clean_up([&] { pins_.remove(place, pages); });
+    }
+
+    Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
+                         std::span<int> descriptors, std::size_t& count) override
+    {
+        return guarded([&] { count = cuda::export_memory(allocation, parts, descriptors); });
+    }
+
+    Result import_memory(const Place& place, std::span<const SharedPart> parts,
+                         std::span<const int> descriptors, Imported& imported) override
+    {
+        return guarded([&] { imported = cuda::import_memory(place, parts, descriptors); });
+    }
+
+    void close_import(const Place& place, const Imported& imported) override
+    {
+        guarded_clean_up([&] { cuda::close_import(place, imported); });
+    }
+
+    Result export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
+                         int& descriptor, std::uint64_t& offset) override
+    {
+        return guarded(
+            [&] { descriptor = cuda::export_dmabuf(allocation, address, length, offset); });
+    }
+
+    Result open_queue(const Place& place, DeviceQueue*& queue) override
+    {
+        return guarded([&] { queue = cuda::open_queue(place, kernels_); });
+    }
+
+private:
+    HostPins pins_;
+    GatherKernels kernels_;
+};
+
+} // namespace
+
+extern "C" Result weft_open_device(const DeviceServices& services, Device*& device)
+{
+    if (services.version != DeviceServices::current_version) {
+        return {UCS_ERR_UNSUPPORTED,
+                "libweft_cuda.so is from another release than libucp; install Weft again"};
+    }
+    return guarded([&] {
+        // Never destroyed: exit handlers and other threads may use it to the very end.
+        static auto* const only = new CudaDevice(services);
+        device = only;
+    });
+}
+
+static_assert(std::is_same_v<decltype(&weft_open_device), DeviceEntry>);
+
+} // namespace weft::uct::cuda

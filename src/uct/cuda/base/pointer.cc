@@ -1,0 +1,178 @@
+#include "uct/cuda/base/pointer.h"
+
+#include "ucs/base/text.h"
+#include "uct/cuda/base/context.h"
+
+#include <bit>
+#include <cinttypes>
+
+namespace weft::uct::cuda {
+namespace {
+
+// The driver writes each attribute at its own width, which is at most a word.
+static_assert(std::endian::native == std::endian::little);
+
+struct Attributes {
+    std::uint64_t memory_type;
+    std::uint64_t is_managed;
+    CUcontext context;
+    std::uint64_t ordinal;
+    std::uint64_t buffer_id;
+    std::uint64_t range_base;
+    std::uint64_t range_length;
+    std::uint64_t mapping_base;
+    std::uint64_t mapping_length;
+    std::uint64_t is_legacy_shareable;
+    std::uint64_t handle_types;
+    CUmemoryPool pool;
+
+    CUresult read(std::uint64_t address)
+    {
+        std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                         CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                         CU_POINTER_ATTRIBUTE_CONTEXT,
+                         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                         CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                         CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                         CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                         CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                         CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                         CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+        std::array<void*, names.size()> values{
+            &memory_type,    &is_managed,          &context,      &ordinal,
+            &buffer_id,      &range_base,          &range_length, &mapping_base,
+            &mapping_length, &is_legacy_shareable, &handle_types, &pool};
+        return driver.cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
+    }
+
+    Kind kind() const
+    {
+        if (is_managed != 0) {
+            return Kind::managed;
+        }
+        if (memory_type != CU_MEMORYTYPE_DEVICE) {
+            return memory_type == CU_MEMORYTYPE_HOST ? Kind::pinned : Kind::pageable;
+        }
+        if (pool != nullptr) {
+            return Kind::pooled;
+        }
+        return context != nullptr ? Kind::plain : Kind::vmm;
+    }
+};
+
+/// A driver that is not running has given out no memory.
+bool means_not_running(CUresult result)
+{
+    return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
+           result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY ||
+           result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
+}
+
+const char* why_unshareable(const Extent& extent)
+{
+    switch (extent.kind) {
+    case Kind::managed:
+        return "CUDA cannot share managed memory between processes";
+    case Kind::pooled:
+        return "it is stream-ordered memory, from a CUDA memory pool";
+    case Kind::vmm:
+        return (extent.handle_types & (fabric_handle | CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) !=
+                       0
+                   ? nullptr
+                   : "it was made by cuMemCreate with no shareable handle type";
+    default:
+        return extent.is_legacy_shareable ? nullptr : "the CUDA driver has no IPC handle for it";
+    }
+}
+
+/// Adds the VMM mapping that follows. It is false if there is none.
+bool extend(Allocation& allocation, int ordinal)
+{
+    const Extent next = extent_at(allocation.base + allocation.length);
+    if (next.kind != Kind::vmm) {
+        return false;
+    }
+    allocation.length += next.length;
+    // Each step is one-to-one, so a change in any one mapping changes the result.
+    allocation.id = std::rotl(allocation.id * 0x9e3779b97f4a7c15, 31) ^ next.id;
+    if (allocation.unshareable == nullptr) {
+        allocation.unshareable =
+            next.ordinal == ordinal ? why_unshareable(next) : "it is spread over several GPUs";
+    }
+    return true;
+}
+
+[[noreturn]] void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available)
+{
+    throw Error(UCS_ERR_INVALID_PARAM,
+                format("the CUDA buffer of %zu bytes at 0x%" PRIx64
+                       " runs past the end of its allocation, which comes after %zu bytes",
+                       length, address, available));
+}
+
+} // namespace
+
+Extent extent_at(std::uint64_t address)
+{
+    Attributes found{};
+    const CUresult result = found.read(address);
+    if (means_not_running(result)) {
+        return {};
+    }
+    check(result, "ask the CUDA driver about an address");
+    // For VMM memory the "range" is the whole reservation, holes included. For other memory the
+    // "mapping" is a block that the driver shares out among small allocations.
+    const Kind kind = found.kind();
+    return {.kind = kind,
+            .is_legacy_shareable = found.is_legacy_shareable != 0,
+            .ordinal = static_cast<int>(found.ordinal),
+            .context = found.context,
+            .base = kind == Kind::vmm ? found.mapping_base : found.range_base,
+            .length = kind == Kind::vmm ? found.mapping_length : found.range_length,
+            .id = found.buffer_id,
+            .handle_types = found.handle_types};
+}
+
+Allocation allocation_of(const Extent& extent, const Place& place)
+{
+    return {.type =
+                extent.kind == Kind::managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA,
+            .place = place,
+            .base = extent.base,
+            .length = extent.length,
+            .id = extent.id,
+            .unshareable = why_unshareable(extent)};
+}
+
+Allocation classify(std::uint64_t address, std::size_t length)
+{
+    const Extent first = extent_at(address);
+    if (first.kind == Kind::pageable || first.kind == Kind::pinned) {
+        return {};
+    }
+    Allocation allocation = allocation_of(
+        first, first.context != nullptr ? place_of(first.context) : primary_place(first.ordinal));
+    const std::uint64_t offset = address - first.base;
+    for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
+        if (first.kind != Kind::vmm || !extend(allocation, first.ordinal)) {
+            throw_overrun(address, length, allocation.length - offset);
+        }
+        if (parts == max_shared_parts) {
+            allocation.unshareable = "it spans too many cuMemCreate handles";
+        }
+    }
+    return allocation;
+}
+
+void require_unchanged(const Allocation& allocation)
+{
+    const Allocation now = classify(allocation.base, allocation.length);
+    if (now.type != allocation.type || now.id != allocation.id) {
+        throw Error(UCS_ERR_INVALID_ADDR,
+                    format("the CUDA memory at 0x%" PRIx64 " has been freed", allocation.base));
+    }
+}
+
+} // namespace weft::uct::cuda

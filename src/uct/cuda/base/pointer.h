@@ -1,0 +1,39 @@
+// What the driver knows about an address.
+#pragma once
+
+#include "uct/cuda/base/driver.h"
+
+namespace weft::uct::cuda {
+
+enum class Kind : std::uint8_t { pageable, pinned, plain, managed, pooled, vmm };
+
+/// The allocation around an address or, in virtual memory management (VMM), the one mapped handle.
+struct Extent {
+    Kind kind = Kind::pageable;
+    bool is_legacy_shareable = false;
+    int ordinal = 0;
+    CUcontext context = nullptr;
+    std::uint64_t base = 0;
+    std::uint64_t length = 0;
+    std::uint64_t id = 0;
+    std::uint64_t handle_types = 0;
+
+    std::uint64_t end() const { return base + length; }
+    bool covers(std::uint64_t address, std::uint64_t size) const
+    {
+        return address >= base && address <= end() && size <= end() - address;
+    }
+};
+
+/// One driver call, which needs no context.
+Extent extent_at(std::uint64_t address);
+
+Allocation classify(std::uint64_t address, std::size_t length);
+
+/// Throws unless the allocation's memory is still what it was when it was classified.
+void require_unchanged(const Allocation& allocation);
+
+/// What classify() would say of the whole extent, if it were used in `place`.
+Allocation allocation_of(const Extent& extent, const Place& place);
+
+} // namespace weft::uct::cuda

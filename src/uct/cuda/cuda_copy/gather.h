@@ -1,0 +1,29 @@
+// A kernel that does a whole list of copies, for the price of one launch.
+#pragma once
+
+#include "uct/cuda/base/driver.h"
+
+#include <map>
+#include <mutex>
+
+namespace weft::uct::cuda {
+
+/// One block of threads does each entry, so longer copies are cut into pieces of this size.
+constexpr std::size_t gather_piece = 32 * kib;
+
+/// The kernel in each context that has needed it. It goes when its context does, because unloading
+/// it would wait for the application's kernels.
+class GatherKernels {
+public:
+    /// `place` must be current. Null, with the reason logged once, if the kernel cannot run there.
+    CUfunction in(const Place& place);
+
+private:
+    std::mutex mutex_;
+    std::map<std::uint64_t, CUfunction> by_place_;
+};
+
+/// `list` is in pinned memory, and is read when the kernel runs.
+void launch_gather(CUfunction kernel, std::span<const Copy> list, CUstream stream);
+
+} // namespace weft::uct::cuda

@@ -1,0 +1,87 @@
+#include "uct/cuda/cuda_copy/pins.h"
+
+#include "ucs/base/text.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/base/pointer.h"
+
+#include <algorithm>
+
+namespace weft::uct::cuda {
+namespace {
+
+bool is_pinned(MutableBytes pages)
+{
+    const Extent extent = extent_at(address_of(pages.data()));
+    return extent.kind == Kind::pinned && extent.covers(address_of(pages.data()), pages.size());
+}
+
+} // namespace
+
+void pin(const Place& place, MutableBytes pages)
+{
+    const ContextScope scope(place);
+    check(driver.cuMemHostRegister_v2(pages.data(), pages.size(),
+                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+          format("pin %s of host memory for CUDA", size_text(pages.size()).c_str()));
+}
+
+void unpin(const Place& place, MutableBytes pages)
+{
+    if (is_alive(place)) {
+        const ContextScope scope(place);
+        warn_unless_done(driver.cuMemHostUnregister(pages.data()), "unpin host memory");
+    }
+}
+
+void HostPins::add(const Place& place, MutableBytes pages)
+{
+    const std::lock_guard lock(mutex_);
+    if (const auto shared = find(pages); shared != pins_.end()) {
+        revive(*shared, place);
+        shared->users.push_back(place);
+    } else if (!is_pinned(pages)) { // What the application has pinned stays its own affair.
+        Pin fresh{pages, place, {place}};
+        pins_.reserve(pins_.size() + 1);
+        pin(place, pages);
+        pins_.push_back(std::move(fresh));
+    }
+}
+
+void HostPins::remove(const Place& place, MutableBytes pages)
+{
+    const std::lock_guard lock(mutex_);
+    const auto shared = find(pages);
+    if (shared == pins_.end()) {
+        return;
+    }
+    std::vector<Place>& users = shared->users;
+    if (const auto user = std::find(users.begin(), users.end(), place); user != users.end()) {
+        users.erase(user);
+    }
+    if (users.empty()) {
+        const Pin last = std::move(*shared);
+        pins_.erase(shared);
+        unpin(last.owner, last.pages);
+    } else if (const auto heir = std::find_if(users.begin(), users.end(), is_alive);
+               heir != users.end()) {
+        revive(*shared, *heir);
+    }
+}
+
+std::vector<HostPins::Pin>::iterator HostPins::find(MutableBytes pages)
+{
+    return std::find_if(pins_.begin(), pins_.end(), [&](const Pin& known) {
+        const Extent extent{.base = address_of(known.pages.data()), .length = known.pages.size()};
+        return extent.covers(address_of(pages.data()), pages.size());
+    });
+}
+
+void HostPins::revive(Pin& shared, const Place& heir)
+{
+    if (!is_alive(shared.owner)) {
+        pin(heir, shared.pages);
+        shared.owner = heir;
+    }
+}
+
+} // namespace weft::uct::cuda

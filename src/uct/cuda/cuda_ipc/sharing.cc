@@ -1,0 +1,189 @@
+#include "uct/cuda/cuda_ipc/sharing.h"
+
+#include "ucs/base/text.h"
+#include "ucs/sys/fd.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/base/pointer.h"
+#include "uct/cuda/base/vmm.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <memory>
+
+namespace weft::uct::cuda {
+namespace {
+
+enum class Way : std::uint8_t { legacy = 1, descriptor, fabric };
+
+/// What is in SharedPart::handle. Legacy and fabric handles both have 64 bytes.
+struct Ticket {
+    CUipcMemHandle opaque;
+    Way way;
+};
+static_assert(sizeof(Ticket) <= sizeof(SharedPart::handle));
+
+Ticket ticket_of(const SharedPart& part)
+{
+    return load<Ticket>(part.handle.data());
+}
+
+Ticket export_plain(const Extent& extent)
+{
+    Ticket ticket{{}, Way::legacy};
+    check(driver.cuIpcGetMemHandle(&ticket.opaque, extent.base), "export CUDA memory");
+    return ticket;
+}
+
+Ticket export_vmm(const Extent& extent, int& descriptor)
+{
+    const VmmHandle memory(extent.base);
+    if ((extent.handle_types & fabric_handle) != 0) {
+        Ticket ticket{{}, Way::fabric};
+        const CUresult result =
+            driver.cuMemExportToShareableHandle(&ticket.opaque, memory.get(), fabric_handle, 0);
+        if (result == CUDA_SUCCESS || extent.handle_types == fabric_handle) {
+            check(result, "export CUDA fabric memory");
+            return ticket;
+        }
+    }
+    int made = -1;
+    check(driver.cuMemExportToShareableHandle(&made, memory.get(),
+                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+          "export CUDA VMM memory");
+    fcntl(made, F_SETFD, FD_CLOEXEC); // A child that inherited it would hold the memory.
+    descriptor = made;
+    return {{}, Way::descriptor};
+}
+
+SharedPart export_part(std::uint64_t address, int& descriptor)
+{
+    const Extent extent = extent_at(address);
+    SharedPart part{extent.length, {}};
+    store(part.handle.data(),
+          extent.kind == Kind::vmm ? export_vmm(extent, descriptor) : export_plain(extent));
+    return part;
+}
+
+void close_all(std::span<int> descriptors)
+{
+    for (int& descriptor : descriptors) {
+        const Fd closed(std::exchange(descriptor, -1));
+    }
+}
+
+[[noreturn]] void refuse(const char* why)
+{
+    throw Error(UCS_ERR_INVALID_PARAM, format("cannot import a peer's CUDA memory: %s", why));
+}
+
+void close_plain(CUdeviceptr base)
+{
+    warn_unless_done(driver.cuIpcCloseMemHandle(base), "close a peer's CUDA memory");
+}
+
+Imported import_plain(const SharedPart& part)
+{
+    CUdeviceptr base = 0;
+    check(driver.cuIpcOpenMemHandle_v2(&base, ticket_of(part).opaque,
+                                       CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+          "import a peer's CUDA memory");
+    try {
+        if (!extent_at(base).covers(base, part.length)) {
+            refuse("it is shorter than the peer says");
+        }
+    } catch (const Error&) {
+        close_plain(base);
+        throw;
+    }
+    return {base, nullptr};
+}
+
+VmmHandle import_handle(const SharedPart& part, int descriptor)
+{
+    Ticket ticket = ticket_of(part);
+    if (ticket.way == Way::fabric) {
+        return {&ticket.opaque, fabric_handle};
+    }
+    if (ticket.way != Way::descriptor) {
+        refuse("its handle is damaged");
+    }
+    if (descriptor < 0) {
+        refuse("its descriptor is missing");
+    }
+    return {pointer_to(descriptor), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+}
+
+std::size_t total_length(std::span<const SharedPart> parts)
+{
+    std::size_t total = 0;
+    for (const SharedPart& part : parts) {
+        if (part.length == 0 || __builtin_add_overflow(total, part.length, &total)) {
+            refuse("its length is impossible");
+        }
+    }
+    return total;
+}
+
+Imported import_vmm(std::span<const SharedPart> parts, std::span<const int> descriptors)
+{
+    auto range = std::make_unique<VmmRange>(total_length(parts));
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+        range->append(import_handle(parts[i], i < descriptors.size() ? descriptors[i] : -1),
+                      parts[i].length);
+    }
+    range->open_to(current_device());
+    const std::uint64_t base = range->base();
+    return {base, range.release()};
+}
+
+} // namespace
+
+std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
+                          std::span<int> descriptors)
+{
+    if (allocation.unshareable != nullptr) {
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    format("cannot export CUDA memory: %s", allocation.unshareable));
+    }
+    const ContextScope scope(allocation.place);
+    require_unchanged(allocation);
+    std::fill(descriptors.begin(), descriptors.end(), -1);
+    std::size_t count = 0;
+    try {
+        for (std::uint64_t done = 0; done < allocation.length; done += parts[count++].length) {
+            if (count == parts.size()) {
+                throw Error(UCS_ERR_EXCEEDS_LIMIT,
+                            "cannot export CUDA memory: it has too many parts");
+            }
+            parts[count] = export_part(allocation.base + done, descriptors[count]);
+        }
+    } catch (...) {
+        close_all(descriptors);
+        throw;
+    }
+    return count;
+}
+
+Imported import_memory(const Place& place, std::span<const SharedPart> parts,
+                       std::span<const int> descriptors)
+{
+    if (parts.empty()) {
+        refuse("it has no parts");
+    }
+    const ContextScope scope(place);
+    const bool is_plain = parts.size() == 1 && ticket_of(parts[0]).way == Way::legacy;
+    return is_plain ? import_plain(parts[0]) : import_vmm(parts, descriptors);
+}
+
+void close_import(const Place& place, const Imported& imported)
+{
+    if (imported.state != nullptr) {
+        delete static_cast<VmmRange*>(imported.state);
+    } else if (is_alive(place)) {
+        const ContextScope scope(place);
+        close_plain(imported.base);
+    }
+}
+
+} // namespace weft::uct::cuda
