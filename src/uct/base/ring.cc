@@ -22,7 +22,8 @@ std::byte* RingWriter::Arena::take(std::size_t length)
         return nullptr;
     }
     head += static_cast<std::uint32_t>(skipped + size);
-    return &bytes[skipped != 0 ? 0 : at];
+    // Ending on a line aligns a payload of a round size, whatever header precedes it.
+    return &bytes[(skipped != 0 ? 0 : at) + (size - length) / 8 * 8];
 }
 
 RingWriter::RingWriter(RingMemory& memory, RingSignals& signals)
