@@ -64,12 +64,14 @@ include src/tools/run/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc
 include test/clients/Makefile.inc
+include test/doubles/cuda/Makefile.inc
 
 if HAVE_GTEST
 include test/gtest/ucs/Makefile.inc
 include test/gtest/uct/Makefile.inc
 include test/gtest/ucp/Makefile.inc
 include test/gtest/api/Makefile.inc
+include test/gtest/gpu/Makefile.inc
 include test/gtest/tools/Makefile.inc
 else
 check-local:

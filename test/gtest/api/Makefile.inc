@@ -4,7 +4,8 @@
 check_PROGRAMS += test/gtest/test_api
 TESTS += test/gtest/test_api
 
-test_gtest_test_api_SOURCES = \
+check_LTLIBRARIES += test/gtest/libsupport.la
+test_gtest_libsupport_la_SOURCES = \
     test/gtest/api/support/am.cc \
     test/gtest/api/support/am.h \
     test/gtest/api/support/base.cc \
@@ -20,7 +21,10 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/support/process.cc \
     test/gtest/api/support/process.h \
     test/gtest/api/support/request.cc \
-    test/gtest/api/support/request.h \
+    test/gtest/api/support/request.h
+test_gtest_libsupport_la_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
+
+test_gtest_test_api_SOURCES = \
     test/gtest/api/test_am_stream.cc \
     test/gtest/api/test_clients.cc \
     test/gtest/api/test_context.cc \
@@ -34,4 +38,4 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/test_tag.cc \
     test/gtest/api/test_thread.cc
 test_gtest_test_api_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
-test_gtest_test_api_LDADD = libucp.la libucs.la $(GTEST_LIBS) -ldl
+test_gtest_test_api_LDADD = test/gtest/libsupport.la libucp.la libucs.la $(GTEST_LIBS) -ldl

@@ -25,6 +25,11 @@ size_t open_descriptors();
 /// Messages between a test and its child, outside UCP. Waiting for one progresses the workers.
 class Channel {
 public:
+    Channel() = default;
+    explicit Channel(int socket) : socket_(std::make_unique<Descriptor>(socket)) {}
+
+    int descriptor() const { return socket_->get(); }
+
     void send(const std::string& message = "go") const;
     std::string receive(Caller caller = Caller()) const;
 

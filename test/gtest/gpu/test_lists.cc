@@ -1,0 +1,118 @@
+// weft_put_list() and weft_get_list(), on host and on device memory.
+#include "fixture.h"
+
+namespace weft::test {
+namespace {
+
+constexpr size_t span_size = mib;
+constexpr ucp_request_param_t no_params{};
+
+/// Scattered blocks of a local area and of a remote one.
+class Lists {
+public:
+    Lists(Pair& pair, const Kind& local_kind, const Kind& remote_kind)
+        : local(local_kind, span_size, pair.a), remote(remote_kind, span_size, pair.b),
+          ep_(pair.ab), key_(unpack_key(ep_, remote.mapping(pair.b).packed_key().data()))
+    {
+        constexpr std::array<size_t, 6> lengths{1, 4096, 0, 33, 1000, 4095};
+        for (size_t i = 0; i < 200; ++i)
+            add(i * 4100, i * 77 % 200 * 4101, lengths[i % lengths.size()]);
+        add(830'000, 830'001, 150'000);
+    }
+
+    ucs_status_t run(decltype(&weft_put_list) call) const
+    {
+        return flushed(
+            ep_, Request(call(ep_, segments.data(), segments.size(), key_.get(), &no_params)));
+    }
+
+    void expect_moved(bool is_put) const
+    {
+        Buffer source(span_size, is_put ? 1 : 2);
+        Buffer expected(span_size);
+        (is_put ? local : remote).storing(source);
+        const Area& target = is_put ? remote : local;
+        target.storing(expected);
+        for (const weft_segment_t& segment : segments) {
+            const size_t here = address_of(segment.local) - local.address(span_size);
+            const size_t there = segment.remote - remote.address(span_size);
+            memcpy(expected.data() + (is_put ? there : here),
+                   source.data() + (is_put ? here : there), segment.length);
+        }
+        ASSERT_OK(run(is_put ? weft_put_list : weft_get_list));
+        EXPECT_EQ(memcmp(target.contents(span_size).data(), expected.data(), span_size), 0);
+    }
+
+    Area local;
+    Area remote;
+    std::vector<weft_segment_t> segments;
+
+private:
+    void add(size_t here, size_t there, size_t length)
+    {
+        segments.push_back({reinterpret_cast<void*>(local.address(span_size) + here),
+                            remote.address(span_size) + there, length});
+    }
+
+    ucp_ep_h ep_;
+    RemoteKey key_;
+};
+
+class List : public GpuTestWith<Transport> {
+protected:
+    Pair p{GetParam(), with_cuda(GetParam())};
+};
+INSTANTIATE_OVER(List, all_transports);
+
+TEST_P(List, MovesEveryBlockAndNothingElse)
+{
+    for (const Kind& local : {host, plain, managed}) {
+        for (const Kind& remote : {host, library_host, plain, split_vmm, pooled}) {
+            SCOPED_TRACE(testing::Message() << local << " and " << remote);
+            const Lists lists(p, local, remote);
+            const Meter meter(p.a);
+            lists.expect_moved(true);
+            lists.expect_moved(false);
+            if (local.is_host() && remote.is_host())
+                continue;
+            for (const char* operation : {"put", "get"}) {
+                const uint64_t count =
+                    meter.count(access_path(GetParam(), operation, local, remote).protocol);
+                EXPECT_GT(count, 0U);
+                EXPECT_EQ(count, meter.count(operation));
+            }
+        }
+    }
+}
+
+TEST_P(List, MayBeEmpty)
+{
+    Lists lists(p, plain, plain);
+    lists.segments.clear();
+    lists.expect_moved(true);
+    lists.expect_moved(false);
+}
+
+TEST_P(List, BlockOutsideTheRegionIsAnError)
+{
+    for (const Kind& kind : {host, plain}) {
+        for (const auto call : {weft_put_list, weft_get_list}) {
+            Pair own(GetParam(), with_cuda(GetParam()));
+            Lists lists(own, kind, kind);
+            lists.segments[1].remote = lists.remote.base() + lists.remote.size() - 1;
+            EXPECT_ERROR(lists.run(call)) << kind;
+        }
+    }
+}
+
+TEST_P(List, OfDeviceBlocksMakesFewSubmissions)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    const Lists lists(p, plain, plain);
+    const uint64_t before = submissions();
+    ASSERT_OK(lists.run(weft_get_list));
+    EXPECT_LE(submissions() - before, 4U);
+}
+
+} // namespace
+} // namespace weft::test
