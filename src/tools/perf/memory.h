@@ -5,14 +5,17 @@
 
 #include <ucs/memory/memory_type.h>
 
+#include <memory>
+
 namespace weft::perf {
+
+class Courier;
 
 /// A view of a buffer that the processor may be unable to load from.
 class Memory {
 public:
     Memory() = default;
-    /// Throws if the tool cannot reach this type of memory.
-    Memory(void* base, ucs_memory_type_t type);
+    Memory(void* base, std::size_t length, ucs_memory_type_t type);
 
     std::byte* address(std::size_t offset) const { return base_ + offset; }
 
@@ -22,14 +25,25 @@ public:
     /// Reads a byte that the peer may be writing.
     std::byte poll(std::size_t offset) const
     {
-        return std::byte{
-            __atomic_load_n(reinterpret_cast<unsigned char*>(address(offset)), __ATOMIC_ACQUIRE)};
+        std::byte value{};
+        if (courier_) [[unlikely]]
+            read(offset, {&value, 1});
+        else
+            __atomic_load(address(offset), &value, __ATOMIC_ACQUIRE);
+        return value;
     }
 
-    void set(std::size_t offset, std::byte value) const { *address(offset) = value; }
+    void set(std::size_t offset, std::byte value) const
+    {
+        if (courier_) [[unlikely]]
+            write(offset, {&value, 1});
+        else
+            *address(offset) = value;
+    }
 
 private:
     std::byte* base_ = nullptr;
+    std::shared_ptr<const Courier> courier_; ///< Null for host memory.
 };
 
 } // namespace weft::perf

@@ -92,7 +92,7 @@ Geometry Geometry::of_target(const Params& params)
 
 void Buffer::attach(void* base)
 {
-    memory_ = Memory(base, geometry_.kind.memory);
+    memory_ = Memory(base, geometry_.total(), geometry_.kind.memory);
     const std::vector<std::byte> zeros(std::min<std::size_t>(geometry_.total(), 1 << 20));
     for (std::size_t done = 0; done < geometry_.total(); done += zeros.size())
         memory_.write(done, Bytes(zeros).first(std::min(zeros.size(), geometry_.total() - done)));

@@ -60,6 +60,9 @@ public:
     /// is first touched while the test is timed.
     void attach(void* base);
 
+    /// Comes before the memory is freed.
+    void detach() { memory_ = {}; }
+
     const Geometry& geometry() const { return geometry_; }
     std::byte* address(Seq seq) const { return memory_.address(geometry_.offset(seq)); }
 

@@ -15,6 +15,7 @@ class MappedBuffer {
 public:
     /// Maps nothing unless `needed`.
     MappedBuffer(ucp_context_h context, Buffer& buffer, const Params& params, bool needed);
+    ~MappedBuffer() { buffer_.detach(); }
 
     void* data(Seq seq)
     {
