@@ -4,23 +4,12 @@ import ctypes
 import sys
 import unittest
 
+from counters import operations_started
 from mpi4py import MPI
 
 
-class Counter(ctypes.Structure):
-    """weft_counter_t"""
-
-    _fields_ = (
-        ("transport", ctypes.c_char_p),
-        ("protocol", ctypes.c_char_p),
-        ("figures", ctypes.c_uint64 * 4),
-    )
-
-
 def transports_used() -> set[str]:
-    counters = (Counter * 64)()
-    count = ctypes.CDLL(None).weft_process_counters(counters, ctypes.c_size_t(len(counters)))
-    return {counter.transport.decode() for counter in counters[:count]} - {"self"}
+    return {transport for transport, _ in operations_started(ctypes.CDLL(None))} - {"self"}
 
 
 def main(directory: str, transport: str, *patterns: str) -> None:

@@ -123,14 +123,29 @@ static uint64_t operations(const struct counters* counters, const char* protocol
     return sum;
 }
 
+static struct counters read_counters(void)
+{
+    struct counters now;
+    now.count = counter_reader()(now.items, COUNT(now.items));
+    VERIFY(now.count <= COUNT(now.items));
+    return now;
+}
+
+uint64_t operations_started(const char* over, const char* protocol)
+{
+    const struct counters now = read_counters();
+    for (const weft_counter_t* c = now.items; c < now.items + now.count; c++)
+        if (strcmp(c->transport, over) == 0 && strcmp(c->protocol, protocol) == 0)
+            return c->operations;
+    return 0;
+}
+
 void verify_traffic(const char* protocols)
 {
     static struct counters before;
     if (on_reference())
         return;
-    struct counters now;
-    now.count = counter_reader()(now.items, COUNT(now.items));
-    VERIFY(now.count <= COUNT(now.items));
+    const struct counters now = read_counters();
 
     for (const char* word = protocols; *word != '\0'; word += strspn(word, " ")) {
         const size_t length = strcspn(word, " ");

@@ -3,6 +3,7 @@
 #define WEFT_TEST_VERIFY_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -39,5 +40,8 @@ void verify_weft_is_loaded(void);
  * name starts with one of the words in `protocols`, and used no transport but the expected one.
  */
 void verify_traffic(const char* protocols);
+
+/** How many operations of exactly this protocol the process has started over `over`. */
+uint64_t operations_started(const char* over, const char* protocol);
 
 #endif
