@@ -49,6 +49,8 @@ Meaning meaning_of(CUresult result)
     case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
         return {UCS_ERR_UNREACHABLE};
     case CUDA_ERROR_ALREADY_MAPPED:
+        return {UCS_ERR_ALREADY_EXISTS,
+                "; first close the import of what the peer had there before"};
     case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
         return {UCS_ERR_ALREADY_EXISTS};
     case CUDA_ERROR_ILLEGAL_ADDRESS:

@@ -53,6 +53,7 @@ namespace weft::uct::cuda {
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemSetAccess)                                                                              \
     X(cuMemUnmap)                                                                                  \
+    X(cuMemcpy2DAsync_v2)                                                                          \
     X(cuMemcpyAsync)                                                                               \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \

@@ -149,7 +149,7 @@ Allocation allocation_of(const Extent& extent, const Place& place)
 Allocation classify(std::uint64_t address, std::size_t length)
 {
     const Extent first = extent_at(address);
-    if (first.kind == Kind::pageable || first.kind == Kind::pinned) {
+    if (first.is_host()) {
         return {};
     }
     Allocation allocation = allocation_of(

@@ -15,8 +15,7 @@ bool is_pinned(MutableBytes pages)
     return extent.kind == Kind::pinned && extent.covers(address_of(pages.data()), pages.size());
 }
 
-} // namespace
-
+/// For every context, for as long as `place` lives.
 void pin(const Place& place, MutableBytes pages)
 {
     const ContextScope scope(place);
@@ -31,6 +30,19 @@ void unpin(const Place& place, MutableBytes pages)
         const ContextScope scope(place);
         warn_unless_done(driver.cuMemHostUnregister(pages.data()), "unpin host memory");
     }
+}
+
+} // namespace
+
+PinnedPages::PinnedPages(const Place& place, std::size_t length)
+    : place_(place), pages_(Mapping::of_zeros(length))
+{
+    pin(place_, {pages_.data(), pages_.size()});
+}
+
+PinnedPages::~PinnedPages()
+{
+    guarded_clean_up([&] { unpin(place_, {pages_.data(), pages_.size()}); });
 }
 
 void HostPins::add(const Place& place, MutableBytes pages)

@@ -1,15 +1,26 @@
 // Host memory that GPUs can reach.
 #pragma once
 
+#include "ucs/base/pinned.h"
+#include "ucs/sys/mapping.h"
 #include "uct/api/device.h"
 
 #include <mutex>
 
 namespace weft::uct::cuda {
 
-/// Pins pages for every context, for as long as `place` lives.
-void pin(const Place& place, MutableBytes pages);
-void unpin(const Place& place, MutableBytes pages);
+/// Pages of the module's own. They stay mapped if their context is destroyed.
+class PinnedPages : Pinned {
+public:
+    PinnedPages(const Place& place, std::size_t length);
+    ~PinnedPages();
+
+    const Mapping& mapping() const { return pages_; }
+
+private:
+    Place place_;
+    Mapping pages_;
+};
 
 /// The driver pins a page only once in a process, so places that want the same pages share a pin.
 class HostPins {

@@ -1,59 +1,51 @@
 #include "uct/cuda/cuda_copy/queue.h"
 
-#include "ucs/sys/mapping.h"
 #include "uct/cuda/base/context.h"
+#include "uct/cuda/cuda_copy/engines.h"
 #include "uct/cuda/cuda_copy/pins.h"
 #include "uct/cuda/cuda_copy/stream.h"
 
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 namespace weft::uct::cuda {
 namespace {
 
-constexpr std::size_t min_gathered_count = 3;
-constexpr std::size_t max_gathered_length = 4 * mib;
+/// When the kernel is the better way. On an H200 a whole list costs 9 µs and 2 ns an entry, where
+/// separate copies cost 3 µs each.
+struct KernelRule {
+    std::size_t min_count;
+    std::size_t max_length; ///< Longer copies are started separately even so.
+};
 
+/// Here separate copies need the compute engine too. They catch up at 16 MiB each.
+constexpr KernelRule within_gpus{2, 16 * mib};
+
+/// Here the kernel has to save what a turn on the compute engine may cost (see engines.h).
+constexpr KernelRule across_bus{48, mib};
+
+/// The first copy stands for all. A wrong guess costs only time.
+std::optional<KernelRule> rule_for(std::span<const Copy> copies)
+{
+    if (copies.size() < within_gpus.min_count) {
+        return std::nullopt;
+    }
+    const KernelRule rule = touches_host(copies.front()) ? across_bus : within_gpus;
+    std::size_t count = 0;
+    for (const Copy& copy : copies) {
+        if (copy.length <= rule.max_length && ++count == rule.min_count) {
+            return rule;
+        }
+    }
+    return std::nullopt;
+}
+
+// The kernel reads its lists in place, from a ring in pinned memory.
 constexpr std::size_t ring_entries = 32768;
 constexpr std::size_t max_launch_entries = ring_entries / 4;
-
-bool suits_kernel(const Copy& copy)
-{
-    return copy.length <= max_gathered_length;
-}
-
-bool has_enough_for_kernel(std::span<const Copy> copies)
-{
-    std::size_t count = 0;
-    return std::any_of(copies.begin(), copies.end(), [&](const Copy& copy) {
-        return suits_kernel(copy) && ++count == min_gathered_count;
-    });
-}
-
-/// Pinned memory for the kernel's lists, which it reads in place.
-class ListRing : Pinned {
-public:
-    explicit ListRing(const Place& place) : place_(place) { pin(place_, bytes()); }
-    ~ListRing()
-    {
-        guarded_clean_up([&] { unpin(place_, bytes()); });
-    }
-
-    /// The entries from a running count onwards, as far as one launch may take them.
-    std::span<Copy> from(std::uint64_t count) const
-    {
-        const std::size_t index = count % ring_entries;
-        return {pages_.as<Copy>() + index, std::min(max_launch_entries, ring_entries - index)};
-    }
-
-private:
-    MutableBytes bytes() const { return {pages_.data(), pages_.size()}; }
-
-    Place place_;
-    Mapping pages_ = Mapping::of_zeros(ring_entries * sizeof(Copy));
-};
 
 // Unlike a host function, a callback also runs after a fault, so no sleeper misses the failure.
 void CUDA_CB write_eventfd(CUstream, CUresult, void* descriptor)
@@ -115,22 +107,27 @@ private:
     void start(std::span<const Copy> copies)
     {
         const ContextScope scope(place_);
-        if (has_enough_for_kernel(copies) && prepare_kernel()) {
-            gather(copies);
+        if (const auto rule = rule_for(copies); rule && prepare_kernel()) {
+            gather(copies, rule->max_length);
+        } else if (copies.size() == 1 && stream_.is_idle() && deserves_detour(copies.front())) {
+            // Only on an idle queue, since a busy one is after throughput.
+            start_detour(copies.front());
         } else {
             for (const Copy& copy : copies) {
-                start_plain(copy);
+                start_copy(copy, stream_.get());
             }
         }
         stream_.mark({given_.submissions + 1, given_.list_entries});
     }
 
-    void start_plain(const Copy& copy)
+    void start_detour(const Copy& copy)
     {
-        if (copy.length != 0) {
-            check(driver.cuMemcpyAsync(copy.to, copy.from, copy.length, stream_.get()),
-                  "start a CUDA copy");
+        if (!detour_) {
+            detour_ = std::make_unique<PinnedPages>(place_, max_detour_length);
         }
+        const std::uint64_t stop = address_of(detour_->mapping().data());
+        start_copy({stop, copy.from, copy.length}, stream_.get());
+        start_copy({copy.to, stop, copy.length}, stream_.get());
     }
 
     bool prepare_kernel()
@@ -139,18 +136,18 @@ private:
             kernel_ = kernels_.in(place_);
         }
         if (kernel_ != nullptr && !ring_) {
-            ring_.emplace(place_);
+            ring_ = std::make_unique<PinnedPages>(place_, ring_entries * sizeof(Copy));
         }
         return kernel_ != nullptr;
     }
 
-    void gather(std::span<const Copy> copies)
+    void gather(std::span<const Copy> copies, std::size_t max_length)
     {
         std::span<Copy> list = claim_list();
         std::size_t count = 0;
         for (const Copy& copy : copies) {
-            if (!suits_kernel(copy)) {
-                start_plain(copy);
+            if (copy.length > max_length) {
+                start_copy(copy, stream_.get());
                 continue;
             }
             for (std::uint64_t done = 0; done < copy.length; done += gather_piece) {
@@ -170,7 +167,9 @@ private:
     /// Waits until no kernel is still to read the entries that it returns.
     std::span<Copy> claim_list()
     {
-        const std::span<Copy> list = ring_->from(given_.list_entries);
+        const std::size_t index = given_.list_entries % ring_entries;
+        const std::span<Copy> list(ring_->mapping().as<Copy>() + index,
+                                   std::min(max_launch_entries, ring_entries - index));
         while (given_.list_entries + list.size() - stream_.reached().list_entries > ring_entries) {
             stream_.wait_for_next();
         }
@@ -188,7 +187,8 @@ private:
     Place place_;
     GatherKernels& kernels_;
     CUfunction kernel_ = nullptr;
-    std::optional<ListRing> ring_;
+    std::unique_ptr<PinnedPages> ring_;
+    std::unique_ptr<PinnedPages> detour_;
     Stream stream_;
     Position given_;
 };

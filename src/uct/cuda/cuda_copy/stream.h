@@ -1,4 +1,5 @@
-// A private stream, and how far the GPU has got along it.
+// A private stream, and how far the GPU has got along it. Events tell that: a word that the stream
+// writes to host memory is only 0.4 µs sooner (H200), and says nothing of a fault.
 #pragma once
 
 #include "ucs/base/pinned.h"
