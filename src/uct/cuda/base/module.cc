@@ -113,7 +113,10 @@ private:
 
 } // namespace
 
-extern "C" Result weft_open_device(const DeviceServices& services, Device*& device)
+// A label gives it the plain name, since Result is no type for C linkage.
+Result open_device(const DeviceServices& services, Device*& device) asm("weft_open_device");
+
+Result open_device(const DeviceServices& services, Device*& device)
 {
     if (services.version != DeviceServices::current_version) {
         return {UCS_ERR_UNSUPPORTED,
@@ -126,6 +129,6 @@ extern "C" Result weft_open_device(const DeviceServices& services, Device*& devi
     });
 }
 
-static_assert(std::is_same_v<decltype(&weft_open_device), DeviceEntry>);
+static_assert(std::is_same_v<decltype(&open_device), DeviceEntry>);
 
 } // namespace weft::uct::cuda
