@@ -46,7 +46,9 @@ class Link:
         self.call("ucp_worker_get_address", self.worker, byref(address), byref(length))
         pipe.send(ctypes.string_at(address, length.value))
         peer = ctypes.create_string_buffer(pipe.recv())
-        self.call("ucp_ep_create", self.worker, structure(1, ctypes.addressof(peer)), byref(self.ep))
+        self.call(
+            "ucp_ep_create", self.worker, structure(1, ctypes.addressof(peer)), byref(self.ep)
+        )
 
     def call(self, name: str, *arguments: Any) -> None:
         status = ctypes.c_int8(getattr(self.ucp, name)(*arguments)).value
@@ -107,7 +109,9 @@ def run(is_sender: bool, library: str, transport: str, pipe: Connection) -> None
                 found = torch.zeros(length, dtype=torch.int32, device=device)
                 torch.cuda.synchronize()
                 link.receive(found)
-                require(torch.equal(found.cuda(), expected), f"{length} values came to {device} wrong")
+                require(
+                    torch.equal(found.cuda(), expected), f"{length} values came to {device} wrong"
+                )
                 del found
             del expected
         torch.cuda.empty_cache()  # The next round finds other memory at the same addresses.

@@ -15,6 +15,8 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/driver.h \
     test/gtest/gpu/fixture.cc \
     test/gtest/gpu/fixture.h \
+    test/gtest/gpu/module.cc \
+    test/gtest/gpu/module.h \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_matrix.cc \
     test/gtest/gpu/test_processes.cc \
@@ -22,3 +24,4 @@ test_gtest_test_gpu_SOURCES = \
 test_gtest_test_gpu_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) -I$(top_srcdir)/test
 test_gtest_test_gpu_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_gpu_LDADD = test/gtest/libsupport.la libucp.la libucs.la $(GTEST_LIBS) -ldl
+EXTRA_test_gtest_test_gpu_DEPENDENCIES = test/doubles/cuda/libcuda.la weft/libweft_cuda.la

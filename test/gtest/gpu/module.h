@@ -1,0 +1,91 @@
+// The CUDA module through uct::Device, with each resource held by an object.
+#pragma once
+
+#include "fixture.h"
+#include "uct/api/device.h"
+
+#include <unistd.h>
+
+namespace weft::test {
+
+using uct::Allocation;
+using uct::Copy;
+using uct::DeviceOption;
+using uct::Result;
+using Queue = std::unique_ptr<uct::DeviceQueue, void (*)(uct::DeviceQueue*)>;
+
+uct::Device& device();
+
+/// Ends the test unless the call succeeded.
+void succeed(const Result& result, Caller caller = Caller());
+testing::AssertionResult fails(const Result& result, const std::string& reason = "");
+
+Allocation classify(uint64_t address, size_t length, Caller caller = Caller());
+Allocation classify(const Area& area, Caller caller = Caller());
+
+Queue open_queue(const uct::Place& place);
+void await(const Queue& queue, uint64_t submitted);
+void copy_in(const uct::Place& place, const std::vector<Copy>& copies);
+
+struct Allocated : Allocation {
+    explicit Allocated(size_t length, DeviceOption fabric = DeviceOption::attempt,
+                       ucs_memory_type_t type = UCS_MEMORY_TYPE_CUDA)
+        : Allocation{}
+    {
+        succeed(device().allocate(type, length, fabric, *this));
+    }
+    Allocated(const Allocated&) = delete;
+    ~Allocated() { device().release(*this); }
+
+    uint64_t handle_types() const
+    {
+        uint64_t types = 0;
+        auto attribute = CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES;
+        void* value = &types;
+        must(DRIVER(cuPointerGetAttributes)(1, &attribute, &value, base));
+        return types;
+    }
+};
+
+struct Pinned : Area {
+    Pinned(const uct::Place& place, size_t capacity) : Area(host, capacity), place(place)
+    {
+        succeed(device().pin_host(place, pages()));
+    }
+    ~Pinned() { device().unpin_host(place, pages()); }
+
+    MutableBytes pages() const { return {reinterpret_cast<std::byte*>(base()), size()}; }
+
+    uct::Place place;
+};
+
+struct Export {
+    Export() { descriptors.fill(-1); }
+    explicit Export(const Allocation& allocation) : Export()
+    {
+        succeed(device().export_memory(allocation, parts, descriptors, count));
+    }
+    Export(const Export&) = delete;
+    ~Export()
+    {
+        for (const int descriptor : std::span(descriptors).first(count))
+            if (descriptor >= 0)
+                close(descriptor);
+    }
+
+    Result import_to(const uct::Place& place, uct::Imported& imported) const
+    {
+        return device().import_memory(place, std::span(parts).first(count),
+                                      std::span(descriptors).first(count), imported);
+    }
+
+    std::array<uct::SharedPart, uct::max_shared_parts> parts{};
+    std::array<int, uct::max_shared_parts> descriptors{};
+    size_t count = 0;
+};
+
+/// Exports an allocation to a peer, which calls borrow() to read its middle and to overwrite it.
+void lend(const Channel& peer, const Allocation& allocation, size_t expected_parts);
+void borrow(const Channel& owner);
+
+} // namespace weft::test
