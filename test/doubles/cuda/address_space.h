@@ -65,6 +65,7 @@ struct Range {
     unsigned devices = 0;                    ///< A bit for each that may use it from any context.
     unsigned openings = 1;
     std::uint64_t id = 0;
+    std::pair<pid_t, std::uint64_t> origin = {}; ///< Of an import: its process and address there.
 };
 
 class AddressSpace {

@@ -19,6 +19,7 @@ struct Handles {
 
 struct LegacyHandle {
     Physical::Name name;
+    std::uint64_t base;
     std::size_t size;
 };
 
@@ -90,7 +91,7 @@ Range* earlier_import(const LegacyHandle& handle, CUcontext context)
 {
     for (auto& [base, range] : space().ranges)
         if (range.kind == Kind::imported && range.context == context &&
-            range.physical->name().inode == handle.name.inode)
+            range.origin == std::pair(handle.name.pid, handle.base))
             return &range;
     return nullptr;
 }
@@ -389,7 +390,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* pHandle, CUdeviceptr dptr)
         require(range.kind == Kind::plain);
         require(range.context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
         *pHandle = {};
-        store(pHandle, LegacyHandle{range.physical->name(), range.size});
+        store(pHandle, LegacyHandle{range.physical->name(), range.base, range.size});
     });
 }
 
@@ -402,6 +403,9 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
         require(Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         require(legacy.name.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
         if (Range* earlier = earlier_import(legacy, context)) {
+            // The exporter may have reused the address since.
+            require(earlier->physical->name().inode == legacy.name.inode,
+                    CUDA_ERROR_ALREADY_MAPPED);
             ++earlier->openings;
             *pdptr = earlier->base;
             return;
@@ -409,6 +413,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
         auto physical = std::make_shared<Physical>(legacy.name);
         require(legacy.size > 0 && legacy.size <= physical->bytes.size());
         *pdptr = place(Kind::imported, legacy.size, context, std::move(physical));
+        range_around(*pdptr).origin = {legacy.name.pid, legacy.base};
     });
 }
 
@@ -429,8 +434,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, size_t si
         current_context();
         const Range& range = range_around(dptr);
         require(handleType == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags == 0 && size > 0 &&
-                dptr % page == 0 && size % page == 0 &&
-                (range.kind == Kind::plain || range.kind == Kind::mapped));
+                dptr % page == 0 && size % page == 0 && range.physical != nullptr);
         require(dptr + size <= round_up(range.end(), page), CUDA_ERROR_NOT_SUPPORTED);
         const int descriptor = range.physical->share();
         lseek(descriptor, static_cast<off_t>(dptr - range.base), SEEK_SET);

@@ -259,16 +259,6 @@ CUresult cuStreamDestroy(CUstream hStream)
     return call([&] { the<Streams>().remove(hStream); });
 }
 
-CUresult cuStreamQuery(CUstream hStream)
-{
-    bool idle = false;
-    const CUresult result = call([&] {
-        check_health(private_stream(hStream)->context);
-        idle = hStream->queue.empty();
-    });
-    return result == CUDA_SUCCESS && !idle ? CUDA_ERROR_NOT_READY : result;
-}
-
 CUresult cuStreamSynchronize(CUstream hStream)
 {
     return call([&] {
@@ -295,23 +285,23 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void* userData)
     return call([&] { enqueue(hStream, [=] { run_unlocked([&] { fn(userData); }); }); });
 }
 
-CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr addr, cuuint64_t value,
-                              unsigned /*flags*/)
-{
-    const auto write = [=] {
-        check_reach(stream->context, Engine::kernel, addr, sizeof(value));
-        auto* word = reinterpret_cast<cuuint64_t*>(bytes_behind(addr).data());
-        __atomic_store_n(word, value, __ATOMIC_RELEASE);
-    };
-    return call([&] {
-        require(addr % sizeof(value) == 0);
-        enqueue(stream, write);
-    });
-}
-
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
     return call([&] { enqueue_copy(hStream, {dst, src, ByteCount}); });
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream)
+{
+    return call([&, &c = *pCopy] {
+        require(c.srcMemoryType == CU_MEMORYTYPE_UNIFIED &&
+                    c.dstMemoryType == CU_MEMORYTYPE_UNIFIED,
+                CUDA_ERROR_NOT_SUPPORTED);
+        require(c.srcPitch >= c.WidthInBytes && c.dstPitch >= c.WidthInBytes);
+        for (std::size_t row = 0; row < c.Height; ++row)
+            enqueue_copy(hStream, {c.dstDevice + (c.dstY + row) * c.dstPitch + c.dstXInBytes,
+                                   c.srcDevice + (c.srcY + row) * c.srcPitch + c.srcXInBytes,
+                                   c.WidthInBytes});
+    });
 }
 
 CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)

@@ -8,6 +8,8 @@
 namespace weft::test {
 namespace {
 
+constexpr std::array copying_calls{"cuMemcpyAsync", "cuMemcpy2DAsync", "cuLaunchKernel"};
+
 void* driver_library()
 {
     static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -83,6 +85,12 @@ void break_call(const char* name, CUresult result, unsigned after)
     DRIVER(cuda_double_fail)(name, result, after);
 }
 
+void break_copies()
+{
+    for (const char* call : copying_calls)
+        break_call(call);
+}
+
 void slow_down(unsigned milliseconds)
 {
     if (on_double())
@@ -91,7 +99,10 @@ void slow_down(unsigned milliseconds)
 
 uint64_t submissions()
 {
-    return DRIVER(cuda_double_calls)("cuMemcpyAsync") + DRIVER(cuda_double_calls)("cuLaunchKernel");
+    uint64_t total = 0;
+    for (const char* call : copying_calls)
+        total += DRIVER(cuda_double_calls)(call);
+    return total;
 }
 
 CUcontext primary_context(int device)

@@ -26,6 +26,7 @@ void must(CUresult result, Caller caller = Caller());
 
 /// Has a call of the stand-in fail until the test ends.
 void break_call(const char* name, CUresult result = CUDA_ERROR_UNKNOWN, unsigned after = 0);
+void break_copies();
 /// Makes the stand-in's streams slow. On hardware it does nothing.
 void slow_down(unsigned milliseconds);
 /// How many copies and kernels the stand-in has been given.

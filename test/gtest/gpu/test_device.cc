@@ -365,8 +365,7 @@ TEST_F(DeviceQueue, WaitsForItsWorkWhenDestroyed)
 TEST_F(DeviceQueue, CountsASubmissionThatFailed)
 {
     SKIP_ON_HARDWARE("can fail on request");
-    break_call("cuMemcpyAsync");
-    break_call("cuLaunchKernel");
+    break_copies();
     EXPECT_TRUE(fails(submit()));
     DRIVER(cuda_double_reset)();
     succeed(submit());

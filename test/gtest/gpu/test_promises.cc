@@ -302,12 +302,6 @@ void expect_failure(const Transport& link, const Doomed& message, CUcontext cont
     DRIVER(cuda_double_reset)();
 }
 
-void break_copies()
-{
-    break_call("cuMemcpyAsync");
-    break_call("cuLaunchKernel");
-}
-
 TEST_P(GpuLink, CopyThatCannotStartIsAnError)
 {
     SKIP_ON_HARDWARE("can fail on request");
