@@ -3,7 +3,7 @@
 
 ACLOCAL_AMFLAGS = -I buildlib/aux -I buildlib/m4
 
-AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src
+AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -DWEFT_BIN_TO_LIB=\"$(BIN_TO_LIB)\"
 AM_CFLAGS = -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS) $(NO_LTO_FLAGS)
 AM_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,'$$ORIGIN/$(BIN_TO_LIB)'

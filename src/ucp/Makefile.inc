@@ -25,7 +25,10 @@ libweft_la_SOURCES += \
     src/ucp/core/wakeup.h \
     src/ucp/core/worker.cc \
     src/ucp/core/worker.h \
+    src/ucp/mem/devices.cc \
+    src/ucp/mem/devices.h \
     src/ucp/mem/memory.cc \
+    src/ucp/mem/memory.h \
     src/ucp/mem/remote_key.cc \
     src/ucp/mem/remote_key.h \
     src/ucp/proto/credit.cc \
@@ -41,11 +44,15 @@ libweft_la_SOURCES += \
     src/ucp/proto/reply.h \
     src/ucp/proto/send.cc \
     src/ucp/proto/send.h \
+    src/ucp/proto/staging.cc \
+    src/ucp/proto/staging.h \
     src/ucp/proto/wire.h \
     src/ucp/rma/access.cc \
     src/ucp/rma/access.h \
     src/ucp/rma/flush.cc \
     src/ucp/rma/flush.h \
+    src/ucp/rma/lists.cc \
+    src/ucp/rma/lists.h \
     src/ucp/rma/memory_ops.h \
     src/ucp/rma/target.cc \
     src/ucp/rma/target.h \

@@ -9,6 +9,10 @@ libweft_la_SOURCES += \
     src/ucs/containers/id_table.h \
     src/ucs/containers/keyed_queues.h \
     src/ucs/containers/list.h \
+    src/ucs/memory/memtype_cache.cc \
+    src/ucs/memory/memtype_cache.h \
+    src/ucs/memory/type_names.cc \
+    src/ucs/memory/type_names.h \
     src/ucs/sys/clock.h \
     src/ucs/sys/events.cc \
     src/ucs/sys/events.h \

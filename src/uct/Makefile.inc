@@ -11,6 +11,8 @@ libweft_la_SOURCES += \
     src/uct/base/bare.h \
     src/uct/base/catalog.cc \
     src/uct/base/catalog.h \
+    src/uct/base/depot.cc \
+    src/uct/base/depot.h \
     src/uct/base/dial.cc \
     src/uct/base/dial.h \
     src/uct/base/handshake.cc \
@@ -25,10 +27,24 @@ libweft_la_SOURCES += \
     src/uct/base/ring_link.h \
     src/uct/base/settings.h \
     src/uct/components.cc \
+    src/uct/gpu/back_ends.cc \
+    src/uct/gpu/back_ends.h \
+    src/uct/gpu/lane.cc \
+    src/uct/gpu/lane.h \
+    src/uct/gpu/locator.cc \
+    src/uct/gpu/locator.h \
+    src/uct/gpu/sharing.cc \
+    src/uct/gpu/sharing.h \
+    src/uct/gpu/stager.cc \
+    src/uct/gpu/stager.h \
+    src/uct/gpu/station.cc \
+    src/uct/gpu/station.h \
+    src/uct/gpu/vendor.cc \
+    src/uct/gpu/vendor.h \
     src/uct/self/self.cc \
     src/uct/self/self.h \
-    src/uct/shm/depot.cc \
-    src/uct/shm/depot.h \
+    src/uct/shm/imports.cc \
+    src/uct/shm/imports.h \
     src/uct/shm/link.cc \
     src/uct/shm/link.h \
     src/uct/shm/process.cc \

@@ -11,7 +11,8 @@ extern "C" {
 /**
  * The traffic that one protocol carried over one transport. Both names are static strings.
  *
- * Transports are "self", "shm" and "tcp". Protocols are:
+ * Transports are "self", "shm", "tcp", and "cuda_ipc" for copies from device to device.
+ * Protocols are:
  *
  * | Name             | What happened                                                      |
  * |------------------|--------------------------------------------------------------------|
@@ -21,9 +22,11 @@ extern "C" {
  * | `rndv/get/zcopy` | The receiver read the sender's buffer.                             |
  * | `rndv/put/zcopy` | The sender wrote the receiver's buffer.                            |
  * | `rndv/am`        | The payload followed as messages, once the receiver asked for it.  |
+ * | `rndv/send/ppln` | The same, staged in pinned host fragments to or from a device.     |
  * | `put/mapped`, `get/mapped`, `atomic/mapped` | Loads and stores on mapped memory.      |
  * | `put/zcopy`, `get/zcopy`                    | A copy that needs nothing of the target. |
  * | `put/am`, `get/am`, `atomic/am`             | The target's worker did the access.    |
+ * | `put/ppln`, `get/ppln`                      | The same, staged to or from a device.  |
  */
 typedef struct weft_counter { /* NOLINT(modernize-use-using) */
     const char* transport;
@@ -46,6 +49,26 @@ size_t weft_worker_counters(ucp_worker_h worker, weft_counter_t* counters, size_
  * Any thread may call it. UCX_REPORT=y prints the same figures when the process exits.
  */
 size_t weft_process_counters(weft_counter_t* counters, size_t capacity);
+
+/** One run of bytes in a list: where it is here, where it is in the peer's region, and how long. */
+typedef struct weft_segment { /* NOLINT(modernize-use-using) */
+    void* local;
+    uint64_t remote;
+    size_t length;
+} weft_segment_t;
+
+/**
+ * Puts every segment, in no particular order, and otherwise as ucp_put_nbx() does: one request
+ * stands for them all. They are moved in batches, so many small ones cost little more than one of
+ * their total length. The list itself may be reused as soon as the call returns. If any segment is
+ * outside the key's region, nothing is moved.
+ */
+ucs_status_ptr_t weft_put_list(ucp_ep_h ep, const weft_segment_t* segments, size_t count,
+                               ucp_rkey_h rkey, const ucp_request_param_t* param);
+
+/** Like weft_put_list(), as ucp_get_nbx() is like ucp_put_nbx(). */
+ucs_status_ptr_t weft_get_list(ucp_ep_h ep, const weft_segment_t* segments, size_t count,
+                               ucp_rkey_h rkey, const ucp_request_param_t* param);
 
 /** Weft's own release, such as "0.1.0". ucp_get_version() gives that of the UCP interface. */
 const char* weft_version(void);

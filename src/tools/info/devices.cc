@@ -3,6 +3,7 @@
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "uct/base/bare.h"
+#include "uct/gpu/back_ends.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +23,30 @@ void print_entry(const uct::Catalog::Entry& entry)
     for (const auto& [transport, device, detail] : entry.driver->resources()) {
         std::printf("#\n#      Transport: %s\n#         Device: %s\n#        Details: %s\n",
                     transport.c_str(), device.c_str(), detail.c_str());
+    }
+}
+
+/// Sharing and DMA-BUF are tried on a real allocation, since attributes promise too much.
+void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor)
+{
+    std::printf("#\n#      Transport: %s, %s\n", vendor.copy_name, vendor.ipc_name);
+    try {
+        gpus.require(vendor.device_type);
+        std::array<char, 4096> devices{};
+        uct::gpu::check(vendor.load().describe(devices));
+        for (const std::string_view line : split(devices.data(), '\n')) {
+            std::printf("#         Device: %s\n", std::string(line).c_str());
+        }
+        const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
+        const uct::gpu::Location& location = trial->location();
+        const char* unshareable = gpus.why_unshareable(location);
+        const bool has_dmabuf(
+            gpus.export_dmabuf(location, {pointer_to(location.allocation.base), 2 * mib}).first);
+        std::printf("#            IPC: %s\n#        DMA-BUF: %s\n",
+                    unshareable != nullptr ? unshareable : "offered",
+                    has_dmabuf ? "works" : "unavailable");
+    } catch (const Error& error) {
+        std::printf("#    Unavailable: %s\n", error.what());
     }
 }
 
@@ -98,6 +123,9 @@ std::string built_transports()
     for (const uct::Component* component : uct::components()) {
         names.emplace_back(component->name);
     }
+    for (const uct::gpu::Vendor& vendor : uct::gpu::vendors()) {
+        names.insert(names.end(), {vendor.copy_name, vendor.ipc_name});
+    }
     return join(names, ", ");
 }
 
@@ -111,6 +139,10 @@ bool print_transports()
     const uct::Catalog catalog({config, service, memory});
     for (const uct::Catalog::Entry& entry : catalog.entries()) {
         print_entry(entry);
+    }
+    const uct::gpu::BackEnds gpus({config, service, memory});
+    for (const uct::gpu::Vendor& vendor : uct::gpu::vendors()) {
+        print_vendor(gpus, vendor);
     }
     return !catalog.resources().empty();
 }

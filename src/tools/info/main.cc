@@ -1,10 +1,10 @@
 // ucx_info: shows the version, devices and settings, and what UCP makes of them.
 #include "tools/info/devices.h"
 #include "tools/info/options.h"
-#include "ucp/select/plan.h"
 #include "ucs/base/log.h"
 #include "ucs/base/status.h"
 #include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/service.h"
 
@@ -125,7 +125,7 @@ void print_memory_types(const ucp_config_t* config)
     std::vector<std::string> others;
     for (unsigned type = 0; type < UCS_MEMORY_TYPE_LAST; ++type) {
         ((attributes.memory_types & UCS_BIT(type)) != 0 ? usable : others)
-            .emplace_back(ucp::name_of(static_cast<ucs_memory_type_t>(type)));
+            .emplace_back(name_of(static_cast<ucs_memory_type_t>(type)));
     }
     std::printf("#\n#   Memory types: %s\n", join(usable, ", ").c_str());
     if (!others.empty()) {

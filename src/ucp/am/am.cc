@@ -73,7 +73,7 @@ void receive_data(Parcel& parcel, Request& request, void* buffer, std::size_t co
         return;
     }
     try {
-        request.buffer.open(buffer, count, params, Buffer::Use::write);
+        open_buffer(request, buffer, count, params, Buffer::Use::write);
     } catch (const Error& error) {
         parcel.discard(error.status());
         throw;

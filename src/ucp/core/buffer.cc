@@ -1,8 +1,5 @@
 #include "ucp/core/buffer.h"
 
-#include "ucp/select/plan.h"
-#include "ucs/base/text.h"
-
 #include <algorithm>
 #include <utility>
 
@@ -34,20 +31,59 @@ std::size_t length_of(const ucp_dt_iov_t* entries, std::size_t count)
 
 } // namespace
 
-void require_host_memory(ucs_memory_type_t type)
+void Buffer::open(Devices& devices, const void* data, std::size_t count,
+                  const ucp_request_param_t& params, Use use)
 {
-    if (type != UCS_MEMORY_TYPE_HOST && type != UCS_MEMORY_TYPE_UNKNOWN) {
-        throw Error(
-            UCS_ERR_UNSUPPORTED,
-            format("cannot use %s memory: this build has no back end for it", name_of(type)));
+    open_layout(data, count, params, use);
+    if (kind_ == Kind::iov) {
+        locate_entries(devices, count, params);
+    } else if (is_contiguous() && !devices.is_known_host(data, length_, params)) {
+        put_on(devices, devices.locate(data, length_, params));
     }
 }
 
-void Buffer::open_other(std::size_t count, const ucp_request_param_t& params, Use use)
+void Buffer::put_on(Devices& devices, const uct::gpu::Location& location)
 {
-    length_ = 0;
-    require_host_memory(value_or(params, UCP_OP_ATTR_FIELD_MEMORY_TYPE, params.memory_type));
+    if (location.vendor != nullptr && length_ != 0) {
+        device_ = {&devices.stager.station_for(location), nullptr, 0, 0};
+        memory_ = static_cast<std::uint8_t>(location.allocation.type);
+    }
+}
+
+void Buffer::open_part_of(Buffer& whole, std::size_t length)
+{
+    open(whole.run().first(length));
+    memory_ = whole.memory_;
+    device_ = {is_on_device() ? whole.device_.station : nullptr, nullptr, 0, 0};
+}
+
+void Buffer::locate_entries(Devices& devices, std::size_t count, const ucp_request_param_t& params)
+{
+    std::optional<uct::gpu::Location> last;
+    for (const auto& [start, length] : std::span(static_cast<const ucp_dt_iov_t*>(data_), count)) {
+        if (length == 0 || (last && holds(*last, start, length))) {
+            continue;
+        }
+        const uct::gpu::Location next = devices.is_known_host(start, length, params)
+                                            ? uct::gpu::Location{}
+                                            : devices.locate(start, length, params);
+        require(!last || (last->allocation.type == next.allocation.type &&
+                          last->allocation.place == next.allocation.place),
+                "the entries of an IOV must all be in one type of memory, on one device");
+        last = next;
+    }
+    put_on(devices, last.value_or(uct::gpu::Location{}));
+}
+
+void Buffer::open_layout(const void* data, std::size_t count, const ucp_request_param_t& params,
+                         Use use)
+{
+    data_ = const_cast<void*>(data);
     const ucp_datatype_t type = datatype_of(params);
+    if (ucp::is_contiguous(type)) {
+        return require(!__builtin_mul_overflow(count, element_size(type), &length_),
+                       "the count times the element size overflows");
+    }
     if (const GenericType* generic = generic_of(type)) {
         generic_ = &generic->ops;
         data_ = use == Use::read ? generic_->start_pack(generic->context, data_, count)
@@ -60,7 +96,6 @@ void Buffer::open_other(std::size_t count, const ucp_request_param_t& params, Us
         refuse(UCS_ERR_UNSUPPORTED,
                "Weft does not offer strided datatypes; use an IOV or a generic one");
     }
-    require(!ucp::is_contiguous(type), "the count times the element size overflows");
     require((type & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_IOV,
             "this operation takes only contiguous, IOV and generic datatypes");
     length_ = length_of(static_cast<const ucp_dt_iov_t*>(data_), count);
@@ -95,13 +130,8 @@ std::size_t Buffer::pack_some(MutableBytes to)
         skip(std::min(length, to.size()));
         return std::min(length, to.size());
     }
-    for (MutableBytes room = to; !room.empty();) {
-        const Bytes next = run();
-        const std::size_t length = std::min(next.size(), room.size());
-        copy_bytes(room.data(), next.first(length));
-        skip(length);
-        room = room.subspan(length);
-    }
+    std::byte* room = to.data();
+    for_runs(to.size(), [&](Bytes next) { room = copy_bytes(room, next); });
     return to.size();
 }
 
@@ -119,14 +149,30 @@ Status Buffer::unpack_other(Bytes from)
         const std::size_t offset = std::exchange(position_, position_ + from.size());
         return generic_->unpack(data_, offset, from.data(), from.size());
     }
-    while (!from.empty()) {
-        const MutableBytes next = run();
-        const std::size_t length = std::min(next.size(), from.size());
-        copy_bytes(next.data(), from.first(length));
-        skip(length);
-        from = from.subspan(length);
+    return guarded([&] {
+        while (!from.empty()) {
+            const MutableBytes room = landing(from.size());
+            copy_bytes(room.data(), from.first(room.size()));
+            landed(room.size());
+            from = from.subspan(room.size());
+        }
+    });
+}
+
+MutableBytes Buffer::landing(std::size_t most)
+{
+    const MutableBytes next = run().first(std::min(run().size(), most));
+    return is_on_device() ? station().room_for_upload(address_of(next.data()), next.size()) : next;
+}
+
+void Buffer::landed(std::size_t length)
+{
+    if (is_on_device()) {
+        const std::uint64_t address = address_of(run().data());
+        use(station().up);
+        await(station().upload(address, length, position_ != (is_contiguous() ? 0 : entry_start_)));
     }
-    return UCS_OK;
+    skip(length);
 }
 
 } // namespace weft::ucp
@@ -158,9 +204,9 @@ ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t* attr)
         params.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
         params.datatype = datatype;
         Buffer buffer;
-        buffer.open(value_or(*attr, UCP_DATATYPE_ATTR_FIELD_BUFFER, attr->buffer),
-                    value_or(*attr, UCP_DATATYPE_ATTR_FIELD_COUNT, attr->count, 1), params,
-                    Buffer::Use::read);
+        buffer.open_layout(value_or(*attr, UCP_DATATYPE_ATTR_FIELD_BUFFER, attr->buffer),
+                           value_or(*attr, UCP_DATATYPE_ATTR_FIELD_COUNT, attr->count, 1), params,
+                           Buffer::Use::read);
         attr->packed_size = buffer.length();
         buffer.finish();
     });

@@ -16,7 +16,8 @@ Context::Context(const ucp_params_t& params, Config given)
                    value_or(params, UCP_PARAM_FIELD_REQUEST_CLEANUP, params.request_cleanup)},
       shared_by_threads(
           value_or(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, params.mt_workers_shared) != 0),
-      memory(std::make_shared<uct::MemoryDomain>()), catalog({config, service, *memory})
+      memory(std::make_shared<uct::MemoryDomain>()), catalog({config, service, *memory}),
+      gpus({config, service, *memory})
 {
     name.set(value_or(params, UCP_PARAM_FIELD_NAME, params.name), this);
     catalog.require_any();
@@ -91,7 +92,7 @@ ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr
             context.shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
     }
     if (has(*attr, UCP_ATTR_FIELD_MEMORY_TYPES)) {
-        attr->memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        attr->memory_types = context.gpus.memory_types();
     }
     if (has(*attr, UCP_ATTR_FIELD_NAME)) {
         context.name.copy_to(attr->name);
@@ -110,7 +111,11 @@ void ucp_context_print_info(ucp_context_h context, FILE* stream)
         std::fprintf(stream, "#\n# UCP context '%s' of Weft %s, features 0x%" PRIx64 "\n#\n",
                      self.name.text(), weft_version(), self.features);
         int index = 0;
-        for (const uct::Resource& resource : self.catalog.resources()) {
+        std::vector<uct::Resource> resources = self.catalog.resources();
+        for (uct::Resource& resource : self.gpus.resources()) {
+            resources.push_back(std::move(resource));
+        }
+        for (const uct::Resource& resource : resources) {
             std::fprintf(stream, "#      resource %-2d :  md 0  dev %-2d flags -- %s/%s\n", index,
                          index, resource.transport.c_str(), resource.device.c_str());
             ++index;

@@ -5,6 +5,7 @@
 #include "ucp/core/settings.h"
 #include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
+#include "uct/gpu/back_ends.h"
 
 namespace weft::ucp {
 
@@ -32,6 +33,7 @@ struct Context : ucp_context, Pinned {
     Service service;
     const std::shared_ptr<uct::MemoryDomain> memory;
     const uct::Catalog catalog;
+    uct::gpu::BackEnds gpus;
 
     std::shared_ptr<Context> application_share;
 };

@@ -3,6 +3,7 @@
 #include "ucp/core/boundary.h"
 #include "ucs/base/text.h"
 #include "uct/base/catalog.h"
+#include "uct/gpu/vendor.h"
 
 #include <unistd.h>
 
@@ -14,10 +15,23 @@
 namespace weft::ucp {
 namespace {
 
+/// The components, and then the vendors' IPC transports.
+std::size_t transport_count()
+{
+    return uct::components().size() + uct::gpu::vendors().size();
+}
+
+const char* transport_name(std::size_t index)
+{
+    const std::size_t links = uct::components().size();
+    return index < links ? uct::components()[index]->name
+                         : uct::gpu::vendors()[index - links].ipc_name;
+}
+
 struct Process {
     std::mutex mutex;
     List<Counters> living;
-    std::vector<Traffic> departed = std::vector<Traffic>(uct::components().size());
+    std::vector<Traffic> departed = std::vector<Traffic>(transport_count());
     pid_t reporter = 0; ///< A forked child reports only if it makes a context of its own.
 };
 
@@ -39,7 +53,7 @@ std::vector<weft_counter_t> flatten(const std::vector<Traffic>& by_transport)
 {
     std::vector<weft_counter_t> counters;
     for (std::size_t i = 0; i < by_transport.size(); ++i) {
-        by_transport[i].append_to(counters, uct::components()[i]->name);
+        by_transport[i].append_to(counters, transport_name(i));
     }
     return counters;
 }
@@ -76,7 +90,7 @@ void Traffic::append_to(std::vector<weft_counter_t>& counters, const char* trans
     }
 }
 
-Counters::Counters() : by_transport_(uct::components().size())
+Counters::Counters() : by_transport_(transport_count())
 {
     const std::lock_guard held(process().mutex);
     process().living.push_back(*this);
@@ -92,10 +106,16 @@ Counters::~Counters()
 Traffic& Counters::of(std::string_view transport)
 {
     std::size_t index = 0;
-    while (uct::components()[index]->name != transport) {
+    while (transport_name(index) != transport) {
         ++index;
     }
     return by_transport_[index];
+}
+
+Traffic& Counters::of_ipc(ucs_memory_type_t type)
+{
+    const auto index = &uct::gpu::vendor_of(type) - uct::gpu::vendors().data();
+    return by_transport_[uct::components().size() + static_cast<std::size_t>(index)];
 }
 
 std::vector<weft_counter_t> Counters::read() const
@@ -105,7 +125,7 @@ std::vector<weft_counter_t> Counters::read() const
 
 std::vector<weft_counter_t> Counters::read_process()
 {
-    std::vector<Traffic> total(uct::components().size());
+    std::vector<Traffic> total(transport_count());
     const std::lock_guard held(process().mutex);
     absorb_all(total, process().departed);
     for (const Counters& worker : process().living) {
@@ -118,7 +138,7 @@ void Counters::print(const std::vector<weft_counter_t>& counters, FILE* stream, 
 {
     std::string text = counters.empty() ? format("%sno traffic\n", prefix) : "";
     for (const weft_counter_t& one : counters) {
-        text += format("%s%-4s %-14s out %9" PRIu64 " ops %13" PRIu64 " bytes  in %9" PRIu64
+        text += format("%s%-8s %-14s out %9" PRIu64 " ops %13" PRIu64 " bytes  in %9" PRIu64
                        " ops %13" PRIu64 " bytes\n",
                        prefix, one.transport, one.protocol, one.operations, one.bytes,
                        one.incoming_operations, one.incoming_bytes);

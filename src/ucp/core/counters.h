@@ -57,6 +57,7 @@ public:
     ~Counters();
 
     Traffic& of(std::string_view transport);
+    Traffic& of_ipc(ucs_memory_type_t type);
 
     /// Those that are not zero.
     std::vector<weft_counter_t> read() const;
@@ -67,7 +68,7 @@ public:
     static void report_at_exit();
 
 private:
-    std::vector<Traffic> by_transport_; ///< In the order of uct::components().
+    std::vector<Traffic> by_transport_;
 };
 
 /// Copies as many as fit, and returns how many there are.

@@ -3,6 +3,7 @@
 #include "ucp/core/posting.h"
 #include "ucp/mem/remote_key.h"
 #include "ucp/proto/parcel.h"
+#include "ucp/proto/staging.h"
 #include "ucp/stream/stream.h"
 #include "ucp/wireup/backlog.h"
 #include "ucs/base/text.h"
@@ -69,7 +70,9 @@ Backlog& Endpoint::begin_connecting()
 void Endpoint::connect(uct::Connection connection)
 {
     const uct::LinkInfo info = connection.link->describe();
-    Profile& chosen = worker.profile_for(lanes_of(info, connection.link->mover()));
+    Lanes lanes = lanes_of(info, connection.link->mover());
+    lanes.ipc_types = info.local ? worker.context().gpus.ipc_types() : 0;
+    Profile& chosen = worker.profile_for(lanes);
     const std::size_t limit = eager_limit_of(chosen);
     worker.begin_polling(info.transport);
     connection.link->start(*this);
@@ -115,8 +118,11 @@ void Endpoint::detach(Request& request, Status result)
     if (tie.id != 0) {
         worker.request_ids.erase(tie.id);
     }
-    if (tie.key != nullptr) {
+    if (request.has(Request::holds_key)) {
         tie.key->release();
+    }
+    if (tie.readahead != nullptr) {
+        drop_staged(request);
     }
     if (tie.parcel != nullptr) {
         tie.parcel->destroy();

@@ -97,6 +97,8 @@ struct Endpoint final : ucp_ep,
 
     struct Access {
         bool has_unconfirmed_writes = false;
+        bool has_touched_devices = false;   ///< Then not all writes are done in the link's order.
+        bool has_unsettled_uploads = false; ///< Of the peer's puts.
         std::size_t reads = 0;   ///< Gets, fetches and flushes that the target has to answer.
         std::size_t moves = 0;   ///< Puts and gets that the mover is working on.
         Status failure = UCS_OK; ///< For the next flush here.
@@ -106,7 +108,8 @@ struct Endpoint final : ucp_ep,
     struct Inflow {
         Request* assembly = nullptr; ///< Where the data of an announced message goes.
         BlockPool::Block staging;    ///< For bulk data that cannot land in place.
-        uct::MemoryDomain::Pin pin;  ///< From on_bulk to on_landed.
+        uct::MemoryDomain::Pin pin;  ///< From on_bulk to on_landed, like the next.
+        Buffer put_target;
         bool lands_in_place = false;
         bool is_starved = false; ///< There was no memory for staging, so a byte landed in `spill`.
         std::byte spill{};

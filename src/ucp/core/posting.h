@@ -8,6 +8,9 @@ namespace weft::ucp {
 
 [[gnu::always_inline]] inline void Request::finish(Status result)
 {
+    if (buffer.is_on_device() && !settle_device_copies(result)) [[unlikely]] {
+        return;
+    }
     if (endpoint != nullptr) {
         endpoint->detach(*this, result);
     }
@@ -54,8 +57,9 @@ inline Request& make_internal(Worker& worker, ucp_send_nbx_callback_t on_done = 
 }
 
 /// The request of an API call, in the caller's memory or from the pool.
-[[gnu::always_inline]] inline Request& make_request(Worker& worker, const ucp_request_param_t& params,
-                             Request::Kind kind = Request::Kind::plain)
+[[gnu::always_inline]] inline Request& make_request(Worker& worker,
+                                                    const ucp_request_param_t& params,
+                                                    Request::Kind kind = Request::Kind::plain)
 {
     Request& request =
         has(params, UCP_OP_ATTR_FIELD_REQUEST)
@@ -70,6 +74,12 @@ inline Request& make_internal(Worker& worker, ucp_send_nbx_callback_t on_done = 
         request.set(Request::immediate);
     }
     return request;
+}
+
+inline void open_buffer(Request& request, const void* data, std::size_t count,
+                        const ucp_request_param_t& params, Buffer::Use use)
+{
+    request.buffer.open(request.worker.devices, data, count, params, use);
 }
 
 /// Ends a request that would have to wait, if its caller forbade that.

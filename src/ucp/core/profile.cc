@@ -19,8 +19,8 @@ const Table& Profile::add_table(const PlanKey& key)
         std::fflush(stdout);
     }
     if (announces_ && key.operation == Operation::send) { // What its rendezvous would come to.
-        table({Operation::receive, key.contiguous, false, lanes_.can_put, key.local_memory,
-               key.remote_memory});
+        table({Operation::receive, key.contiguous, key.local_memory != UCS_MEMORY_TYPE_HOST,
+               lanes_.can_put, key.local_memory, key.remote_memory});
     }
     return *tables_[index];
 }

@@ -13,6 +13,8 @@ public:
     Profile(const Lanes& lanes, const Overrides& overrides, bool announces);
 
     const Lanes& lanes() const { return lanes_; }
+    bool has_forced_threshold() const { return overrides_.rendezvous_threshold.has_value(); }
+    bool announces() const { return announces_; }
     std::size_t segment() const { return segment_size(costs_, overrides_); }
 
     const Table& table(const PlanKey& key)

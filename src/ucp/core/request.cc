@@ -1,6 +1,7 @@
 #include "ucp/core/request.h"
 
 #include "ucp/core/posting.h"
+#include "ucs/memory/type_names.h"
 
 namespace weft::ucp {
 namespace {
@@ -39,6 +40,35 @@ void Request::call_back(Status result)
             worker.requests.put(*this);
         }
     }
+}
+
+/// False if the request is left to finish when they have. Otherwise it waits for them here, since
+/// nothing may touch the buffer afterwards.
+bool Request::settle_device_copies(Status& result)
+{
+    uct::gpu::Lane* lane = buffer.lane();
+    if (lane == nullptr) {
+        return true;
+    }
+    if (result != UCS_OK || has(immediate) || worker.is_closing()) {
+        lane->wait_for(buffer.mark());
+    }
+    if (lane->has_finished(buffer.mark())) {
+        result = result != UCS_OK ? result : buffer.device_status();
+        return true;
+    }
+    if (endpoint == nullptr) {
+        new (&tie) Tie;
+        tie.request = this;
+    } else if (endpoint->inflow.assembly == this) {
+        endpoint->inflow.assembly = nullptr;
+    }
+    expects = nothing;
+    tie.done = [](uct::Completion& completion, Status /*status*/) {
+        static_cast<Tie&>(completion).request->finish(UCS_OK);
+    };
+    lane->notify(tie, buffer.mark());
+    return false;
 }
 
 Request& Request::add_child()
@@ -157,14 +187,15 @@ ucs_status_t ucp_request_query(void* request, ucp_request_attr_t* attr)
             require(has(*attr, UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE),
                     "ucp_request_query needs the size of the string");
             std::snprintf(attr->debug_string, attr->debug_string_size,
-                          "%zu bytes of host memory, protocol %s", self.buffer.length(),
+                          "%zu bytes of %s memory, protocol %s", self.buffer.length(),
+                          weft::name_of(self.buffer.memory_type()),
                           self.protocol != Protocol::none ? name_of(self.protocol) : "not chosen");
         }
         if (has(*attr, UCP_REQUEST_ATTR_FIELD_STATUS)) {
             attr->status = self.status;
         }
         if (has(*attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE)) {
-            attr->mem_type = UCS_MEMORY_TYPE_HOST;
+            attr->mem_type = self.buffer.memory_type();
         }
     });
 }

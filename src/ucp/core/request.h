@@ -12,6 +12,7 @@ namespace weft::ucp {
 
 struct Endpoint;
 struct Parcel;
+struct Readahead;
 struct RemoteKey;
 struct Request;
 struct RequestArea;
@@ -41,7 +42,9 @@ struct alignas(16) Request : Hook<Queued> {
         uncredited = 1 << 10, ///< The peer has refused the credit that it needs to be eager.
         refused = 1 << 11,    ///< It never began, so its call returns an error and not a handle.
         incidental = 1 << 12, ///< Work for the peer, which a close does not wait for.
-        prompt = 1 << 13      ///< It is never held back.
+        prompt = 1 << 13,     ///< It is never held back.
+        stageable = 1 << 14,  ///< Its device memory will go by the link, so may be staged early.
+        holds_key = 1 << 15
     };
 
     /// Decides the arguments of the callback.
@@ -93,7 +96,8 @@ struct alignas(16) Request : Hook<Queued> {
     void reset(Flags flag) { flags &= static_cast<std::uint16_t>(~flag); }
     bool is_done() const { return status.load(std::memory_order_acquire) != UCS_INPROGRESS; }
 
-    /// Called exactly once. The request may be gone when it returns.
+    /// The request may be gone when it returns. It stays in progress if device copies that it has
+    /// begun are unfinished, and then may be finished again, by a failure.
     inline void finish(Status result);
     /// Publishes the result and runs the callback.
     inline void report(Status result);
@@ -115,7 +119,6 @@ struct alignas(16) Request : Hook<Queued> {
     void* user_data = nullptr;
     Endpoint* endpoint = nullptr;
     ucp_tag_recv_info_t info{}; ///< For any receive, `length` is that of the message.
-    Buffer buffer;
     union {
         Sending sending;
         Matching matching;
@@ -125,6 +128,7 @@ struct alignas(16) Request : Hook<Queued> {
         std::size_t children;
         Request* next_free;
     };
+    Buffer buffer;
 
     /// What only a request that is tied to an endpoint needs. Endpoint::attach begins its life.
     struct Tie : uct::Transfer, Hook<Active> {
@@ -134,8 +138,9 @@ struct alignas(16) Request : Hook<Queued> {
         std::uint64_t peer_id = 0; ///< By which it names the peer's request.
         std::size_t received = 0;
         uct::Segment segment{};
-        RemoteKey* key = nullptr; ///< A reference, kept while it is queued.
-        Parcel* parcel = nullptr; ///< Owned.
+        RemoteKey* key = nullptr;       ///< Valid until its first step has run.
+        Parcel* parcel = nullptr;       ///< Owned.
+        Readahead* readahead = nullptr; ///< Owned.
     };
     union {
         Tie tie;
@@ -143,6 +148,7 @@ struct alignas(16) Request : Hook<Queued> {
 
 private:
     void call_back(Status result);
+    bool settle_device_copies(Status& result);
 };
 
 /// Requests with the application's area behind them, which survives reuse.

@@ -33,14 +33,16 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
                                                              : nullptr),
       identity(uct::Identity::create()),
       client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
-      requests(*this, context_->request_area), budget(context_->settings.unexpected_budget),
+      requests(*this, context_->request_area),
+      devices(context_->gpus, context_->service,
+              {[this] { ask_for_attention(); }, [this](Bytes memory) { take_back(memory); }}),
+      budget(context_->settings.unexpected_budget),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
       transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->bell() : nullptr})),
       subscription_(*context_->memory,
                     [this](Bytes region) {
-                        for (const uct::OpenTransport& open : transports_) {
-                            open.transport->revoke(region);
-                        }
+                        take_back(region);
+                        devices.stager.settle();
                     }),
       wireup(*this)
 {
@@ -56,6 +58,8 @@ Worker::~Worker()
     }
     guarded([this] { wireup.shut_down(); });
     close_endpoints();
+    devices.stager.settle();
+    devices.stager.progress();
     unexpected.clear();
     while (!lent.empty()) {
         lent.front().destroy();
@@ -123,6 +127,7 @@ unsigned Worker::progress()
     needs_attention_ = false;
     unsigned count = 0;
     guarded([&] { count = wireup.progress(); });
+    count += devices.stager.progress();
     unreported_.drain([&](Request& request) {
         request.report(request.verdict);
         ++count;
@@ -131,17 +136,29 @@ unsigned Worker::progress()
         look_after(endpoint);
         ++count;
     });
-    if (wireup.is_connecting()) {
+    if (wireup.is_connecting() || devices.stager.is_busy()) {
         needs_attention_ = true;
     }
     return count;
 }
 
+void Worker::ask_for_attention()
+{
+    needs_attention_.store(true, std::memory_order_relaxed);
+    wake_sleeper();
+}
+
+void Worker::take_back(Bytes memory)
+{
+    for (const uct::OpenTransport& open : transports_) {
+        open.transport->revoke(memory);
+    }
+}
+
 void Worker::call_attention_to(Endpoint& endpoint)
 {
     attention_.include(endpoint);
-    needs_attention_.store(true, std::memory_order_relaxed);
-    wake_sleeper();
+    ask_for_attention();
 }
 
 void Worker::attend_after(Endpoint& endpoint, const std::function<void()>& change)
@@ -160,8 +177,7 @@ void Worker::report_later(Request& request)
 {
     request.verdict = request.status.exchange(UCS_INPROGRESS, std::memory_order_relaxed);
     unreported_.push_back(request);
-    needs_attention_.store(true, std::memory_order_relaxed);
-    wake_sleeper();
+    ask_for_attention();
 }
 
 void Worker::interrupt()
@@ -184,6 +200,7 @@ Status Worker::arm()
     for (uct::Transport* transport : polled_) {
         is_idle = transport->arm() && is_idle;
     }
+    is_idle = devices.stager.arm(wakeup_->bell().fd()) && is_idle;
     is_idle = is_idle && attention_.empty() && unreported_.empty() && !wireup.has_news();
     armed_ = armed_ || is_idle;
     return is_idle ? UCS_OK : UCS_ERR_BUSY;

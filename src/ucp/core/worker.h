@@ -101,6 +101,8 @@ private:
     unsigned progress_alone();
     unsigned attend();
     void close_endpoints();
+    void ask_for_attention();
+    void take_back(Bytes memory);
 
     bool is_shared_;
     bool progressing_ = false;
@@ -131,6 +133,7 @@ public:
     List<Endpoint, Unfenced> unfenced;
     Counters counters;
     BlockPool blocks;
+    Devices devices;
     Budget budget;
     List<Listener> listeners;
     List<Parcel> lent; ///< Parcels whose handles the application holds.

@@ -1,8 +1,9 @@
-// Memory that the application opens to its peers.
-#include "ucp/core/buffer.h"
+#include "ucp/mem/memory.h"
+
 #include "ucp/core/context.h"
 #include "ucp/mem/remote_key.h"
 #include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
 
 #include <sys/mman.h>
 
@@ -11,17 +12,6 @@ using namespace weft::ucp;
 
 namespace {
 
-struct Memory : ucp_mem {
-    static Memory& from(ucp_mem_h handle)
-    {
-        require(handle != nullptr, "the memory handle is null");
-        return static_cast<Memory&>(*handle);
-    }
-
-    std::shared_ptr<uct::MemoryDomain> domain;
-    std::unique_ptr<uct::Region> region;
-};
-
 std::uint32_t rights_of(const ucp_mem_map_params_t& params)
 {
     const unsigned prot = value_or(params, UCP_MEM_MAP_PARAM_FIELD_PROT, params.prot, ~0U);
@@ -29,41 +19,87 @@ std::uint32_t rights_of(const ucp_mem_map_params_t& params)
            ((prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) != 0 ? uct::may_write : 0U);
 }
 
-std::unique_ptr<uct::Region> map_region(uct::MemoryDomain& domain,
-                                        const ucp_mem_map_params_t& params)
+void check(const ucp_mem_map_params_t& params, const void* address, unsigned flags)
 {
     if (has(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER)) {
         refuse(UCS_ERR_UNSUPPORTED, "Weft does not offer exported memory handles");
     }
     require(has(params, UCP_MEM_MAP_PARAM_FIELD_LENGTH), "ucp_mem_map needs a length");
-    require_host_memory(value_or(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, params.memory_type));
-    void* address = value_or(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, params.address);
-    const unsigned flags = value_or(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, params.flags);
     const bool allocates = (flags & UCP_MEM_MAP_ALLOCATE) != 0;
-    const bool is_fixed = (flags & UCP_MEM_MAP_FIXED) != 0;
-    const bool locks = (flags & UCP_MEM_MAP_LOCK) != 0;
-    require(!is_fixed ||
+    require((flags & UCP_MEM_MAP_FIXED) == 0 ||
                 (allocates && address != nullptr && address_of(address) % page_size() == 0),
             "UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE and an address at the start of a page");
-    require(!locks || (flags & UCP_MEM_MAP_NONBLOCK) == 0,
+    require((flags & UCP_MEM_MAP_LOCK) == 0 || (flags & UCP_MEM_MAP_NONBLOCK) == 0,
             "UCP_MEM_MAP_LOCK and UCP_MEM_MAP_NONBLOCK exclude each other");
-    if (params.length == 0) {
-        return domain.expose(nullptr, 0, rights_of(params));
-    }
-    require(allocates ||
+    require(allocates || params.length == 0 ||
                 (address != nullptr && address_of(address) + params.length > address_of(address)),
             "ucp_mem_map needs UCP_MEM_MAP_ALLOCATE or a range of this process's memory");
-    return allocates
-               ? domain.allocate(params.length, rights_of(params), is_fixed ? address : nullptr)
-               : domain.expose(address, params.length, rights_of(params));
+}
+
+void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t rights)
+{
+    const uct::gpu::Location& location = memory.location;
+    uct::AllocationName name{};
+    if (location.vendor != nullptr) {
+        context.gpus.require(location.allocation.type);
+        if (context.gpus.insists_on_dmabuf(location)) {
+            context.gpus.export_dmabuf(location, bytes);
+        }
+        name = context.gpus.why_unshareable(location) == nullptr
+                   ? context.gpus.exporter.name(location.allocation)
+                   : name;
+    }
+    memory.region =
+        memory.domain->expose(bytes.data(), bytes.size(), rights, location.allocation.type, name);
+}
+
+std::unique_ptr<Memory> map(Context& context, const ucp_mem_map_params_t& params)
+{
+    auto* address =
+        static_cast<std::byte*>(value_or(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, params.address));
+    const unsigned flags = value_or(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, params.flags);
+    check(params, address, flags);
+    const auto type = value_or(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, params.memory_type,
+                               UCS_MEMORY_TYPE_UNKNOWN);
+    const bool wants_device = type != UCS_MEMORY_TYPE_HOST && type != UCS_MEMORY_TYPE_UNKNOWN;
+    if (wants_device) {
+        context.gpus.require(type);
+        require((flags & UCP_MEM_MAP_FIXED) == 0,
+                "only host memory can be allocated at a fixed address");
+    }
+    auto memory = std::make_unique<Memory>();
+    memory->domain = context.memory;
+    if (params.length == 0) {
+        expose(context, *memory, {}, rights_of(params));
+    } else if ((flags & UCP_MEM_MAP_ALLOCATE) == 0) {
+        memory->location = type == UCS_MEMORY_TYPE_HOST ? uct::gpu::Location{}
+                                                        : uct::gpu::locate(address, params.length);
+        expose(context, *memory, {address, params.length}, rights_of(params));
+    } else if (wants_device) {
+        memory->device_memory = context.gpus.allocate(type, params.length);
+        memory->location = memory->device_memory->location();
+        const uct::Allocation& allocation = memory->location.allocation;
+        expose(context, *memory, {pointer_to(allocation.base), allocation.length},
+               rights_of(params));
+    } else {
+        memory->region = memory->domain->allocate(
+            params.length, rights_of(params), (flags & UCP_MEM_MAP_FIXED) != 0 ? address : nullptr);
+    }
+    if (const uct::Key& key = memory->region->key();
+        memory->location.vendor == nullptr && key.length != 0) {
+        memory->known_host.emplace(Bytes(pointer_to(key.address), key.length));
+    }
+    return memory;
 }
 
 /// Only advice: pages that it fails to bring in will come when they are touched.
-void populate(std::uint64_t address, std::size_t length)
+void populate(const Memory& memory, std::uint64_t address, std::size_t length)
 {
     constexpr int populate_write = 23; // MADV_POPULATE_WRITE, which older headers lack.
     const std::uint64_t start = address - address % page_size();
-    madvise(pointer_to(start), address + length - start, populate_write);
+    if (memory.location.vendor == nullptr) {
+        madvise(pointer_to(start), address + length - start, populate_write);
+    }
 }
 
 void pack_key(ucp_mem_h memh, void** buffer_p, std::size_t* size_p)
@@ -75,19 +111,25 @@ void pack_key(ucp_mem_h memh, void** buffer_p, std::size_t* size_p)
     *size_p = packed.size();
 }
 
-void print_trial_mapping(std::string_view specification, uct::MemoryDomain& domain, FILE* stream)
+void print_trial_mapping(std::string_view specification, Context& context, FILE* stream)
 {
     const std::vector<std::string_view> parts = split(specification, ',');
-    require(parts.size() == 1 || (parts.size() == 2 && equals_ignoring_case(parts[1], "host")),
-            "expected SIZE or SIZE,host: this build has no other type of memory");
-    const std::size_t length = SizeSetting("", "", "", Allow::none).parse(parts.front());
-    require(length != 0, "the size is zero");
-    const uct::Key key = domain.allocate(length, uct::may_read | uct::may_write)->key();
-    std::fprintf(stream,
-                 "#\n# UCP memory allocation\n#\n#  %s of host memory at %p, in a shared file that "
-                 "local peers map\n#  packed key: %zu bytes\n#\n",
-                 size_text(length).c_str(), static_cast<void*>(pointer_to(key.address)),
-                 RemoteKey::pack(key).size());
+    require(parts.size() == 1 || parts.size() == 2, "expected SIZE or SIZE,TYPE");
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                        UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.length = SizeSetting("", "", "", Allow::none).parse(parts.front());
+    params.flags = UCP_MEM_MAP_ALLOCATE;
+    params.memory_type = parts.size() == 2 ? parse_memory_type(parts.back()) : UCS_MEMORY_TYPE_HOST;
+    const uct::Key key = map(context, params)->region->key();
+    std::fprintf(
+        stream,
+        "#\n# UCP memory allocation\n#\n#  %s of %s memory at %p, which local peers %s map\n"
+        "#  packed key: %zu bytes\n#\n",
+        size_text(key.length).c_str(), name_of(params.memory_type),
+        static_cast<void*>(pointer_to(key.address)),
+        key.file_offset != 0 || key.allocation.depot != 0 ? "can" : "cannot",
+        RemoteKey::pack(key).size());
 }
 
 } // namespace
@@ -96,11 +138,10 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t* para
                          ucp_mem_h* memh_p)
 {
     return guarded([&] {
-        const std::shared_ptr<uct::MemoryDomain>& domain = Context::from(context).memory;
-        auto* memory = new Memory{{}, domain, map_region(*domain, *params)};
+        Memory* memory = map(Context::from(context), *params).release();
         if ((value_or(*params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, params->flags) & UCP_MEM_MAP_LOCK) !=
             0) {
-            populate(memory->region->key().address, params->length);
+            populate(*memory, memory->region->key().address, params->length);
         }
         *memh_p = memory;
     });
@@ -139,7 +180,7 @@ ucs_status_t ucp_mem_advise(ucp_context_h /*context*/, ucp_mem_h memh,
             Memory::from(memh).region->key().covers(address_of(params->address), params->length),
             "ucp_mem_advise was given a range outside its memory handle");
         if (params->advice == UCP_MADV_WILLNEED) {
-            populate(address_of(params->address), params->length);
+            populate(Memory::from(memh), address_of(params->address), params->length);
         }
     });
 }
@@ -147,7 +188,7 @@ ucs_status_t ucp_mem_advise(ucp_context_h /*context*/, ucp_mem_h memh,
 void ucp_mem_print_info(const char* mem_spec, ucp_context_h context, FILE* stream)
 {
     try {
-        print_trial_mapping(mem_spec, *Context::from(context).memory, stream);
+        print_trial_mapping(mem_spec, Context::from(context), stream);
     } catch (const std::exception& error) {
         std::fprintf(stream, "# cannot map '%s': %s\n", mem_spec, error.what());
     }

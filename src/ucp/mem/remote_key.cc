@@ -28,7 +28,9 @@ uct::Key unpack(const void* bytes)
     require(bytes != nullptr && load<std::uint32_t>(bytes) == key_magic, damaged);
     const auto packed = load<PackedKey>(bytes);
     uct::require_wire_version(packed.version);
-    require(packed.checksum == packed.expected_checksum(), damaged);
+    require(packed.checksum == packed.expected_checksum() &&
+                packed.key.memory_type < UCS_MEMORY_TYPE_LAST,
+            damaged);
     return packed.key;
 }
 
@@ -64,8 +66,20 @@ void RemoteKey::open(Endpoint& through)
 {
     if (opened_by != &through) {
         window = through.mover != nullptr ? through.mover->import_key(key) : uct::Window{};
+        window.base = memory_type() == UCS_MEMORY_TYPE_HOST ? window.base : nullptr;
         opened_by = &through;
+        imported_into_ = {};
     }
+}
+
+const std::shared_ptr<const uct::gpu::Import>& RemoteKey::import_anew(const uct::Place& place)
+{
+    import_ = worker.context().gpus.imports.get(key.allocation, memory_type(), place);
+    imported_into_ = place;
+    if (import_) {
+        window = {import_->generation(key.name.index), nullptr, import_};
+    }
+    return import_;
 }
 
 } // namespace weft::ucp

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
-#include "uct/api/mover.h"
+#include "uct/gpu/sharing.h"
 
 namespace weft::ucp {
 
@@ -41,6 +41,17 @@ struct RemoteKey : ucp_rkey, Pinned {
     /// Opens the window through a connected endpoint, unless that has been done.
     void open(Endpoint& through);
 
+    /// The peer's device memory as seen from `place`. Null if it cannot be imported there.
+    const std::shared_ptr<const uct::gpu::Import>& import_into(const uct::Place& place)
+    {
+        return place == imported_into_ ? import_ : import_anew(place);
+    }
+
+    ucs_memory_type_t memory_type() const
+    {
+        return static_cast<ucs_memory_type_t>(key.memory_type);
+    }
+
     /// False if the window shows that the region has been unmapped.
     bool may_be_current() const
     {
@@ -58,6 +69,10 @@ struct RemoteKey : ucp_rkey, Pinned {
     const std::uint64_t endpoint_id;
 
 private:
+    const std::shared_ptr<const uct::gpu::Import>& import_anew(const uct::Place& place);
+
+    uct::Place imported_into_{};
+    std::shared_ptr<const uct::gpu::Import> import_;
     std::atomic<std::size_t> references_ = 1;
 };
 

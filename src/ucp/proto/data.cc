@@ -1,5 +1,7 @@
 #include "ucp/proto/data.h"
 
+#include "ucp/proto/staging.h"
+
 #include <algorithm>
 
 namespace weft::ucp {
@@ -63,8 +65,11 @@ bool send_piece(Request& request, Message message, Bytes header)
     Endpoint& endpoint = *request.endpoint;
     Buffer& buffer = request.buffer;
     const std::size_t packed_size = std::min(buffer.left(), endpoint.profile->segment());
-    const Bytes run = buffer.run();
-    if (run.size() < packed_size || request.has(Request::immediate)) {
+    const Bytes run = buffer.is_on_device() ? staged_bytes(request) : buffer.run();
+    if (buffer.is_on_device() && run.empty()) {
+        return false;
+    }
+    if (!buffer.is_on_device() && (run.size() < packed_size || request.has(Request::immediate))) {
         return send_packed_piece(request, message, header, packed_size);
     }
     const Bytes piece = run.first(std::min(run.size(), endpoint.link_info.max_bulk));
@@ -72,7 +77,11 @@ bool send_piece(Request& request, Message message, Bytes header)
         UCS_ERR_NO_RESOURCE) {
         return false;
     }
-    buffer.skip(piece.size());
+    if (buffer.is_on_device()) {
+        consume_staged(request, piece.size(), !endpoint.link_info.in_memory);
+    } else {
+        buffer.skip(piece.size());
+    }
     return true;
 }
 
@@ -127,8 +136,7 @@ MutableBytes place_data(Endpoint& endpoint, const uct::Bulk& bulk)
     if (!endpoint.inflow.lands_in_place) {
         return staging_for(endpoint, bulk);
     }
-    const MutableBytes run = request->buffer.run();
-    return run.first(std::min(run.size(), bulk.length - bulk.offset));
+    return request->buffer.landing(bulk.length - bulk.offset);
 }
 
 bool on_data_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length)
@@ -139,7 +147,7 @@ bool on_data_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t lengt
     }
     const std::size_t staged = bulk.offset % staging_size + length;
     if (endpoint.inflow.lands_in_place) {
-        request->buffer.skip(length);
+        request->buffer.landed(length);
     } else if (staged == staging_size || bulk.offset + length == bulk.length) {
         unpack_unless_failed(*request, {endpoint.inflow.staging.get(), staged});
     }

@@ -2,10 +2,39 @@
 
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
+#include "ucp/proto/staging.h"
+#include "ucs/base/log.h"
+#include "ucs/memory/type_names.h"
 #include "ucs/sys/spin.h"
 
 namespace weft::ucp {
 namespace {
+
+/// A copy between two devices does not pass through the link's transport.
+Traffic& traffic_of(Request& request)
+{
+    const bool is_across = request.buffer.is_on_device() && !is_staged(request.protocol);
+    return is_across ? request.worker.counters.of_ipc(request.buffer.memory_type())
+                     : *request.endpoint->traffic;
+}
+
+/// For a contiguous buffer on a device. All zeros if the peer cannot import it.
+uct::AllocationName name_for_peer(Request& request)
+{
+    const Bytes bytes = request.buffer.run();
+    Profile& profile = *request.endpoint->profile;
+    if (profile.lanes().ipc_types == 0) {
+        return {};
+    }
+    uct::gpu::BackEnds& gpus = request.worker.context().gpus;
+    const uct::gpu::Location location = request.worker.devices.locate(bytes.data(), bytes.size());
+    const char* reason = gpus.why_unshareable(location);
+    if (reason != nullptr && profile.announces() && log::first_mention(reason)) {
+        std::printf("weft: peers cannot import some %s memory: %s\n",
+                    weft::name_of(location.allocation.type), reason);
+    }
+    return reason == nullptr ? gpus.exporter.name(location.allocation) : uct::AllocationName{};
+}
 
 /// The last step of whichever side did the copy. The request ends only when the peer is sure to
 /// hear of it, since its caller may make no further call.
@@ -24,7 +53,7 @@ void acknowledge(Request& request, Protocol protocol)
     Endpoint& endpoint = *request.endpoint;
     request.protocol = protocol;
     if (protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped) {
-        endpoint.traffic->count_incoming(protocol, request.info.length);
+        traffic_of(request).count_incoming(protocol, request.info.length);
     }
     endpoint.submit(endpoint.replies, request, send_finished);
 }
@@ -33,15 +62,25 @@ bool send_clear(Request& request)
 {
     Endpoint& endpoint = *request.endpoint;
     const bool by_put = request.protocol == Protocol::rndv_put;
-    const Clear clear{
-        request.tie.peer_id,
-        endpoint.expect(request, by_put ? Request::data | Request::finished : Request::data),
-        by_put ? address_of(request.buffer.run().data()) : 0};
-    if (!try_send(endpoint, Message::clear, bytes_of(clear))) {
+    const bool is_across = by_put && request.buffer.is_on_device();
+    const struct {
+        Clear clear;
+        uct::AllocationName allocation;
+    } message{{request.tie.peer_id,
+               endpoint.expect(request, by_put ? Request::data | Request::finished : Request::data),
+               by_put ? address_of(request.buffer.run().data()) : 0, request.buffer.memory_type()},
+              is_across ? name_for_peer(request) : uct::AllocationName{}};
+    if (!try_send(endpoint, Message::clear,
+                  bytes_of(message).first(is_across ? sizeof message : sizeof(Clear)))) {
         return false;
     }
-    endpoint.traffic->count_incoming(request.protocol, request.info.length);
+    traffic_of(request).count_incoming(request.protocol, request.info.length);
     return true;
+}
+
+Protocol by_link(const Request& request)
+{
+    return request.buffer.is_on_device() ? Protocol::rndv_staged : Protocol::rndv_link;
 }
 
 void ask_sender(Request& request, Protocol protocol)
@@ -58,15 +97,51 @@ void on_got(uct::Completion& completion, Status status)
     if (status == UCS_OK) {
         acknowledge(request, Protocol::rndv_get);
     } else {
-        ask_sender(request, Protocol::rndv_link);
+        ask_sender(request, by_link(request));
     }
+}
+
+void send_by_link(Request& request, Protocol protocol)
+{
+    request.protocol = protocol;
+    request.endpoint->traffic->count_outgoing(protocol, request.buffer.length());
+    if (request.buffer.is_on_device()) {
+        request.set(Request::stageable);
+    }
+    request.endpoint->submit(request.endpoint->replies, request, send_data);
 }
 
 void on_put(uct::Completion& completion, Status status)
 {
     Request& request = *static_cast<Request::Tie&>(completion).request;
-    request.endpoint->submit(request.endpoint->replies, request,
-                             status == UCS_OK ? send_finished : send_data);
+    if (status != UCS_OK) {
+        return send_by_link(request, by_link(request));
+    }
+    traffic_of(request).count_outgoing(request.protocol, request.buffer.length());
+    request.endpoint->submit(request.endpoint->replies, request, send_finished);
+}
+
+/// The peer's promise ends when it closes, so that is checked after the copy.
+template <void (*next)(uct::Completion&, Status)>
+void on_copied_across(uct::Completion& completion, Status /*status*/)
+{
+    Request& request = *static_cast<Request::Tie&>(completion).request;
+    const bool has_left = !request.endpoint->link->is_peer_open();
+    next(completion, has_left ? UCS_ERR_CONNECTION_RESET : request.buffer.device_status());
+}
+
+void start_device_copy(Request& request, const uct::AllocationName& name, std::uint64_t remote,
+                       std::size_t length, bool is_put)
+{
+    Buffer& buffer = request.buffer;
+    const auto import = name.depot == 0 ? nullptr
+                                        : request.worker.context().gpus.imports.get(
+                                              name, buffer.memory_type(), buffer.station().place());
+    if (!copy_across(request, import, remote, length, is_put)) {
+        return (is_put ? on_put : on_got)(request.tie, UCS_ERR_UNREACHABLE);
+    }
+    request.tie.done = is_put ? on_copied_across<on_put> : on_copied_across<on_got>;
+    buffer.lane()->notify(request.tie, buffer.mark());
 }
 
 void start_copy(Request& request, std::uint64_t remote, std::size_t length, bool is_put)
@@ -102,15 +177,44 @@ bool copy_mapped(Request& request, const Offer& offer, Bytes body)
     return endpoint.link->is_peer_open() && *window.generation == key.name.generation;
 }
 
-Protocol choose(const Request& request, std::uint32_t flags, std::uint32_t remote_memory)
+bool can_be_put_to(Request& request)
 {
-    const PlanKey key{Operation::receive,
-                      request.buffer.is_contiguous() && (flags & Offer::contiguous) != 0,
-                      (flags & Offer::has_key) != 0,
-                      (flags & Offer::can_put) != 0 && request.endpoint->mover != nullptr,
-                      UCS_MEMORY_TYPE_HOST,
-                      static_cast<ucs_memory_type_t>(remote_memory)};
-    return request.endpoint->profile->table(key).choose(request.info.length);
+    if (!request.buffer.is_on_device()) {
+        return request.endpoint->mover != nullptr;
+    }
+    return request.buffer.is_contiguous() && name_for_peer(request).depot != 0;
+}
+
+/// Whether a device buffer could take a put costs a question to the driver, so that is asked last.
+Protocol choose(Request& request, std::uint32_t flags, std::uint32_t remote_memory)
+{
+    PlanKey key{Operation::receive,
+                request.buffer.is_contiguous() && (flags & Offer::contiguous) != 0,
+                (flags & Offer::has_key) != 0,
+                (flags & Offer::can_put) != 0,
+                request.buffer.memory_type(),
+                static_cast<ucs_memory_type_t>(remote_memory)};
+    Profile& profile = *request.endpoint->profile;
+    const Protocol protocol = profile.table(key).choose(request.info.length);
+    key.peer_can_put = false;
+    return protocol != Protocol::rndv_put || can_be_put_to(request)
+               ? protocol
+               : profile.table(key).choose(request.info.length);
+}
+
+/// Returns the flags that say what the receiver can do with a contiguous buffer.
+std::uint32_t describe(Request& request, uct::Key& key)
+{
+    const Lanes& lanes = request.endpoint->profile->lanes();
+    if (request.buffer.is_on_device()) {
+        key.allocation = name_for_peer(request);
+        return (key.allocation.depot != 0 ? Offer::has_key : 0U) |
+               ((lanes.ipc_types >> request.buffer.memory_type() & 1) != 0 ? Offer::can_put : 0U);
+    }
+    if (lanes.maps_shared) {
+        key = request.worker.context().memory->find_allocation(request.buffer.run()).value_or(key);
+    }
+    return (key.file_offset != 0 ? Offer::has_key : 0U) | (lanes.can_put ? Offer::can_put : 0U);
 }
 
 } // namespace
@@ -123,15 +227,11 @@ Offer make_offer(Request& request, bool attaches_payload, uct::Key& key)
                 UCS_MEMORY_TYPE_HOST};
     }
     Offer offer{endpoint.expect(request, Request::clear | Request::finished), 0, 0,
-                UCS_MEMORY_TYPE_HOST};
-    if (!request.buffer.is_contiguous() || endpoint.mover == nullptr) {
-        return offer;
+                request.buffer.memory_type()};
+    if (request.buffer.is_contiguous()) {
+        offer.flags = Offer::contiguous | describe(request, key);
+        offer.address = endpoint.link_info.local ? address_of(request.buffer.run().data()) : 0;
     }
-    const auto allocation = endpoint.worker.context().memory->find_allocation(request.buffer.run());
-    key = allocation.value_or(uct::Key{});
-    offer.address = address_of(request.buffer.run().data());
-    offer.flags = Offer::contiguous | (allocation ? Offer::has_key : 0U) |
-                  (endpoint.profile->lanes().can_put ? Offer::can_put : 0U);
     return offer;
 }
 
@@ -153,30 +253,41 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
         }
         protocol = choose(request, offer.flags & ~Offer::has_key, offer.memory_type);
     }
-    if (protocol == Protocol::rndv_get) {
-        request.protocol = protocol;
-        start_copy(request, offer.address, request.info.length, false);
+    request.protocol = protocol;
+    if (protocol != Protocol::rndv_get) {
+        ask_sender(request, protocol);
+    } else if (uct::Key key{}; request.buffer.is_on_device()) {
+        start_device_copy(request, take(body, key) ? key.allocation : uct::AllocationName{},
+                          offer.address, request.info.length, false);
     } else {
-        ask_sender(request, protocol == Protocol::rndv_put ? protocol : Protocol::rndv_link);
+        start_copy(request, offer.address, request.info.length, false);
     }
 }
 
-bool on_clear(Endpoint& endpoint, const Clear& clear)
+bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body)
 {
     Request* request = endpoint.find(clear.sender, Request::clear);
-    const bool by_put = clear.address != 0;
-    if (request == nullptr ||
-        (by_put && (endpoint.mover == nullptr || !request->buffer.is_contiguous()))) {
+    if (request == nullptr) {
         return false;
     }
+    const Buffer& buffer = request->buffer;
     request->expects = Request::nothing;
     request->tie.peer_id = clear.receiver;
-    request->protocol = by_put ? Protocol::rndv_put : Protocol::rndv_link;
-    endpoint.traffic->count_outgoing(request->protocol, request->buffer.length());
-    if (by_put) {
-        start_copy(*request, clear.address, request->buffer.length(), true);
+    if (clear.address == 0) {
+        send_by_link(*request, clear.memory_type != UCS_MEMORY_TYPE_HOST ? Protocol::rndv_staged
+                                                                         : by_link(*request));
+        return true;
+    }
+    uct::AllocationName name{};
+    if (!buffer.is_contiguous() || clear.memory_type != buffer.memory_type() ||
+        (buffer.is_on_device() ? !take(body, name) : endpoint.mover == nullptr)) {
+        return false;
+    }
+    request->protocol = Protocol::rndv_put;
+    if (buffer.is_on_device()) {
+        start_device_copy(*request, name, clear.address, buffer.length(), true);
     } else {
-        endpoint.submit(endpoint.replies, *request, send_data);
+        start_copy(*request, clear.address, buffer.length(), true);
     }
     return true;
 }
@@ -185,7 +296,7 @@ void finish_rendezvous(Request& request, Status status, Protocol protocol)
 {
     if (protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped) {
         request.protocol = protocol;
-        request.endpoint->traffic->count_outgoing(protocol, request.buffer.length());
+        traffic_of(request).count_outgoing(protocol, request.buffer.length());
     }
     request.finish(status);
 }

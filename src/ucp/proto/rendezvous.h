@@ -15,7 +15,7 @@ Offer make_offer(Request& request, bool attaches_payload, uct::Key& key);
 /// `body` is what followed the offer.
 void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request);
 
-bool on_clear(Endpoint& endpoint, const Clear& clear);
+bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body);
 
 /// A send or a receive hears that the peer has done the rest.
 void finish_rendezvous(Request& request, Status status, Protocol protocol);

@@ -3,6 +3,7 @@
 #include "ucp/proto/data.h"
 #include "ucp/proto/parcel.h"
 #include "ucp/proto/rendezvous.h"
+#include "ucp/proto/staging.h"
 
 namespace weft::ucp {
 namespace {
@@ -16,8 +17,10 @@ Protocol choose(const Request& request)
     const std::size_t length = request.buffer.length();
     const Sending::Choice choice = request.sending.choice;
     if (endpoint.profile == nullptr) {
-        return length < endpoint.eager_limit && choice <= Sending::eager ? Protocol::eager
-                                                                         : Protocol::none;
+        return length < endpoint.eager_limit && choice <= Sending::eager &&
+                       !request.buffer.is_on_device()
+                   ? Protocol::eager
+                   : Protocol::none;
     }
     if (choice == Sending::eager) {
         return length <= endpoint.profile->segment() ? Protocol::eager : Protocol::eager_multi;
@@ -26,7 +29,10 @@ Protocol choose(const Request& request)
         return Protocol::rendezvous;
     }
     const Protocol planned =
-        endpoint.profile->table({Operation::send, request.buffer.is_contiguous()}).choose(length);
+        endpoint.profile
+            ->table({Operation::send, request.buffer.is_contiguous(), false, false,
+                     request.buffer.memory_type(), request.buffer.memory_type()})
+            .choose(length);
     return choice == Sending::synchronous && planned != Protocol::eager ? Protocol::rendezvous
                                                                         : planned;
 }
@@ -39,12 +45,17 @@ Status send_envelope(Request& request, Form form, Bytes fields, std::size_t payl
     uct::Link& link = *request.endpoint->link;
     const std::size_t size =
         sizeof envelope.word + fields.size() + payload + envelope.header_length;
-    std::byte* room = link.reserve(size);
+    const bool is_staged = payload != 0 && request.buffer.is_on_device();
+    const Bytes staged = is_staged ? staged_bytes(request) : Bytes();
+    std::byte* room = is_staged && staged.empty() ? nullptr : link.reserve(size);
     if (room == nullptr) {
         return UCS_ERR_NO_RESOURCE;
     }
     room = copy_bytes(store(room, envelope.word), fields);
-    if (!request.buffer.pack({room, payload})) {
+    if (is_staged) {
+        copy_bytes(room, staged);
+        consume_staged(request, payload, false);
+    } else if (!request.buffer.pack({room, payload})) {
         return UCS_ERR_IO_ERROR;
     }
     copy_bytes(room + payload, header_of(envelope));
@@ -77,6 +88,14 @@ Status send_first(Request& request, Protocol protocol)
                : send_envelope(request, Form::announce, bytes_of(length), 0, uct::Hint::part);
 }
 
+/// Waiting for credit takes another call by the sender, which a receiver that can fetch does not.
+bool may_skip_the_wait(const Request& request, Protocol protocol)
+{
+    const Profile* profile = request.endpoint->profile;
+    return protocol == Protocol::eager_multi && profile->lanes().can_get &&
+           !profile->has_forced_threshold() && request.sending.channel == Channel::tag;
+}
+
 bool start_send(Request& request)
 {
     Endpoint& endpoint = *request.endpoint;
@@ -84,13 +103,15 @@ bool start_send(Request& request)
     const std::size_t charge = charge_for(request.sending.channel, request.buffer.length());
     const bool is_eager = protocol == Protocol::eager || protocol == Protocol::eager_multi;
     const Funds funds = is_eager ? check_credit(request, charge) : Funds::enough;
-    if (protocol == Protocol::none || funds == Funds::awaited) {
+    if (protocol == Protocol::none ||
+        (funds == Funds::awaited && !may_skip_the_wait(request, protocol))) {
         return false;
     }
-    protocol = funds == Funds::refused ? Protocol::rendezvous : protocol;
+    protocol = funds != Funds::enough ? Protocol::rendezvous : protocol;
     const bool awaits_match =
         protocol == Protocol::rendezvous || request.sending.choice == Sending::synchronous;
-    if ((awaits_match || protocol != Protocol::eager) && refuse_if_immediate(request)) {
+    if ((awaits_match || protocol != Protocol::eager || request.buffer.is_on_device()) &&
+        refuse_if_immediate(request)) {
         return true;
     }
     if (const Status status = send_first(request, protocol); status != UCS_OK) {
@@ -122,10 +143,14 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Sending& envelope, co
                                  std::size_t count, const ucp_request_param_t& params) noexcept
 {
     return post(endpoint.worker, params, [&](Request& request) {
-        request.buffer.open(data, count, params, Buffer::Use::read);
+        open_buffer(request, data, count, params, Buffer::Use::read);
         request.sending = envelope;
         if (envelope.choice == Sending::rendezvous && request.buffer.length() == 0) {
             request.sending.choice = Sending::eager; // MPICH cannot take an empty rendezvous.
+        }
+        if (request.buffer.is_on_device() && request.buffer.length() < endpoint.eager_limit &&
+            envelope.choice != Sending::rendezvous) {
+            request.set(Request::stageable);
         }
         endpoint.attach(request);
         if (envelope.header_length != 0 && (flags_of(params) & UCP_AM_SEND_FLAG_COPY_HEADER) != 0) {

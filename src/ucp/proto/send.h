@@ -29,9 +29,9 @@ inline Bytes header_of(const Request::Sending& envelope)
     const auto by_request = [&] { // With a copy, so that the envelope can stay in registers.
         return send_by_request(endpoint, Request::Sending(envelope), data, count, params);
     };
-    if (!is_plain(params, count, length) || length >= endpoint.eager_limit ||
-        has(params, needs_request) || envelope.choice > Request::Sending::eager ||
-        !endpoint.pending.empty() ||
+    if (!is_plain(endpoint.worker.devices, data, count, params, length) ||
+        length >= endpoint.eager_limit || has(params, needs_request) ||
+        envelope.choice > Request::Sending::eager || !endpoint.pending.empty() ||
         charge_for(envelope.channel, length) > endpoint.credit.available) [[unlikely]] {
         return by_request();
     }

@@ -70,10 +70,12 @@ struct DataHeader {
     std::uint64_t receiver;
 };
 
+/// For a put to a device, the uct::AllocationName of the receiver's buffer follows.
 struct Clear {
     std::uint64_t sender;
     std::uint64_t receiver;
     std::uint64_t address; ///< Where to put the payload, or 0 to send it as `data`.
+    std::uint64_t memory_type;
 };
 
 /// Ends a rendezvous, a flush, or an access that failed.
@@ -98,7 +100,8 @@ struct GrantCredit {
 struct PutHeader {
     uct::RegionName region;
     std::uint64_t address;
-    std::uint64_t is_first; ///< Of its operation's pieces.
+    std::uint32_t is_first; ///< Of its operation's pieces.
+    std::uint32_t is_staged;
 };
 
 /// Answered by `data`, or by `finished` with an error.
@@ -107,6 +110,7 @@ struct GetRequest {
     uct::RegionName region;
     std::uint64_t address;
     std::uint64_t length;
+    std::uint64_t is_staged;
 };
 
 struct AtomicOperation {

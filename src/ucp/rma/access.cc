@@ -3,6 +3,8 @@
 #include "ucp/mem/remote_key.h"
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
+#include "ucp/proto/staging.h"
+#include "ucp/rma/lists.h"
 #include "ucp/rma/memory_ops.h"
 
 namespace weft::ucp {
@@ -73,9 +75,9 @@ bool send_put(Request& request)
 {
     const Buffer& buffer = request.buffer;
     while (buffer.left() != 0) {
-        const PutHeader header{request.accessing.region,
-                               request.accessing.address + buffer.position(),
-                               buffer.position() == 0 ? 1U : 0U};
+        const PutHeader header{
+            request.accessing.region, request.accessing.address + buffer.position(),
+            buffer.position() == 0 ? 1U : 0U, is_staged(request.protocol) ? 1U : 0U};
         if (!send_piece(request, Message::put, bytes_of(header))) {
             return false;
         }
@@ -99,7 +101,8 @@ std::uint64_t expect_answer(Request& request)
 bool send_get(Request& request)
 {
     const GetRequest message{expect_answer(request), request.accessing.region,
-                             request.accessing.address, request.buffer.length()};
+                             request.accessing.address, request.buffer.length(),
+                             is_staged(request.protocol) ? 1U : 0U};
     return try_send(*request.endpoint, Message::get, bytes_of(message), hint_of(request));
 }
 
@@ -122,22 +125,46 @@ bool send_atomic(Request& request)
 struct Kind {
     Operation operation;
     Protocol mapped;
+    Protocol zcopy;
     Protocol by_link;
+    Protocol staged;
     Step send;
 };
 
-constexpr Kind put_kind{Operation::put, Protocol::put_mapped, Protocol::put_link, send_put};
-constexpr Kind get_kind{Operation::get, Protocol::get_mapped, Protocol::get_link, send_get};
-constexpr Kind atomic_kind{Operation::atomic, Protocol::atomic_mapped, Protocol::atomic_link,
-                           send_atomic};
+constexpr Kind put_kind{Operation::put,     Protocol::put_mapped, Protocol::put_zcopy,
+                        Protocol::put_link, Protocol::put_staged, send_put};
+constexpr Kind get_kind{Operation::get,     Protocol::get_mapped, Protocol::get_zcopy,
+                        Protocol::get_link, Protocol::get_staged, send_get};
+constexpr Kind atomic_kind{Operation::atomic,     Protocol::atomic_mapped, Protocol::none,
+                           Protocol::atomic_link, Protocol::none,          send_atomic};
 
 Protocol choose(const Kind& kind, Request& request, std::size_t length)
 {
-    const RemoteKey& key = *request.tie.key;
-    const PlanKey plan_key{kind.operation, request.buffer.is_contiguous(),
-                           key.window.base != nullptr};
+    RemoteKey& key = *request.tie.key;
+    const Buffer& buffer = request.buffer;
+    const PlanKey plan_key{kind.operation,
+                           buffer.is_contiguous(),
+                           key.window.base != nullptr || key.key.allocation.depot != 0,
+                           false,
+                           buffer.memory_type(),
+                           key.memory_type()};
     const Protocol planned = request.endpoint->profile->table(plan_key).choose(length);
-    return key.window.generation != nullptr ? planned : kind.by_link;
+    if (!buffer.is_on_device() && key.memory_type() == UCS_MEMORY_TYPE_HOST) {
+        return key.window.generation != nullptr ? planned : kind.by_link;
+    }
+    request.endpoint->access.has_touched_devices = true;
+    return planned == kind.zcopy && key.import_into(buffer.station().place()) ? planned
+                                                                              : kind.staged;
+}
+
+void move_across(Request& request, bool is_put)
+{
+    const Buffer& buffer = request.buffer;
+    request.set(Request::moving);
+    ++request.endpoint->access.moves;
+    const bool fits = copy_across(request, request.tie.key->import_into(buffer.station().place()),
+                                  request.accessing.address, buffer.length(), is_put);
+    request.finish(fits ? UCS_OK : UCS_ERR_INVALID_ADDR);
 }
 
 /// Only what is copied into one message can be done within the call, apart from mapped memory.
@@ -158,36 +185,31 @@ bool start(Request& request)
         return false;
     }
     request.tie.key->open(endpoint);
-    if (!request.tie.key->may_be_current()) {
-        request.finish(UCS_ERR_INVALID_ADDR);
-        return true;
-    }
     const bool is_atomic = kind.operation == Operation::atomic;
     const std::size_t length =
         is_atomic ? request.accessing.operation.size : request.buffer.length();
     request.protocol = choose(kind, request, length);
+    if (!request.tie.key->may_be_current()) {
+        request.finish(UCS_ERR_INVALID_ADDR);
+        return true;
+    }
     if (would_wait(kind, request) && refuse_if_immediate(request)) {
         return true;
     }
-    endpoint.traffic->count_outgoing(request.protocol, length);
-    if (request.protocol == kind.by_link) {
+    const bool is_across = request.protocol == kind.zcopy && request.buffer.is_on_device();
+    (is_across ? request.worker.counters.of_ipc(request.buffer.memory_type()) : *endpoint.traffic)
+        .count_outgoing(request.protocol, length);
+    if (is_across) {
+        move_across(request, kind.operation == Operation::put);
+    } else if (request.protocol == kind.zcopy) {
+        start_move(request);
+    } else if (request.protocol == kind.mapped) {
+        do_mapped(request);
+    } else {
         request.tie.step = kind.send;
         return kind.send(request);
     }
-    if (request.protocol == kind.mapped) {
-        do_mapped(request);
-    } else {
-        start_move(request);
-    }
     return true;
-}
-
-RemoteKey& checked_key(const Target& target, std::size_t length, std::uint32_t rights)
-{
-    require(target.rkey != nullptr, "a one-sided operation needs a remote key");
-    RemoteKey& key = RemoteKey::from(target.rkey);
-    key.check(target.address, length, rights);
-    return key;
 }
 
 void submit(Request& request, const Target& target, RemoteKey& key, Step step, uct::Hint hint)
@@ -200,69 +222,13 @@ void submit(Request& request, const Target& target, RemoteKey& key, Step step, u
         request.set(Request::prompt);
     }
     endpoint.attach(request);
-    request.tie.key = key.share();
+    request.tie.key = &key;
+    if (!endpoint.pending.empty() || endpoint.is_connecting()) {
+        key.share();
+        request.set(Request::holds_key);
+    }
     endpoint.worker.unfenced.include(endpoint);
     endpoint.submit(endpoint.pending, request, step);
-}
-
-void submit_transfer(Request& request, const Target& target, uct::Rights right, uct::Hint hint)
-{
-    if (request.buffer.length() == 0) {
-        return request.finish(UCS_OK);
-    }
-    submit(request, target, checked_key(target, request.buffer.length(), right),
-           right == uct::may_write ? start<put_kind> : start<get_kind>, hint);
-}
-
-/// Nothing moves unless the whole list is valid.
-void check_lists(ucp_ep_h ep, const ucp_dt_local_sgl_t& local, const ucp_dt_remote_sgl_t& remote,
-                 std::size_t count)
-{
-    if (has(local, UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES)) {
-        refuse(UCS_ERR_UNSUPPORTED, "Weft does not offer strided entries in a scatter-gather list");
-    }
-    require(has(local, UCP_DT_LOCAL_SGL_FIELD_BUFFERS) &&
-                has(local, UCP_DT_LOCAL_SGL_FIELD_LENGTHS) &&
-                has(remote, UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS) &&
-                has(remote, UCP_DT_REMOTE_SGL_FIELD_RKEYS),
-            "scatter-gather lists need buffers and lengths, and remote addresses and keys");
-    for (std::size_t i = 0; i < count; ++i) {
-        require(!has(remote, UCP_DT_REMOTE_SGL_FIELD_LENGTHS) ||
-                    remote.lengths[i] == local.lengths[i],
-                "the local and remote scatter-gather lists have entries of different lengths");
-        if (local.lengths[i] != 0) {
-            checked_key({ep, remote.remote_addrs[i], remote.rkeys[i]}, local.lengths[i],
-                        uct::may_write);
-        }
-    }
-}
-
-/// Each entry is a put of its own, which the mover or the link gathers into batches again.
-void put_list(Request& request, ucp_ep_h ep, const void* list, std::size_t count,
-              const ucp_request_param_t& params)
-{
-    require(
-        list != nullptr && value_or(params, UCP_OP_ATTR_FIELD_REMOTE, params.remote) != nullptr &&
-            value_or(params, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE, params.remote_datatype) ==
-                UCP_DATATYPE_SGL &&
-            value_or(params, UCP_OP_ATTR_FIELD_REMOTE_COUNT, params.remote_count, count) == count,
-        "a scatter-gather put needs a remote scatter-gather list with as many entries");
-    require_host_memory(value_or(params, UCP_OP_ATTR_FIELD_MEMORY_TYPE, params.memory_type));
-    const auto& local = *static_cast<const ucp_dt_local_sgl_t*>(list);
-    const auto& remote = *static_cast<const ucp_dt_remote_sgl_t*>(params.remote);
-    check_lists(ep, local, remote, count);
-    if (refuse_if_immediate(request)) {
-        return;
-    }
-    request.fan_out([&] {
-        for (std::size_t i = 0; i < count; ++i) {
-            Request& entry = request.add_child();
-            entry.buffer.open({static_cast<std::byte*>(local.buffers[i]), local.lengths[i]});
-            submit_transfer(entry, {ep, remote.remote_addrs[i], remote.rkeys[i]}, uct::may_write,
-                            uct::Hint::more);
-        }
-    });
-    request.worker.wake_sleeper();
 }
 
 std::uint64_t read_operand(const void* from, std::size_t size)
@@ -293,26 +259,48 @@ AtomicOperation parse_atomic(ucp_atomic_op_t opcode, const void* operand, std::s
 
 } // namespace
 
+RemoteKey& checked_key(const Target& target, std::size_t length, std::uint32_t rights)
+{
+    require(target.rkey != nullptr, "a one-sided operation needs a remote key");
+    RemoteKey& key = RemoteKey::from(target.rkey);
+    key.check(target.address, length, rights);
+    return key;
+}
+
+void submit_transfer(Request& request, const Target& target, uct::Rights right, uct::Hint hint)
+{
+    if (request.buffer.length() == 0) {
+        return request.finish(UCS_OK);
+    }
+    RemoteKey& key = checked_key(target, request.buffer.length(), right);
+    const Profile* profile = Endpoint::from(target.ep).profile;
+    if (request.buffer.is_on_device() && right == uct::may_write && profile != nullptr &&
+        (key.key.allocation.depot == 0 || profile->lanes().ipc_types == 0)) {
+        request.set(Request::stageable);
+    }
+    submit(request, target, key, right == uct::may_write ? start<put_kind> : start<get_kind>, hint);
+}
+
 ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,
                      const ucp_request_param_t& params, uct::Hint hint)
 {
     Endpoint& endpoint = Endpoint::from(target.ep);
     const Worker::Lock held(endpoint.worker);
     std::size_t length = 0;
-    if (std::byte* place = is_plain(params, count, length)
+    if (std::byte* place = is_plain(endpoint.worker.devices, buffer, count, params, length)
                                ? mapped_now(target, length, uct::may_write, params)
                                : nullptr) {
         store_in_order(place, bytes_at(buffer, length));
         endpoint.traffic->count_outgoing(Protocol::put_mapped, length);
         return nullptr;
     }
-        return post(endpoint.worker, params, [&](Request& request) {
-            if (datatype_of(params) == UCP_DATATYPE_SGL) {
-                return put_list(request, target.ep, buffer, count, params);
-            }
-            request.buffer.open(buffer, count, params, Buffer::Use::read);
-            submit_transfer(request, target, uct::may_write, hint);
-        });
+    return post(endpoint.worker, params, [&](Request& request) {
+        if (datatype_of(params) == UCP_DATATYPE_SGL) {
+            return put_scatter_gather(request, target.ep, buffer, count, params);
+        }
+        open_buffer(request, buffer, count, params, Buffer::Use::read);
+        submit_transfer(request, target, uct::may_write, hint);
+    });
 }
 
 ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
@@ -321,17 +309,17 @@ ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
     Endpoint& endpoint = Endpoint::from(target.ep);
     const Worker::Lock held(endpoint.worker);
     std::size_t length = 0;
-    if (std::byte* place = is_plain(params, count, length)
+    if (std::byte* place = is_plain(endpoint.worker.devices, buffer, count, params, length)
                                ? mapped_now(target, length, uct::may_read, params)
                                : nullptr) {
         copy_bytes(static_cast<std::byte*>(buffer), {place, length});
         endpoint.traffic->count_outgoing(Protocol::get_mapped, length);
         return nullptr;
     }
-        return post(endpoint.worker, params, [&](Request& request) {
-            request.buffer.open(buffer, count, params, Buffer::Use::write);
-            submit_transfer(request, target, uct::may_read, hint);
-        });
+    return post(endpoint.worker, params, [&](Request& request) {
+        open_buffer(request, buffer, count, params, Buffer::Use::write);
+        submit_transfer(request, target, uct::may_read, hint);
+    });
 }
 
 ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,
@@ -341,6 +329,12 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
     const Worker::Lock held(endpoint.worker);
     return guarded([&]() -> ucs_status_ptr_t {
         void* result = value_or(params, UCP_OP_ATTR_FIELD_REPLY_BUFFER, params.reply_buffer);
+        Devices& devices = endpoint.worker.devices;
+        if (!devices.is_known_host(operand, 1, params) ||
+            (result != nullptr && !devices.is_known_host(result, 1, params))) {
+            refuse(UCS_ERR_UNSUPPORTED,
+                   "an atomic operation's operand and reply must be in host memory");
+        }
         const AtomicOperation operation =
             parse_atomic(opcode, operand, count, result, target, params);
         const std::uint32_t rights = uct::may_write | (result != nullptr ? uct::may_read : 0U);
@@ -353,8 +347,11 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
             request.buffer.open(
                 {static_cast<std::byte*>(result), result != nullptr ? operation.size : 0});
             request.accessing.operation = operation;
-            submit(request, target, checked_key(target, operation.size, rights), start<atomic_kind>,
-                   hint);
+            RemoteKey& key = checked_key(target, operation.size, rights);
+            if (key.memory_type() != UCS_MEMORY_TYPE_HOST) {
+                refuse(UCS_ERR_UNSUPPORTED, "atomic operations work only on host memory");
+            }
+            submit(request, target, key, start<atomic_kind>, hint);
         });
     });
 }

@@ -1,8 +1,7 @@
 // The initiator's side of puts, gets and atomics.
 #pragma once
 
-#include "ucp/core/boundary.h"
-#include "uct/api/link.h"
+#include "ucp/core/request.h"
 
 namespace weft::ucp {
 
@@ -12,6 +11,12 @@ struct Target {
     std::uint64_t address;
     ucp_rkey_h rkey;
 };
+
+/// Throws unless the key allows the access.
+RemoteKey& checked_key(const Target& target, std::size_t length, std::uint32_t rights);
+
+/// Puts or gets the whole of a request's buffer, according to the right that it needs.
+void submit_transfer(Request& request, const Target& target, uct::Rights right, uct::Hint hint);
 
 // As the API's calls. A caller that will hold no request passes Hint::now.
 ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,

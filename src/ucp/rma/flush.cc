@@ -55,7 +55,8 @@ bool hold_the_queue(Request& /*fence*/)
 bool is_ordered_already(const Endpoint& endpoint)
 {
     return !needs_confirmation(endpoint) ||
-           (endpoint.mover == nullptr && endpoint.access.reads == 0);
+           (endpoint.mover == nullptr && endpoint.access.reads == 0 &&
+            !endpoint.access.has_touched_devices);
 }
 
 bool start_fence(Request& request)
@@ -107,6 +108,11 @@ void finish_flush(Request& request, Status refusal)
 {
     Endpoint& endpoint = *request.endpoint;
     Status& failure = endpoint.access.failure;
+    if (endpoint.access.has_touched_devices && endpoint.access.reads > 1) {
+        const Status of_gets =
+            endpoint.worker.devices.stager.settle_uploads(); // Their last stretch.
+        refusal = refusal == UCS_OK ? of_gets : refusal;
+    }
     failure = failure == UCS_OK ? refusal : failure;
     if (request.tie.step == hold_the_queue) {
         request.finish(UCS_OK);
@@ -125,16 +131,16 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
 {
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
-        return post(endpoint.worker, *param,
-                    [&](Request& request) { submit(endpoint, request, start_flush); });
+    return post(endpoint.worker, *param,
+                [&](Request& request) { submit(endpoint, request, start_flush); });
 }
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
     const Worker::Lock held(self);
-        return post(self, *param,
-                    [&](Request& request) { request.fan_out([&] { flush_all(self, request); }); });
+    return post(self, *param,
+                [&](Request& request) { request.fan_out([&] { flush_all(self, request); }); });
 }
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)

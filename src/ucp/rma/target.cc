@@ -24,6 +24,30 @@ bool admits_write(Endpoint& endpoint, const Pin& held)
     return held.status() == UCS_OK;
 }
 
+void open_region(Endpoint& endpoint, const Pin& held, Buffer& buffer, std::uint64_t address,
+                 std::size_t length)
+{
+    buffer = {};
+    buffer.open({pointer_to(address), length});
+    if (held.is_on_device()) {
+        Devices& devices = endpoint.worker.devices;
+        buffer.put_on(devices, devices.locate(pointer_to(address), length));
+    }
+}
+
+/// Nobody here waits for a peer's put to a device, so it is hurried on, and checked at the next
+/// flush.
+void note_put(Endpoint& endpoint, const PutHeader& header, const Buffer& target, std::size_t length)
+{
+    endpoint.traffic->count_incoming(header.is_staged != 0 ? Protocol::put_staged
+                                                           : Protocol::put_link,
+                                     length, header.is_first & 1);
+    if (target.is_on_device()) {
+        endpoint.access.has_unsettled_uploads = true;
+        target.station().up.hurry();
+    }
+}
+
 /// The region is checked again each time, since it may be unmapped while the link is full.
 bool serve_get(Request& request)
 {
@@ -50,10 +74,17 @@ bool serve_get(Request& request)
 bool on_put(Endpoint& endpoint, const PutHeader& header, Bytes payload)
 {
     const Pin held = pin(endpoint, header.region, header.address, payload.size(), uct::may_write);
-    if (admits_write(endpoint, held)) {
-        store_in_order(pointer_to(header.address), payload);
-        endpoint.traffic->count_incoming(Protocol::put_link, payload.size(), header.is_first & 1);
+    if (!admits_write(endpoint, held)) {
+        return true;
     }
+    Buffer target;
+    open_region(endpoint, held, target, header.address, payload.size());
+    if (!target.is_on_device()) {
+        store_in_order(pointer_to(header.address), payload);
+    } else if (const Status status = target.unpack(payload); status != UCS_OK) {
+        endpoint.access.refusal = status;
+    }
+    note_put(endpoint, header, target, payload.size());
     return true;
 }
 
@@ -64,8 +95,13 @@ MutableBytes place_put(Endpoint& endpoint, const uct::Bulk& bulk)
     if (take(bytes, header)) {
         Pin held = pin(endpoint, header.region, header.address, bulk.length, uct::may_write);
         if (admits_write(endpoint, held)) {
+            Buffer& target = endpoint.inflow.put_target;
+            if (bulk.offset == 0) {
+                open_region(endpoint, held, target, header.address, bulk.length);
+            }
+            const MutableBytes room = target.landing(target.left());
             endpoint.inflow.pin = std::move(held);
-            return {pointer_to(header.address) + bulk.offset, bulk.length - bulk.offset};
+            return room;
         }
     }
     return staging_for(endpoint, bulk);
@@ -74,9 +110,12 @@ MutableBytes place_put(Endpoint& endpoint, const uct::Bulk& bulk)
 bool on_put_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length)
 {
     const Pin held = std::exchange(endpoint.inflow.pin, {});
-    if (held.status() == UCS_OK && bulk.offset + length == bulk.length) {
-        endpoint.traffic->count_incoming(Protocol::put_link, bulk.length,
-                                         load<PutHeader>(bulk.header.data()).is_first & 1);
+    Buffer& target = endpoint.inflow.put_target;
+    if (held.status() == UCS_OK && length != 0) {
+        target.landed(length);
+        if (target.left() == 0) {
+            note_put(endpoint, load<PutHeader>(bulk.header.data()), target, bulk.length);
+        }
     }
     return bulk.header.size() == sizeof(PutHeader);
 }
@@ -85,9 +124,14 @@ bool on_get(Endpoint& endpoint, const GetRequest& get)
 {
     Request& request = make_incidental(endpoint);
     request.accessing = {get.region, get.address, {}};
-    request.buffer.open({pointer_to(get.address), get.length});
     request.tie.peer_id = get.request;
-    endpoint.traffic->count_incoming(Protocol::get_link, get.length);
+    open_region(endpoint, pin(endpoint, get.region, get.address, get.length, uct::may_read),
+                request.buffer, get.address, get.length);
+    if (request.buffer.is_on_device()) {
+        request.set(Request::stageable);
+    }
+    endpoint.traffic->count_incoming(get.is_staged != 0 ? Protocol::get_staged : Protocol::get_link,
+                                     get.length);
     endpoint.submit(endpoint.replies, request, serve_get);
     return true;
 }
@@ -104,6 +148,9 @@ bool on_atomic(Endpoint& endpoint, const AtomicRequest& atomic)
     const bool fetches = atomic.request != 0;
     const Pin held = pin(endpoint, atomic.region, atomic.address, atomic.operation.size,
                          uct::may_write | (fetches ? uct::may_read : 0U));
+    if (held.is_on_device()) {
+        return false;
+    }
     if (fetches ? held.status() == UCS_OK : admits_write(endpoint, held)) {
         execute(atomic.operation, pointer_to(atomic.address), answer.old.data());
         endpoint.traffic->count_incoming(Protocol::atomic_link, atomic.operation.size);
@@ -119,6 +166,10 @@ bool on_atomic(Endpoint& endpoint, const AtomicRequest& atomic)
 
 bool on_flush(Endpoint& endpoint, const FlushRequest& flush)
 {
+    if (std::exchange(endpoint.access.has_unsettled_uploads, false)) {
+        const Status status = endpoint.worker.devices.stager.settle_uploads();
+        endpoint.access.refusal = status != UCS_OK ? status : endpoint.access.refusal;
+    }
     reply(endpoint, Message::finished,
           finished(flush.request, std::exchange(endpoint.access.refusal, UCS_OK)));
     return true;

@@ -1,6 +1,7 @@
 // A selection table in words.
 #include "ucp/select/plan.h"
 #include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
 
 namespace weft::ucp {
 namespace {
@@ -12,18 +13,11 @@ std::string title_of(const PlanKey& key, const Lanes& lanes)
     return format("%s over %s: %s %s memory, peer's %s%s memory",
                   operations[static_cast<std::size_t>(key.operation)],
                   std::string(lanes.transport).c_str(), key.contiguous ? "contiguous" : "scattered",
-                  name_of(key.local_memory), key.remote_is_shared ? "allocated " : "",
-                  name_of(key.remote_memory));
+                  weft::name_of(key.local_memory), key.remote_is_shared ? "shared " : "",
+                  weft::name_of(key.remote_memory));
 }
 
 } // namespace
-
-const char* name_of(ucs_memory_type_t type)
-{
-    constexpr std::array names{"host", "cuda",    "cuda-managed", "rocm",       "rocm-managed",
-                               "rdma", "ze-host", "ze-device",    "ze-managed", "gaudi"};
-    return static_cast<std::size_t>(type) < names.size() ? names[type] : "unknown";
-}
 
 std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const Table& table)
 {
@@ -31,7 +25,8 @@ std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const T
     std::size_t first = 0;
     for (const Table::Range& range : table.ranges) {
         const std::string last = range.last == SIZE_MAX ? "inf" : std::to_string(range.last);
-        lines.push_back(format("  %10zu..%-10s %s", first, last.c_str(), name_of(range.protocol)));
+        lines.push_back(format("  %10zu..%-10s %s%s", first, last.c_str(), name_of(range.protocol),
+                               is_staged(range.protocol) ? " (frag host)" : ""));
         first = range.last + 1;
     }
     for (const auto& [protocol, reason] : table.rejections) {

@@ -62,36 +62,70 @@ std::string_view why_not_zcopy(const PlanKey& key, const Lanes& lanes, bool is_p
     return key.contiguous ? "" : "the data is not contiguous";
 }
 
-/// A scheme that cannot run does not displace those that can.
+std::string_view why_not_ipc(const PlanKey& key, const Lanes& lanes, bool is_shared)
+{
+    if (key.local_memory != key.remote_memory) {
+        return "the two buffers are in different types of memory";
+    }
+    if ((lanes.ipc_types >> key.local_memory & 1) == 0) {
+        return !lanes.local ? "the peer is on another host"
+                            : "this type of memory has no IPC transport, or UCX_TLS leaves it out";
+    }
+    if (!is_shared) {
+        return "the memory cannot be shared: it is stream-ordered or was made without an "
+               "exportable "
+               "handle, or a side's UCX_TLS leaves out IPC";
+    }
+    return key.contiguous ? "" : "the data is not contiguous";
+}
+
+/// A scheme that cannot run falls back to the last candidate, which always can.
 void force(Candidates& candidates, Protocol scheme)
 {
     const bool can_run =
         std::any_of(candidates.begin(), candidates.end(), [&](const Candidate& one) {
             return one.protocol == scheme && one.rejection.empty();
         });
+    const Protocol chosen = can_run ? scheme : candidates.back().protocol;
     for (Candidate& candidate : candidates) {
-        if (candidate.rejection.empty() &&
-            candidate.protocol != (can_run ? scheme : Protocol::rndv_link)) {
+        if (candidate.rejection.empty() && candidate.protocol != chosen) {
             candidate.rejection = "UCX_RNDV_SCHEME names another";
         }
     }
 }
 
-Candidates for_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs,
-                       const Overrides& overrides)
+Candidates for_device_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs)
+{
+    return {{Protocol::rndv_get, costs.device + latency_of(costs, 2),
+             why_not_ipc(key, lanes, key.remote_is_shared)},
+            {Protocol::rndv_put, costs.device + latency_of(costs, 3),
+             why_not_ipc(key, lanes, key.peer_can_put)},
+            {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)}};
+}
+
+/// Where the link is memory, its copies occupy both sides, and stop whenever the sender does.
+/// So they count twice against a copy that the receiver can finish alone.
+Candidates for_host_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs)
 {
     Lanes by_key = lanes;
     by_key.maps_all = false; // A sender's buffer has a key only if the library allocated it.
-    Candidates candidates{
-        {Protocol::rndv_mapped, costs.copy + latency_of(costs, 2), why_not_mapped(key, by_key)},
-        {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
-         why_not_zcopy(key, lanes, lanes.can_get)},
-        {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
-         why_not_zcopy(key, lanes, key.peer_can_put)},
-        {Protocol::rndv_link, costs.link + latency_of(costs, 2)}};
-    if (!key.contiguous && candidates.front().rejection.empty()) {
-        candidates.front().rejection = "the data is not contiguous";
-    }
+    const std::string_view unmapped = why_not_mapped(key, by_key);
+    return {{Protocol::rndv_mapped, costs.copy + latency_of(costs, 2),
+             unmapped.empty() && !key.contiguous ? "the data is not contiguous" : unmapped},
+            {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
+             why_not_zcopy(key, lanes, lanes.can_get)},
+            {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
+             why_not_zcopy(key, lanes, key.peer_can_put)},
+            {Protocol::rndv_link, costs.link +
+                                      (lanes.in_memory ? costs.link : latency_of(costs, 1)) +
+                                      latency_of(costs, 1)}};
+}
+
+Candidates for_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs,
+                       const Overrides& overrides)
+{
+    Candidates candidates = is_host_only(key) ? for_host_receive(key, lanes, costs)
+                                              : for_device_receive(key, lanes, costs);
     if (overrides.rendezvous_scheme) {
         force(candidates, *overrides.rendezvous_scheme);
     }
@@ -104,10 +138,19 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
     const std::string_view unmapped = why_not_mapped(key, lanes);
     const Cost by_target = costs.link + latency_of(costs, 1);
     Candidates candidates;
-    if (key.operation == Operation::atomic) {
+    const bool is_put = key.operation == Operation::put;
+    if (!is_host_only(key) && key.operation == Operation::atomic) {
+        return {{Protocol::atomic_link, by_target, "atomics work only on host memory"}};
+    }
+    if (!is_host_only(key)) {
+        candidates = {
+            {is_put ? Protocol::put_zcopy : Protocol::get_zcopy, costs.device,
+             why_not_ipc(key, lanes, key.remote_is_shared)},
+            {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging}};
+    } else if (key.operation == Operation::atomic) {
         candidates = {{Protocol::atomic_mapped, costs.copy, unmapped},
                       {Protocol::atomic_link, by_target}};
-    } else if (key.operation == Operation::put) {
+    } else if (is_put) {
         candidates = {{Protocol::put_mapped, costs.copy, unmapped},
                       {Protocol::put_zcopy, costs.zcopy, why_not_zcopy(key, lanes, lanes.can_put)},
                       {Protocol::put_link, by_target}};
@@ -128,7 +171,7 @@ Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
 {
     const std::size_t segment = segment_size(costs, overrides);
     const auto forced = overrides.rendezvous_threshold;
-    const std::size_t last_eager = !forced              ? max_buffered
+    const std::size_t last_eager = !forced ? (is_host_only(key) ? max_buffered : segment)
                                    : *forced == endless ? endless
                                                         : std::max<std::size_t>(*forced, 1) - 1;
     const Cost eager = costs.link + Cost{0, costs.copy.per_byte * unexpected_share};
@@ -140,6 +183,7 @@ Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
     }
     PlanKey receive = key;
     receive.operation = Operation::receive;
+    receive.remote_is_shared = !is_host_only(key);
     std::size_t first = 0;
     for (const Table::Range& range : plan(receive, lanes, costs, overrides).ranges) {
         candidates.push_back({Protocol::rendezvous,
@@ -207,13 +251,15 @@ Table lower_envelope(const Candidates& candidates)
 Costs Costs::typical_of(const Lanes& lanes)
 {
     constexpr Cost copy{10, 1 / 30.0};
+    constexpr Cost device{8000, 1 / 1000.0};
+    constexpr Cost staging{16000, 1 / 40.0};
     if (lanes.maps_all) {
-        return {{30, 1 / 15.0}, copy, copy, 8 * kib};
+        return {{30, 1 / 15.0}, copy, copy, device, staging, 8 * kib};
     }
     if (lanes.in_memory) {
-        return {{100, 1 / 15.0}, {1000, 1 / 11.0}, copy, 8 * kib};
+        return {{100, 1 / 15.0}, {1000, 1 / 11.0}, copy, device, staging, 8 * kib};
     }
-    return {{lanes.local ? 4000.0 : 15000.0, 1 / 4.0}, {}, copy, 8 * kib};
+    return {{lanes.local ? 4000.0 : 15000.0, 1 / 4.0}, {}, copy, device, staging, 8 * kib};
 }
 
 std::size_t segment_size(const Costs& costs, const Overrides& overrides)
@@ -223,16 +269,14 @@ std::size_t segment_size(const Costs& costs, const Overrides& overrides)
 
 Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Overrides& overrides)
 {
-    Candidates candidates =
-        key.operation == Operation::send      ? for_send(key, lanes, costs, overrides)
-        : key.operation == Operation::receive ? for_receive(key, lanes, costs, overrides)
-                                              : for_access(key, lanes, costs);
-    for (Candidate& candidate : candidates) {
-        if (!is_host_only(key)) {
-            candidate.rejection = "no back end of this build reaches that type of memory";
-        }
+    switch (key.operation) {
+    case Operation::send:
+        return lower_envelope(for_send(key, lanes, costs, overrides));
+    case Operation::receive:
+        return lower_envelope(for_receive(key, lanes, costs, overrides));
+    default:
+        return lower_envelope(for_access(key, lanes, costs));
     }
-    return lower_envelope(candidates);
 }
 
 } // namespace weft::ucp

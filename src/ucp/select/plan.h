@@ -23,7 +23,7 @@ enum class Operation : std::uint8_t {
 struct PlanKey {
     Operation operation;
     bool contiguous = true;        ///< On both sides, as far as this side knows.
-    bool remote_is_shared = false; ///< The peer's memory came from UCP_MEM_MAP_ALLOCATE.
+    bool remote_is_shared = false; ///< The peer's memory can be mapped, or imported if on a device.
     bool peer_can_put = false;
     ucs_memory_type_t local_memory = UCS_MEMORY_TYPE_HOST;
     ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
@@ -39,6 +39,7 @@ struct Lanes {
     bool maps_all = false;
     bool maps_shared = false;
     std::string_view copy_limit = "the transport has no one-sided access";
+    std::uint32_t ipc_types = 0; ///< A bit for each type of device memory that reaches the peer's.
 
     bool operator==(const Lanes&) const = default;
 };
@@ -59,6 +60,8 @@ struct Costs {
     Cost link;           ///< One way.
     Cost zcopy;          ///< Through the mover.
     Cost copy;           ///< Within this process's address space.
+    Cost device;         ///< Between two device buffers.
+    Cost staging;        ///< Between a device and pinned host memory.
     std::size_t segment; ///< The longest payload that is best sent in one piece.
 
     /// Measured for the kinds of lane; docs/performance.md says where.
@@ -105,7 +108,5 @@ Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Ove
 
 /// For people: a title, a line for each range, and a line for each rejection.
 std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const Table& table);
-
-const char* name_of(ucs_memory_type_t type);
 
 } // namespace weft::ucp

@@ -14,12 +14,15 @@ enum class Protocol : std::uint8_t {
     rndv_get,
     rndv_put,
     rndv_link,
+    rndv_staged,
     put_mapped,
     put_zcopy,
     put_link,
+    put_staged,
     get_mapped,
     get_zcopy,
     get_link,
+    get_staged,
     atomic_mapped,
     atomic_link,
     rendezvous, ///< A sender's choice, which its receiver narrows to one of the rndv kinds.
@@ -29,12 +32,33 @@ enum class Protocol : std::uint8_t {
 /// Those that really run, and so are counted.
 constexpr std::size_t protocol_count = static_cast<std::size_t>(Protocol::rendezvous);
 
+constexpr bool is_staged(Protocol protocol)
+{
+    return protocol == Protocol::rndv_staged || protocol == Protocol::put_staged ||
+           protocol == Protocol::get_staged;
+}
+
 constexpr const char* name_of(Protocol protocol)
 {
-    constexpr std::array names{"eager",          "eager/multi", "rndv/rkey_ptr", "rndv/get/zcopy",
-                               "rndv/put/zcopy", "rndv/am",     "put/mapped",    "put/zcopy",
-                               "put/am",         "get/mapped",  "get/zcopy",     "get/am",
-                               "atomic/mapped",  "atomic/am",   "rndv",          "none"};
+    constexpr std::array names{"eager",
+                               "eager/multi",
+                               "rndv/rkey_ptr",
+                               "rndv/get/zcopy",
+                               "rndv/put/zcopy",
+                               "rndv/am",
+                               "rndv/send/ppln",
+                               "put/mapped",
+                               "put/zcopy",
+                               "put/am",
+                               "put/ppln",
+                               "get/mapped",
+                               "get/zcopy",
+                               "get/am",
+                               "get/ppln",
+                               "atomic/mapped",
+                               "atomic/am",
+                               "rndv",
+                               "none"};
     return names[static_cast<std::size_t>(protocol)];
 }
 

@@ -84,7 +84,7 @@ Request* try_direct_filler(Endpoint& endpoint, std::size_t length)
         return nullptr;
     }
     Request& filler = make_internal(endpoint.worker, on_filled, &endpoint);
-    filler.buffer.open(receive->buffer.run().first(length));
+    filler.buffer.open_part_of(receive->buffer, length);
     receive->streaming.is_filling = true;
     return &filler;
 }
@@ -150,7 +150,7 @@ void start_receive(Endpoint& endpoint, Request& request, const ucp_request_param
     if (is_first) {
         feed_stream(endpoint);
     }
-    if (endpoint.life.is_settled && !request.is_done()) {
+    if (endpoint.life.is_settled && request.is_linked()) {
         finish_receive(request, endpoint.status);
     }
 }
@@ -164,8 +164,12 @@ void on_stream_message(Endpoint& source, const Arrival& arrival)
     if (arrival.length == 0) {
         return;
     }
-    if (Request* filler =
-            stream.parcels.empty() ? try_direct_filler(endpoint, arrival.length) : nullptr) {
+    // A filler that is not tied to the endpoint must not be left waiting for a device.
+    const bool would_linger = arrival.form == Form::eager && !stream.receives.empty() &&
+                              stream.receives.front().buffer.is_on_device();
+    if (Request* filler = stream.parcels.empty() && !would_linger
+                              ? try_direct_filler(endpoint, arrival.length)
+                              : nullptr) {
         return receive(source, arrival, *filler);
     }
     Parcel& parcel = Parcel::keep(source, arrival);
@@ -243,8 +247,8 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void* buffer, size_t cou
 {
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
-        return send(endpoint, {0, nullptr, 0, Channel::stream, Request::Sending::free}, buffer,
-                    count, *param);
+    return send(endpoint, {0, nullptr, 0, Channel::stream, Request::Sending::free}, buffer, count,
+                *param);
 }
 
 ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, size_t* length,
@@ -255,7 +259,7 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, si
     return guarded([&] {
         Request& request = make_request(endpoint.worker, *param, Request::Kind::sized_receive);
         begin(request, [&] {
-            request.buffer.open(buffer, count, *param, Buffer::Use::write);
+            open_buffer(request, buffer, count, *param, Buffer::Use::write);
             start_receive(endpoint, request, *param);
         });
         if (request.is_done() && length != nullptr) {

@@ -32,13 +32,14 @@ bool must_report_later(const Request& request, ucp_tag_t mask, const ucp_request
            has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) && !request.has(Request::immediate);
 }
 
-[[gnu::noinline]] ucs_status_ptr_t receive_tagged(Worker& worker, void* buffer, size_t count, ucp_tag_t tag,
-                                ucp_tag_t mask, const ucp_request_param_t& params) noexcept
+[[gnu::noinline]] ucs_status_ptr_t receive_tagged(Worker& worker, void* buffer, size_t count,
+                                                  ucp_tag_t tag, ucp_tag_t mask,
+                                                  const ucp_request_param_t& params) noexcept
 {
     return guarded([&] {
         Request& request = make_request(worker, params, Request::Kind::tag_receive);
         begin(request, [&] {
-            request.buffer.open(buffer, count, params, Buffer::Use::write);
+            open_buffer(request, buffer, count, params, Buffer::Use::write);
             Parcel* parcel = worker.unexpected.find(tag, mask);
             if (!can_finish_at_once(parcel) && refuse_if_immediate(request)) {
                 return;
@@ -57,12 +58,15 @@ bool must_report_later(const Request& request, ucp_tag_t mask, const ucp_request
 }
 
 /// The usual receive: of plain memory, with no message waiting. Nothing in it can fail.
-[[gnu::always_inline]] inline ucs_status_ptr_t post_receive(Worker& worker, void* buffer, size_t count, ucp_tag_t tag,
-                                ucp_tag_t mask, const ucp_request_param_t& params)
+[[gnu::always_inline]] inline ucs_status_ptr_t post_receive(Worker& worker, void* buffer,
+                                                            size_t count, ucp_tag_t tag,
+                                                            ucp_tag_t mask,
+                                                            const ucp_request_param_t& params)
 {
     std::size_t length = 0;
-    if (!is_plain(params, count, length) || has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
-        !worker.unexpected.empty() || !worker.requests.has_spare()) [[unlikely]] {
+    if (!is_plain(worker.devices, buffer, count, params, length) ||
+        has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || !worker.unexpected.empty() ||
+        !worker.requests.has_spare()) [[unlikely]] {
         return receive_tagged(worker, buffer, count, tag, mask, params);
     }
     Request& request = make_request(worker, params, Request::Kind::tag_receive);
@@ -92,8 +96,9 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void* buffer, size_t count,
                                   const ucp_request_param_t* param)
 {
     Endpoint& endpoint = Endpoint::from(ep);
-    return endpoint.worker.locked([=, &endpoint]() __attribute__((always_inline)) {
-        return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer, count, *param);
+    return endpoint.worker.locked([ =, &endpoint ]() __attribute__((always_inline)) {
+        return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer,
+                    count, *param);
     });
 }
 
@@ -102,14 +107,17 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void* buffer, size_t c
 {
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
-    return send_by_request(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::synchronous}, buffer, count, *param);
+    return send_by_request(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::synchronous},
+                           buffer, count, *param);
 }
 
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t count, ucp_tag_t tag,
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
-    return self.locked([=, &self]() __attribute__((always_inline)) { return post_receive(self, buffer, count, tag, tag_mask, *param); });
+    return self.locked([ =, &self ]() __attribute__((always_inline)) {
+        return post_receive(self, buffer, count, tag, tag_mask, *param);
+    });
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
@@ -140,7 +148,7 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void* buffer, size_t 
             auto* parcel = static_cast<Parcel*>(message);
             require(parcel != nullptr,
                     "ucp_tag_msg_recv_nbx needs a message from ucp_tag_probe_nb");
-            request.buffer.open(buffer, count, *param, Buffer::Use::write);
+            open_buffer(request, buffer, count, *param, Buffer::Use::write);
             if (can_finish_at_once(parcel) || !refuse_if_immediate(request)) {
                 take(*parcel, request);
             }

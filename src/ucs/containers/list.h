@@ -58,6 +58,17 @@ public:
     void push_front(T& item) { hook(item).link_before(*head_.next); }
     static void erase(T& item) { hook(item).unlink(); }
 
+    /// Keeps the list sorted by `key`. It searches from the back.
+    template <class Key>
+    void insert_sorted(T& item, Key key)
+    {
+        Hook<Tag>* after = &head_;
+        while (after->previous != &head_ && key(item) < key(static_cast<T&>(*after->previous))) {
+            after = after->previous;
+        }
+        hook(item).link_before(*after);
+    }
+
     /// Appends an item unless it is in a list of this kind already.
     void include(T& item)
     {

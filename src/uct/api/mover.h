@@ -21,6 +21,18 @@ struct RegionName {
 
 enum Rights : std::uint32_t { may_read = 1, may_write = 2 };
 
+/// Names a device allocation that a peer on the same host may import. All zeros if there is none.
+struct AllocationName {
+    std::uint64_t depot;
+    std::uint64_t ticket; ///< Shows the owner that it gave out this name.
+    std::uint64_t process;
+    std::uint64_t base;
+    std::uint64_t length;
+    std::uint64_t id;
+
+    bool operator==(const AllocationName&) const = default;
+};
+
 /// All that a peer needs to reach a registered region.
 struct Key {
     RegionName name;
@@ -29,6 +41,7 @@ struct Key {
     std::uint64_t file_offset; ///< Where it lies in its owner's shared file, or 0 if it does not.
     std::uint32_t rights;
     std::uint32_t memory_type;
+    AllocationName allocation = {};
 
     bool covers(std::uint64_t start, std::uint64_t size) const
     {

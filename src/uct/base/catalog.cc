@@ -4,6 +4,7 @@
 #include "ucs/base/text.h"
 #include "uct/base/names.h"
 #include "uct/base/settings.h"
+#include "uct/gpu/vendor.h"
 
 #include <algorithm>
 
@@ -33,6 +34,17 @@ bool is_built(std::string_view name)
     });
 }
 
+const char* why_it_carries_no_messages(std::string_view name)
+{
+    const NameList alone{false, false, {std::string(name)}};
+    const bool is_gpu =
+        std::any_of(gpu::vendors().begin(), gpu::vendors().end(), [&](const auto& vendor) {
+            return is_allowed(alone, vendor.copy_name) || is_allowed(alone, vendor.ipc_name);
+        });
+    return is_gpu ? "it moves only GPU memory, beside another transport"
+                  : "this build does not include it";
+}
+
 } // namespace
 
 std::vector<const SettingTable*> setting_tables()
@@ -43,6 +55,7 @@ std::vector<const SettingTable*> setting_tables()
             tables.push_back(component->settings);
         }
     }
+    tables.push_back(&gpu::setting_table);
     return tables;
 }
 
@@ -54,8 +67,8 @@ Catalog::Catalog(const Environment& environment)
     const NameList wanted = environment.config.get(settings::transports);
     for (const std::string& name : wanted.names) {
         if (!wanted.negated && !is_built(name)) {
-            log::diag("transport %s is unavailable: this build does not include it", name.c_str());
-            unbuilt_.push_back(name);
+            unbuilt_.push_back(name + ": " + why_it_carries_no_messages(name));
+            log::diag("transport %s", unbuilt_.back().c_str());
         }
     }
 }
@@ -74,10 +87,7 @@ std::vector<Resource> Catalog::resources() const
 
 void Catalog::require_any() const
 {
-    std::vector<std::string> reasons;
-    for (const std::string& name : unbuilt_) {
-        reasons.push_back(name + ": this build does not include it");
-    }
+    std::vector<std::string> reasons = unbuilt_;
     for (const Entry& entry : entries_) {
         if (entry.driver) {
             return;

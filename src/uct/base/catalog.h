@@ -51,7 +51,7 @@ public:
 
 private:
     std::vector<Entry> entries_;
-    std::vector<std::string> unbuilt_; ///< Asked for, but no component serves them.
+    std::vector<std::string> unbuilt_; ///< Names that no component serves, each with why.
 };
 
 } // namespace weft::uct

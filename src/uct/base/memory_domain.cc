@@ -29,7 +29,7 @@ void require_room_for(std::size_t length)
 struct MemoryDomain::Slot {
     Generation generation;
     std::atomic<std::uint64_t> pins;
-    Key key;
+    const Key* key; ///< Its region's.
 };
 
 Region::Region(MemoryDomain& domain, const Key& key, Mapping pages)
@@ -68,10 +68,11 @@ MemoryDomain::MemoryDomain()
 }
 
 std::unique_ptr<Region> MemoryDomain::expose(void* address, std::size_t length,
-                                             std::uint32_t rights)
+                                             std::uint32_t rights, ucs_memory_type_t type,
+                                             const AllocationName& allocation)
 {
     const std::lock_guard held(mutex_);
-    return add({{}, address_of(address), length, 0, rights, UCS_MEMORY_TYPE_HOST}, {});
+    return add({{}, address_of(address), length, 0, rights, type, allocation}, {});
 }
 
 std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t rights,
@@ -109,7 +110,7 @@ std::unique_ptr<Region> MemoryDomain::add(Key key, Mapping pages)
     free_slots_.pop_back();
     allocations_.merge(entry);
     has_allocations_ = !allocations_.empty();
-    slots_.as<Slot>()[key.name.index].key = key;
+    slots_.as<Slot>()[key.name.index].key = &region->key();
     set_generation(key.name.index, key.name.generation);
     return region;
 }
@@ -154,9 +155,10 @@ MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std:
     Slot& slot = slots_.as<Slot>()[name.index];
     ++slot.pins;
     pin.slot_.reset(&slot);
-    if (slot.generation == name.generation && slot.key.covers(address, length) &&
-        (slot.key.rights & rights) == rights) {
+    if (slot.generation == name.generation && slot.key->covers(address, length) &&
+        (slot.key->rights & rights) == rights) {
         pin.status_ = UCS_OK;
+        pin.is_on_device_ = slot.key->memory_type != UCS_MEMORY_TYPE_HOST;
     }
     return pin;
 }

@@ -1,4 +1,4 @@
-// The host memory that a context has opened to its peers.
+// The memory that a context has opened to its peers.
 #pragma once
 
 #include "ucs/sys/mapping.h"
@@ -47,6 +47,7 @@ public:
         Pin() = default;
         /// UCS_OK, or why the access is refused.
         Status status() const { return status_; }
+        bool is_on_device() const { return is_on_device_; }
 
     private:
         friend MemoryDomain;
@@ -56,6 +57,7 @@ public:
 
         std::unique_ptr<Slot, Release> slot_;
         Status status_ = UCS_ERR_INVALID_ADDR;
+        bool is_on_device_ = false;
     };
 
     /// While it lives, `revoke` hears of each region whose generation ends.
@@ -71,7 +73,9 @@ public:
 
     MemoryDomain();
 
-    std::unique_ptr<Region> expose(void* address, std::size_t length, std::uint32_t rights);
+    std::unique_ptr<Region> expose(void* address, std::size_t length, std::uint32_t rights,
+                                   ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST,
+                                   const AllocationName& allocation = {});
     /// Zeroed memory that local peers can map; at `fixed`, unless that is null.
     std::unique_ptr<Region> allocate(std::size_t length, std::uint32_t rights,
                                      void* fixed = nullptr);

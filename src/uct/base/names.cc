@@ -17,8 +17,10 @@ enum Part : unsigned {
     sysv = 4,
     cma = 8,
     tcp = 16,
+    cuda_copy = 32,
+    cuda_ipc = 64,
     rings = posix | sysv,
-    everything = self | rings | cma | tcp
+    everything = self | rings | cma | tcp | cuda_copy | cuda_ipc
 };
 
 struct Name {
@@ -57,9 +59,9 @@ constexpr std::array<Name, 46> names{{
     {"gga_mlx5", elsewhere},
     {"srd", elsewhere},
     {"ugni", elsewhere},
-    {"cuda", elsewhere},
-    {"cuda_copy", elsewhere},
-    {"cuda_ipc", elsewhere},
+    {"cuda", cuda_copy | cuda_ipc},
+    {"cuda_copy", cuda_copy},
+    {"cuda_ipc", cuda_ipc},
     {"gdr_copy", elsewhere},
     {"rocm", elsewhere},
     {"rocm_copy", elsewhere},

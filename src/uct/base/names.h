@@ -8,7 +8,8 @@ namespace weft::uct {
 /// Throws if the list has a name that is not a transport or an alias.
 void check_transport_names(std::string_view list);
 
-/// Whether `wanted` lets in a component ("self", "shm", "tcp") or the optional part "cma".
+/// Whether `wanted` lets in a component ("self", "shm", "tcp") or a part that goes with them
+/// ("cma", "cuda_copy", "cuda_ipc").
 bool is_allowed(const NameList& wanted, std::string_view name);
 
 } // namespace weft::uct

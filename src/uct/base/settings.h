@@ -9,7 +9,8 @@ inline constexpr ListSetting transports{
     "TLS", "all",
     "The transports to use, or after ^ those not to use. self: within one worker. sm or shm: "
     "shared memory. mm, posix or sysv: shared memory without cma, the cross-process copy. tcp: "
-    "sockets. Known names that this build or machine lacks are skipped.",
+    "sockets. cuda_copy: CUDA memory, by staging. cuda_ipc: CUDA memory between local processes. "
+    "cuda: both. Known names that this build or machine lacks are skipped.",
     check_transport_names};
 
 inline constexpr ListSetting net_devices{

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ucs/sys/service.h"
-#include "uct/shm/depot.h"
+#include "uct/shm/imports.h"
 #include "uct/shm/process.h"
 
 #include <array>

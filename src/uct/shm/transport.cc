@@ -30,7 +30,7 @@ public:
 
 private:
     Environment environment_;
-    Depot depot_;
+    FileDepot depot_;
     bool allows_copy_;
     std::vector<Resource> resources_;
 };

@@ -1,10 +1,7 @@
-// How a context's shared file reaches its local peers, and their mappings of it.
-//
-// A peer asks for the file each time that it must map something, and closes it again, so that an
-// idle peer costs no descriptor for it.
+// A context's shared file as its local peers get it, and their mappings of it.
 #pragma once
 
-#include "ucs/sys/service.h"
+#include "uct/base/depot.h"
 #include "uct/base/memory_domain.h"
 
 #include <unordered_map>
@@ -17,20 +14,16 @@ struct DepotAddress {
     std::uint64_t password;
 };
 
-/// Answers a datagram that holds the password, through the socket that is attached to it.
-class Depot {
+/// Gives the file to whoever knows the password.
+class FileDepot {
 public:
-    Depot(Service& service, const MemoryDomain& memory);
+    FileDepot(Service& service, const MemoryDomain& memory);
 
-    const DepotAddress& address() const { return address_; }
+    DepotAddress address() const { return {depot_.name(), password_}; }
 
 private:
-    void serve() const;
-
-    const MemoryDomain& memory_;
-    DepotAddress address_;
-    Fd socket_;
-    Service::Watch watch_;
+    std::uint64_t password_;
+    Depot depot_;
 };
 
 /// This side's mappings of one peer's shared file.

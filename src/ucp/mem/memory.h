@@ -1,0 +1,23 @@
+// What ucp_mem_map gives the application.
+#pragma once
+
+#include "ucp/core/boundary.h"
+#include "uct/gpu/back_ends.h"
+
+namespace weft::ucp {
+
+struct Memory : ucp_mem {
+    static Memory& from(ucp_mem_h handle)
+    {
+        require(handle != nullptr, "the memory handle is null");
+        return static_cast<Memory&>(*handle);
+    }
+
+    uct::gpu::Location location;
+    std::shared_ptr<uct::MemoryDomain> domain;
+    std::unique_ptr<uct::gpu::OwnedAllocation> device_memory;
+    std::unique_ptr<uct::Region> region;
+    std::optional<MemtypeCache::Registration> known_host;
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,67 @@
+// The GPU back ends as one context may use them.
+#pragma once
+
+#include "uct/api/transport.h"
+#include "uct/gpu/sharing.h"
+
+namespace weft::uct::gpu {
+
+/// Device memory that the library allocated.
+class OwnedAllocation : Pinned {
+public:
+    OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
+                    Ternary fabric);
+    ~OwnedAllocation() { location_.vendor->loaded()->release(location_.allocation); }
+
+    const Location& location() const { return location_; }
+
+private:
+    Location location_;
+};
+
+/// Making it loads no driver. Any thread may call it.
+class BackEnds : Pinned {
+public:
+    explicit BackEnds(const Environment& environment);
+
+    /// Those that UCX_TLS allows and whose GPUs the machine seems to have.
+    std::vector<Resource> resources() const;
+    /// A bit for each type that those offer, and for host memory.
+    std::uint64_t memory_types() const;
+
+    /// A bit for each type of memory in which this context reaches other processes.
+    std::uint32_t ipc_types() const { return ipc_types_; }
+    std::size_t fragment_size() const { return fragment_size_; }
+
+    /// Throws, naming the back end, if UCX_TLS leaves it out.
+    void require(ucs_memory_type_t type) const
+    {
+        if (type >= UCS_MEMORY_TYPE_LAST || (copy_types_ >> type & 1) == 0) [[unlikely]] {
+            refuse(type);
+        }
+    }
+
+    std::unique_ptr<OwnedAllocation> allocate(ucs_memory_type_t type, std::size_t length) const;
+
+    /// The DMA-BUF descriptor for a range and its offset there, or none if the settings or the
+    /// driver do not allow it. Throws instead if the settings insist on one.
+    std::pair<Fd, std::uint64_t> export_dmabuf(const Location& location, Bytes range) const;
+    bool insists_on_dmabuf(const Location& location) const;
+
+    /// Why a peer cannot import it, or null.
+    const char* why_unshareable(const Location& location) const;
+
+    Exporter exporter;
+    ImportCache imports;
+
+private:
+    [[noreturn]] static void refuse(ucs_memory_type_t type);
+    bool is_usable(const Vendor& vendor) const;
+
+    const Config& config_;
+    std::uint32_t copy_types_ = 0;
+    std::uint32_t ipc_types_ = 0;
+    std::size_t fragment_size_;
+};
+
+} // namespace weft::uct::gpu

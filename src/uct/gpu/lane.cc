@@ -1,0 +1,164 @@
+#include "uct/gpu/lane.h"
+
+#include "ucs/base/log.h"
+#include "ucs/sys/spin.h"
+#include "uct/gpu/vendor.h"
+
+namespace weft::uct::gpu {
+namespace {
+
+/// Enough to hide a submission's cost, and few enough for the device to start while more come.
+constexpr std::size_t max_batch = 1024;
+
+DeviceQueue* open_queue(Device& device, const Place& place)
+{
+    DeviceQueue* queue = nullptr;
+    check(device.open_queue(place, queue));
+    return queue;
+}
+
+bool continues(const Copy& first, const Copy& second)
+{
+    return first.to + first.length == second.to && first.from + first.length == second.from;
+}
+
+} // namespace
+
+Lane::Lane(Device& device, const Place& place, const std::function<void()>& on_work)
+    : on_work_(on_work), queue_(open_queue(device, place))
+{
+    held_.reserve(max_batch);
+}
+
+std::uint64_t Lane::add(const Copy& copy, bool may_join)
+{
+    std::unique_lock held(mutex_);
+    const bool is_first = held_.empty();
+    const std::uint64_t mark = submitted_ + 1;
+    if (may_join && !is_first && continues(held_.back(), copy)) {
+        held_.back().length += copy.length;
+    } else {
+        held_.push_back(copy);
+    }
+    if (held_.size() == max_batch) {
+        submit_locked();
+    }
+    held.unlock();
+    last_mark_ = mark;
+    if (!owners_.empty()) {
+        owners_.back().first = mark;
+    }
+    if (is_first) {
+        on_work_();
+    }
+    return mark;
+}
+
+void Lane::submit()
+{
+    const std::lock_guard held(mutex_);
+    submit_locked();
+}
+
+void Lane::submit_locked()
+{
+    if (!held_.empty()) {
+        note(queue_->submit(held_));
+        held_.clear();
+        ++submitted_;
+    }
+}
+
+void Lane::poll_locked()
+{
+    std::uint64_t finished = finished_.load(std::memory_order_relaxed);
+    if (finished != submitted_) {
+        note(queue_->poll(finished));
+        finished_.store(finished, std::memory_order_release);
+    }
+}
+
+void Lane::note(const Result& result)
+{
+    if (result.status != UCS_OK) {
+        log::error("%s", result.reason);
+        last_failure_ = result.status;
+        ++failures_;
+    }
+}
+
+void Lane::wait_for(std::uint64_t mark)
+{
+    const std::lock_guard held(mutex_);
+    if (mark > submitted_) {
+        submit_locked();
+    }
+    for (Backoff backoff; !has_finished(std::min(mark, submitted_)); backoff.pause()) {
+        poll_locked();
+    }
+}
+
+void Lane::notify(Completion& completion, std::uint64_t mark)
+{
+    completion.unlink();
+    completion.mark = std::min(mark, last_mark_);
+    is_urgent_ = is_urgent_ || completion.mark == last_mark_; // Any earlier one has been submitted.
+    const bool was_idle = waiting_.empty();
+    waiting_.insert_sorted(completion, [](const Completion& one) { return one.mark; });
+    if (was_idle) {
+        on_work_();
+    }
+}
+
+bool Lane::work_unattended()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (held) {
+        submit_locked();
+        poll_locked();
+    }
+    return !held || !has_finished(submitted_);
+}
+
+unsigned Lane::progress()
+{
+    if (is_busy()) {
+        const std::lock_guard held(mutex_);
+        if (std::exchange(is_urgent_, false)) {
+            submit_locked();
+        }
+        poll_locked();
+    }
+    // Those who ask again while this runs must wait for the next call, or it might never end.
+    const std::uint64_t finished = finished_;
+    while (!owners_.empty() && owners_.front().first <= finished) {
+        owners_.pop_front();
+    }
+    List<Completion> due;
+    while (!waiting_.empty() && waiting_.front().mark <= finished) {
+        due.push_back(*waiting_.pop_front());
+    }
+    unsigned count = 0;
+    for (; Completion* completion = due.pop_front(); ++count) {
+        completion->done(*completion, UCS_OK);
+    }
+    reported_ = finished;
+    if (std::exchange(is_urgent_, false)) {
+        submit();
+    }
+    return count;
+}
+
+bool Lane::arm(int eventfd)
+{
+    const std::lock_guard held(mutex_);
+    submit_locked();
+    poll_locked();
+    if (waiting_.empty()) {
+        return true;
+    }
+    return !has_finished(waiting_.front().mark) &&
+           queue_->signal_when_idle(eventfd).status == UCS_OK;
+}
+
+} // namespace weft::uct::gpu

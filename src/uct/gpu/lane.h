@@ -1,0 +1,94 @@
+// Device copies in one direction, gathered into few submissions.
+#pragma once
+
+#include "ucs/sys/service.h"
+#include "uct/api/device.h"
+#include "uct/api/link.h"
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace weft::uct::gpu {
+
+/// Submissions are numbered from 1, and a copy's mark is the number of its submission.
+/// Only the worker's thread calls it, except as noted.
+class Lane : Pinned {
+public:
+    /// `on_work` is called when there is something new for progress() to do.
+    Lane(Device& device, const Place& place, const std::function<void()>& on_work);
+
+    /// Holds the copy for the next submission, and returns its mark.
+    /// `may_join`: if it continues the previous copy, both lie in the same allocations.
+    std::uint64_t add(const Copy& copy, bool may_join = false);
+
+    /// Keeps `owner` until the copy that is added next has finished.
+    template <class T>
+    void keep(const std::shared_ptr<T>& owner)
+    {
+        if (owners_.empty() || owners_.back().second != owner) {
+            owners_.emplace_back(0, owner);
+        }
+        owners_.back().first = UINT64_MAX;
+    }
+
+    /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
+    void hurry() { is_urgent_ = true; }
+    /// Any thread may call these two.
+    void submit();
+    void wait_for(std::uint64_t mark = UINT64_MAX);
+
+    bool has_finished(std::uint64_t mark) const
+    {
+        return mark <= finished_.load(std::memory_order_acquire);
+    }
+    /// Whether all that waited for this mark have been told.
+    bool has_reported(std::uint64_t mark) const { return mark <= reported_; }
+
+    /// `completion` will be told, always UCS_OK, when all that was added so far has finished or,
+    /// given a mark, that much. Its owner may unlink it.
+    void notify(Completion& completion, std::uint64_t mark = UINT64_MAX);
+
+    /// Changes with each failure, which may have hit any copy that had not finished.
+    std::uint32_t failures() const { return failures_; }
+    Status last_failure() const { return last_failure_; }
+
+    /// For the service thread: submits what is held. True while copies are unfinished.
+    bool work_unattended();
+
+    unsigned progress();
+    bool is_busy() const
+    {
+        return !waiting_.empty() || !owners_.empty() || !has_finished(last_mark_);
+    }
+    /// False if there is work to progress first.
+    bool arm(int eventfd);
+
+private:
+    struct Destroy {
+        void operator()(DeviceQueue* queue) const { queue->destroy(); }
+    };
+
+    void submit_locked();
+    void poll_locked();
+    void note(const Result& result);
+
+    const std::function<void()>& on_work_;
+    List<Completion> waiting_; ///< In order of their marks.
+    std::deque<std::pair<std::uint64_t, std::shared_ptr<const void>>>
+        owners_; ///< With their marks.
+    std::uint64_t last_mark_ = 0;
+    std::uint64_t reported_ = 0;
+    bool is_urgent_ = false;
+    std::atomic<std::uint64_t> finished_ = 0;
+    std::atomic<std::uint32_t> failures_ = 0;
+    std::atomic<Status> last_failure_ = UCS_OK;
+
+    std::mutex mutex_; ///< Guards what follows.
+    std::vector<Copy> held_;
+    std::uint64_t submitted_ = 0;
+    std::unique_ptr<DeviceQueue, Destroy> queue_;
+};
+
+} // namespace weft::uct::gpu

@@ -1,0 +1,40 @@
+// Finds out which kind of memory an address is in.
+#pragma once
+
+#include "ucs/memory/memtype_cache.h"
+#include "ucs/sys/clock.h"
+#include "uct/gpu/vendor.h"
+
+namespace weft::uct::gpu {
+
+struct Location {
+    const Vendor* vendor = nullptr; ///< Null for host memory, which has nothing else set.
+    Allocation allocation{};
+};
+
+/// Asks the drivers that are loaded. Throws if one cannot say.
+Location locate(const void* pointer, std::size_t length);
+
+/// One thread's way to spare the drivers most questions.
+class Locator {
+public:
+    bool is_always_host(const void* pointer, std::size_t length) const
+    {
+        return cache_.is_always_host(pointer) || length == 0;
+    }
+
+    /// False if locate() must decide. It is on the message path.
+    [[gnu::always_inline]] bool is_known_host(const void* pointer, std::size_t length) noexcept
+    {
+        return is_always_host(pointer, length) || is_other_host(pointer, length);
+    }
+
+private:
+    bool is_other_host(const void* pointer, std::size_t length) noexcept;
+
+    MemtypeCache cache_;
+    CoarseClock clock_;
+    bool has_drivers_ = false;
+};
+
+} // namespace weft::uct::gpu

@@ -1,0 +1,83 @@
+#include "uct/gpu/stager.h"
+
+namespace weft::uct::gpu {
+
+Stager::Stager(Service& service, std::size_t fragment_size, StationHooks hooks)
+    : fragment_size_(fragment_size), hooks_(std::move(hooks)), ticker_(service, [this] {
+          const std::unique_lock held(mutex_, std::try_to_lock);
+          bool is_left = !held;
+          if (held) {
+              for_each_lane([&](Lane& lane) { is_left = lane.work_unattended() || is_left; });
+          }
+          return is_left;
+      })
+{
+    hooks_.on_work = [this, tell_worker = std::move(hooks_.on_work)] {
+        tell_worker();
+        ticker_.start();
+    };
+}
+
+template <class Visitor>
+void Stager::for_each_lane(Visitor visit)
+{
+    for (Station& station : stations_) {
+        for (Lane* lane : station.lanes()) {
+            visit(*lane);
+        }
+    }
+}
+
+Station& Stager::find_station(const Location& location)
+{
+    for (Station& station : stations_) {
+        if (station.place() == location.allocation.place) {
+            return *(last_ = &station);
+        }
+    }
+    const std::lock_guard held(mutex_);
+    last_ = &stations_.emplace_back(location.vendor->load(), location.allocation.place,
+                                    fragment_size_, hooks_);
+    return *last_;
+}
+
+unsigned Stager::progress()
+{
+    unsigned count = 0;
+    for_each_lane([&](Lane& lane) { count += lane.progress(); });
+    return count;
+}
+
+bool Stager::is_busy()
+{
+    bool busy = false;
+    for_each_lane([&](const Lane& lane) { busy = busy || lane.is_busy(); });
+    return busy;
+}
+
+bool Stager::arm(int eventfd)
+{
+    bool idle = true;
+    for_each_lane([&](Lane& lane) { idle = lane.arm(eventfd) && idle; });
+    return idle;
+}
+
+Status Stager::settle_uploads()
+{
+    Status status = UCS_OK;
+    std::uint64_t failures = 0;
+    for (Station& station : stations_) {
+        station.up.wait_for();
+        failures += station.up.failures();
+        status = station.up.failures() != 0 ? station.up.last_failure() : status;
+    }
+    return std::exchange(upload_failures_, failures) != failures ? status : UCS_OK;
+}
+
+void Stager::settle()
+{
+    const std::lock_guard held(mutex_);
+    for_each_lane([](Lane& lane) { lane.wait_for(); });
+}
+
+} // namespace weft::uct::gpu

@@ -1,0 +1,47 @@
+// One worker's stations.
+#pragma once
+
+#include "uct/gpu/locator.h"
+#include "uct/gpu/station.h"
+
+#include <list>
+
+namespace weft::uct::gpu {
+
+/// Only the worker's thread calls it, except as noted.
+class Stager : Pinned {
+public:
+    Stager(Service& service, std::size_t fragment_size, StationHooks hooks);
+
+    Station& station_for(const Location& location)
+    {
+        return last_ != nullptr && last_->place() == location.allocation.place
+                   ? *last_
+                   : find_station(location);
+    }
+
+    unsigned progress();
+    bool is_busy();
+    /// False if there is work to progress first.
+    bool arm(int eventfd);
+
+    /// Waits until what has been uploaded is in place. Returns a failure that has not yet been.
+    Status settle_uploads();
+    /// Waits for every copy. Any thread may call it.
+    void settle();
+
+private:
+    Station& find_station(const Location& location);
+    template <class Visitor>
+    void for_each_lane(Visitor visit);
+
+    Station* last_ = nullptr;
+    std::size_t fragment_size_;
+    StationHooks hooks_;
+    std::uint64_t upload_failures_ = 0;
+    std::mutex mutex_; ///< Held to change the list, and by other threads to read it.
+    std::list<Station> stations_;
+    Ticker ticker_;
+};
+
+} // namespace weft::uct::gpu

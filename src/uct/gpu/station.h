@@ -1,0 +1,93 @@
+// What one worker needs in order to move the memory of one GPU context: a lane each way between
+// device and host, with pinned fragments for both, and a lane between devices.
+#pragma once
+
+#include "ucs/sys/mapping.h"
+#include "uct/gpu/lane.h"
+
+#include <optional>
+
+namespace weft::uct::gpu {
+
+/// What a station borrows from its worker.
+struct StationHooks {
+    std::function<void()> on_work;
+    /// Makes links take a copy of whatever they still refer to in this memory.
+    std::function<void(Bytes)> take_back;
+};
+
+/// Host memory that a device can copy to and from. It is pinned when it is first needed.
+class Fragment : Pinned {
+public:
+    Fragment(Device& device, const Place& place, std::size_t size);
+    ~Fragment() { device_.unpin_host(place_, bytes()); }
+
+    MutableBytes bytes() const { return {pages_.data(), pages_.size()}; }
+
+    std::size_t used = 0;
+    std::uint64_t mark = 0; ///< Of the last copy that touches it.
+
+    // Only for downloads.
+    std::size_t readers = 0;
+    std::uint64_t generation = 0;
+    bool is_lent = false; ///< A link may still refer to it.
+
+private:
+    Device& device_;
+    Place place_;
+    Mapping pages_;
+};
+
+/// Part of a fragment that holds, or will hold, a copy of device memory.
+struct Slice {
+    Fragment* fragment;
+    std::uint64_t generation;
+    MutableBytes bytes;
+    std::uint64_t mark;
+
+    bool is_evicted() const { return fragment->generation != generation; }
+};
+
+class Station : Pinned {
+public:
+    Station(Device& device, const Place& place, std::size_t fragment_size,
+            const StationHooks& hooks);
+    ~Station();
+
+    const Place& place() const { return place_; }
+    std::array<Lane*, 3> lanes() { return {&up, &down, &across}; }
+
+    /// Room for up to `length` bytes on their way to `address`. Room is used only as bytes land, so
+    /// no stalled sender can hold any, and if all is in flight this waits for the device.
+    MutableBytes room_for_upload(std::uint64_t address, std::size_t length);
+    /// Sends on the first `length` bytes of that room, and returns the mark.
+    /// `continues`: the byte before `address` is in the same allocation.
+    std::uint64_t upload(std::uint64_t address, std::size_t length, bool continues);
+
+    /// Room for `length` bytes, or for a whole fragment of them, to be filled through `down`.
+    /// With `may_evict` it takes a fragment whose readers have had their chance, if none is free.
+    std::optional<Slice> room_for_download(std::size_t length, bool may_evict);
+    void download(Slice& slice, std::size_t offset, Bytes from);
+    static void release(const Slice& slice);
+
+private:
+    static constexpr std::size_t max_fragments = 8; ///< Each way.
+
+    Fragment* next_for_download(bool may_evict);
+
+    Device& device_;
+    Place place_;
+    std::size_t fragment_size_;
+    const StationHooks& hooks_;
+    std::deque<Fragment> uploads_;
+    std::deque<Fragment> downloads_;
+    std::size_t upload_index_ = 0;
+    std::size_t download_index_ = 0;
+
+public:
+    Lane up;
+    Lane down;
+    Lane across;
+};
+
+} // namespace weft::uct::gpu

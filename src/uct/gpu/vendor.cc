@@ -1,0 +1,229 @@
+#include "uct/gpu/vendor.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+namespace weft::uct::gpu {
+namespace {
+
+constexpr std::size_t min_fragment = 64 * kib;
+constexpr std::size_t max_fragment = 64 * mib;
+
+/// OpenUCX gives a size for each type of memory. Only that of host memory means anything here.
+std::size_t parse_fragment_size(std::string_view text)
+{
+    std::size_t size = mib;
+    for (std::string_view entry : split(text, ',')) {
+        const std::size_t colon = entry.find(':');
+        const std::size_t given =
+            SizeSetting("", "", "", Allow::none).parse(trim(entry.substr(colon + 1)));
+        if (colon == std::string_view::npos ||
+            parse_memory_type(trim(entry.substr(0, colon))) == UCS_MEMORY_TYPE_HOST) {
+            size = given;
+        }
+    }
+    return round_up(std::clamp(size, min_fragment, max_fragment), min_fragment);
+}
+
+void check_memory_types(std::string_view text)
+{
+    for (const std::string_view name : split(text, ',')) {
+        parse_memory_type(name);
+    }
+}
+
+constexpr StringSetting fragment_size_setting{
+    "RNDV_FRAG_SIZE", "host:1M",
+    "The size of the pinned fragments through which GPU memory is staged, as SIZE or host:SIZE. It "
+    "is kept between 64K and 64M. A worker pins at most 16 for each GPU context.",
+    [](std::string_view text) { parse_fragment_size(text); }};
+constexpr StringSetting fragment_types_setting{
+    "RNDV_FRAG_MEM_TYPES", "host",
+    "The types of memory that fragments may be in, best first. Host memory is the only one that "
+    "Weft has, and serves when no other can.",
+    check_memory_types};
+constexpr StringSetting module_folder_setting{
+    "MODULE_DIR", "", "Where the vendors' modules are. By default, in 'weft' beside the library."};
+
+#ifdef WEFT_HAVE_CUDA
+constexpr TernarySetting cuda_fabric_setting{"CUDA_COPY_ENABLE_FABRIC", "try",
+                                             "Whether ucp_mem_map allocates CUDA memory with "
+                                             "fabric handles. With yes it fails if it cannot."};
+constexpr TernarySetting cuda_dmabuf_setting{
+    "CUDA_COPY_DMABUF", "try",
+    "Whether CUDA memory may be exported as DMA-BUF. With yes, ucp_mem_map fails for device memory "
+    "that cannot be."};
+
+constexpr std::array<Vendor, 1> all_vendors{
+    {{"cuda", "cuda_copy", "cuda_ipc", "libcuda.so", "/dev/nvidiactl", UCS_MEMORY_TYPE_CUDA,
+      1U << UCS_MEMORY_TYPE_CUDA | 1U << UCS_MEMORY_TYPE_CUDA_MANAGED, cuda_fabric_setting,
+      cuda_dmabuf_setting}}};
+#else
+constexpr std::array<Vendor, 0> all_vendors{};
+#endif
+
+constexpr const Setting* setting_list[] = {&fragment_size_setting, &fragment_types_setting,
+                                           &module_folder_setting,
+#ifdef WEFT_HAVE_CUDA
+                                           &cuda_fabric_setting, &cuda_dmabuf_setting
+#endif
+};
+
+struct Modules {
+    std::array<std::atomic<Device*>, all_vendors.size()> devices{};
+    std::atomic<unsigned long long> libraries_seen = 0;
+    std::mutex
+        mutex; ///< Guards `folder`. It is not held across the loader, which has its own lock.
+    std::string folder;
+};
+
+/// Never destroyed, like the modules.
+Modules& modules()
+{
+    static Modules& the_one = *new Modules;
+    return the_one;
+}
+
+std::atomic<Device*>& slot_of(const Vendor& vendor)
+{
+    return modules().devices[static_cast<std::size_t>(&vendor - all_vendors.data())];
+}
+
+/// Of the library, or of a tool that has it linked in.
+std::string own_folder()
+{
+    Dl_info info{};
+    link_map* object = nullptr;
+    dladdr1(&all_vendors, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+    const bool is_tool = object == nullptr || *object->l_name == '\0';
+    const std::unique_ptr<char, decltype(&free)> path(
+        realpath(is_tool ? "/proc/self/exe" : object->l_name, nullptr), free);
+    const std::string file = path ? path.get() : "./";
+    return file.substr(0, file.rfind('/')) + (is_tool ? "/" WEFT_BIN_TO_LIB : "");
+}
+
+std::string module_path(const Vendor& vendor)
+{
+    const std::string beside = own_folder() + "/weft";
+    const std::lock_guard held(modules().mutex);
+    const std::string& given = modules().folder;
+    return (given.empty() ? beside : given) + "/libweft_" + vendor.name + ".so";
+}
+
+void log_for_module(ucs_log_level_t level, const char* text)
+{
+    (level <= UCS_LOG_LEVEL_ERROR  ? log::error
+     : level == UCS_LOG_LEVEL_WARN ? log::warn
+     : level == UCS_LOG_LEVEL_DIAG ? log::diag
+                                   : log::debug)("%s", text);
+}
+
+struct Survey {
+    unsigned long long libraries = 0;
+    std::array<bool, all_vendors.size()> has_driver{};
+};
+
+int survey_library(dl_phdr_info* library, std::size_t /*size*/, void* argument)
+{
+    Survey& survey = *static_cast<Survey*>(argument);
+    survey.libraries = library->dlpi_adds;
+    const std::string_view path = library->dlpi_name;
+    for (std::size_t i = 0; i < survey.has_driver.size(); ++i) {
+        survey.has_driver[i] |= path.substr(path.rfind('/') + 1).starts_with(all_vendors[i].driver);
+    }
+    return survey.libraries == modules().libraries_seen ? 1 : 0;
+}
+
+} // namespace
+
+constinit const SettingTable setting_table{"GPU memory", setting_list};
+
+std::size_t fragment_size(const Config& config)
+{
+    return parse_fragment_size(config.get(fragment_size_setting));
+}
+
+void configure(const Config& config)
+{
+    if (config.is_set(module_folder_setting)) {
+        const std::lock_guard held(modules().mutex);
+        modules().folder = config.get(module_folder_setting);
+    }
+}
+
+void check(const Result& result)
+{
+    if (result.status != UCS_OK) {
+        throw Error(result.status, result.reason);
+    }
+}
+
+Device* Vendor::loaded() const
+{
+    return slot_of(*this).load(std::memory_order_acquire);
+}
+
+Device& Vendor::load() const
+{
+    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
+    Device* device = loaded();
+    if (device == nullptr) {
+        void* module = dlopen(module_path(*this).c_str(), RTLD_NOW | RTLD_LOCAL);
+        void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
+        if (entry == nullptr) {
+            throw Error(UCS_ERR_NO_DEVICE,
+                        format("cannot load the module for %s: %s", copy_name, dlerror()));
+        }
+        check(reinterpret_cast<DeviceEntry>(entry)(services, device));
+        slot_of(*this).store(device, std::memory_order_release);
+    }
+    return *device;
+}
+
+std::span<const Vendor> vendors()
+{
+    return all_vendors;
+}
+
+const Vendor& vendor_of(ucs_memory_type_t type)
+{
+    for (const Vendor& vendor : all_vendors) {
+        if (type < UCS_MEMORY_TYPE_LAST && (vendor.types >> type & 1) != 0) {
+            return vendor;
+        }
+    }
+    throw Error(UCS_ERR_UNSUPPORTED,
+                format("cannot use %s memory: this build has no back end for it", name_of(type)));
+}
+
+bool notice_drivers() noexcept
+{
+    Survey survey;
+    dl_iterate_phdr(survey_library, &survey);
+    bool any = false;
+    for (std::size_t i = 0; i < survey.has_driver.size(); ++i) {
+        try {
+            if (survey.has_driver[i]) {
+                all_vendors[i].load();
+            }
+        } catch (const std::exception& error) {
+            log::warn("%s; so %s memory will be taken for the host's", error.what(),
+                      all_vendors[i].name);
+        }
+        any = any || all_vendors[i].loaded() != nullptr;
+    }
+    modules().libraries_seen = survey.libraries;
+    return any;
+}
+
+} // namespace weft::uct::gpu

@@ -1,0 +1,44 @@
+// The GPU vendors that this build has modules for, and which of them the process is using.
+#pragma once
+
+#include "ucs/config/config.h"
+#include "uct/api/device.h"
+
+namespace weft::uct::gpu {
+
+struct Vendor {
+    const char* name;
+    const char* copy_name; ///< In UCX_TLS: staging, without which its memory cannot be used.
+    const char* ipc_name;  ///< In UCX_TLS: access to other processes' memory.
+    const char* driver;    ///< How the name of its driver's library begins.
+    const char* node;      ///< A file that exists where the machine has such a GPU.
+    ucs_memory_type_t device_type;
+    std::uint32_t types; ///< A bit for each type of memory that it has.
+    const TernarySetting& fabric;
+    const TernarySetting& dmabuf;
+
+    /// Loads the module, and with it the driver. Throws the reason if it cannot.
+    Device& load() const;
+    /// Null until it has been loaded.
+    Device* loaded() const;
+};
+
+std::span<const Vendor> vendors();
+
+/// Throws if no vendor of this build has that type.
+const Vendor& vendor_of(ucs_memory_type_t type);
+
+/// Loads the modules whose drivers the application has loaded. Returns whether there are any.
+/// It makes no system call unless a library has been loaded since it last looked.
+bool notice_drivers() noexcept;
+
+/// Applies what belongs to the whole process.
+void configure(const Config& config);
+
+extern const SettingTable setting_table;
+std::size_t fragment_size(const Config& config);
+
+/// Throws a failure.
+void check(const Result& result);
+
+} // namespace weft::uct::gpu

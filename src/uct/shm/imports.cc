@@ -1,0 +1,81 @@
+#include "uct/shm/imports.h"
+
+#include "ucs/base/hash.h"
+#include "ucs/base/log.h"
+#include "ucs/sys/socket.h"
+
+namespace weft::uct::shm {
+namespace {
+
+constexpr std::chrono::seconds pause_after_silence{10};
+constexpr std::size_t max_recent = 64;
+
+Fd fetch_file(const DepotAddress& depot)
+{
+    std::byte token{};
+    return Inquiry(depot.name, bytes_of(depot.password)).next(token);
+}
+
+} // namespace
+
+FileDepot::FileDepot(Service& service, const MemoryDomain& memory)
+    : password_(random_word()), depot_(service, [this, &memory](Bytes request, const Fd& answer) {
+          if (std::uint64_t given = 0; take(request, given) && given == password_) {
+              send_with_fd(answer.get(), bytes_of(std::byte{1}), memory.file().get());
+          }
+      })
+{}
+
+Window Imports::open(const Key& key)
+{
+    try {
+        return open_or_throw(key);
+    } catch (const Error& error) {
+        log::diag("the peer will do one-sided accesses itself: %s", error.what());
+        if (error.status() == UCS_ERR_TIMED_OUT) {
+            retry_after_ = Clock::now() + pause_after_silence;
+        }
+        return {};
+    }
+}
+
+Window Imports::open_or_throw(const Key& key)
+{
+    if (!table_ && Clock::now() >= retry_after_) {
+        table_ = std::make_shared<Mapping>(
+            Mapping::of_file(fetch_file(depot_), 0, MemoryDomain::table_size));
+    }
+    const auto* current = generation(key.name.index);
+    if (current != nullptr && key.file_offset != 0 && *current == key.name.generation) {
+        if (const std::shared_ptr<const Import> mapped = import(key)) {
+            return {current, mapped->pages.data(), mapped};
+        }
+    }
+    return {current, nullptr, table_};
+}
+
+/// Null while a silent peer is being left alone.
+std::shared_ptr<const Imports::Import> Imports::import(const Key& key)
+{
+    const auto known = recent_.find(key.name.index);
+    if (known != recent_.end() && known->second->generation == key.name.generation &&
+        known->second->pages.size() == key.length) {
+        return known->second;
+    }
+    if (Clock::now() < retry_after_) {
+        return nullptr;
+    }
+    if (recent_.size() == max_recent) {
+        recent_.erase(recent_.begin());
+    }
+    Mapping pages = Mapping::of_file(fetch_file(depot_), key.file_offset, key.length);
+    return recent_[key.name.index] =
+               std::make_shared<Import>(Import{table_, std::move(pages), key.name.generation});
+}
+
+const std::atomic<std::uint64_t>* Imports::generation(std::uint64_t index) const
+{
+    return table_ ? MemoryDomain::generation_in(*table_, index) : nullptr;
+}
+
+} // namespace weft::uct::shm
