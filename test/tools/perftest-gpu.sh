@@ -5,7 +5,8 @@
 source "$(dirname "$0")/../check.sh"
 
 perftest=${1:-$abs_top_builddir/ucx_perftest}
-[ $# -gt 0 ] || export LD_LIBRARY_PATH=$abs_top_builddir/test/doubles/cuda/.libs
+[ $# -gt 0 ] || export LD_LIBRARY_PATH=$abs_top_builddir/test/doubles/cuda/.libs \
+    UCX_MODULE_DIR=$abs_top_builddir/weft/.libs
 export UCX_NET_DEVICES=lo
 
 # runs TRANSPORT PATH ARGUMENT...: a validated run, whose data take PATH.

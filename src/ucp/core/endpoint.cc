@@ -230,6 +230,12 @@ void Endpoint::fail_on_bad_message(Message message)
 void Endpoint::finish_all(Status result)
 {
     life.is_settled = true;
+    for (const Request::Tie& tie : active) {
+        if (tie.request->buffer.is_on_device()) {
+            uct::gpu::Stager::settle_process();
+            break;
+        }
+    }
     while (!active.empty()) {
         active.front().request->finish(result);
     }

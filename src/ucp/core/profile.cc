@@ -25,6 +25,14 @@ const Table& Profile::add_table(const PlanKey& key)
     return *tables_[index];
 }
 
+void Profile::announce_unshareable(const char* reason)
+{
+    if (announces_ && announced_.insert(reason).second) {
+        std::printf("weft: peers cannot import some device memory: %s\n", reason);
+        std::fflush(stdout);
+    }
+}
+
 void Profile::print(const PlanKey& key, FILE* stream, const char* prefix) const
 {
     for (const std::string& line : explain(key, lanes_, plan(key, lanes_, costs_, overrides_))) {

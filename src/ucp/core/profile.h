@@ -4,6 +4,7 @@
 #include "ucp/select/plan.h"
 
 #include <memory>
+#include <set>
 
 namespace weft::ucp {
 
@@ -14,7 +15,6 @@ public:
 
     const Lanes& lanes() const { return lanes_; }
     bool has_forced_threshold() const { return overrides_.rendezvous_threshold.has_value(); }
-    bool announces() const { return announces_; }
     std::size_t segment() const { return segment_size(costs_, overrides_); }
 
     const Table& table(const PlanKey& key)
@@ -22,6 +22,9 @@ public:
         const std::size_t index = index_of(key);
         return index < tables_.size() && tables_[index] ? *tables_[index] : add_table(key);
     }
+
+    /// Says once, beside the tables, why some device memory is staged. `reason` is static.
+    void announce_unshareable(const char* reason);
 
     /// Prints the table without keeping it, each line after `prefix`.
     void print(const PlanKey& key, FILE* stream, const char* prefix) const;
@@ -43,6 +46,7 @@ private:
     Costs costs_;
     Overrides overrides_;
     bool announces_;
+    std::set<const char*> announced_;
     std::vector<std::unique_ptr<const Table>> tables_;
 };
 

@@ -4,11 +4,20 @@
 #include "ucp/mem/remote_key.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "uct/gpu/stager.h"
 
 #include <sys/mman.h>
 
 using namespace weft;
 using namespace weft::ucp;
+
+Memory::~Memory()
+{
+    region.reset();
+    if (location.vendor != nullptr) {
+        uct::gpu::Stager::settle_process();
+    }
+}
 
 namespace {
 

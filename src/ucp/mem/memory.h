@@ -7,6 +7,9 @@
 namespace weft::ucp {
 
 struct Memory : ucp_mem {
+    /// Ends the registration, and waits for what this process's workers have begun on it.
+    ~Memory();
+
     static Memory& from(ucp_mem_h handle)
     {
         require(handle != nullptr, "the memory handle is null");

@@ -3,8 +3,6 @@
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
-#include "ucs/base/log.h"
-#include "ucs/memory/type_names.h"
 #include "ucs/sys/spin.h"
 
 namespace weft::ucp {
@@ -29,9 +27,8 @@ uct::AllocationName name_for_peer(Request& request)
     uct::gpu::BackEnds& gpus = request.worker.context().gpus;
     const uct::gpu::Location location = request.worker.devices.locate(bytes.data(), bytes.size());
     const char* reason = gpus.why_unshareable(location);
-    if (reason != nullptr && profile.announces() && log::first_mention(reason)) {
-        std::printf("weft: peers cannot import some %s memory: %s\n",
-                    weft::name_of(location.allocation.type), reason);
+    if (reason != nullptr) {
+        profile.announce_unshareable(reason);
     }
     return reason == nullptr ? gpus.exporter.name(location.allocation) : uct::AllocationName{};
 }
@@ -137,7 +134,8 @@ void start_device_copy(Request& request, const uct::AllocationName& name, std::u
     const auto import = name.depot == 0 ? nullptr
                                         : request.worker.context().gpus.imports.get(
                                               name, buffer.memory_type(), buffer.station().place());
-    if (!copy_across(request, import, remote, length, is_put)) {
+    const bool is_withdrawn = import && import->is_own() && !request.endpoint->link->is_peer_open();
+    if (is_withdrawn || !copy_across(request, import, remote, length, is_put)) {
         return (is_put ? on_put : on_got)(request.tie, UCS_ERR_UNREACHABLE);
     }
     request.tie.done = is_put ? on_copied_across<on_put> : on_copied_across<on_got>;

@@ -45,6 +45,9 @@ public:
                                                                          : 0;
     }
 
+    /// Whether the memory is this process's own, which its owner can free at any time.
+    bool is_own() const { return device_ == nullptr; }
+
     /// Where the owner shows whether a region is still registered. Null if the index is bad.
     const MemoryDomain::Generation* generation(std::uint64_t index) const
     {
@@ -55,7 +58,7 @@ private:
     AllocationName name_;
     Place place_;
     Mapping table_;
-    Device* device_ = nullptr; ///< Null if the memory is this process's own.
+    Device* device_ = nullptr;
     Imported imported_{};
 };
 

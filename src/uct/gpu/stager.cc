@@ -1,6 +1,21 @@
 #include "uct/gpu/stager.h"
 
 namespace weft::uct::gpu {
+namespace {
+
+struct Process {
+    std::mutex mutex;
+    List<Stager> stagers;
+};
+
+/// Never destroyed, since workers may outlive static destructors.
+Process& process()
+{
+    static Process& the_one = *new Process;
+    return the_one;
+}
+
+} // namespace
 
 Stager::Stager(Service& service, std::size_t fragment_size, StationHooks hooks)
     : fragment_size_(fragment_size), hooks_(std::move(hooks)), ticker_(service, [this] {
@@ -16,6 +31,14 @@ Stager::Stager(Service& service, std::size_t fragment_size, StationHooks hooks)
         tell_worker();
         ticker_.start();
     };
+    const std::lock_guard held(process().mutex);
+    process().stagers.push_back(*this);
+}
+
+Stager::~Stager()
+{
+    const std::lock_guard held(process().mutex);
+    unlink();
 }
 
 template <class Visitor>
@@ -72,6 +95,14 @@ Status Stager::settle_uploads()
         status = station.up.failures() != 0 ? station.up.last_failure() : status;
     }
     return std::exchange(upload_failures_, failures) != failures ? status : UCS_OK;
+}
+
+void Stager::settle_process()
+{
+    const std::lock_guard held(process().mutex);
+    for (Stager& stager : process().stagers) {
+        stager.settle();
+    }
 }
 
 void Stager::settle()

@@ -9,9 +9,10 @@
 namespace weft::uct::gpu {
 
 /// Only the worker's thread calls it, except as noted.
-class Stager : Pinned {
+class Stager : public Hook<Stager>, Pinned {
 public:
     Stager(Service& service, std::size_t fragment_size, StationHooks hooks);
+    ~Stager();
 
     Station& station_for(const Location& location)
     {
@@ -29,6 +30,9 @@ public:
     Status settle_uploads();
     /// Waits for every copy. Any thread may call it.
     void settle();
+    /// The same for every worker of the process. They reach each other's memory with no import
+    /// that would keep it, so this must come before any of it is given back.
+    static void settle_process();
 
 private:
     Station& find_station(const Location& location);

@@ -1,11 +1,11 @@
 # GPU memory. One program runs on whichever libcuda.so.1 it finds: on-double.sh gives it the
-# stand-in, and by itself it takes the real driver or skips.
+# stand-in, and on-hardware.sh the real driver.
 
-EXTRA_DIST += test/gtest/gpu/on-double.sh test/tools/perftest-gpu.sh
+EXTRA_DIST += test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh test/tools/perftest-gpu.sh
 
 if HAVE_CUDA
 check_PROGRAMS += test/gtest/test_gpu
-TESTS += test/gtest/gpu/on-double.sh test/gtest/test_gpu test/tools/perftest-gpu.sh
+TESTS += test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh test/tools/perftest-gpu.sh
 endif
 
 test_gtest_test_gpu_SOURCES = \

@@ -82,12 +82,21 @@ protected:
     {
         sweep([&](const Area& to, size_t size) {
             const Kind& from = exchange == exchange_in_pieces ? host : local.kind;
-            for (const Arrival arrival : arrivals)
-                pass(exchange, to, size, arrival, message_path(link, from, to.kind, size));
+            for (const Arrival arrival : arrivals) {
+                // A stream does not make its sender wait: early data is fetched to host memory.
+                const bool is_kept =
+                    exchange == exchange_by_stream && arrival == Arrival::unexpected;
+                if (!is_kept || !from.is_host())
+                    pass(exchange, to, size, arrival,
+                         message_path(link, from, is_kept ? host : to.kind, size));
+                else
+                    pass(exchange, to, size, arrival, {});
+            }
         });
     }
 
-    void pass(Exchanger exchange, const Area& to, size_t size, Arrival arrival, const Path& path)
+    void pass(Exchanger exchange, const Area& to, size_t size, Arrival arrival,
+              const std::optional<Path>& path)
     {
         SCOPED_TRACE(describe(size, arrival));
         const Meter sender(p.a);
@@ -97,8 +106,10 @@ protected:
         EXPECT_OK(both.receive.status());
         EXPECT_EQ(both.receive->length, size);
         EXPECT_TRUE(to.has(size, seed));
-        EXPECT_TRUE(path.started(sender, size));
-        EXPECT_TRUE(receiver.handled(path.transport, path.protocol, size));
+        if (path) { // The paths between two host buffers have a matrix of their own.
+            EXPECT_TRUE(path->started(sender, size));
+            EXPECT_TRUE(receiver.handled(path->transport, path->protocol, size));
+        }
     }
 
     /// A host sender's own threshold depends on the transport.
