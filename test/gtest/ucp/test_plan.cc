@@ -1,0 +1,369 @@
+// Protocol selection as a function: which table comes of which lanes, costs and overrides.
+#include "ucp/select/plan.h"
+#include "ucs/base/bytes.h"
+#include "ucs/base/text.h"
+
+#include <gtest/gtest.h>
+
+namespace weft::ucp {
+namespace {
+
+constexpr auto host = UCS_MEMORY_TYPE_HOST;
+constexpr auto cuda = UCS_MEMORY_TYPE_CUDA;
+constexpr auto managed = UCS_MEMORY_TYPE_CUDA_MANAGED;
+
+constexpr Lanes shm_with(bool can_get, bool can_put, std::uint32_t ipc_types = 1U << cuda)
+{
+    const std::string_view limit = can_get && can_put ? "" : "the kernel forbids it";
+    return {"shm", true, true, can_get, can_put, false, true, limit, ipc_types};
+}
+
+constexpr Lanes shm = shm_with(true, true);
+constexpr Lanes self{"self", true, true, true, true, true, true, "", 1U << cuda};
+constexpr Lanes tcp{"tcp"};
+
+/// Exact in binary, so that crossings can be worked out by hand and no new measurement moves them.
+constexpr Costs round_costs{.link = {100, 1 / 16.0},
+                            .zcopy = {1000, 1 / 16.0},
+                            .copy = {10, 1 / 32.0},
+                            .device = {8000, 1 / 1024.0},
+                            .staging = {16000, 1 / 32.0},
+                            .segment = 8 * kib};
+
+constexpr PlanKey send{Operation::send};
+constexpr PlanKey receive{Operation::receive, true, false, true};
+
+PlanKey between(Operation operation, ucs_memory_type_t local, ucs_memory_type_t remote)
+{
+    return {operation, true, true, true, local, remote};
+}
+
+PlanKey shared(PlanKey key, bool is_shared = true)
+{
+    key.remote_is_shared = is_shared;
+    return key;
+}
+
+PlanKey scattered(PlanKey key)
+{
+    key.contiguous = false;
+    return key;
+}
+
+Overrides threshold(std::size_t size)
+{
+    return {{}, size, {}};
+}
+
+Overrides scheme(Protocol protocol)
+{
+    return {{}, {}, protocol};
+}
+
+/// "eager to 8192, rndv": each range's protocol, and its last size unless it is endless.
+std::string outline(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {},
+                    const Costs& costs = round_costs)
+{
+    std::vector<std::string> parts;
+    for (const Table::Range& range : plan(key, lanes, costs, overrides).ranges) {
+        parts.push_back(name_of(range.protocol) +
+                        (range.last == SIZE_MAX ? "" : " to " + std::to_string(range.last)));
+    }
+    return join(parts, ", ");
+}
+
+std::string why_not(Protocol protocol, const PlanKey& key, const Lanes& lanes,
+                    const Overrides& overrides = {})
+{
+    for (const Table::Rejection& rejection : plan(key, lanes, round_costs, overrides).rejections) {
+        if (rejection.protocol == protocol) {
+            return std::string(rejection.reason);
+        }
+    }
+    return "not rejected";
+}
+
+std::vector<PlanKey> all_keys()
+{
+    std::vector<PlanKey> keys;
+    for (const Operation operation :
+         {Operation::send, Operation::receive, Operation::put, Operation::get, Operation::atomic}) {
+        for (const auto local : {host, cuda, managed}) {
+            for (const auto remote : {host, cuda, managed}) {
+                for (unsigned bits = 0; bits < 8; ++bits) {
+                    keys.push_back({operation, (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0,
+                                    local, remote});
+                }
+            }
+        }
+    }
+    return keys;
+}
+
+/// What is wrong with a table, or null.
+const char* flaw_of(const PlanKey& key, const Table& table)
+{
+    if (table.ranges.empty() || table.ranges.back().last != SIZE_MAX) {
+        return "it is not endless";
+    }
+    const bool is_impossible = key.operation == Operation::atomic &&
+                               (key.local_memory != host || key.remote_memory != host);
+    const Table::Range* previous = nullptr;
+    for (const Table::Range& range : table.ranges) {
+        if (previous != nullptr &&
+            (previous->last >= range.last || previous->protocol == range.protocol)) {
+            return "its ranges are out of order, or one is split";
+        }
+        if ((range.protocol == Protocol::none) != is_impossible) {
+            return "a range has no protocol, or an impossible one";
+        }
+        for (const Table::Rejection& rejection : table.rejections) {
+            if (rejection.protocol == range.protocol || rejection.reason.empty()) {
+                return "it uses what it rejects, or gives no reason";
+            }
+        }
+        previous = &range;
+    }
+    return nullptr;
+}
+
+TEST(Plan, EveryTableIsOrderedAndEndless)
+{
+    const std::vector<PlanKey> keys = all_keys();
+    for (const Lanes& lanes : {self, shm, tcp, shm_with(true, false), shm_with(false, true),
+                               shm_with(false, false, 0)}) {
+        for (const Overrides& overrides :
+             {Overrides{}, threshold(0), threshold(20000), threshold(SIZE_MAX),
+              Overrides{1, {}, {}}, scheme(Protocol::rndv_get), scheme(Protocol::rndv_put),
+              scheme(Protocol::rndv_mapped), scheme(Protocol::rndv_link)}) {
+            for (const PlanKey& key : keys) {
+                const Table table = plan(key, lanes, Costs::typical_of(lanes), overrides);
+                ASSERT_STREQ(flaw_of(key, table), nullptr)
+                    << join(explain(key, lanes, table), "\n");
+            }
+        }
+    }
+}
+
+TEST(Plan, ARangeIncludesItsLastSize)
+{
+    const Table table = plan(send, shm, round_costs, threshold(20000));
+    EXPECT_EQ(table.choose(0), Protocol::eager);
+    EXPECT_EQ(table.choose(8192), Protocol::eager);
+    EXPECT_EQ(table.choose(8193), Protocol::eager_multi);
+    EXPECT_EQ(table.choose(19999), Protocol::eager_multi);
+    EXPECT_EQ(table.choose(20000), Protocol::rendezvous);
+    EXPECT_EQ(table.choose(SIZE_MAX), Protocol::rendezvous);
+}
+
+TEST(Plan, ProtocolsChangeWhereTheirCostsCross)
+{
+    // The link takes 300 + n/8, a get 1200 + n/16, and an eager message 100 + n/16 + n/64.
+    EXPECT_EQ(outline(receive, shm), "rndv/am to 14400, rndv/get/zcopy");
+    EXPECT_EQ(outline(send, shm), "eager to 8192, eager/multi to 70400, rndv");
+}
+
+TEST(Plan, EagerMessagesAreBoundedHoweverDearARendezvousIs)
+{
+    Costs slow_link = round_costs;
+    slow_link.link.fixed = 1e6;
+    EXPECT_EQ(outline(send, tcp, {}, slow_link), "eager to 8192, eager/multi to 262144, rndv");
+}
+
+TEST(Plan, OneSegmentIsEagerHoweverCheapARendezvousIs)
+{
+    Costs free_copy = round_costs;
+    free_copy.zcopy = {};
+    EXPECT_EQ(outline(send, shm, {}, free_copy), "eager to 8192, rndv");
+}
+
+TEST(Plan, AThresholdIsTheFirstSizeOfARendezvous)
+{
+    EXPECT_EQ(outline(send, shm, threshold(1000)), "eager to 999, rndv");
+    EXPECT_EQ(outline(send, shm, threshold(8193)), "eager to 8192, rndv");
+    EXPECT_EQ(outline(send, tcp, threshold(mib)), "eager to 8192, eager/multi to 1048575, rndv");
+}
+
+TEST(Plan, AnEmptyMessageIsAlwaysEager)
+{
+    EXPECT_EQ(outline(send, shm, threshold(0)), "eager to 0, rndv");
+}
+
+TEST(Plan, AnInfiniteThresholdRulesOutRendezvous)
+{
+    EXPECT_EQ(outline(send, shm, threshold(SIZE_MAX)), "eager to 8192, eager/multi");
+    EXPECT_EQ(why_not(Protocol::rendezvous, send, shm, threshold(SIZE_MAX)),
+              "UCX_RNDV_THRESH is inf");
+}
+
+TEST(Plan, TheSegmentSizeIsKeptWithinBounds)
+{
+    EXPECT_EQ(outline(send, shm, {1000, SIZE_MAX, {}}), "eager to 1000, eager/multi");
+    EXPECT_EQ(segment_size(round_costs, {}), round_costs.segment);
+    EXPECT_EQ(segment_size(round_costs, {1, {}, {}}), 256U);
+    EXPECT_EQ(segment_size(round_costs, {SIZE_MAX, {}, {}}), 56 * kib);
+}
+
+TEST(Plan, ASchemeThatCanRunTakesEverySize)
+{
+    for (const Protocol wanted :
+         {Protocol::rndv_mapped, Protocol::rndv_get, Protocol::rndv_put, Protocol::rndv_link}) {
+        EXPECT_EQ(outline(shared(receive), shm, scheme(wanted)), name_of(wanted));
+    }
+    EXPECT_EQ(why_not(Protocol::rndv_get, receive, shm, scheme(Protocol::rndv_put)),
+              "UCX_RNDV_SCHEME names another");
+}
+
+TEST(Plan, ASchemeThatCannotRunFallsBackToTheLink)
+{
+    EXPECT_EQ(outline(receive, tcp, scheme(Protocol::rndv_get)), "rndv/am");
+    EXPECT_EQ(outline(receive, shm, scheme(Protocol::rndv_mapped)), "rndv/am");
+    EXPECT_EQ(why_not(Protocol::rndv_get, receive, tcp, scheme(Protocol::rndv_get)),
+              "the transport has no one-sided access");
+}
+
+TEST(Plan, OnlyAllocatedMemoryIsReceivedByMapping)
+{
+    EXPECT_EQ(outline(shared(receive), shm), "rndv/rkey_ptr");
+    for (const Lanes& lanes : {shm, self}) {
+        EXPECT_EQ(why_not(Protocol::rndv_mapped, receive, lanes),
+                  "the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE");
+    }
+    EXPECT_EQ(why_not(Protocol::rndv_mapped, shared(receive), tcp),
+              "the transport cannot map the peer's memory");
+}
+
+TEST(Plan, ScatteredDataIsReceivedByTheLink)
+{
+    const PlanKey key = scattered(shared(receive));
+    EXPECT_EQ(outline(key, shm), "rndv/am");
+    for (const Protocol direct : {Protocol::rndv_mapped, Protocol::rndv_get, Protocol::rndv_put}) {
+        EXPECT_EQ(why_not(direct, key, shm), "the data is not contiguous");
+    }
+}
+
+TEST(Plan, AReceiverThatMayNotReadHasTheSenderWrite)
+{
+    EXPECT_EQ(outline(receive, shm_with(false, false)), "rndv/am to 16000, rndv/put/zcopy");
+    EXPECT_EQ(why_not(Protocol::rndv_get, receive, shm_with(false, false)),
+              "the kernel forbids it");
+}
+
+TEST(Plan, AReceiverReadsFromASenderThatMayNotWrite)
+{
+    const PlanKey key{Operation::receive};
+    EXPECT_EQ(outline(key, shm), "rndv/am to 14400, rndv/get/zcopy");
+    EXPECT_EQ(why_not(Protocol::rndv_put, key, shm), "the peer cannot write to this process");
+    EXPECT_EQ(outline(key, shm_with(false, false)), "rndv/am");
+}
+
+TEST(Plan, AnAccessAvoidsTheTargetAtEverySize)
+{
+    EXPECT_EQ(outline(shared({Operation::put}), shm), "put/mapped");
+    EXPECT_EQ(outline(scattered(shared({Operation::get})), shm), "get/mapped");
+    EXPECT_EQ(outline(shared({Operation::atomic}), shm), "atomic/mapped");
+    EXPECT_EQ(outline({Operation::atomic}, self), "atomic/mapped");
+    EXPECT_EQ(outline({Operation::put}, shm), "put/zcopy");
+    EXPECT_EQ(outline({Operation::get}, shm), "get/zcopy");
+}
+
+TEST(Plan, TheTargetDoesWhatNothingElseCan)
+{
+    EXPECT_EQ(outline({Operation::atomic}, shm), "atomic/am");
+    EXPECT_EQ(outline(scattered({Operation::put}), shm), "put/am");
+    EXPECT_EQ(outline(shared({Operation::get}), tcp), "get/am");
+}
+
+TEST(Plan, PutAndGetEachNeedTheirOwnRight)
+{
+    EXPECT_EQ(outline({Operation::get}, shm_with(true, false)), "get/zcopy");
+    EXPECT_EQ(outline({Operation::put}, shm_with(true, false)), "put/am");
+    EXPECT_EQ(outline({Operation::get}, shm_with(false, true)), "get/am");
+    EXPECT_EQ(outline({Operation::put}, shm_with(false, true)), "put/zcopy");
+    EXPECT_EQ(why_not(Protocol::put_zcopy, {Operation::put}, shm_with(true, false)),
+              "the kernel forbids it");
+}
+
+TEST(Plan, DeviceMemoryIsEagerForOneSegmentUnlessForced)
+{
+    const PlanKey key = between(Operation::send, cuda, cuda);
+    EXPECT_EQ(outline(key, shm), "eager to 8192, rndv");
+    EXPECT_EQ(outline(key, tcp), "eager to 8192, rndv");
+    EXPECT_EQ(outline(key, shm, threshold(SIZE_MAX)), "eager to 8192, eager/multi");
+}
+
+TEST(Plan, DeviceMemoryGoesByIpcWithoutTheCrossProcessCopy)
+{
+    const Lanes lanes = shm_with(false, false);
+    const PlanKey key = between(Operation::receive, cuda, cuda);
+    EXPECT_EQ(outline(key, lanes), "rndv/get/zcopy");
+    EXPECT_EQ(outline(shared(key, false), lanes), "rndv/put/zcopy");
+    EXPECT_EQ(outline(between(Operation::put, cuda, cuda), lanes), "put/zcopy");
+    EXPECT_EQ(outline(between(Operation::get, cuda, cuda), lanes), "get/zcopy");
+}
+
+TEST(Plan, SchemesApplyToDeviceMemory)
+{
+    const PlanKey key = between(Operation::receive, cuda, cuda);
+    EXPECT_EQ(outline(key, shm, scheme(Protocol::rndv_put)), "rndv/put/zcopy");
+    EXPECT_EQ(outline(key, shm, scheme(Protocol::rndv_link)), "rndv/send/ppln");
+    EXPECT_EQ(outline(key, shm, scheme(Protocol::rndv_mapped)), "rndv/send/ppln");
+}
+
+void expect_staged(PlanKey key, const Lanes& lanes, std::string_view reason)
+{
+    SCOPED_TRACE(reason);
+    key.peer_can_put = false;
+    const auto expect = [&](Operation operation, Protocol direct, Protocol staged) {
+        key.operation = operation;
+        EXPECT_EQ(outline(key, lanes), name_of(staged));
+        EXPECT_EQ(why_not(direct, key, lanes).substr(0, reason.size()), reason);
+    };
+    expect(Operation::receive, Protocol::rndv_get, Protocol::rndv_staged);
+    expect(Operation::put, Protocol::put_zcopy, Protocol::put_staged);
+    expect(Operation::get, Protocol::get_zcopy, Protocol::get_staged);
+}
+
+TEST(Plan, DeviceMemoryIsStagedForAStatedReason)
+{
+    const auto of = [](auto local, auto remote) { return between(Operation::put, local, remote); };
+    expect_staged(of(host, cuda), shm, "the two buffers are in different types of memory");
+    expect_staged(of(cuda, host), self, "the two buffers are in different types of memory");
+    expect_staged(of(managed, managed), shm, "this type of memory has no IPC transport");
+    expect_staged(of(cuda, cuda), shm_with(true, true, 0), "this type of memory has no IPC");
+    expect_staged(of(cuda, cuda), tcp, "the peer is on another host");
+    expect_staged(shared(of(cuda, cuda), false), shm, "the memory cannot be shared");
+    expect_staged(scattered(of(cuda, cuda)), shm, "the data is not contiguous");
+}
+
+TEST(Plan, DeviceMemoryHasNoAtomics)
+{
+    const PlanKey key = between(Operation::atomic, host, cuda);
+    EXPECT_EQ(outline(key, shm), "none");
+    EXPECT_EQ(why_not(Protocol::atomic_link, key, shm), "atomics work only on host memory");
+}
+
+std::string explained(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {})
+{
+    return join(explain(key, lanes, plan(key, lanes, round_costs, overrides)), "\n");
+}
+
+TEST(Explain, GivesATitleThenRangesThenRejections)
+{
+    EXPECT_EQ(explained(send, tcp, threshold(SIZE_MAX)),
+              "send (tag, am, stream) over tcp: contiguous host memory, peer's host memory\n"
+              "           0..8192       eager\n"
+              "        8193..inf        eager/multi\n"
+              "  not rndv: UCX_RNDV_THRESH is inf");
+}
+
+TEST(Explain, NamesBothMemoriesAndMarksStaging)
+{
+    EXPECT_EQ(explained(scattered(between(Operation::get, managed, cuda)), shm),
+              "get over shm: scattered cuda-managed memory, peer's shared cuda memory\n"
+              "           0..inf        get/ppln (frag host)\n"
+              "  not get/zcopy: the two buffers are in different types of memory");
+}
+
+} // namespace
+} // namespace weft::ucp
