@@ -17,6 +17,12 @@
  *   that Weft does not know, in a mask or in flags, are ignored. A structure is needed only
  *   until the call returns.
  *
+ * Memory types
+ *   A buffer may be in host, CUDA or CUDA managed memory, and the library finds out which. Work
+ *   that the program has queued on a device buffer must be finished before it is passed. What is
+ *   received is visible to every stream on completion. A type that the build or UCX_TLS leaves out
+ *   gives UCS_ERR_UNSUPPORTED.
+ *
  * Threads
  *   A worker's thread mode governs every call on it and on its endpoints, listeners, remote keys
  *   and requests. Different workers can always be used at the same time. Callbacks run inside

@@ -90,8 +90,9 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void* header, s
  * Moves a payload into @p buffer, which must have room for all of it. @p data_desc is the `data`
  * of a handler that saw RNDV or DATA, and the call uses it up even on failure.
  *
- * Completes through `cb.recv_am`. A rendezvous does so in a later progress call, never in this
- * one. If the call returns NULL, the length is in `recv_info.length` where that was given.
+ * Completes through `cb.recv_am`, in a later progress call. Only with
+ * UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL can it return NULL, with the length in `recv_info.length` where
+ * that was given, or UCS_ERR_NO_RESOURCE, which leaves the descriptor usable.
  */
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void* data_desc, void* buffer,
                                       size_t count, const ucp_request_param_t* param);

@@ -29,7 +29,7 @@ void ucp_config_release(ucp_config_t* config);
  * Sets one value, for the contexts that are made from @p config afterwards. @p name is given
  * without `UCX_`. A setting of OpenUCX that Weft has no use for is accepted and does nothing.
  *
- * @return UCS_ERR_INVALID_PARAM if @p value is malformed.
+ * @return UCS_ERR_INVALID_PARAM if @p name is unknown or @p value is malformed.
  */
 ucs_status_t ucp_config_modify(ucp_config_t* config, const char* name, const char* value);
 
@@ -37,7 +37,7 @@ ucs_status_t ucp_config_modify(ucp_config_t* config, const char* name, const cha
 void ucp_config_print(const ucp_config_t* config, FILE* stream, const char* title,
                       ucs_config_print_flags_t print_flags);
 
-/** The families of calls that a program declares it will use. */
+/** The families of calls that a program declares it will use. Weft enforces only WAKEUP. */
 enum ucp_feature {
     UCP_FEATURE_TAG = UCS_BIT(0),           /**< Tagged messages. */
     UCP_FEATURE_RMA = UCS_BIT(1),           /**< Put and get. */
@@ -73,7 +73,7 @@ enum ucp_params_field {
     UCP_PARAM_FIELD_NODE_LOCAL_ID = UCS_BIT(9)
 };
 
-/** What ucp_init() takes. Only `features` is required. No hint changes what a call does. */
+/** What ucp_init() takes. Every member is optional. No hint changes what a call does. */
 typedef struct ucp_params {
     uint64_t field_mask;
     uint64_t features;   /**< Bits of ucp_feature. */
@@ -95,7 +95,8 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
 
 /**
  * Finds the usable transports and devices, and makes a context. A process may have several, which
- * share nothing. A NULL @p config stands for what ucp_config_read() gives with no prefix or file.
+ * share only the log and the GPU modules. A NULL @p config stands for what ucp_config_read() gives
+ * with no prefix or file.
  *
  * @return UCS_ERR_NO_DEVICE if the settings leave no transport; the log says why for each.
  */
@@ -133,7 +134,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t* attr);
  * Describes the context in lines that begin with `#`. Each transport and device gets one line of
  * this form, which Open MPI and UCXX parse:
  *
- *     #      resource 1  :  md 1  dev 1  flags -- tcp/eth0
+ *     #      resource 1  :  md 0  dev 1  flags -- tcp/eth0
  */
 void ucp_context_print_info(ucp_context_h context, FILE* stream);
 

@@ -29,7 +29,7 @@ enum ucp_dt_type {
 /** The buffer is an array of `count` ucp_dt_iov_t, which must last until completion. */
 #define ucp_dt_make_iov() ((ucp_datatype_t)UCP_DATATYPE_IOV)
 
-/** One piece of a message that is gathered or scattered. */
+/** One piece of a message. All pieces of it are in one type of memory, on one device. */
 typedef struct ucp_dt_iov {
     void* buffer; /**< Can be anything if the piece is empty. */
     size_t length;
@@ -51,12 +51,12 @@ enum ucp_dt_local_sgl_field {
     UCP_DT_LOCAL_SGL_FIELD_STRIDES = UCS_BIT(4)
 };
 
-/** The sources of a list of puts. Mixing memory types in one list is an error. */
+/** The sources of a list of puts. They may be in different types of memory. */
 typedef struct {
     uint64_t field_mask;
     void* const* buffers;   /**< Required. */
     const size_t* lengths;  /**< In bytes. Required. */
-    const ucp_mem_h* memhs; /**< The registration that holds each buffer. Optional. */
+    const ucp_mem_h* memhs; /**< The registration that holds each buffer. Weft ignores it. */
     const size_t* counts;   /**< Not offered, like any strided layout: UCS_ERR_UNSUPPORTED. */
     const size_t* strides;  /**< Likewise. */
 } ucp_dt_local_sgl_t;

@@ -84,10 +84,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params, u
 
 /** For ucp_request_param_t::flags in ucp_ep_close_nbx(). */
 typedef enum {
-    /**
-     * Do not let operations finish: they complete with UCS_ERR_CANCELED. Not to be combined with
-     * UCP_OP_ATTR_FLAG_NO_IMM_CMPL.
-     */
+    /** Do not let operations finish: they complete with UCS_ERR_CANCELED. */
     UCP_EP_CLOSE_FLAG_FORCE = UCS_BIT(0)
 } ucp_ep_close_flags_t;
 
@@ -133,14 +130,15 @@ typedef struct ucp_ep_attr {
 } ucp_ep_attr_t;
 
 /**
- * Fills the members of @p attr that its mask names.
+ * Fills the members of @p attr that its mask names. For `transports` it waits up to 2 s for the
+ * connection, and gives no entry if there is none.
  *
  * @return UCS_ERR_NOT_CONNECTED if a socket address is asked of an endpoint that was made from a
  *         worker address.
  */
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t* attr);
 
-/** Describes the endpoint's transports and protocols for a person to read. */
+/** Describes the endpoint's transport and protocols. It waits up to 2 s for the connection. */
 void ucp_ep_print_info(ucp_ep_h ep, FILE* stream);
 
 /** For ucp_ep_evaluate_perf_param_t::field_mask. */
@@ -150,7 +148,7 @@ typedef enum ucp_ep_perf_param_field {
 
 typedef struct {
     uint64_t field_mask;
-    size_t message_size; /**< In bytes. Required. */
+    size_t message_size; /**< In bytes. Default: 0. */
 } ucp_ep_evaluate_perf_param_t;
 
 /** For ucp_ep_evaluate_perf_attr_t::field_mask. */

@@ -15,7 +15,7 @@ enum {
     UCP_MEM_MAP_ALLOCATE = UCS_BIT(1),       /**< The library provides the memory. */
     UCP_MEM_MAP_FIXED = UCS_BIT(2),          /**< It does so at `address` or not at all. */
     UCP_MEM_MAP_SYMMETRIC_RKEY = UCS_BIT(3), /**< Hint: keys that compare equal would help. */
-    UCP_MEM_MAP_LOCK = UCS_BIT(4)            /**< Fault in and pin now. Excludes NONBLOCK. */
+    UCP_MEM_MAP_LOCK = UCS_BIT(4)            /**< Fault the pages in now. Excludes NONBLOCK. */
 };
 
 /** For ucp_mem_map_params_t::prot. The remote rights travel in the region's keys. */
@@ -54,8 +54,8 @@ typedef struct ucp_mem_map_params {
  * | Flags           | `address`                                                            |
  * |-----------------|----------------------------------------------------------------------|
  * | neither         | The program's own memory, which must stay mapped until the unmap.    |
- * | ALLOCATE        | Where the program would like the memory, or NULL for anywhere.       |
- * | ALLOCATE, FIXED | Where it must be: the start of a page, and not NULL.                 |
+ * | ALLOCATE        | Ignored.                                                             |
+ * | ALLOCATE, FIXED | Where it must be: the start of a page, not NULL. Only host memory.   |
  *
  * FIXED alone is an error. ucp_mem_query() tells where an allocation is. Peers on the same host
  * map allocated memory, which makes it the fastest kind to access. A length of 0 needs no address,
@@ -67,6 +67,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t* para
 /**
  * Ends the registration, and frees the memory if the library allocated it. This side's operations
  * on the region must have completed. From now on, a peer's access with one of its keys fails.
+ * It waits for accesses that are under way, except another process's copy already on the GPU.
  */
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh);
 
@@ -158,8 +159,8 @@ void ucp_rkey_destroy(ucp_rkey_h rkey);
  * Gives a pointer through which this process can load and store the peer's memory at @p raddr,
  * until @p rkey is destroyed. Nothing checks such accesses.
  *
- * @return UCS_ERR_UNREACHABLE if the region cannot be mapped here. One that a peer on this host
- *         made with UCP_MEM_MAP_ALLOCATE can, where shared memory is enabled.
+ * @return UCS_ERR_UNREACHABLE if the region cannot be mapped here. Host memory that a peer on this
+ *         host made with UCP_MEM_MAP_ALLOCATE can, where shared memory is enabled.
  *         UCS_ERR_INVALID_ADDR if @p raddr is outside the region.
  */
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void** addr_p);

@@ -65,11 +65,11 @@ typedef enum {
      * may then run, and even free the request, before the call returns.
      */
     UCP_OP_ATTR_FLAG_NO_IMM_CMPL = UCS_BIT(16),
-    /** Hint: getting the buffer back soon matters more than early delivery. */
+    /** Hint that Weft ignores: getting the buffer back soon matters more than early delivery. */
     UCP_OP_ATTR_FLAG_FAST_CMPL = UCS_BIT(17),
     /** Rather than return a request, do nothing and fail with UCS_ERR_NO_RESOURCE. */
     UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL = UCS_BIT(18),
-    /** Hint: more operations follow, and may be batched with this one. Not with FAST_CMPL. */
+    /** Hint that more operations follow. Weft batches bursts with or without it. */
     UCP_OP_ATTR_FLAG_MULTI_SEND = UCS_BIT(19)
 } ucp_op_attr_t;
 
@@ -94,7 +94,7 @@ typedef struct {
     ucp_datatype_t datatype;       /**< Default: `ucp_dt_make_contig(1)`. */
     void* user_data;               /**< For the callback. Default: NULL. */
     void* reply_buffer;            /**< See ucp_atomic_op_nbx(). */
-    ucs_memory_type_t memory_type; /**< The buffer's, which spares the library finding out. */
+    ucs_memory_type_t memory_type; /**< The buffer's, to spare a search. HOST is not checked. */
     /** Where a receive that returns NULL reports what it got. */
     union {
         size_t* length;                /**< For ucp_am_recv_data_nbx(). */

@@ -23,7 +23,7 @@ BEGIN_C_DECLS
 #define UCP_RKEY_INVALID NULL
 
 /**
- * Writes @p count elements, contiguous or gathered from an IOV, at @p remote_addr. Completes when
+ * Writes @p count elements of any datatype to one range at @p remote_addr. Completes when
  * @p buffer may be changed; only a flush shows that the bytes have landed. Needs UCP_FEATURE_RMA.
  *
  * To write @p count separate blocks, set both `datatype` and `remote_datatype` to
@@ -34,8 +34,8 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void* buffer, size_t count, uint
                              ucp_rkey_h rkey, const ucp_request_param_t* param);
 
 /**
- * Reads from @p remote_addr into a contiguous @p buffer. Completes when the bytes are there, so it
- * needs no flush. Needs UCP_FEATURE_RMA.
+ * Reads from @p remote_addr into @p buffer, of any datatype. Completes when the bytes are there, so
+ * it needs no flush. Needs UCP_FEATURE_RMA.
  */
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void* buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t* param);
@@ -52,10 +52,10 @@ typedef enum {
 } ucp_atomic_op_t;
 
 /**
- * Updates one aligned word of any registered memory, atomically with respect to every other UCP
+ * Updates one aligned word of registered host memory, atomically with respect to every other UCP
  * atomic on it, whichever peer or transport that comes from. @p count is 1. `datatype` is
  * required: `ucp_dt_make_contig(4)` with UCP_FEATURE_AMO32, or `(8)` with UCP_FEATURE_AMO64.
- * @p buffer is needed only during the call.
+ * @p buffer is needed only during the call. Any part on a device gives UCS_ERR_UNSUPPORTED.
  *
  * With a `reply_buffer`, which SWAP and CSWAP require, the operation completes when the word's old
  * value is there. Without one it is like a put, and only a flush shows that it has been applied.

@@ -24,7 +24,7 @@ typedef enum ucp_wakeup_event_types {
 
 /** For ucp_worker_params_t::flags. */
 typedef enum {
-    /** Requests that are still held when the worker is destroyed deserve no warning. */
+    /** Requests that are still held when the worker is destroyed deserve no note in the log. */
     UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK = UCS_BIT(0)
 } ucp_worker_flags_t;
 
@@ -59,13 +59,14 @@ typedef struct ucp_worker_params {
     uint64_t client_id;  /**< See UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID. Default: 0. */
 } ucp_worker_params_t;
 
-/** Makes a worker. Workers share no lock, so one for each thread scales best. */
+/** Makes a worker. Each has its own queues and lock, so one for each thread scales best. */
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t* params,
                                ucp_worker_h* worker_p);
 
 /**
  * Frees @p worker, and with it the endpoints, listeners and requests that it still has. Operations
- * that are unfinished are abandoned. Not to be called from one of the worker's callbacks.
+ * that are unfinished are abandoned, but it waits up to 10 s for a connection on which sends have
+ * already completed. Not to be called from one of the worker's callbacks.
  */
 void ucp_worker_destroy(ucp_worker_h worker);
 
@@ -79,7 +80,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker);
 
 /** For ucp_worker_attr_t::address_flags. */
 typedef enum {
-    /** The address is meant for other hosts, so it need not describe transports within one. */
+    /** The address is meant for other hosts, but Weft gives the same one for all. */
     UCP_WORKER_ADDRESS_FLAG_NET_ONLY = UCS_BIT(0)
 } ucp_worker_address_flags_t;
 
