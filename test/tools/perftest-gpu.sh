@@ -18,7 +18,7 @@ runs() {
 each_test() {
     local test
     for test in tag_lat tag_bw ucp_am_bw stream_bw ucp_put_lat ucp_put_bw ucp_get; do
-        runs "$2" "/$3 over" --pair -t $test -m "$1" --sweep 8:2000000:250000
+        runs "$2" "/$3 over" --pair -t $test -m "$1" --sweep 8:2000000:500
     done
 }
 
