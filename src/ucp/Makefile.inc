@@ -36,6 +36,8 @@ libweft_la_SOURCES += \
     src/ucp/proto/data.cc \
     src/ucp/proto/data.h \
     src/ucp/proto/dispatch.cc \
+    src/ucp/proto/loan.cc \
+    src/ucp/proto/loan.h \
     src/ucp/proto/parcel.cc \
     src/ucp/proto/parcel.h \
     src/ucp/proto/rendezvous.cc \
@@ -49,6 +51,8 @@ libweft_la_SOURCES += \
     src/ucp/proto/wire.h \
     src/ucp/rma/access.cc \
     src/ucp/rma/access.h \
+    src/ucp/rma/batch.cc \
+    src/ucp/rma/batch.h \
     src/ucp/rma/flush.cc \
     src/ucp/rma/flush.h \
     src/ucp/rma/lists.cc \

@@ -39,7 +39,7 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         }
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
         const uct::gpu::Location& location = trial->location();
-        const char* unshareable = gpus.why_unshareable(location);
+        const char* unshareable = gpus.why_unshareable(location.allocation);
         const bool has_dmabuf(
             gpus.export_dmabuf(location, {pointer_to(location.allocation.base), 2 * mib}).first);
         std::printf("#            IPC: %s\n#        DMA-BUF: %s\n",

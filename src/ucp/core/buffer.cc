@@ -37,7 +37,7 @@ void Buffer::open(Devices& devices, const void* data, std::size_t count,
     open_layout(data, count, params, use);
     if (kind_ == Kind::iov) {
         locate_entries(devices, count, params);
-    } else if (is_contiguous() && !devices.is_known_host(data, length_, params)) {
+    } else if (is_contiguous()) {
         put_on(devices, devices.locate(data, length_, params));
     }
 }
@@ -45,7 +45,15 @@ void Buffer::open(Devices& devices, const void* data, std::size_t count,
 void Buffer::put_on(Devices& devices, const uct::gpu::Location& location)
 {
     if (location.vendor != nullptr && length_ != 0) {
-        device_ = {&devices.stager.station_for(location), nullptr, 0, 0};
+        const uct::Allocation& in = location.allocation;
+        device_ = {&devices.stager.station_for(location),
+                   nullptr,
+                   0,
+                   0,
+                   in.base,
+                   in.length,
+                   in.id,
+                   in.unshareable};
         memory_ = static_cast<std::uint8_t>(location.allocation.type);
     }
 }
@@ -54,7 +62,11 @@ void Buffer::open_part_of(Buffer& whole, std::size_t length)
 {
     open(whole.run().first(length));
     memory_ = whole.memory_;
-    device_ = {is_on_device() ? whole.device_.station : nullptr, nullptr, 0, 0};
+    if (is_on_device()) {
+        device_ = whole.device_;
+        device_.lane = nullptr;
+        device_.mark = 0;
+    }
 }
 
 void Buffer::locate_entries(Devices& devices, std::size_t count, const ucp_request_param_t& params)
@@ -64,9 +76,7 @@ void Buffer::locate_entries(Devices& devices, std::size_t count, const ucp_reque
         if (length == 0 || (last && holds(*last, start, length))) {
             continue;
         }
-        const uct::gpu::Location next = devices.is_known_host(start, length, params)
-                                            ? uct::gpu::Location{}
-                                            : devices.locate(start, length, params);
+        const uct::gpu::Location next = devices.locate(start, length, params);
         require(!last || (last->allocation.type == next.allocation.type &&
                           last->allocation.place == next.allocation.place),
                 "the entries of an IOV must all be in one type of memory, on one device");

@@ -120,6 +120,11 @@ public:
 
     // Only for a buffer on a device. Its copies all go by one lane at a time.
     uct::gpu::Station& station() const { return *device_.station; }
+    uct::Allocation allocation() const
+    {
+        return {memory_type(),  station().place(), device_.base,
+                device_.length, device_.id,        device_.unshareable};
+    }
     uct::gpu::Lane* lane() const { return device_.lane; }
     std::uint64_t mark() const { return device_.mark; }
     void use(uct::gpu::Lane& lane)
@@ -156,7 +161,9 @@ private:
         uct::gpu::Station* station;
         uct::gpu::Lane* lane;
         std::uint64_t mark;
-        std::uint32_t failures; ///< The lane's, before this buffer used it.
+        std::uint32_t failures;         ///< The lane's, before this buffer used it.
+        std::uint64_t base, length, id; ///< Of its allocation.
+        const char* unshareable;
     } device_;
 };
 

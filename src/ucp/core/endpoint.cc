@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/mem/remote_key.h"
+#include "ucp/proto/loan.h"
 #include "ucp/proto/parcel.h"
 #include "ucp/proto/staging.h"
 #include "ucp/stream/stream.h"
@@ -230,6 +231,7 @@ void Endpoint::fail_on_bad_message(Message message)
 void Endpoint::finish_all(Status result)
 {
     life.is_settled = true;
+    cancel_loans(*this);
     for (const Request::Tie& tie : active) {
         if (tie.request->buffer.is_on_device()) {
             uct::gpu::Stager::settle_process();

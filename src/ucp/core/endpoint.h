@@ -99,11 +99,31 @@ struct Endpoint final : ucp_ep,
         bool has_unconfirmed_writes = false;
         bool has_touched_devices = false;   ///< Then not all writes are done in the link's order.
         bool has_unsettled_uploads = false; ///< Of the peer's puts.
-        std::size_t reads = 0;   ///< Gets, fetches and flushes that the target has to answer.
-        std::size_t moves = 0;   ///< Puts and gets that the mover is working on.
-        Status failure = UCS_OK; ///< For the next flush here.
-        Status refusal = UCS_OK; ///< For the peer's next flush.
+        std::size_t reads = 0;    ///< Gets, fetches and flushes that the target has to answer.
+        std::size_t moves = 0;    ///< Puts and gets that the mover is working on.
+        Status failure = UCS_OK;  ///< For the next flush here.
+        Status refusal = UCS_OK;  ///< For the peer's next flush.
+        Request* batch = nullptr; ///< The latest, while it is unfinished.
+        Traffic* batch_traffic = nullptr;
     } access;
+
+    struct Loans {
+        struct Lent {
+            std::uint64_t ticket;
+            uct::gpu::Fragment* fragment;
+            Request* request;
+        };
+        /// One of the peer's areas of fragments.
+        struct Lender {
+            std::uint64_t generation;
+            MutableBytes bytes;
+            std::shared_ptr<const void> owner;
+        };
+
+        std::vector<Lent> lent;
+        std::uint64_t last_ticket = 0;
+        std::vector<Lender> lenders;
+    } loans;
 
     struct Inflow {
         Request* assembly = nullptr; ///< Where the data of an announced message goes.

@@ -40,6 +40,9 @@ inline void Request::release()
     }
     if (is_done() && !has(reporting)) {
         worker.requests.put(*this);
+    } else if (callback.send == nullptr && is_batch_member()) {
+        unlink();
+        worker.requests.put(*this);
     } else {
         set(released);
     }

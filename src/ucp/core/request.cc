@@ -57,6 +57,12 @@ bool Request::settle_device_copies(Status& result)
         result = result != UCS_OK ? result : buffer.device_status();
         return true;
     }
+    finish_after_device();
+    return false;
+}
+
+void Request::finish_after_device()
+{
     if (endpoint == nullptr) {
         new (&tie) Tie;
         tie.request = this;
@@ -65,10 +71,10 @@ bool Request::settle_device_copies(Status& result)
     }
     expects = nothing;
     tie.done = [](uct::Completion& completion, Status /*status*/) {
-        static_cast<Tie&>(completion).request->finish(UCS_OK);
+        Request& owner = *static_cast<Tie&>(completion).request;
+        owner.finish(owner.verdict);
     };
-    lane->notify(tie, buffer.mark());
-    return false;
+    buffer.lane()->notify(tie, buffer.mark());
 }
 
 Request& Request::add_child()

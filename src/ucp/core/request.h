@@ -99,6 +99,8 @@ struct alignas(16) Request : Hook<Queued> {
     /// The request may be gone when it returns. It stays in progress if device copies that it has
     /// begun are unfinished, and then may be finished again, by a failure.
     inline void finish(Status result);
+    /// Finishes, with its verdict, in the progress call that finds its device copies done.
+    void finish_after_device();
     /// Publishes the result and runs the callback.
     inline void report(Status result);
     /// The application gives up its handle.
@@ -127,6 +129,8 @@ struct alignas(16) Request : Hook<Queued> {
         Replying replying;
         std::size_t children;
         Request* next_free;
+        std::uint64_t returning_for;   ///< The id of the receive whose loan it will give back.
+        List<Request, Queued> members; ///< Of a batch.
     };
     Buffer buffer;
 
@@ -137,6 +141,8 @@ struct alignas(16) Request : Hook<Queued> {
         std::uint64_t id = 0;      ///< By which the peer names it.
         std::uint64_t peer_id = 0; ///< By which it names the peer's request.
         std::size_t received = 0;
+        std::uint32_t loans = 0; ///< Fragments of its payload that the peer has not returned.
+        bool lends = false;      ///< For a receive: that its sender may.
         uct::Segment segment{};
         RemoteKey* key = nullptr;       ///< Valid until its first step has run.
         Parcel* parcel = nullptr;       ///< Owned.
@@ -147,6 +153,12 @@ struct alignas(16) Request : Hook<Queued> {
     };
 
 private:
+    bool is_batch_member() const
+    {
+        return endpoint == nullptr && is_linked() &&
+               (protocol == Protocol::put_zcopy || protocol == Protocol::get_zcopy);
+    }
+
     void call_back(Status result);
     bool settle_device_copies(Status& result);
 };

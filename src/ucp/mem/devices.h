@@ -26,6 +26,12 @@ public:
         return locator_.is_known_host(data, length);
     }
 
+    bool is_host(const void* word, const ucp_request_param_t& params)
+    {
+        return word == nullptr || is_known_host(word, 1, params) ||
+               locate(word, 1, params).vendor == nullptr;
+    }
+
     /// Throws if it is device memory that this context cannot use.
     uct::gpu::Location locate(const void* data, std::size_t length,
                               const ucp_request_param_t& params = {});

@@ -54,7 +54,7 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
         if (context.gpus.insists_on_dmabuf(location)) {
             context.gpus.export_dmabuf(location, bytes);
         }
-        name = context.gpus.why_unshareable(location) == nullptr
+        name = context.gpus.why_unshareable(location.allocation) == nullptr
                    ? context.gpus.exporter.name(location.allocation)
                    : name;
     }

@@ -47,6 +47,11 @@ struct RemoteKey : ucp_rkey, Pinned {
         return place == imported_into_ ? import_ : import_anew(place);
     }
 
+    bool is_imported_into(const uct::Place& place) const
+    {
+        return place == imported_into_ && import_;
+    }
+
     ucs_memory_type_t memory_type() const
     {
         return static_cast<ucs_memory_type_t>(key.memory_type);

@@ -10,35 +10,12 @@ namespace {
 /// A multiple of any element that a generic datatype is likely to unpack whole.
 constexpr std::size_t staging_size = 64 * kib;
 
-/// Null if no request here expects that many bytes.
-Request* receiver_of(Endpoint& endpoint, std::uint64_t id, std::size_t length)
-{
-    Request* request = id == 0 ? endpoint.inflow.assembly : endpoint.find(id, Request::data);
-    return request != nullptr && length <= request->info.length - request->tie.received ? request
-                                                                                        : nullptr;
-}
-
-Request* receiver_of(Endpoint& endpoint, const uct::Bulk& bulk)
+Request* receiver_of_bulk(Endpoint& endpoint, const uct::Bulk& bulk)
 {
     Bytes header = bulk.header;
     DataHeader data{};
     return take(header, data) ? receiver_of(endpoint, data.receiver, bulk.length - bulk.offset)
                               : nullptr;
-}
-
-void unpack_unless_failed(Request& request, Bytes bytes)
-{
-    if (request.verdict == UCS_OK) {
-        request.verdict = request.buffer.unpack(bytes);
-    }
-}
-
-void count_received(Request& request, std::size_t length)
-{
-    request.tie.received += length;
-    if (request.tie.received == request.info.length) {
-        request.finish(request.verdict);
-    }
 }
 
 bool send_packed_piece(Request& request, Message message, Bytes header, std::size_t room_size)
@@ -69,6 +46,10 @@ bool send_piece(Request& request, Message message, Bytes header)
     if (buffer.is_on_device() && run.empty()) {
         return false;
     }
+    if (const Lending lending = request.tie.lends ? lend_staged(request) : Lending::not_possible;
+        lending != Lending::not_possible) {
+        return lending == Lending::done;
+    }
     if (!buffer.is_on_device() && (run.size() < packed_size || request.has(Request::immediate))) {
         return send_packed_piece(request, message, header, packed_size);
     }
@@ -92,7 +73,9 @@ bool send_data(Request& request)
             return false;
         }
     }
-    await_departure(request);
+    if (request.tie.loans == 0) {
+        await_departure(request);
+    }
     return true;
 }
 
@@ -104,6 +87,28 @@ void await_departure(Request& request)
         owner.finish(owner.verdict);
     };
     if (request.has(Request::immediate) || request.endpoint->link->flush(request.tie) == UCS_OK) {
+        request.finish(request.verdict);
+    }
+}
+
+Request* receiver_of(Endpoint& endpoint, std::uint64_t id, std::size_t length)
+{
+    Request* request = id == 0 ? endpoint.inflow.assembly : endpoint.find(id, Request::data);
+    return request != nullptr && length <= request->info.length - request->tie.received ? request
+                                                                                        : nullptr;
+}
+
+void unpack_unless_failed(Request& request, Bytes bytes)
+{
+    if (request.verdict == UCS_OK) {
+        request.verdict = request.buffer.unpack(bytes);
+    }
+}
+
+void count_received(Request& request, std::size_t length)
+{
+    request.tie.received += length;
+    if (request.tie.received == request.info.length) {
         request.finish(request.verdict);
     }
 }
@@ -130,7 +135,7 @@ MutableBytes staging_for(Endpoint& endpoint, const uct::Bulk& bulk)
 
 MutableBytes place_data(Endpoint& endpoint, const uct::Bulk& bulk)
 {
-    Request* request = receiver_of(endpoint, bulk);
+    Request* request = receiver_of_bulk(endpoint, bulk);
     endpoint.inflow.lands_in_place =
         request != nullptr && request->verdict == UCS_OK && !request->buffer.is_generic();
     if (!endpoint.inflow.lands_in_place) {
@@ -141,7 +146,7 @@ MutableBytes place_data(Endpoint& endpoint, const uct::Bulk& bulk)
 
 bool on_data_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length)
 {
-    Request* request = receiver_of(endpoint, bulk);
+    Request* request = receiver_of_bulk(endpoint, bulk);
     if (request == nullptr || length == 0) {
         return request != nullptr;
     }

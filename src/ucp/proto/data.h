@@ -21,6 +21,10 @@ bool send_data(Request& request);
 void await_departure(Request& request);
 
 /// The receiving side. A request takes `info.length` bytes, dropping them if its verdict is bad.
+Request* receiver_of(Endpoint& endpoint, std::uint64_t id, std::size_t length); ///< Or null.
+void unpack_unless_failed(Request& request, Bytes bytes);
+void count_received(Request& request, std::size_t length);
+
 bool on_data(Endpoint& endpoint, const DataHeader& header, Bytes payload);
 MutableBytes place_data(Endpoint& endpoint, const uct::Bulk& bulk);
 bool on_data_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length);

@@ -2,6 +2,7 @@
 // found the message malformed, which ends the endpoint.
 #include "ucp/am/am.h"
 #include "ucp/proto/data.h"
+#include "ucp/proto/loan.h"
 #include "ucp/proto/parcel.h"
 #include "ucp/proto/rendezvous.h"
 #include "ucp/rma/flush.h"
@@ -127,6 +128,10 @@ bool dispatch(Endpoint& endpoint, uct::MessageId id, Bytes data)
         return with(on_atomic, endpoint, data);
     case Message::flush:
         return with(on_flush, endpoint, data);
+    case Message::loan:
+        return with(on_loan, endpoint, data);
+    case Message::loan_return:
+        return with(on_loan_returned, endpoint, data);
     case Message::goodbye:
         return with(on_goodbye, endpoint, data);
     }

@@ -19,18 +19,17 @@ Traffic& traffic_of(Request& request)
 /// For a contiguous buffer on a device. All zeros if the peer cannot import it.
 uct::AllocationName name_for_peer(Request& request)
 {
-    const Bytes bytes = request.buffer.run();
     Profile& profile = *request.endpoint->profile;
     if (profile.lanes().ipc_types == 0) {
         return {};
     }
     uct::gpu::BackEnds& gpus = request.worker.context().gpus;
-    const uct::gpu::Location location = request.worker.devices.locate(bytes.data(), bytes.size());
-    const char* reason = gpus.why_unshareable(location);
-    if (reason != nullptr) {
+    const uct::Allocation allocation = request.buffer.allocation();
+    if (const char* reason = gpus.why_unshareable(allocation)) {
         profile.announce_unshareable(reason);
+        return {};
     }
-    return reason == nullptr ? gpus.exporter.name(location.allocation) : uct::AllocationName{};
+    return gpus.exporter.name(allocation);
 }
 
 /// The last step of whichever side did the copy. The request ends only when the peer is sure to
@@ -65,7 +64,8 @@ bool send_clear(Request& request)
         uct::AllocationName allocation;
     } message{{request.tie.peer_id,
                endpoint.expect(request, by_put ? Request::data | Request::finished : Request::data),
-               by_put ? address_of(request.buffer.run().data()) : 0, request.buffer.memory_type()},
+               by_put ? address_of(request.buffer.run().data()) : 0, request.buffer.memory_type(),
+               request.tie.lends ? 1U : 0U},
               is_across ? name_for_peer(request) : uct::AllocationName{}};
     if (!try_send(endpoint, Message::clear,
                   bytes_of(message).first(is_across ? sizeof message : sizeof(Clear)))) {
@@ -205,8 +205,10 @@ std::uint32_t describe(Request& request, uct::Key& key)
 {
     const Lanes& lanes = request.endpoint->profile->lanes();
     if (request.buffer.is_on_device()) {
+        key = lanes.maps_shared ? request.buffer.station().download_area() : key;
         key.allocation = name_for_peer(request);
-        return (key.allocation.depot != 0 ? Offer::has_key : 0U) |
+        return (lanes.maps_shared ? Offer::can_lend : 0U) |
+               (key.allocation.depot != 0 ? Offer::has_key : 0U) |
                ((lanes.ipc_types >> request.buffer.memory_type() & 1) != 0 ? Offer::can_put : 0U);
     }
     if (lanes.maps_shared) {
@@ -253,6 +255,10 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
     }
     request.protocol = protocol;
     if (protocol != Protocol::rndv_get) {
+        uct::Key area{};
+        request.tie.lends = protocol == Protocol::rndv_staged &&
+                            (offer.flags & Offer::can_lend) != 0 && take(body, area) &&
+                            open_lender(endpoint, area);
         ask_sender(request, protocol);
     } else if (uct::Key key{}; request.buffer.is_on_device()) {
         start_device_copy(request, take(body, key) ? key.allocation : uct::AllocationName{},
@@ -272,6 +278,7 @@ bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body)
     request->expects = Request::nothing;
     request->tie.peer_id = clear.receiver;
     if (clear.address == 0) {
+        request->tie.lends = clear.borrows != 0 && buffer.is_on_device();
         send_by_link(*request, clear.memory_type != UCS_MEMORY_TYPE_HOST ? Protocol::rndv_staged
                                                                          : by_link(*request));
         return true;

@@ -132,17 +132,27 @@ Bytes staged_bytes(Request& request)
     return ahead.slices.front().bytes;
 }
 
-void consume_staged(Request& request, std::size_t length, bool are_lent)
+void consume_staged(Request& request, std::size_t length, bool are_referenced)
 {
     Readahead& ahead = *request.tie.readahead;
     Slice& slice = ahead.slices.front();
     request.buffer.for_runs(length, [](Bytes /*run*/) {});
-    slice.fragment->is_lent = slice.fragment->is_lent || are_lent;
+    slice.fragment->is_referenced = slice.fragment->is_referenced || are_referenced;
     slice.bytes = slice.bytes.subspan(length);
     ahead.bytes -= length;
     if (slice.bytes.empty()) {
         ahead.pop();
     }
+}
+
+Lending lend_staged(Request& request)
+{
+    const Slice& slice = request.tie.readahead->slices.front();
+    const Lending lending = try_lend(request, slice);
+    if (lending == Lending::done) {
+        consume_staged(request, slice.bytes.size(), false);
+    }
+    return lending;
 }
 
 void drop_staged(Request& request)

@@ -5,7 +5,7 @@
 // a stalled endpoint are taken, and it stages them again. The receiver's half is Buffer::unpack.
 #pragma once
 
-#include "ucp/core/endpoint.h"
+#include "ucp/proto/loan.h"
 
 namespace weft::ucp {
 
@@ -13,8 +13,11 @@ namespace weft::ucp {
 /// Empty if the step must wait, in which case the endpoint will be resumed.
 Bytes staged_bytes(Request& request);
 
-/// Moves past the first `length` of them. `are_lent`: the link may still refer to them.
-void consume_staged(Request& request, std::size_t length, bool are_lent);
+/// Moves past the first `length` of them. `are_referenced`: the link may still refer to them.
+void consume_staged(Request& request, std::size_t length, bool are_referenced);
+
+/// Lends all of them instead, and moves past them, if that is possible.
+Lending lend_staged(Request& request);
 
 void drop_staged(Request& request);
 

@@ -30,7 +30,9 @@ enum class Message : uct::MessageId {
     get,
     atomic,
     flush,
-    goodbye
+    goodbye,
+    loan,
+    loan_return
 };
 
 constexpr Message message_of(Channel channel, Form form)
@@ -54,9 +56,10 @@ struct AmWord {
 struct Offer {
     enum Flags : std::uint32_t {
         attached = 1,   ///< The payload follows, and the sender waits only to hear of a match.
-        has_key = 2,    ///< The uct::Key of the allocation that holds the payload follows.
+        has_key = 2,    ///< A uct::Key follows, by which the payload can be mapped or imported.
         contiguous = 4, ///< `address` is valid.
-        can_put = 8
+        can_put = 8,
+        can_lend = 16 ///< The uct::Key that follows is also that of the sender's pinned fragments.
     };
 
     std::uint64_t sender;
@@ -75,7 +78,20 @@ struct Clear {
     std::uint64_t sender;
     std::uint64_t receiver;
     std::uint64_t address; ///< Where to put the payload, or 0 to send it as `data`.
-    std::uint64_t memory_type;
+    std::uint32_t memory_type;
+    std::uint32_t borrows; ///< Then a `loan` may take the place of any `data`.
+};
+
+struct Loan {
+    std::uint64_t receiver;
+    std::uint64_t ticket;
+    std::uint64_t area; ///< The generation of the offer's key.
+    std::uint64_t offset;
+    std::uint64_t length;
+};
+
+struct LoanReturn {
+    std::uint64_t ticket;
 };
 
 /// Ends a rendezvous, a flush, or an access that failed.

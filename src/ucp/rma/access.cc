@@ -4,6 +4,7 @@
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
+#include "ucp/rma/batch.h"
 #include "ucp/rma/lists.h"
 #include "ucp/rma/memory_ops.h"
 
@@ -273,7 +274,12 @@ void submit_transfer(Request& request, const Target& target, uct::Rights right, 
         return request.finish(UCS_OK);
     }
     RemoteKey& key = checked_key(target, request.buffer.length(), right);
-    const Profile* profile = Endpoint::from(target.ep).profile;
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    if (request.buffer.is_on_device() && hint != uct::Hint::now &&
+        try_batch(request, endpoint, key, target.address, right == uct::may_write)) {
+        return;
+    }
+    const Profile* profile = endpoint.profile;
     if (request.buffer.is_on_device() && right == uct::may_write && profile != nullptr &&
         (key.key.allocation.depot == 0 || profile->lanes().ipc_types == 0)) {
         request.set(Request::stageable);
@@ -330,8 +336,7 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
     return guarded([&]() -> ucs_status_ptr_t {
         void* result = value_or(params, UCP_OP_ATTR_FIELD_REPLY_BUFFER, params.reply_buffer);
         Devices& devices = endpoint.worker.devices;
-        if (!devices.is_known_host(operand, 1, params) ||
-            (result != nullptr && !devices.is_known_host(result, 1, params))) {
+        if (!devices.is_host(operand, params) || !devices.is_host(result, params)) {
             refuse(UCS_ERR_UNSUPPORTED,
                    "an atomic operation's operand and reply must be in host memory");
         }

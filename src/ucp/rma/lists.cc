@@ -21,9 +21,7 @@ public:
     const uct::gpu::Location& locate(Bytes bytes)
     {
         if (!holds(last_, bytes.data(), bytes.size())) {
-            last_ = devices_.is_known_host(bytes.data(), bytes.size(), params_)
-                        ? uct::gpu::Location{}
-                        : devices_.locate(bytes.data(), bytes.size(), params_);
+            last_ = devices_.locate(bytes.data(), bytes.size(), params_);
         }
         return last_;
     }

@@ -99,14 +99,13 @@ std::pair<Fd, std::uint64_t> BackEnds::export_dmabuf(const Location& location, B
     return {Fd(result.status == UCS_OK ? descriptor : -1), offset};
 }
 
-const char* BackEnds::why_unshareable(const Location& location) const
+const char* BackEnds::why_unshareable(const Allocation& allocation) const
 {
-    if (location.allocation.unshareable != nullptr) {
-        return location.allocation.unshareable;
+    if (allocation.unshareable != nullptr) {
+        return allocation.unshareable;
     }
-    return (ipc_types_ >> location.allocation.type & 1) != 0
-               ? nullptr
-               : "UCX_TLS leaves out its IPC transport";
+    return (ipc_types_ >> allocation.type & 1) != 0 ? nullptr
+                                                    : "UCX_TLS leaves out its IPC transport";
 }
 
 } // namespace weft::uct::gpu

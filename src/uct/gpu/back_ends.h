@@ -49,7 +49,7 @@ public:
     bool insists_on_dmabuf(const Location& location) const;
 
     /// Why a peer cannot import it, or null.
-    const char* why_unshareable(const Location& location) const;
+    const char* why_unshareable(const Allocation& allocation) const;
 
     Exporter exporter;
     ImportCache imports;

@@ -93,7 +93,7 @@ void Lane::wait_for(std::uint64_t mark)
     if (mark > submitted_) {
         submit_locked();
     }
-    for (Backoff backoff; !has_finished(std::min(mark, submitted_)); backoff.pause()) {
+    for (Backoff backoff; !has_finished(std::min(mark, submitted_.load())); backoff.pause()) {
         poll_locked();
     }
 }

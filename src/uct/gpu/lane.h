@@ -43,6 +43,11 @@ public:
     {
         return mark <= finished_.load(std::memory_order_acquire);
     }
+    /// Whether a copy added now would most likely get this mark.
+    bool is_holding(std::uint64_t mark) const
+    {
+        return mark > submitted_.load(std::memory_order_relaxed);
+    }
     /// Whether all that waited for this mark have been told.
     bool has_reported(std::uint64_t mark) const { return mark <= reported_; }
 
@@ -87,7 +92,7 @@ private:
 
     std::mutex mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
-    std::uint64_t submitted_ = 0;
+    std::atomic<std::uint64_t> submitted_ = 0;
     std::unique_ptr<DeviceQueue, Destroy> queue_;
 };
 

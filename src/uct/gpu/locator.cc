@@ -47,8 +47,22 @@ bool Locator::is_other_host(const void* pointer, std::size_t length) noexcept
     if (vendors().size() > 1 && clock_.has_ticked()) {
         notice_drivers();
     }
-    Location location;
-    return ask_drivers(pointer, length, location).status == UCS_OK && location.vendor == nullptr;
+    answer_ = {};
+    const bool is_known = ask_drivers(pointer, length, answer_).status == UCS_OK;
+    just_asked_ = is_known && answer_.vendor != nullptr ? bytes_at(pointer, length) : Bytes();
+    return is_known && answer_.vendor == nullptr;
+}
+
+Location Locator::locate(const void* pointer, std::size_t length)
+{
+    const Bytes asked = std::exchange(just_asked_, {});
+    if (asked.data() == pointer && asked.size() == length && length != 0) {
+        return answer_;
+    }
+    if (is_known_host(pointer, length)) {
+        return {};
+    }
+    return std::exchange(just_asked_, {}).empty() ? gpu::locate(pointer, length) : answer_;
 }
 
 } // namespace weft::uct::gpu

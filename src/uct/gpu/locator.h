@@ -29,12 +29,18 @@ public:
         return is_always_host(pointer, length) || is_other_host(pointer, length);
     }
 
+    /// As the free function. It takes the answer that is_known_host has just had for the same
+    /// range, which is good only within one call of the application's: follow each false with this.
+    Location locate(const void* pointer, std::size_t length);
+
 private:
     bool is_other_host(const void* pointer, std::size_t length) noexcept;
 
     MemtypeCache cache_;
     CoarseClock clock_;
     bool has_drivers_ = false;
+    Bytes just_asked_;
+    Location answer_;
 };
 
 } // namespace weft::uct::gpu

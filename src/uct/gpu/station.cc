@@ -1,5 +1,6 @@
 #include "uct/gpu/station.h"
 
+#include "ucs/base/log.h"
 #include "uct/gpu/vendor.h"
 
 #include <algorithm>
@@ -12,15 +13,16 @@ constexpr std::size_t word = 16;
 
 } // namespace
 
-Fragment::Fragment(Device& device, const Place& place, std::size_t size)
-    : device_(device), place_(place), pages_(Mapping::of_zeros(size))
+Pinning::Pinning(Device& device, const Place& place, MutableBytes bytes)
+    : device_(device), place_(place), bytes_(bytes)
 {
-    check(device.pin_host(place, bytes()));
+    check(device.pin_host(place, bytes));
 }
 
 Station::Station(Device& device, const Place& place, std::size_t fragment_size,
                  const StationHooks& hooks)
     : device_(device), place_(place), fragment_size_(fragment_size), hooks_(hooks),
+      upload_area_(Mapping::of_zeros(max_uploads * fragment_size)),
       up(device, place, hooks.on_work), down(device, place, hooks.on_work),
       across(device, place, hooks.on_work)
 {}
@@ -31,16 +33,22 @@ Station::~Station()
     up.wait_for();
 }
 
+void Station::add_upload_fragment()
+{
+    std::byte* start = upload_area_.data() + uploads_.size() * fragment_size_;
+    uploads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
+}
+
 MutableBytes Station::room_for_upload(std::uint64_t address, std::size_t length)
 {
     if (uploads_.empty()) {
-        uploads_.emplace_back(device_, place_, fragment_size_);
+        add_upload_fragment();
     }
     if (uploads_[upload_index_].used + word > fragment_size_) {
         up.submit();
-        const std::size_t next = (upload_index_ + 1) % max_fragments;
+        const std::size_t next = (upload_index_ + 1) % max_uploads;
         if (next == uploads_.size()) {
-            uploads_.emplace_back(device_, place_, fragment_size_);
+            add_upload_fragment();
         }
         upload_index_ = next;
         up.wait_for(uploads_[next].mark);
@@ -81,17 +89,21 @@ std::optional<Slice> Station::room_for_download(std::size_t length, bool may_evi
 /// The least recently filled comes first, so that links have had the longest to finish with it.
 Fragment* Station::next_for_download(bool may_evict)
 {
-    if (downloads_.size() < max_fragments) {
-        downloads_.emplace_back(device_, place_, fragment_size_);
+    if (downloads_.size() < max_downloads) {
+        std::byte* start = pointer_to(download_area().address) + downloads_.size() * fragment_size_;
+        downloads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
         download_index_ = downloads_.size() - 1;
         return &downloads_.back();
     }
-    for (std::size_t step = 1; step <= (may_evict ? 2 : 1) * max_fragments; ++step) {
-        const std::size_t index = (download_index_ + step) % max_fragments;
+    for (std::size_t step = 1; step <= (may_evict ? 2 : 1) * max_downloads; ++step) {
+        const std::size_t index = (download_index_ + step) % max_downloads;
         Fragment& fragment = downloads_[index];
-        if (step > max_fragments ? down.has_reported(fragment.mark)
+        if (fragment.loans != 0) {
+            continue;
+        }
+        if (step > max_downloads ? down.has_reported(fragment.mark)
                                  : fragment.readers == 0 && down.has_finished(fragment.mark)) {
-            if (std::exchange(fragment.is_lent, false)) {
+            if (std::exchange(fragment.is_referenced, false)) {
                 hooks_.take_back(fragment.bytes());
             }
             ++fragment.generation;
@@ -107,6 +119,43 @@ void Station::download(Slice& slice, std::size_t offset, Bytes from)
 {
     slice.fragment->mark = slice.mark =
         down.add({address_of(&slice.bytes[offset]), address_of(from.data()), from.size()});
+}
+
+const Key& Station::download_area()
+{
+    if (!download_area_) {
+        download_area_ = hooks_.memory.allocate(max_downloads * fragment_size_, may_read);
+    }
+    return download_area_->key();
+}
+
+bool Station::can_lend(const Slice& slice) const
+{
+    const auto is_lent = [](const Fragment& fragment) { return fragment.loans != 0; };
+    return is_lent(*slice.fragment) || std::count_if(downloads_.begin(), downloads_.end(),
+                                                     is_lent) < std::ptrdiff_t{max_downloads / 2};
+}
+
+bool Station::borrow(MutableBytes area, const std::shared_ptr<const void>& owner)
+{
+    for (const Borrowed& known : borrowed_) {
+        if (known.owner == owner) {
+            return known.pinning.has_value();
+        }
+    }
+    up.wait_for();
+    borrowed_.remove_if([](const Borrowed& one) { return one.owner.use_count() == 1; });
+    if (borrowed_.size() == max_borrowed) {
+        return false;
+    }
+    Borrowed& added = borrowed_.emplace_back();
+    added.owner = owner;
+    try {
+        added.pinning.emplace(device_, place_, area);
+    } catch (const Error& error) {
+        log::diag("a peer's fragments will be copied: %s", error.what());
+    }
+    return added.pinning.has_value();
 }
 
 void Station::release(const Slice& slice)

@@ -2,7 +2,7 @@
 // device and host, with pinned fragments for both, and a lane between devices.
 #pragma once
 
-#include "ucs/sys/mapping.h"
+#include "uct/base/memory_domain.h"
 #include "uct/gpu/lane.h"
 
 #include <optional>
@@ -11,18 +11,29 @@ namespace weft::uct::gpu {
 
 /// What a station borrows from its worker.
 struct StationHooks {
+    MemoryDomain& memory;
     std::function<void()> on_work;
     /// Makes links take a copy of whatever they still refer to in this memory.
     std::function<void(Bytes)> take_back;
 };
 
-/// Host memory that a device can copy to and from. It is pinned when it is first needed.
-class Fragment : Pinned {
+/// Lets a device copy to and from host memory, for as long as this lives.
+class Pinning : Pinned {
 public:
-    Fragment(Device& device, const Place& place, std::size_t size);
-    ~Fragment() { device_.unpin_host(place_, bytes()); }
+    Pinning(Device& device, const Place& place, MutableBytes bytes);
+    ~Pinning() { device_.unpin_host(place_, bytes_); }
 
-    MutableBytes bytes() const { return {pages_.data(), pages_.size()}; }
+    MutableBytes bytes() const { return bytes_; }
+
+private:
+    Device& device_;
+    Place place_;
+    MutableBytes bytes_;
+};
+
+/// It is pinned when it is first needed.
+struct Fragment : Pinning {
+    using Pinning::Pinning;
 
     std::size_t used = 0;
     std::uint64_t mark = 0; ///< Of the last copy that touches it.
@@ -30,12 +41,8 @@ public:
     // Only for downloads.
     std::size_t readers = 0;
     std::uint64_t generation = 0;
-    bool is_lent = false; ///< A link may still refer to it.
-
-private:
-    Device& device_;
-    Place place_;
-    Mapping pages_;
+    bool is_referenced = false; ///< A link may still refer to it.
+    std::size_t loans = 0;      ///< Peers are reading it.
 };
 
 /// Part of a fragment that holds, or will hold, a copy of device memory.
@@ -70,15 +77,33 @@ public:
     void download(Slice& slice, std::size_t offset, Bytes from);
     static void release(const Slice& slice);
 
-private:
-    static constexpr std::size_t max_fragments = 8; ///< Each way.
+    /// The memory of all download fragments, which local peers can map.
+    const Key& download_area();
+    /// A lent fragment cannot be evicted, so only half of them are ever lent.
+    bool can_lend(const Slice& slice) const;
+    /// Pins a peer's download area, which `owner` keeps mapped. False if it cannot.
+    bool borrow(MutableBytes area, const std::shared_ptr<const void>& owner);
 
+private:
+    static constexpr std::size_t max_uploads = 4;
+    static constexpr std::size_t max_downloads = 12;
+    static constexpr std::size_t max_borrowed = 64;
+
+    struct Borrowed {
+        std::shared_ptr<const void> owner;
+        std::optional<Pinning> pinning; ///< Empty if the driver refused.
+    };
+
+    void add_upload_fragment();
     Fragment* next_for_download(bool may_evict);
 
     Device& device_;
     Place place_;
     std::size_t fragment_size_;
     const StationHooks& hooks_;
+    Mapping upload_area_;
+    std::unique_ptr<Region> download_area_;
+    std::list<Borrowed> borrowed_;
     std::deque<Fragment> uploads_;
     std::deque<Fragment> downloads_;
     std::size_t upload_index_ = 0;

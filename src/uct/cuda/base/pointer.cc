@@ -62,6 +62,15 @@ struct Attributes {
     }
 };
 
+/// The driver looks for an unknown address anew for each attribute, so this asks for just one.
+bool is_unknown(std::uint64_t address)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void* value = &type;
+    return driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS && type == 0;
+}
+
 /// A driver that is not running has given out no memory.
 bool means_not_running(CUresult result)
 {
@@ -148,7 +157,7 @@ Allocation allocation_of(const Extent& extent, const Place& place)
 
 Allocation classify(std::uint64_t address, std::size_t length)
 {
-    const Extent first = extent_at(address);
+    const Extent first = is_unknown(address) ? Extent{} : extent_at(address);
     if (first.is_host()) {
         return {};
     }

@@ -1,0 +1,71 @@
+#include "ucp/rma/batch.h"
+
+#include "ucp/core/posting.h"
+
+namespace weft::ucp {
+namespace {
+
+void finish_members(void* handle, Status status, void* argument)
+{
+    Request& batch = Request::from(handle);
+    Endpoint& endpoint = *static_cast<Endpoint*>(argument);
+    if (endpoint.access.batch == &batch) {
+        endpoint.access.batch = nullptr;
+    }
+    while (Request* member = batch.members.pop_front()) {
+        member->finish(status);
+    }
+}
+
+Request& open_batch(Endpoint& endpoint, Buffer& first)
+{
+    Request& batch = make_internal(endpoint.worker, finish_members, &endpoint);
+    new (&batch.members) List<Request, Queued>;
+    batch.buffer.open_part_of(first, 0);
+    batch.buffer.use(first.station().across);
+    batch.set(Request::one_sided);
+    batch.set(Request::moving);
+    ++endpoint.access.moves;
+    endpoint.attach(batch);
+    endpoint.worker.unfenced.include(endpoint);
+    endpoint.access.batch_traffic = &endpoint.worker.counters.of_ipc(first.memory_type());
+    return *(endpoint.access.batch = &batch);
+}
+
+} // namespace
+
+bool try_batch(Request& request, Endpoint& endpoint, RemoteKey& key, std::uint64_t address,
+               bool is_put)
+{
+    Buffer& buffer = request.buffer;
+    if (key.opened_by != &endpoint || !endpoint.pending.empty() || endpoint.status != UCS_OK ||
+        !buffer.is_contiguous() || buffer.memory_type() != key.memory_type() ||
+        request.has(Request::immediate) || !key.is_imported_into(buffer.station().place()) ||
+        !key.may_be_current()) {
+        return false;
+    }
+    const auto& import = key.import_into(buffer.station().place());
+    const std::uint64_t theirs = import->translate(address, buffer.length());
+    if (theirs == 0) {
+        return false;
+    }
+    uct::gpu::Lane& lane = buffer.station().across;
+    Request* open = endpoint.access.batch;
+    const bool can_join =
+        open != nullptr && open->buffer.lane() == &lane && lane.is_holding(open->buffer.mark());
+    Request& batch = can_join ? *open : open_batch(endpoint, buffer);
+    const std::uint64_t ours = address_of(buffer.run().data());
+    lane.keep(import);
+    const std::uint64_t mark =
+        lane.add({is_put ? theirs : ours, is_put ? ours : theirs, buffer.length()});
+    request.protocol = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
+    endpoint.access.batch_traffic->count_outgoing(request.protocol, buffer.length());
+    batch.members.push_back(request);
+    if (mark != batch.buffer.mark()) {
+        batch.buffer.await(mark);
+        batch.finish_after_device();
+    }
+    return true;
+}
+
+} // namespace weft::ucp
