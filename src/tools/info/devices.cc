@@ -133,7 +133,7 @@ bool print_transports()
 {
     std::vector<const SettingTable*> tables = uct::setting_tables();
     tables.push_back(&log::settings);
-    const Config config = Config::read(tables);
+    const Config config = Config::read_part(tables);
     Service service;
     uct::MemoryDomain memory;
     const uct::Catalog catalog({config, service, memory});

@@ -1,7 +1,6 @@
 // ucx_info: shows the version, devices and settings, and what UCP makes of them.
 #include "tools/info/devices.h"
 #include "tools/info/options.h"
-#include "ucs/base/log.h"
 #include "ucs/base/status.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
@@ -136,8 +135,6 @@ void print_memory_types(const ucp_config_t* config)
 
 void print_devices(const ucp_config_t* config)
 {
-    // Names have been checked, and the transport layer alone would take UCP's for misspellings.
-    setenv(format("UCX_%s", log::warn_unused_setting.name()).c_str(), "n", 1);
     if (print_transports()) {
         print_memory_types(config);
     }

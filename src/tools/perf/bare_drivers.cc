@@ -1,6 +1,7 @@
 // The tests of a bare transport, with no UCP above it.
 #include "tools/perf/driver.h"
 #include "tools/perf/failure.h"
+#include "ucp/core/settings.h"
 #include "ucs/base/text.h"
 #include "uct/base/bare.h"
 
@@ -372,6 +373,7 @@ private:
 
 std::unique_ptr<Library> open_transport(const Params& params)
 {
+    ucp::read_config(nullptr, nullptr); // Only UCP has every table, to warn of misspelt names.
     return std::make_unique<BareLibrary>(params);
 }
 

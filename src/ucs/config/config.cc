@@ -48,6 +48,21 @@ Config Config::defaults(Tables tables)
 
 Config Config::read(Tables tables, std::string_view env_prefix, const char* filename)
 {
+    Config config = gather(tables, env_prefix, filename);
+    config.check_names(); // First, so that one run shows the misspellings as well as a bad value.
+    config.check_values();
+    return config;
+}
+
+Config Config::read_part(Tables tables)
+{
+    Config config = gather(tables, {}, nullptr);
+    config.check_values();
+    return config;
+}
+
+Config Config::gather(Tables tables, std::string_view env_prefix, const char* filename)
+{
     Config config = defaults(tables);
     const std::string prefix = to_upper(env_prefix);
     const std::vector<Assignment> environment = read_environment();
@@ -66,7 +81,6 @@ Config Config::read(Tables tables, std::string_view env_prefix, const char* file
             log::warn("%s", complaint.c_str());
         }
     }
-    config.check_names_and_values();
     return config;
 }
 
@@ -149,14 +163,17 @@ void Config::take(const std::vector<Assignment>& source, const std::string& pref
     }
 }
 
-void Config::check_names_and_values() const
+void Config::check_names() const
 {
-    // Names come first, so that one run shows the misspellings as well as a bad value.
     for (const auto& [name, value] : values_) {
         if (find(name) == nullptr && !openucx::knows(name) && !openucx::is_bystander(name)) {
             warn_of_unknown(name, value.origin);
         }
     }
+}
+
+void Config::check_values() const
+{
     for (const auto& [name, value] : values_) {
         if (const Setting* setting = find(name)) {
             value.check_for(*setting);

@@ -28,6 +28,8 @@ public:
     /// log's settings at once, so that its own warnings obey them.
     static Config read(Tables tables, std::string_view env_prefix = {},
                        const char* filename = nullptr);
+    /// For a layer that has only some of the tables, and so cannot tell which names are misspelt.
+    static Config read_part(Tables tables);
 
     /// The value, in the type of the setting's kind. This parses text: keep it off the data path.
     template <typename Kind>
@@ -53,10 +55,12 @@ private:
         void check_for(const Setting& setting) const;
     };
 
+    static Config gather(Tables tables, std::string_view env_prefix, const char* filename);
     const Setting* find(std::string_view name) const;
     std::string_view text_of(const Setting& setting) const;
     void take(const std::vector<Assignment>& source, const std::string& prefix);
-    void check_names_and_values() const;
+    void check_names() const;
+    void check_values() const;
     std::vector<const Setting*> settings_meant_by(const std::string& name) const;
     std::string advice_for(const std::string& name) const;
     void warn_of_unknown(const std::string& name, const std::string& origin) const;

@@ -14,7 +14,7 @@ Config config_for(const std::string& transport, const std::string& device)
 {
     std::vector<const SettingTable*> tables = setting_tables();
     tables.push_back(&log::settings);
-    Config config = Config::read(tables);
+    Config config = Config::read_part(tables);
     config.modify(settings::transports.name(), transport);
     if (!device.empty()) {
         config.modify(settings::net_devices.name(), device);

@@ -258,6 +258,14 @@ TEST_F(ConfigTest, MisspeltNameGetsOneWarningWithTheNearest)
     EXPECT_EQ(log_.take(), "");
 }
 
+TEST_F(ConfigTest, PartOfTheTablesCannotJudgeNames)
+{
+    set("UCX_OF_ANOTHER_LAYER=y");
+    set("UCX_TLS=tcp");
+    EXPECT_FALSE(Config::read_part(tables).get(tls).all);
+    EXPECT_EQ(log_.take(), "");
+}
+
 TEST_F(ConfigTest, WarningCanBeSilenced)
 {
     set("UCX_TLZ=tcp");
