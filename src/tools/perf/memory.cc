@@ -15,7 +15,7 @@ class Courier {
 public:
     Courier(void* base, std::size_t length, ucs_memory_type_t type)
     {
-        open_context(memory_name(type));
+        open_context(name_of(type));
         map(base, length);
         connect();
         unpack_key();

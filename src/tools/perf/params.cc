@@ -13,12 +13,8 @@ constexpr std::uint64_t max_iterations = std::uint64_t{1} << 48;
 constexpr std::size_t max_pieces = 1 << 20;
 
 // Each is in the order of its enumeration.
-constexpr const char* memory_names[] = {"host",         "cuda", "cuda-managed", "rocm",
-                                        "rocm-managed", "rdma", "ze-host",      "ze-device",
-                                        "ze-managed",   "gaudi"};
 constexpr const char* layout_names[] = {"contig", "iov", "short", "bcopy", "zcopy"};
 constexpr const char* thread_mode_names[] = {"single", "serialized", "multi"};
-static_assert(std::size(memory_names) == UCS_MEMORY_TYPE_LAST);
 
 constexpr const char* wait_names[] = {"poll", "sleep"};
 constexpr const char* stream_names[] = {"recv", "recv_data"};
@@ -142,7 +138,7 @@ void Params::set_value(const Argument& argument)
     case 'T': threads = read_threads(argument); break;
     case 'M': thread_mode = ucs_thread_mode_t(argument.choice(thread_mode_names)); break;
     case 'H': am_header = argument.number(0, 1 << 20); break;
-    case 'm': read_both(argument, memory_names, send.memory, recv.memory); break;
+    case 'm': read_both(argument, memory_type_names, send.memory, recv.memory); break;
     case 'D': read_both(argument, layout_names, send.layout, recv.layout); break;
     case 'E': sleep = argument.choice(wait_names) == 1; break;
     case 'r': stream_recv_data = argument.choice(stream_names) == 1; break;
@@ -208,11 +204,6 @@ Params Params::decode(const std::string& encoded)
             params.set({entry.value[0], entry.value.substr(1)});
     params.check();
     return params;
-}
-
-const char* memory_name(ucs_memory_type_t type)
-{
-    return memory_names[type];
 }
 
 const char* layout_name(Layout layout)

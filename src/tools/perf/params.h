@@ -3,8 +3,8 @@
 
 #include "tools/perf/arguments.h"
 #include "tools/perf/catalog.h"
+#include "ucs/memory/type_names.h"
 
-#include <ucs/memory/memory_type.h>
 #include <ucs/type/thread_mode.h>
 
 #include <optional>
@@ -77,7 +77,6 @@ private:
     std::string encoded_;
 };
 
-const char* memory_name(ucs_memory_type_t type);
 const char* layout_name(Layout layout);
 
 } // namespace weft::perf

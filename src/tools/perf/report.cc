@@ -205,8 +205,8 @@ void describe(const Params& params, std::FILE* out)
     print("API", params.test->api == Api::ucp ? "UCP" : "bare transport " + params.transport);
     print("Test", params.test->description + std::string(params.validate ? ", validated" : ""));
     print("Data layout", layout_name(params.send.layout));
-    print("Send memory", memory_name(params.send.memory));
-    print("Recv memory", memory_name(params.recv.memory));
+    print("Send memory", name_of(params.send.memory));
+    print("Recv memory", name_of(params.recv.memory));
     print("Message size", std::to_string(params.size()));
     print("Window size", std::to_string(params.window()));
     if (params.am_header != 0)

@@ -33,7 +33,7 @@ void MappedBuffer::allocate(bool nonblock)
     ucp_mem_h handle = nullptr;
     if (const ucs_status_t status = ucp_mem_map(handle_.get_deleter().context, &request, &handle))
         fail_action(status, format("allocate %s of %s memory", size_text(request.length).c_str(),
-                                   memory_name(request.memory_type)));
+                                   name_of(request.memory_type)));
     handle_.reset(handle);
 
     ucp_mem_attr_t attributes{};
