@@ -89,7 +89,8 @@ void Wireup::advance(std::uint64_t peer)
 {
     Line& line = lines_[peer];
     if (line.withheld && (line.callers.empty() || !line.callers.front().dial)) {
-        Withheld withheld = *std::exchange(line.withheld, {});
+        Withheld withheld = std::move(*line.withheld);
+        line.withheld.reset();
         guarded([&] { on_pairing_knock(std::move(withheld.knock), *withheld.transport); });
     }
     if (line.callers.empty()) {

@@ -182,7 +182,7 @@ Endpoint* Wireup::claim(std::uint64_t peer)
     collect();
     const auto [first, last] = unclaimed_.equal_range(peer);
     const auto usable = std::find_if(
-        first, last, [](const auto& entry) { return entry.second->link->is_peer_open(); });
+        first, last, [](const auto& entry) { return entry.second->link->probe_peer(); });
     if (usable == last) {
         return nullptr;
     }

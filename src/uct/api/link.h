@@ -105,6 +105,8 @@ public:
 
     /// False once the peer is known to have closed or died, even before progress has reported it.
     virtual bool is_peer_open() const = 0;
+    /// The same, but it may make a system call to be up to date.
+    virtual bool probe_peer() const { return is_peer_open(); }
 
     /// One-sided access to the same peer, or null. It lives as long as the link.
     virtual Mover* mover() { return nullptr; }

@@ -2,6 +2,9 @@
 
 #include "ucs/base/text.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <cerrno>
 
@@ -12,10 +15,26 @@ using namespace std::chrono_literals;
 
 constexpr auto stagger = 200ms;
 constexpr auto retry_pause = 5ms;
+constexpr long max_probe_seconds = 32767;
 
 Transport* transport_of(const Route& route)
 {
     return route.via != nullptr ? route.via->transport.get() : nullptr;
+}
+
+/// A verdict may take as long as an application likes, so only the kernel's probes can tell that
+/// the host which owes it is gone. time_inf ends them.
+void expect_signs_of_life(const Fd& socket, Clock::duration timeout)
+{
+    if (SocketAddress::local_of(socket.get()).family() == AF_UNIX) {
+        return;
+    }
+    const bool is_on = timeout != time_inf;
+    const auto seconds = static_cast<int>(std::clamp<long>(timeout / 1s, 1, max_probe_seconds));
+    set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, std::max(seconds / 4, 1));
+    set_option(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / 4, 1));
+    set_option(socket.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, is_on ? seconds * 1000 : 0);
+    set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, is_on ? 1 : 0);
 }
 
 } // namespace
@@ -111,6 +130,7 @@ void Dial::say_hello(Attempt& attempt)
     ByteVector record;
     append(record, bytes_of(hello));
     append(record, call_.own_address);
+    expect_signs_of_life(attempt.socket, call_.timeout);
     send_record(attempt.socket.get(), record);
 
     challenge_ = hello.challenge;
@@ -134,9 +154,12 @@ std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
         return Outcome{};
     }
     if (verdict.answer != Answer::accepted || transport == nullptr) {
-        throw Error(UCS_ERR_REJECTED, "the other side rejected the connection");
+        // The right worker has answered, and would say the same on any other route.
+        note_failure(attempt.route, {UCS_ERR_REJECTED, "the other side rejected the connection"});
+        return Outcome{{}, Error(status_, failures_.back())};
     }
     attempt.watch.reset();
+    expect_signs_of_life(attempt.socket, time_inf);
     Connection connection = Connection::over(attempt.socket);
     connection.link = transport->connect(std::move(attempt.socket),
                                          {verdict.terms, attempt.reader.take_attached()});

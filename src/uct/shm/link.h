@@ -33,6 +33,7 @@ public:
     void start(Sink& sink) override;
     void close() override;
     bool is_peer_open() const override { return !copy_.is_peer_closed() && !hung_up_; }
+    bool probe_peer() const override { return is_peer_open() && !has_hung_up(socket_.get()); }
     Mover* mover() override { return &mover_; }
 
     unsigned poll()

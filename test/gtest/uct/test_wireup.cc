@@ -8,6 +8,7 @@
 
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
 #include <poll.h>
 
 #include <future>
@@ -204,6 +205,7 @@ protected:
             knock.refuse(script[turn]);
         } else {
             accepted.push_back(knock.accept(*server.transports[0].transport).link);
+            after_accepting();
         }
     }
 
@@ -260,6 +262,7 @@ protected:
                     client.address(),
                     patience};
     std::vector<Answer> script;
+    std::function<void()> after_accepting = [] {};
     std::atomic<std::size_t> knocks = 0;
     std::vector<std::unique_ptr<uct::Link>> accepted;
     std::promise<Dial::Outcome> promise;
@@ -300,6 +303,34 @@ TEST_P(HandshakeThreads, EachAnswerReachesTheCaller)
     EXPECT_EQ(knocks, 5U);
 }
 
+TEST_P(HandshakeThreads, ARejectedCallTriesNoOtherRoute)
+{
+    {
+        const Service::Lock held = server.service.lock();
+        script = {Answer::rejected};
+    }
+    call.routes = {good, good};
+    dial();
+    expect_error(failure(), UCS_ERR_REJECTED, {"rejected"});
+    EXPECT_EQ(knocks, 1U);
+}
+
+TEST_P(HandshakeThreads, AProbeFindsACallerGoneThatNeverMadeItsLink)
+{
+    std::atomic<bool> is_gone = false;
+    {
+        const Service::Lock held = server.service.lock();
+        after_accepting = [&] { // It keeps the service from noticing.
+            is_gone = eventually([&] { return !accepted.back()->probe_peer(); });
+        };
+    }
+    call.routes = {{nullptr, good.socket}};
+    dial();
+    EXPECT_FALSE(outcome().connection.link);
+    const Service::Lock held = server.service.lock();
+    EXPECT_TRUE(is_gone);
+}
+
 TEST_P(HandshakeThreads, AWrongVersionIsNamedWithOurs)
 {
     call.routes = {{good.via, impostor.address()}};
@@ -338,6 +369,20 @@ TEST_P(HandshakeThreads, SilenceTimesOut)
     call.timeout = 1ms;
     dial();
     expect_error(failure(), UCS_ERR_ENDPOINT_TIMEOUT, {"UCX_CONNECT_TIMEOUT"});
+}
+
+TEST_P(HandshakeThreads, AHostThatVanishesBeforeItsVerdictTimesOut)
+{
+    call.routes = {{good.via, impostor.address()}};
+    call.timeout = 1s;
+    dial();
+    const Fd socket =
+        impostor.answer(bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
+    ASSERT_TRUE(wait_for(socket.get(), POLLIN, patience.count()));
+    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
+    const sock_fprog filter{1, &drop_all};
+    ASSERT_EQ(setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+    expect_error(failure(), UCS_ERR_ENDPOINT_TIMEOUT, {impostor.address().text()});
 }
 
 TEST_P(HandshakeThreads, DecoysDoNotHideAGoodRoute)
