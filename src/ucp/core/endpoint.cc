@@ -244,4 +244,14 @@ void Endpoint::finish_all(Status result)
     end_stream_receives(*this, result);
 }
 
+void Endpoint::shed_link()
+{
+    worker.budget.forget(*this);
+    if (profile != nullptr) {
+        link = std::make_unique<Backlog>(*this);
+        link->close();
+        mover = nullptr;
+    }
+}
+
 } // namespace weft::ucp

@@ -70,6 +70,8 @@ struct Endpoint final : ucp_ep,
     void fail_on_bad_message(Message message);
     /// Finishes all that is tied to it. Runs callbacks.
     void finish_all(Status result);
+    /// Frees what a failed endpoint has no more use for, since its handle may be kept for ever.
+    void shed_link();
 
     // The link's calls, in proto/dispatch.cc.
     void on_message(uct::MessageId id, Bytes data) noexcept override;

@@ -81,9 +81,12 @@ void submit(Endpoint& endpoint, Request& request, Step step)
     endpoint.submit(endpoint.pending, request, step);
 }
 
-bool has_begun_nothing(const Endpoint& endpoint)
+/// A close that has ended has flushed, and the peer may hang up at any moment.
+bool has_nothing_to_flush(const Endpoint& endpoint)
 {
-    return endpoint.life.holder == Endpoint::Holder::nobody ||
+    using Holder = Endpoint::Holder;
+    return endpoint.life.holder == Holder::nobody ||
+           (endpoint.life.holder == Holder::released && endpoint.life.said_goodbye) ||
            (endpoint.is_connecting() && endpoint.pending.empty() &&
             !endpoint.life.has_early_messages);
 }
@@ -94,7 +97,7 @@ void flush_all(Worker& worker, Request& request)
         if (endpoint.status != UCS_OK) {
             const Status lost = std::exchange(endpoint.access.failure, UCS_OK);
             request.verdict = request.verdict == UCS_OK ? lost : request.verdict;
-        } else if (!has_begun_nothing(endpoint)) {
+        } else if (!has_nothing_to_flush(endpoint)) {
             Request& child = request.add_child();
             child.flags |= request.flags & Request::immediate;
             submit(endpoint, child, start_flush);
@@ -103,6 +106,14 @@ void flush_all(Worker& worker, Request& request)
 }
 
 } // namespace
+
+void confirm_writes(Endpoint& endpoint)
+{
+    if (const Status status =
+            guarded([&] { submit(endpoint, make_internal(endpoint.worker), start_flush); })) {
+        endpoint.fail(status);
+    }
+}
 
 void finish_flush(Request& request, Status refusal)
 {
@@ -150,8 +161,10 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker)
     full_fence();
     return guarded([&] {
         while (!self.unfenced.empty()) {
-            Request& fence = make_internal(self);
-            submit(*self.unfenced.pop_front(), fence, start_fence);
+            if (Endpoint& endpoint = self.unfenced.front(); endpoint.status == UCS_OK) {
+                submit(endpoint, make_internal(self), start_fence);
+            }
+            self.unfenced.pop_front();
         }
     });
 }

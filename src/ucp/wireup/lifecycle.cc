@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/proto/reply.h"
+#include "ucp/rma/flush.h"
 #include "ucp/stream/stream.h"
 #include "ucs/base/log.h"
 #include "ucs/base/status.h"
@@ -54,6 +55,7 @@ void settle_failure(Endpoint& endpoint)
     if (!endpoint.life.is_settled) {
         log_failure(endpoint);
         endpoint.finish_all(endpoint.status);
+        guarded([&] { endpoint.shed_link(); });
         if (endpoint.on_failure != nullptr && endpoint.life.holder != Holder::released) {
             endpoint.on_failure(endpoint.user_data, &endpoint, endpoint.status);
         }
@@ -64,12 +66,16 @@ void settle_failure(Endpoint& endpoint)
     }
 }
 
-/// The close ends once the application's operations have. Telling the peer may take longer.
+/// The close ends once the application's operations have, and its writes have taken effect.
+/// Telling the peer may take longer.
 void continue_closing(Endpoint& endpoint)
 {
     const bool owes_messages = endpoint.is_connecting() && endpoint.life.has_early_messages;
     if (has_applications_work(endpoint) || owes_messages) {
         return;
+    }
+    if (endpoint.access.has_unconfirmed_writes) {
+        return confirm_writes(endpoint);
     }
     end_stream_receives(endpoint, UCS_ERR_CANCELED);
     if (endpoint.life.is_exclusive) {

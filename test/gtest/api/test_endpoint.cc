@@ -101,6 +101,38 @@ TEST_P(Endpoints, NormalCloseLeavesThePeersEndpointUsable)
     EXPECT_EQ(p.ab_failures.count + p.ba_failures.count, 0);
 }
 
+TEST_P(Endpoints, NormalCloseEndsOnlyWhenWritesHaveTakenEffect)
+{
+    Pair p(GetParam());
+    const Window window(p.b, p.ab, Memory::heap, 8);
+    uint64_t operand = 5;
+    std::optional<Pause> target_is_busy(p.b);
+    EXPECT_OK(atomic(p.ab, UCP_ATOMIC_OP_ADD, bytes_of(operand), window.at()).wait());
+    const Request closing = close_endpoint(p.ab);
+    settle();
+    EXPECT_TRUE(!closing.done() || window.word() == operand);
+    target_is_busy.reset();
+    EXPECT_OK(closing.wait());
+    EXPECT_EQ(window.word(), operand);
+}
+
+TEST_P(Endpoints, WorkerFlushSucceedsWhileThePeerHangsUpOnAClosedEndpoint)
+{
+    const Node a(GetParam());
+    const Node b(GetParam());
+    ucp_ep_h ep = a.connect(b.address());
+    const Window window(b, ep, Memory::heap, 8);
+    uint64_t operand = 5;
+    EXPECT_OK(atomic(ep, UCP_ATOMIC_OP_ADD, bytes_of(operand), window.at()).wait());
+    EXPECT_OK(close_endpoint(ep).wait());
+    {
+        const Pause initiator_is_busy(a);
+        settle();
+    }
+    EXPECT_OK(flush(a).wait());
+    EXPECT_EQ(window.word(), operand);
+}
+
 TEST_P(Endpoints, ForcedCloseCancelsItsOwnRequests)
 {
     Pair p(GetParam(), {.handle_errors = true});
@@ -247,6 +279,26 @@ TEST_P(Endpoints, DescriptorsStayFlatOverConnectAndCloseCycles)
             for (ucp_ep_h& ep : eps)
                 EXPECT_OK(close_endpoint(ep).wait());
         });
+}
+
+TEST_P(Endpoints, DescriptorsStayFlatWhenReplyEndpointsAreNeverClosed)
+{
+    SKIP_ON_OPENUCX("keeps a reply endpoint's connection until the worker is destroyed");
+    const Node client(GetParam());
+    const Node server(GetParam());
+    Inbox inbox(server);
+    ucp_ep_h reply_ep = nullptr;
+    expect_flat_descriptors([&] {
+        ucp_ep_h ep = client.connect(server.address());
+        const Params with_reply = Params().flags(UCP_AM_SEND_FLAG_REPLY);
+        EXPECT_OK(am_send(ep, am_id, {}, Buffer(small, 1), with_reply).wait());
+        reply_ep = inbox.take().call.reply_ep;
+        EXPECT_TRUE(delivers(reply_ep, client));
+        EXPECT_OK(close_endpoint(ep).wait());
+    });
+    settle();
+    EXPECT_PRED1(is_disconnect, sending(reply_ep, small, 1, 1).wait());
+    EXPECT_OK(close_endpoint(reply_ep).wait());
 }
 
 TEST_P(Endpoints, DescriptorsStayFlatOverTheLivesOfWorkers)
