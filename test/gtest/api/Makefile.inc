@@ -18,6 +18,7 @@ test_gtest_libsupport_la_SOURCES = \
     test/gtest/api/support/memory.h \
     test/gtest/api/support/node.cc \
     test/gtest/api/support/node.h \
+    test/gtest/api/support/payload.h \
     test/gtest/api/support/process.cc \
     test/gtest/api/support/process.h \
     test/gtest/api/support/request.cc \
@@ -35,6 +36,7 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/test_progress.cc \
     test/gtest/api/test_request.cc \
     test/gtest/api/test_rma.cc \
+    test/gtest/api/test_stress.cc \
     test/gtest/api/test_tag.cc \
     test/gtest/api/test_thread.cc
 test_gtest_test_api_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
