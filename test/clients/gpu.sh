@@ -42,12 +42,12 @@ else
     echo "skipped: PyTorch, since python3 has none that can use the GPU"
 fi
 
-if [[ $(ompi_info --parsable --all 2>&1) == *mpi_built_with_cuda_support:value:true* ]]; then
+if [[ $(ompi_info --parsable --all 2>&1) == *mca:pml:ucx:version:* ]]; then
     for transport in shm tcp; do
         check "CUDA-aware Open MPI, $transport" exchanges_buffers $transport
     done
 else
-    echo "skipped: Open MPI, since the PATH has none that is CUDA-aware"
+    echo "skipped: Open MPI, since the PATH has none with the UCX layer, which takes device buffers"
 fi
 
 check "ucx_perftest" isolated "$root/test/tools/perftest-gpu.sh" "$prefix/bin/ucx_perftest"

@@ -12,7 +12,7 @@ shows_version_and_build() {
 
 lists_devices() {
     ucx_info -d >out
-    expect_output $'self\nshm\ntcp' sed -n 's/^# *Transport: //p' out
+    expect_output $'self\nshm\ntcp' sed -n 's/^# *Transport: \([a-z]*\)$/\1/p' out
     expect 0 'Device: lo$' cat out
     expect 0 'Memory types: host' cat out
     expect_output 2 grep -cE '(get|put): (works|unavailable)$' out

@@ -75,7 +75,7 @@ Worker::~Worker()
 void Worker::close_endpoints()
 {
     for (Endpoint& endpoint : endpoints) {
-        endpoint.fail(UCS_ERR_CANCELED);
+        hang_up(endpoint);
         endpoint.life.holder = Endpoint::Holder::released;
     }
     while (!endpoints.empty()) {

@@ -28,7 +28,7 @@ void give_back(Endpoint& endpoint, std::uint64_t ticket, Request* receiver)
     if (receiver != nullptr && !endpoint.link->is_peer_open()) {
         receiver->verdict = UCS_ERR_CONNECTION_RESET;
     }
-    reply(endpoint, Message::loan_return, LoanReturn{ticket});
+    reply_first(endpoint, Message::loan_return, bytes_of(LoanReturn{ticket}));
 }
 
 void on_uploaded(uct::Completion& completion, Status /*status*/)

@@ -15,6 +15,16 @@ bool send_queued_reply(Request& request)
     return true;
 }
 
+Request& keep_reply(Endpoint& endpoint, Message message, Bytes bytes)
+{
+    Request& request = make_incidental(endpoint);
+    request.replying = {{}, static_cast<std::uint8_t>(bytes.size()), message};
+    copy_bytes(request.replying.bytes.data(), bytes);
+    request.tie.step = send_queued_reply;
+    endpoint.worker.wake_sleeper();
+    return request;
+}
+
 } // namespace
 
 bool try_send(Endpoint& endpoint, Message message, Bytes bytes, uct::Hint hint)
@@ -30,15 +40,17 @@ bool try_send(Endpoint& endpoint, Message message, Bytes bytes, uct::Hint hint)
 
 void reply(Endpoint& endpoint, Message message, Bytes bytes)
 {
-    if (endpoint.status != UCS_OK ||
-        (endpoint.replies.empty() && try_send(endpoint, message, bytes))) {
-        return;
+    if (endpoint.status == UCS_OK &&
+        !(endpoint.replies.empty() && try_send(endpoint, message, bytes))) {
+        endpoint.replies.push_back(keep_reply(endpoint, message, bytes));
     }
-    Request& request = make_incidental(endpoint);
-    request.replying = {{}, static_cast<std::uint8_t>(bytes.size()), message};
-    copy_bytes(request.replying.bytes.data(), bytes);
-    endpoint.submit(endpoint.replies, request, send_queued_reply);
-    endpoint.worker.wake_sleeper();
+}
+
+void reply_first(Endpoint& endpoint, Message message, Bytes bytes)
+{
+    if (endpoint.status == UCS_OK && !try_send(endpoint, message, bytes)) {
+        endpoint.replies.push_front(keep_reply(endpoint, message, bytes));
+    }
 }
 
 Request& make_incidental(Endpoint& endpoint)

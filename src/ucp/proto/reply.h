@@ -12,6 +12,9 @@ namespace weft::ucp {
 /// Sends now, or queues a copy. Does nothing once the endpoint has failed.
 void reply(Endpoint& endpoint, Message message, Bytes bytes);
 
+/// The same, ahead of all that is queued, which may be waiting for the peer to get this.
+void reply_first(Endpoint& endpoint, Message message, Bytes bytes);
+
 template <Record T>
 void reply(Endpoint& endpoint, Message message, const T& record)
 {

@@ -81,7 +81,7 @@ void submit(Endpoint& endpoint, Request& request, Step step)
     endpoint.submit(endpoint.pending, request, step);
 }
 
-/// A close that has ended has flushed, and the peer may hang up at any moment.
+/// After a close the peer may hang up at any moment, having done all that it was sent.
 bool has_nothing_to_flush(const Endpoint& endpoint)
 {
     using Holder = Endpoint::Holder;
@@ -106,14 +106,6 @@ void flush_all(Worker& worker, Request& request)
 }
 
 } // namespace
-
-void confirm_writes(Endpoint& endpoint)
-{
-    if (const Status status =
-            guarded([&] { submit(endpoint, make_internal(endpoint.worker), start_flush); })) {
-        endpoint.fail(status);
-    }
-}
 
 void finish_flush(Request& request, Status refusal)
 {

@@ -10,9 +10,6 @@
 
 namespace weft::ucp {
 
-/// Begins a flush that only a close waits for. The endpoint fails if it cannot.
-void confirm_writes(Endpoint& endpoint);
-
 /// The target has answered.
 void finish_flush(Request& request, Status refusal);
 

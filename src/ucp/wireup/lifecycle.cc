@@ -2,7 +2,6 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/proto/reply.h"
-#include "ucp/rma/flush.h"
 #include "ucp/stream/stream.h"
 #include "ucs/base/log.h"
 #include "ucs/base/status.h"
@@ -66,20 +65,17 @@ void settle_failure(Endpoint& endpoint)
     }
 }
 
-/// The close ends once the application's operations have, and its writes have taken effect.
-/// Telling the peer may take longer.
+/// The close ends once the application's operations have here. It must not wait for the peer to
+/// confirm writes: two ranks that each block in closing another worker's endpoint would deadlock.
 void continue_closing(Endpoint& endpoint)
 {
     const bool owes_messages = endpoint.is_connecting() && endpoint.life.has_early_messages;
     if (has_applications_work(endpoint) || owes_messages) {
         return;
     }
-    if (endpoint.access.has_unconfirmed_writes) {
-        return confirm_writes(endpoint);
-    }
     end_stream_receives(endpoint, UCS_ERR_CANCELED);
     if (endpoint.life.is_exclusive) {
-        endpoint.fail(UCS_ERR_CANCELED);
+        hang_up(endpoint);
     } else if (!endpoint.is_connecting() && !std::exchange(endpoint.life.said_goodbye, true)) {
         guarded([&] { reply(endpoint, Message::goodbye, Goodbye{}); });
     }
@@ -174,6 +170,15 @@ void look_after(Endpoint& endpoint)
     }
 }
 
+void hang_up(Endpoint& endpoint)
+{
+    if (!endpoint.is_connecting()) {
+        static_cast<void>(
+            try_send(endpoint, Message::goodbye, bytes_of(Goodbye{}), uct::Hint::now));
+    }
+    endpoint.fail(UCS_ERR_CANCELED);
+}
+
 bool on_goodbye(Endpoint& endpoint, const Goodbye& /*goodbye*/)
 {
     endpoint.life.heard_goodbye = true;
@@ -220,9 +225,9 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
     Endpoint& endpoint = Endpoint::from(ep);
     Worker& worker = endpoint.worker;
     const Worker::Lock held(worker);
-        return post(worker, *param, [&](Request& request) {
-            require(endpoint.life.holder != Holder::released, "the endpoint is already closed");
-            const bool by_force = (flags_of(*param) & UCP_EP_CLOSE_FLAG_FORCE) != 0;
-            worker.attend_after(endpoint, [&] { close(endpoint, request, by_force); });
-        });
+    return post(worker, *param, [&](Request& request) {
+        require(endpoint.life.holder != Holder::released, "the endpoint is already closed");
+        const bool by_force = (flags_of(*param) & UCP_EP_CLOSE_FLAG_FORCE) != 0;
+        worker.attend_after(endpoint, [&] { close(endpoint, request, by_force); });
+    });
 }

@@ -13,6 +13,9 @@ namespace weft::ucp {
 /// be delivering.
 void look_after(Endpoint& endpoint);
 
+/// Closes the link, after sending the answers that it was holding back.
+void hang_up(Endpoint& endpoint);
+
 bool on_goodbye(Endpoint& endpoint, const Goodbye& goodbye);
 
 } // namespace weft::ucp

@@ -101,18 +101,17 @@ TEST_P(Endpoints, NormalCloseLeavesThePeersEndpointUsable)
     EXPECT_EQ(p.ab_failures.count + p.ba_failures.count, 0);
 }
 
-TEST_P(Endpoints, NormalCloseEndsOnlyWhenWritesHaveTakenEffect)
+TEST_P(Endpoints, NormalCloseNeedsNoAcknowledgementAndLosesNoWrite)
 {
+    SKIP_ON_OPENUCX("waits for the target");
     Pair p(GetParam());
     const Window window(p.b, p.ab, Memory::heap, 8);
     uint64_t operand = 5;
     std::optional<Pause> target_is_busy(p.b);
     EXPECT_OK(atomic(p.ab, UCP_ATOMIC_OP_ADD, bytes_of(operand), window.at()).wait());
-    const Request closing = close_endpoint(p.ab);
-    settle();
-    EXPECT_TRUE(!closing.done() || window.word() == operand);
+    EXPECT_OK(close_endpoint(p.ab).wait());
     target_is_busy.reset();
-    EXPECT_OK(closing.wait());
+    settle();
     EXPECT_EQ(window.word(), operand);
 }
 

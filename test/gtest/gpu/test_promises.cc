@@ -376,6 +376,22 @@ TEST_P(GpuRemote, ForcedCloseLeavesNoCopyBehind)
     }
 }
 
+TEST_P(GpuRemote, LongStagedTransfersCrossEachOther)
+{
+    constexpr size_t size = 40 * fragment;
+    Pair p(link, with_cuda(link));
+    const Area at_a(plain, size);
+    const Area at_b(plain, size);
+    const Transfer to_a = receiving(p.a, size, 1);
+    const Transfer to_b = receiving(p.b, size, 2);
+    Request from_a = tag_send(p.ab, at_a.filled(size, 3), 2);
+    Request from_b = tag_send(p.ba, at_b.filled(size, 4), 1);
+    EXPECT_TRUE(to_a.brings(size, 4));
+    EXPECT_TRUE(to_b.brings(size, 3));
+    EXPECT_OK(from_a.wait());
+    EXPECT_OK(from_b.wait());
+}
+
 TEST_P(GpuRemote, StalledPeerDoesNotStallOthers)
 {
     constexpr size_t size = 256 * kib;
