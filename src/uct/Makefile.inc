@@ -17,6 +17,8 @@ libweft_la_SOURCES += \
     src/uct/base/dial.h \
     src/uct/base/handshake.cc \
     src/uct/base/handshake.h \
+    src/uct/base/ip_devices.cc \
+    src/uct/base/ip_devices.h \
     src/uct/base/memory_domain.cc \
     src/uct/base/memory_domain.h \
     src/uct/base/names.cc \
@@ -54,8 +56,6 @@ libweft_la_SOURCES += \
     src/uct/shm/shm.h \
     src/uct/shm/transport.cc \
     src/uct/shm/transport.h \
-    src/uct/tcp/devices.cc \
-    src/uct/tcp/devices.h \
     src/uct/tcp/driver.cc \
     src/uct/tcp/driver.h \
     src/uct/tcp/frame.h \

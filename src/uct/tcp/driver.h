@@ -1,7 +1,7 @@
 // What a context's TCP transports share: devices, settings, and sockets that are closing.
 #pragma once
 
-#include "uct/tcp/devices.h"
+#include "uct/base/ip_devices.h"
 
 #include <list>
 #include <optional>
@@ -23,7 +23,7 @@ public:
     std::unique_ptr<Transport> open(const Host& host) override;
 
     Service& service() const { return service_; }
-    const Devices& devices() const { return devices_; }
+    const IpDevices& devices() const { return devices_; }
     Fd open_listener() const;
     void tune(const Fd& socket, bool local) const;
 
@@ -41,7 +41,7 @@ private:
     bool close_finished();
 
     Service& service_;
-    Devices devices_;
+    IpDevices devices_;
     std::vector<Resource> resources_;
     PortRange ports_;
     std::chrono::nanoseconds keepalive_;

@@ -3,8 +3,8 @@
 
 #include "ucs/base/text.h"
 #include "uct/base/dial.h"
+#include "uct/base/ip_devices.h"
 #include "uct/base/settings.h"
-#include "uct/tcp/devices.h"
 
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
@@ -107,7 +107,7 @@ TEST(NetDevices, SelectInterfaces)
 
 TEST(NetDevices, LoopbackIsOfferedOnlyToNeighbours)
 {
-    const uct::tcp::Devices devices(ListSetting::parse("lo"), {AF_INET});
+    const uct::IpDevices devices(ListSetting::parse("lo"), {AF_INET});
     ByteVector packed = devices.pack(1234);
     EXPECT_EQ(devices.routes_to(packed, true).at(0).text(), "127.0.0.1:1234");
     expect_error(error_of([&] { devices.routes_to(packed, false); }), UCS_ERR_UNREACHABLE, {});

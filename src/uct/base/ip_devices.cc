@@ -1,11 +1,11 @@
-#include "uct/tcp/devices.h"
+#include "uct/base/ip_devices.h"
 
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 
 #include <algorithm>
 
-namespace weft::uct::tcp {
+namespace weft::uct {
 namespace {
 
 /// Keeps a worker's address well within its limit.
@@ -46,7 +46,8 @@ std::vector<SocketAddress> unpack(Bytes packed)
 
 } // namespace
 
-Devices::Devices(const NameList& wanted, const std::vector<int>& families) : all_(list_interfaces())
+IpDevices::IpDevices(const NameList& wanted, const std::vector<int>& families)
+    : all_(list_interfaces())
 {
     for (const int family : families) {
         std::copy_if(all_.begin(), all_.end(), std::back_inserter(used_),
@@ -71,7 +72,7 @@ Devices::Devices(const NameList& wanted, const std::vector<int>& families) : all
     }
 }
 
-std::vector<Resource> Devices::resources() const
+std::vector<Resource> IpDevices::resources() const
 {
     std::vector<Resource> resources;
     for (const std::string& name : names_of(used_)) {
@@ -86,12 +87,12 @@ std::vector<Resource> Devices::resources() const
     return resources;
 }
 
-bool Devices::uses(int family) const
+bool IpDevices::uses(int family) const
 {
     return any_of(used_, [&](const Interface& one) { return one.address.family() == family; });
 }
 
-SocketAddress Devices::listening_address(std::uint16_t port) const
+SocketAddress IpDevices::listening_address(std::uint16_t port) const
 {
     if (!any_of(used_, [](const Interface& one) { return !one.address.is_loopback(); })) {
         return SocketAddress::of_ip(used_.front().address.ip(), port);
@@ -99,7 +100,7 @@ SocketAddress Devices::listening_address(std::uint16_t port) const
     return SocketAddress::any(uses(AF_INET6) ? AF_INET6 : AF_INET, port);
 }
 
-ByteVector Devices::pack(std::uint16_t port) const
+ByteVector IpDevices::pack(std::uint16_t port) const
 {
     ByteVector packed;
     const auto add = [&](const SocketAddress& address) {
@@ -121,7 +122,7 @@ ByteVector Devices::pack(std::uint16_t port) const
 
 /// Lower is better. From elsewhere, an address that this side has too, as with the bridges that
 /// container runtimes make on every host, would only lead back here.
-int Devices::rank_of(const SocketAddress& peer, bool nearby) const
+int IpDevices::rank_of(const SocketAddress& peer, bool nearby) const
 {
     if (peer.is_loopback()) {
         return nearby ? 0 : unusable;
@@ -135,7 +136,7 @@ int Devices::rank_of(const SocketAddress& peer, bool nearby) const
                                                                                              : 2;
 }
 
-std::vector<SocketAddress> Devices::routes_to(Bytes packed, bool nearby) const
+std::vector<SocketAddress> IpDevices::routes_to(Bytes packed, bool nearby) const
 {
     std::vector<SocketAddress> routes = unpack(packed);
     std::erase_if(routes,
@@ -149,7 +150,7 @@ std::vector<SocketAddress> Devices::routes_to(Bytes packed, bool nearby) const
     return routes;
 }
 
-const char* Devices::name_of(const SocketAddress& local) const
+const char* IpDevices::name_of(const SocketAddress& local) const
 {
     const auto match = std::find_if(all_.begin(), all_.end(), [&](const Interface& one) {
         return one.address.has_ip_of(local) || (local.is_loopback() && one.address.is_loopback());
@@ -157,4 +158,4 @@ const char* Devices::name_of(const SocketAddress& local) const
     return match != all_.end() ? match->name.c_str() : "unknown";
 }
 
-} // namespace weft::uct::tcp
+} // namespace weft::uct

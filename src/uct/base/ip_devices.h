@@ -5,12 +5,12 @@
 #include "ucs/sys/network.h"
 #include "uct/api/transport.h"
 
-namespace weft::uct::tcp {
+namespace weft::uct {
 
-class Devices {
+class IpDevices {
 public:
     /// Throws if the settings leave none. `families` are those to use, best first.
-    Devices(const NameList& wanted, const std::vector<int>& families);
+    IpDevices(const NameList& wanted, const std::vector<int>& families);
 
     std::vector<Resource> resources() const;
 
@@ -32,4 +32,4 @@ private:
     std::vector<Interface> used_; ///< By family, best first.
 };
 
-} // namespace weft::uct::tcp
+} // namespace weft::uct
