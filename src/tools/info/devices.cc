@@ -40,11 +40,11 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
         const uct::gpu::Location& location = trial->location();
         const char* unshareable = gpus.why_unshareable(location.allocation);
-        const bool has_dmabuf(
-            gpus.export_dmabuf(location, {pointer_to(location.allocation.base), 2 * mib}).first);
+        const uct::gpu::DmaBuf exported =
+            gpus.export_dmabuf(location, {pointer_to(location.allocation.base), 2 * mib});
         std::printf("#            IPC: %s\n#        DMA-BUF: %s\n",
                     unshareable != nullptr ? unshareable : "offered",
-                    has_dmabuf ? "works" : "unavailable");
+                    exported.fd ? "works" : exported.refusal.c_str());
     } catch (const Error& error) {
         std::printf("#    Unavailable: %s\n", error.what());
     }

@@ -51,9 +51,7 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
     uct::AllocationName name{};
     if (location.vendor != nullptr) {
         context.gpus.require(location.allocation.type);
-        if (context.gpus.insists_on_dmabuf(location)) {
-            context.gpus.export_dmabuf(location, bytes);
-        }
+        context.gpus.check_dmabuf(location, bytes);
         name = context.gpus.why_unshareable(location.allocation) == nullptr
                    ? context.gpus.exporter.name(location.allocation)
                    : name;

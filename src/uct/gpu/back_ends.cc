@@ -28,6 +28,8 @@ BackEnds::BackEnds(const Environment& environment)
         if (is_allowed(wanted, vendor.copy_name)) {
             copy_types_ |= vendor.types;
             ipc_types_ |= is_allowed(wanted, vendor.ipc_name) ? 1U << vendor.device_type : 0;
+            dmabuf_types_ |=
+                config_.get(vendor.dmabuf) != Ternary::no ? 1U << vendor.device_type : 0;
         }
     }
 }
@@ -77,26 +79,31 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
     return std::make_unique<OwnedAllocation>(vendor, type, length, config_.get(vendor.fabric));
 }
 
-bool BackEnds::insists_on_dmabuf(const Location& location) const
+DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
 {
-    return config_.get(location.vendor->dmabuf) == Ternary::yes &&
-           location.allocation.type == location.vendor->device_type;
-}
-
-std::pair<Fd, std::uint64_t> BackEnds::export_dmabuf(const Location& location, Bytes range) const
-{
+    const Vendor& vendor = *location.vendor;
+    if (config_.get(vendor.dmabuf) == Ternary::no) {
+        return {{}, 0, format("UCX_%s is no; set it to try", vendor.dmabuf.name())};
+    }
     int descriptor = -1;
     std::uint64_t offset = 0;
-    if (config_.get(location.vendor->dmabuf) == Ternary::no) {
-        return {};
+    const Result result = vendor.load().export_dmabuf(location.allocation, address_of(range.data()),
+                                                      range.size(), descriptor, offset);
+    return result.status == UCS_OK ? DmaBuf{Fd(descriptor), offset, {}}
+                                   : DmaBuf{{}, 0, result.reason};
+}
+
+void BackEnds::check_dmabuf(const Location& location, Bytes range) const
+{
+    const TernarySetting& setting = location.vendor->dmabuf;
+    if (config_.get(setting) != Ternary::yes ||
+        (dmabuf_types_ >> location.allocation.type & 1) == 0) {
+        return;
     }
-    const Result result = location.vendor->load().export_dmabuf(
-        location.allocation, address_of(range.data()), range.size(), descriptor, offset);
-    if (result.status != UCS_OK && insists_on_dmabuf(location)) {
-        throw Error(result.status, format("%s; set UCX_%s=try to do without", result.reason,
-                                          location.vendor->dmabuf.name()));
+    if (const DmaBuf exported = export_dmabuf(location, range); !exported.fd) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("%s; set UCX_%s=try to do without",
+                                                exported.refusal.c_str(), setting.name()));
     }
-    return {Fd(result.status == UCS_OK ? descriptor : -1), offset};
 }
 
 const char* BackEnds::why_unshareable(const Allocation& allocation) const

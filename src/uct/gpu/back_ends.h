@@ -19,6 +19,13 @@ private:
     Location location_;
 };
 
+/// A range of GPU memory in the form in which a network adapter can reach it.
+struct DmaBuf {
+    Fd fd;                    ///< Empty if the range must be staged.
+    std::uint64_t offset = 0; ///< Where the range begins in it.
+    std::string refusal;      ///< Why there is no descriptor, and how to change that.
+};
+
 /// Making it loads no driver. Any thread may call it.
 class BackEnds : Pinned {
 public:
@@ -43,10 +50,12 @@ public:
 
     std::unique_ptr<OwnedAllocation> allocate(ucs_memory_type_t type, std::size_t length) const;
 
-    /// The DMA-BUF descriptor for a range and its offset there, or none if the settings or the
-    /// driver do not allow it. Throws instead if the settings insist on one.
-    std::pair<Fd, std::uint64_t> export_dmabuf(const Location& location, Bytes range) const;
-    bool insists_on_dmabuf(const Location& location) const;
+    /// A bit for each type of memory that the settings allow to be exported. It loads no driver.
+    std::uint32_t dmabuf_types() const { return dmabuf_types_; }
+    /// Gives a descriptor only if it is sure to hold the range's bytes. A refusal is no exception.
+    DmaBuf export_dmabuf(const Location& location, Bytes range) const;
+    /// Throws if the settings insist on a descriptor for this memory, and there is none.
+    void check_dmabuf(const Location& location, Bytes range) const;
 
     /// Why a peer cannot import it, or null.
     const char* why_unshareable(const Allocation& allocation) const;
@@ -61,6 +70,7 @@ private:
     const Config& config_;
     std::uint32_t copy_types_ = 0;
     std::uint32_t ipc_types_ = 0;
+    std::uint32_t dmabuf_types_ = 0;
     std::size_t fragment_size_;
 };
 
