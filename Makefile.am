@@ -56,6 +56,7 @@ include src/uct/Makefile.inc
 include src/uct/cuda/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
+include src/agent/Makefile.inc
 include src/compat/Makefile.inc
 include src/package/Makefile.inc
 include src/tools/info/Makefile.inc

@@ -1,0 +1,338 @@
+// The transfer agent, which moves lists of blocks between host memory, GPU memory, peers, files,
+// block devices and object storage. It needs C++20 and `pkg-config --cflags --libs weft-agent`.
+//
+// Any thread may make any call. Agents and the handles that they give out can be destroyed in any
+// order, even with transfers in flight. Every failure is an Error.
+#ifndef WEFT_AGENT_HPP
+#define WEFT_AGENT_HPP
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#define WEFT_AGENT_API __attribute__((visibility("default")))
+
+namespace weft::agent {
+
+enum class Errc {
+    invalid_argument, ///< The call makes no sense as it was made.
+    not_registered,   ///< A descriptor is outside every region, or its region has gone.
+    not_found,        ///< There is no such peer, file, bucket or object.
+    denied,           ///< A read-only region, a file's mode or a server forbids it.
+    disconnected,     ///< The peer or server cannot be reached, has died or has restarted.
+    busy,             ///< The transfer is still in progress, or the port is taken.
+    timed_out,
+    canceled,
+    no_space,    ///< The disk, a quota or memory is exhausted.
+    io,          ///< Any other failure to move the bytes, a short read included.
+    unsupported, ///< This build or this machine cannot do it.
+    closed       ///< The agent has been closed.
+};
+
+/// Its text names the thing, the cause and, if there is one, the remedy.
+class WEFT_AGENT_API Error : public std::runtime_error {
+public:
+    Error(Errc code, const std::string& text) : std::runtime_error(text), code_(code) {}
+
+    Errc code() const noexcept { return code_; }
+
+private:
+    Errc code_;
+};
+
+using Duration = std::chrono::nanoseconds;
+inline constexpr Duration forever = Duration::max();
+
+/// What a region is made of: host memory, GPU memory, a file, a block device or an object.
+enum class Kind { dram, vram, file, blk, obj };
+
+/// A run of bytes.
+///
+/// | Kind           | `address`           | `device`                                     |
+/// |----------------|---------------------|----------------------------------------------|
+/// | dram, vram     | Its owner's pointer | As registered: 0, or the number of the GPU   |
+/// | file, blk, obj | The offset in it    | RegionInfo::device, which the agent chooses  |
+struct Descriptor {
+    std::uint64_t address = 0;
+    std::uint64_t length = 0;
+    std::uint64_t device = 0;
+};
+
+/// A region of this agent or of a peer.
+struct WEFT_AGENT_API RegionInfo {
+    Kind kind = Kind::dram;
+    std::uint64_t address = 0;
+    std::uint64_t length = 0;
+    std::uint64_t device = 0;
+    bool read_only = false;
+    std::string label;
+
+    /// The `size` bytes at `offset` from the region's start. Agent::prepare() checks the range.
+    Descriptor at(std::uint64_t offset, std::uint64_t size) const
+    {
+        return {address + offset, size, device};
+    }
+
+    /// The first `count` blocks of `size` bytes.
+    std::vector<Descriptor> blocks(std::uint64_t size, std::size_t count) const;
+};
+
+/// As the length of a file or object region: up to any offset. For a block device: up to its end.
+inline constexpr std::uint64_t unbounded = UINT64_MAX;
+
+struct MemoryOptions {
+    std::uint64_t device = 0; ///< What the region's descriptors must give as theirs.
+    bool read_only = false;   ///< No transfer may write it, whoever starts it.
+    std::string label = {};   ///< Lets peers tell regions apart.
+    /// Held until the region is deregistered and no transfer can touch it.
+    std::shared_ptr<const void> keep_alive = {};
+};
+
+/// A range of a file or of a block device. Give either `path` or `fd`.
+struct FileSpec {
+    std::string path = {};
+    int fd = -1; ///< It stays the caller's, who may close it at once.
+    std::uint64_t offset = 0;
+    std::uint64_t length = unbounded;
+    bool create = false;    ///< Makes the file, with mode 0600, if it is missing. Never truncates.
+    bool direct = false;    ///< Bypasses the page cache with O_DIRECT.
+    bool read_only = false; ///< Implied by an `fd` that is not open for writing.
+};
+
+/// An object on an S3 server. It need not exist yet. A read takes any ranges of it. A write
+/// replaces it, so its descriptors must cover the new contents from offset 0, each byte once.
+struct ObjectSpec {
+    std::string bucket = {};
+    std::string key = {};
+    std::uint64_t length = unbounded;
+    bool read_only = false;
+};
+
+namespace detail {
+class Core;
+class Registration;
+class Listing;
+class Job;
+} // namespace detail
+
+/// A registration, which ends with this handle.
+class WEFT_AGENT_API Region {
+public:
+    Region() = default;
+    Region(Region&& other) noexcept = default;
+    Region& operator=(Region&& other) noexcept;
+    ~Region();
+
+    /// Still answers after deregister().
+    const RegionInfo& info() const;
+    bool is_registered() const noexcept;
+
+    /// Cancels this agent's transfers on the region and waits until they have let go of it, after
+    /// which the memory may be freed. Peers' keys to it are refused from then on. A file is closed
+    /// with the last of its regions. A second call does nothing.
+    void deregister() noexcept;
+
+private:
+    friend class Agent;
+    std::shared_ptr<detail::Registration> self_;
+};
+
+/// Descriptors of one kind and one owner that have been checked and looked up, so that transfers
+/// can pick among them by index. Copies share the list, which never changes.
+class WEFT_AGENT_API List {
+public:
+    List() = default;
+
+    std::size_t size() const noexcept;
+    Kind kind() const;
+    const std::string& owner() const; ///< The name of the agent that has the regions.
+
+private:
+    friend class Agent;
+    std::shared_ptr<detail::Listing> self_;
+};
+
+/// One side of a transfer: a whole list, or the entries at `indices`, in that order. It refers to
+/// both only for the length of the call that it is passed to.
+struct Selection {
+    Selection(const List& whole) : list(whole) {} // NOLINT(google-explicit-constructor)
+    Selection(const List& from, std::span<const std::size_t> picked) : list(from), indices(picked)
+    {}
+
+    const List& list;
+    std::optional<std::span<const std::size_t>> indices;
+};
+
+/// A read fills the local side from the remote side. A write does the opposite.
+enum class Op { read, write };
+
+struct TransferOptions {
+    /// Sent to the remote side's owner once all the data is in place, and never if the transfer
+    /// fails or is canceled. Storage cannot be notified.
+    std::optional<std::string> notification = {};
+    /// The worker whose connection carries it. By default each thread keeps to one worker.
+    std::optional<unsigned> worker_id = {};
+};
+
+enum class State { idle, in_progress, done, failed, canceled };
+
+/// A transfer that can be posted any number of times, one after the other. Copies of the handle
+/// share it. A transfer in progress goes on when its last handle is destroyed.
+class WEFT_AGENT_API Transfer {
+public:
+    Transfer() = default;
+
+    /// Starts it and returns at once. If it throws, nothing has moved. Blocks move in any order.
+    void post();
+    /// The same, with another notification from now on.
+    void post(std::string notification);
+
+    /// Makes progress without sleeping.
+    State poll();
+
+    /// Returns true when it is done, or false if it is still in progress after `timeout`.
+    /// Throws its error if it failed or was canceled.
+    bool wait(Duration timeout = forever);
+
+    /// Asks it to stop, and returns at once. It stays in progress until what has been handed to
+    /// the network or the disk has finished, and may still end as done. If it ends as canceled,
+    /// any part of the destination may have been written.
+    void cancel();
+
+    /// Why the last run failed or was canceled.
+    std::optional<Error> error() const;
+    /// The payload of one run.
+    std::uint64_t bytes() const;
+
+private:
+    friend class Agent;
+    std::shared_ptr<detail::Job> self_;
+};
+
+struct Notification {
+    std::string sender; ///< The name that the sending agent gave itself.
+    std::string message;
+};
+
+/// A back end's settings, by name. docs/agent.md lists them.
+using Settings = std::map<std::string, std::string>;
+
+struct Options {
+    /// Each has its own connection to each peer.
+    unsigned workers = 1;
+    /// Without this thread, the agent serves peers and advances its transfers only inside
+    /// progress(), notifications(), connect(), Transfer::poll() and Transfer::wait().
+    bool progress_thread = true;
+    /// How long closing and deregistering wait for a silent peer before they cut its connection.
+    Duration linger = std::chrono::seconds(5);
+    Settings ucx = {};   ///< For peers: any UCX_* setting, without that prefix.
+    Settings posix = {}; ///< For files and block devices. Read when the first is registered.
+    Settings obj = {};   ///< For objects. Read when the first is registered.
+};
+
+class WEFT_AGENT_API Agent {
+public:
+    /// Peers know the agent by `name`, which must differ from theirs.
+    explicit Agent(std::string name, const Options& options = {});
+    Agent(Agent&& other) noexcept = default;
+    Agent& operator=(Agent&& other) noexcept;
+    ~Agent();
+
+    const std::string& name() const;
+    unsigned workers() const;
+
+    /// Cancels all transfers, lets sent notifications leave, and deregisters all regions. Later
+    /// calls throw Errc::closed. The destructor calls it.
+    void close() noexcept;
+
+    // Regions. They may overlap, and other agents may register the same bytes.
+
+    /// Registers memory, which must be of `kind`, dram or vram, and outlive the registration.
+    /// The calling thread needs no GPU context, and keeps the one that it has.
+    [[nodiscard]] Region register_memory(Kind kind, const void* address, std::size_t length,
+                                         const MemoryOptions& options = {});
+    /// Allocates and registers memory, which is freed on deregistration. Peers on the same host
+    /// map dram from here, which makes it the fastest kind. vram is on the thread's current GPU.
+    [[nodiscard]] Region allocate(Kind kind, std::size_t length, const MemoryOptions& options = {});
+    /// The region's kind is blk for a block device, and otherwise file. Regions of one file that
+    /// agree in `direct` and `read_only` share one descriptor, and have the same `device`.
+    [[nodiscard]] Region register_file(const FileSpec& file);
+    [[nodiscard]] Region register_object(const ObjectSpec& object);
+
+    // Peers.
+
+    /// Opaque bytes with the agent's name, its addresses and the keys to the memory that is
+    /// registered now. Whoever has them can access that memory.
+    std::string metadata() const;
+    /// Adds a peer, or brings its regions up to date, and returns its name. If the peer has
+    /// restarted, lists and transfers from before fail with Errc::disconnected.
+    std::string add_peer(std::string_view metadata);
+    /// Cuts the connections to a peer. Transfers to it fail with Errc::disconnected.
+    void remove_peer(std::string_view peer);
+    std::vector<std::string> peers() const;
+    /// The regions of a peer, as its metadata last told, or this agent's own. Oldest first.
+    std::vector<RegionInfo> regions(std::string_view owner) const;
+
+    /// Exchanges metadata with whoever connects to `host` and `port`, and returns the port, which
+    /// the system picks if it is 0. Nobody is authenticated, so listen only on a trusted network.
+    std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
+    /// Exchanges metadata with an agent that listens, or that starts to within `timeout`. Each
+    /// adds the other as a peer. Returns its name. Call it again to exchange newer regions.
+    std::string connect(const std::string& host, std::uint16_t port,
+                        Duration timeout = std::chrono::seconds(30));
+
+    // Transfers.
+
+    /// Prepares descriptors of this agent's own regions. Each must lie within one region.
+    List prepare(Kind kind, std::span<const Descriptor> descriptors);
+    /// Prepares descriptors of the regions of `owner`: a peer, or this agent.
+    List prepare(std::string_view owner, Kind kind, std::span<const Descriptor> descriptors);
+
+    /// Makes a transfer, which is idle until it is posted. `local` is this agent's dram or vram.
+    /// `remote` is a peer's memory, or any of this agent's regions, and its kind decides the back
+    /// end. The two sides must have as many entries, of the same lengths pair by pair.
+    [[nodiscard]] Transfer make_transfer(Op op, Selection local, Selection remote,
+                                         const TransferOptions& options = {});
+    /// make_transfer() and Transfer::post() in one call.
+    Transfer read(Selection local, Selection remote, const TransferOptions& options = {});
+    Transfer write(Selection local, Selection remote, const TransferOptions& options = {});
+
+    // Notifications. Those that one worker sends to one peer arrive in the order sent.
+
+    /// Sends a message by itself, and returns at once. It does not wait for earlier transfers.
+    void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id = {});
+    /// Takes all that have arrived, waiting up to `timeout` for the first.
+    std::vector<Notification> notifications(Duration timeout = Duration::zero());
+
+    // Event loops. One that loses no event, with or without the progress thread, looks like this:
+    //
+    //     for (;;) {
+    //         const bool may_sleep = agent.arm();
+    //         poll the transfers, and take the notifications;
+    //         if (may_sleep)
+    //             wait until agent.event_fd() is readable;
+    //     }
+
+    /// Advances all workers without sleeping. Returns whether there was anything to do.
+    bool progress();
+    /// Makes progress, clears event_fd() and asks for the next event to be reported on it: the end
+    /// of a transfer, a notification, or a need for progress. Returns false if work is waiting.
+    bool arm();
+    /// For poll, select or epoll, by one loop at a time. Neither read nor close it.
+    int event_fd() const;
+
+private:
+    std::shared_ptr<detail::Core> self_;
+};
+
+} // namespace weft::agent
+
+#endif
