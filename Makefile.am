@@ -3,9 +3,12 @@
 
 ACLOCAL_AMFLAGS = -I buildlib/aux -I buildlib/m4
 
-AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -DWEFT_BIN_TO_LIB=\"$(BIN_TO_LIB)\"
+AM_CPPFLAGS = $(PCH_FLAGS) -include config.h -I$(top_srcdir)/src \
+    -DWEFT_BIN_TO_LIB=\"$(BIN_TO_LIB)\"
 AM_CFLAGS = -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS)
-AM_CXXFLAGS = -std=c++20 -pthread $(WARNING_FLAGS) $(SANITIZER_FLAGS) $(NO_LTO_FLAGS)
+# Programs and libraries share these, so that they can share precompiled headers.
+AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fno-semantic-interposition -fvisibility-inlines-hidden \
+    $(WARNING_FLAGS) $(SANITIZER_FLAGS) $(NO_LTO_FLAGS)
 AM_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,'$$ORIGIN/$(BIN_TO_LIB)'
 
 bin_PROGRAMS =
@@ -24,8 +27,7 @@ EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/q
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
-libweft_la_CXXFLAGS = $(AM_CXXFLAGS) $(LTO_FLAGS) -fvisibility-inlines-hidden \
-    -fno-semantic-interposition -fno-plt -ffunction-sections -fdata-sections
+libweft_la_CXXFLAGS = $(AM_CXXFLAGS) $(LTO_FLAGS) -fno-plt -ffunction-sections -fdata-sections
 libweft_la_LDFLAGS =
 
 # How every installed library is linked: self-contained, with direct internal calls, and never
@@ -45,11 +47,11 @@ EXTRA_libucp_la_DEPENDENCIES = src/libucp.map
 moduledir = $(libdir)/weft
 module_LTLIBRARIES =
 module_support_sources = src/ucs/base/text.cc src/ucs/sys/fd.cc src/ucs/sys/mapping.cc
-MODULE_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden -fno-semantic-interposition \
-    -ffunction-sections -fdata-sections
+MODULE_CXXFLAGS = $(AM_CXXFLAGS) -ffunction-sections -fdata-sections
 MODULE_LDFLAGS = -module -avoid-version $(GUEST_LDFLAGS) \
     -Wl,--version-script=$(srcdir)/src/module.map
 
+include buildlib/pch/Makefile.inc
 include src/ucs/Makefile.inc
 include src/ucs/config/Makefile.inc
 include src/uct/Makefile.inc

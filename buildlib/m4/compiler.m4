@@ -57,6 +57,20 @@ AC_DEFUN([WEFT_LTO], [
     AC_SUBST([NO_LTO_FLAGS])
 ])
 
+dnl See buildlib/pch/Makefile.inc. Only g++ finds a precompiled header on the search path.
+AC_DEFUN([WEFT_QUICK_COMPILATION], [
+    AC_ARG_VAR([TEST_CXXFLAGS], [flags that follow CXXFLAGS for tests and doubles (default: -O0)])
+    : "${TEST_CXXFLAGS=-O0}"
+    AC_ARG_ENABLE([pch], [AS_HELP_STRING([--disable-pch], [no precompiled headers (default: with g++)])])
+    AS_IF([test "$enable_pch" != no], [
+        WEFT_IF_LINKS([whether $CXX is g++, for precompiled headers], [], [], [enable_pch=no],
+            [[#if !defined __GNUC__ || defined __clang__ || defined __NVCOMPILER
+              #error
+              #endif]])
+    ])
+    AM_CONDITIONAL([USE_PCH], [test "$enable_pch" != no])
+])
+
 dnl A preloaded library must not force the system's libstdc++ on a program that brings a newer one.
 dnl Sanitizers have to see the calls into the run time, so their builds share it after all.
 AC_DEFUN([WEFT_STATIC_RUNTIME], [
