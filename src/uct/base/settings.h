@@ -1,6 +1,7 @@
 // The settings that all transports share.
 #pragma once
 
+#include "ucs/config/config.h"
 #include "uct/base/names.h"
 
 namespace weft::uct::settings {
@@ -20,7 +21,20 @@ inline constexpr TimeSetting connect_timeout{
     "CONNECT_TIMEOUT", "60s", "How long a peer on another host may take to answer a connection.",
     Allow::inf};
 
-inline constexpr const Setting* list[] = {&transports, &net_devices, &connect_timeout};
+inline constexpr TimeSetting keepalive_interval{
+    "KEEPALIVE_INTERVAL", "20s",
+    "How soon a connection notices that its peer's host is gone or cut off. TCP needs at least 3s.",
+    Allow::both};
+
+inline constexpr const Setting* list[] = {&transports, &net_devices, &connect_timeout,
+                                          &keepalive_interval};
 inline constexpr SettingTable table{"Transports", list};
+
+/// With "auto" resolved. It may be time_inf.
+inline std::chrono::nanoseconds keepalive_of(const Config& config)
+{
+    const std::chrono::nanoseconds given = config.get(keepalive_interval);
+    return given != time_auto ? given : keepalive_interval.parse(keepalive_interval.default_text());
+}
 
 } // namespace weft::uct::settings

@@ -60,13 +60,8 @@ constexpr StringSetting families_setting{
 constexpr StringSetting ports_setting{
     "TCP_PORT_RANGE", "0", "The port or range of ports on which workers listen. 0 takes any.",
     [](std::string_view text) { parse_ports(text); }};
-constexpr TimeSetting keepalive_setting{
-    "KEEPALIVE_INTERVAL", "20s",
-    "How soon an idle connection notices that its peer's host is gone, in whole seconds.",
-    Allow::both};
 
-constexpr std::array<const Setting*, 3> setting_list{&families_setting, &ports_setting,
-                                                     &keepalive_setting};
+constexpr std::array<const Setting*, 2> setting_list{&families_setting, &ports_setting};
 constexpr SettingTable setting_table{"TCP", setting_list};
 
 /// Loopback loses nothing, so there it is enough for the bytes to have been sent.
@@ -89,16 +84,12 @@ TcpDriver::TcpDriver(const Environment& environment)
       devices_(environment.config.get(settings::net_devices),
                parse_families(environment.config.get(families_setting))),
       resources_(devices_.resources()), ports_(parse_ports(environment.config.get(ports_setting))),
-      keepalive_(environment.config.get(keepalive_setting)), timer_(service_, [this] {
+      keepalive_(settings::keepalive_of(environment.config)), timer_(service_, [this] {
           if (close_finished()) {
               timer_.start(closing_period);
           }
       })
-{
-    if (keepalive_ == time_auto) {
-        keepalive_ = keepalive_setting.parse(keepalive_setting.default_text());
-    }
-}
+{}
 
 TcpDriver::~TcpDriver()
 {
