@@ -26,6 +26,7 @@ WEFT_LTO
 WEFT_QUICK_COMPILATION
 WEFT_STATIC_RUNTIME
 WEFT_CUDA
+WEFT_VERBS
 
 PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
@@ -38,5 +39,6 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     compiler:                $CXX $CXXFLAGS
     link-time optimisation:  $enable_lto
     sanitizer:               $enable_sanitizer
+    InfiniBand and RoCE:     $verbs_summary
     CUDA module:             $cuda_summary
     GoogleTest (make check): $have_gtest])

@@ -11,8 +11,12 @@ libweft_la_SOURCES += \
     src/ucs/containers/list.h \
     src/ucs/memory/memtype_cache.cc \
     src/ucs/memory/memtype_cache.h \
+    src/ucs/memory/rcache.cc \
+    src/ucs/memory/rcache.h \
     src/ucs/memory/type_names.cc \
     src/ucs/memory/type_names.h \
+    src/ucs/memory/unmap_watcher.cc \
+    src/ucs/memory/unmap_watcher.h \
     src/ucs/sys/clock.h \
     src/ucs/sys/events.cc \
     src/ucs/sys/events.h \
@@ -24,6 +28,7 @@ libweft_la_SOURCES += \
     src/ucs/sys/network.h \
     src/ucs/sys/service.cc \
     src/ucs/sys/service.h \
+    src/ucs/sys/signals.h \
     src/ucs/sys/socket.cc \
     src/ucs/sys/socket.h \
     src/ucs/sys/spin.h

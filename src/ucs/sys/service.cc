@@ -2,12 +2,12 @@
 
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/sys/signals.h"
 
 #include <pthread.h>
 #include <sys/timerfd.h>
 
 #include <array>
-#include <csignal>
 #include <system_error>
 
 namespace weft {
@@ -15,21 +15,6 @@ namespace {
 
 constexpr std::uint64_t alarm_label = 0;
 using EventBatch = std::array<epoll_event, 32>;
-
-/// Keeps the application's signals away from a thread that is started in its scope.
-class SignalsBlocked : Pinned {
-public:
-    SignalsBlocked()
-    {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
 
 /// Calls a copy, since the handler may destroy the original.
 void call(const Service::Handler& handler)

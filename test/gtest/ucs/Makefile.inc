@@ -5,6 +5,7 @@ test_gtest_test_ucs_SOURCES = \
     test/gtest/ucs/log_capture.h \
     test/gtest/ucs/test_config.cc \
     test/gtest/ucs/test_containers.cc \
+    test/gtest/ucs/test_rcache.cc \
     test/gtest/ucs/test_sys.cc \
     test/gtest/ucs/test_values.cc \
     test/gtest/ucs/waiting.h

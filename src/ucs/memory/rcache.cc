@@ -1,0 +1,382 @@
+#include "ucs/memory/rcache.h"
+
+#include "ucs/containers/list.h"
+#include "ucs/memory/unmap_watcher.h"
+
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+namespace weft {
+namespace {
+
+using Handle = RegistrationCache::Handle;
+using Ref = RegistrationCache::Ref;
+
+/// Merging grows a request by at most this factor. Neighbouring buffers share a page, so without a
+/// bound, a walk along an array would register all that came before at each step.
+constexpr std::size_t largest_growth = 4;
+
+Extent pages_around(Extent extent)
+{
+    const std::size_t page = page_size();
+    return {extent.start / page * page, round_up(extent.end, page)};
+}
+
+/// A child shares the adapter's descriptor, so its deregistration would end the parent's.
+Ref share(std::unique_ptr<Handle> handle)
+{
+    return {handle.release(), [owner = getpid()](const Handle* ended) {
+                if (getpid() == owner) {
+                    delete ended;
+                }
+            }};
+}
+
+} // namespace
+
+struct RegistrationCache::Request {
+    Extent extent;
+    unsigned rights;
+    std::uint64_t device_id;
+
+    bool is_host() const { return device_id == 0; }
+    bool operator==(const Request&) const = default;
+
+    bool serves(const Request& other) const
+    {
+        return extent.holds(other.extent) && (other.rights & ~rights) == 0 &&
+               device_id == other.device_id;
+    }
+};
+
+/// The regions, and the one lock.
+class RegistrationCache::Table {
+public:
+    /// A registration, or else what to register, and when that was known to be right.
+    struct Answer {
+        Ref hit;
+        Request merged{};
+        UnmapWatcher::Mark mark = 0;
+    };
+
+    explicit Table(Limits limits) : limits_(limits) {}
+
+    Answer look_up(const Request& request)
+    {
+        const Visit visit(*this);
+        if (request.is_host() && watcher_ == nullptr) {
+            watcher_ = &UnmapWatcher::instance();
+            mark_ = watcher_->now();
+        }
+        if (Region* region = find(request)) {
+            ++stats_.hits;
+            region->is_fresh = true;
+            region->unlink();
+            by_age_.push_back(*region);
+            return {region->handle};
+        }
+        return {nullptr, merge(request), mark_};
+    }
+
+    void keep(const Request& made, const Ref& handle, UnmapWatcher::Mark mark)
+    {
+        const Visit visit(*this);
+        if (made.is_host() && was_unmapped(made.extent, mark)) {
+            ++stats_.uncached;
+            return;
+        }
+        displace(made);
+        if (!make_room(made.extent.size())) {
+            ++stats_.uncached;
+            return;
+        }
+        const auto place = index_of(made).emplace(made.extent.start, Region{{}, made, handle});
+        by_age_.push_back(place.first->second);
+        ++stats_.misses;
+        ++stats_.regions;
+        stats_.bytes += made.extent.size();
+    }
+
+    bool evict_unused()
+    {
+        const Visit visit(*this);
+        evict_while([] { return true; });
+        return !leaving_.empty();
+    }
+
+    void expire_devices()
+    {
+        const Visit visit(*this);
+        for_overlapping(devices_, {0, UINT64_MAX}, [&](Region& region) {
+            const bool is_used = region.is_used();
+            if (!std::exchange(region.is_fresh, is_used) && !is_used) {
+                ++stats_.evictions;
+                remove(region);
+            }
+        });
+    }
+
+    bool has_devices()
+    {
+        const Visit visit(*this);
+        return !devices_.empty();
+    }
+
+    /// Takes no lock, which in a forked child may be held for ever.
+    void count_uncached() { ++bypasses_; }
+
+    Stats stats()
+    {
+        const Visit visit(*this);
+        Stats all = stats_;
+        all.uncached += bypasses_;
+        return all;
+    }
+
+private:
+    struct Region : Hook<Region> {
+        Request covers;
+        Ref handle;
+        bool is_fresh = true;
+
+        /// Only the table, under its lock, can raise the count from one.
+        bool is_used() const { return handle.use_count() > 1; }
+    };
+
+    /// By start. Regions may overlap, but none holds another, so their ends are in order too.
+    using Index = std::map<std::uint64_t, Region>;
+
+    /// Holds the lock, over a table that is up to date. What leaves the table meanwhile is released
+    /// after the lock is.
+    class Visit : Pinned {
+    public:
+        explicit Visit(Table& table) : table_(table), held_(table.mutex_) { table.catch_up(); }
+        ~Visit() { released_.swap(table_.leaving_); }
+
+    private:
+        Table& table_;
+        std::vector<Ref> released_;
+        std::lock_guard<std::mutex> held_;
+    };
+
+    Index& index_of(const Request& request) { return request.is_host() ? host_ : devices_; }
+
+    /// The visitor may remove the region that it is given.
+    template <class Visitor>
+    static void for_overlapping(Index& index, Extent extent, Visitor visit)
+    {
+        auto next = index.lower_bound(extent.start);
+        while (next != index.begin() && std::prev(next)->second.covers.extent.overlaps(extent)) {
+            --next;
+        }
+        while (next != index.end() && next->first < extent.end) {
+            visit((next++)->second);
+        }
+    }
+
+    void catch_up()
+    {
+        if (watcher_ == nullptr) {
+            return;
+        }
+        mark_ = watcher_->replay(mark_, [&](Extent lost) {
+            for_overlapping(host_, lost, [&](Region& region) { invalidate(region); });
+        });
+    }
+
+    bool was_unmapped(Extent extent, UnmapWatcher::Mark since) const
+    {
+        bool was = false;
+        watcher_->replay(since, [&](Extent lost) { was = was || lost.overlaps(extent); });
+        return was;
+    }
+
+    Region* find(const Request& request)
+    {
+        Region* found = nullptr;
+        for_overlapping(index_of(request), request.extent, [&](Region& region) {
+            if (region.covers.device_id != request.device_id) {
+                invalidate(region);
+            } else if (region.covers.serves(request)) {
+                found = &region;
+            }
+        });
+        return found;
+    }
+
+    Request merge(const Request& request)
+    {
+        Request merged = request;
+        const std::size_t most = std::min(request.extent.size() * largest_growth, limits_.bytes);
+        for_overlapping(index_of(request), request.extent, [&](const Region& region) {
+            const Extent both = merged.extent.joined(region.covers.extent);
+            if (both.size() <= most || both == region.covers.extent) {
+                merged.extent = both;
+                merged.rights |= region.covers.rights;
+            }
+        });
+        return merged;
+    }
+
+    void displace(const Request& made)
+    {
+        for_overlapping(index_of(made), made.extent, [&](Region& region) {
+            const Request& old = region.covers;
+            if (old.device_id != made.device_id) {
+                invalidate(region);
+            } else if (old.extent.holds(made.extent) || made.extent.holds(old.extent)) {
+                remove(region);
+            }
+        });
+    }
+
+    bool make_room(std::size_t bytes)
+    {
+        const auto is_full = [&] {
+            return stats_.regions >= limits_.regions || bytes > limits_.bytes - stats_.bytes;
+        };
+        evict_while(is_full);
+        return !is_full();
+    }
+
+    /// The least recently used go first.
+    template <class Condition>
+    void evict_while(Condition is_wanted)
+    {
+        for (auto next = by_age_.begin(); next != by_age_.end() && is_wanted();) {
+            Region& region = *next;
+            ++next;
+            if (!region.is_used()) {
+                ++stats_.evictions;
+                remove(region);
+            }
+        }
+    }
+
+    void invalidate(Region& region)
+    {
+        ++stats_.invalidations;
+        remove(region);
+    }
+
+    void remove(Region& region)
+    {
+        leaving_.push_back(std::move(region.handle));
+        region.unlink();
+        --stats_.regions;
+        stats_.bytes -= region.covers.extent.size();
+        const std::uint64_t start = region.covers.extent.start;
+        index_of(region.covers).erase(start);
+    }
+
+    const Limits limits_;
+    std::mutex mutex_;
+    Index host_;
+    Index devices_;
+    List<Region> by_age_;
+    std::vector<Ref> leaving_;
+    const UnmapWatcher* watcher_ = nullptr;
+    UnmapWatcher::Mark mark_ = 0;
+    Stats stats_;
+    std::atomic<std::uint64_t> bypasses_ = 0;
+};
+
+RegistrationCache::RegistrationCache(Limits limits)
+    : limits_(limits), table_(std::make_unique<Table>(limits))
+{}
+
+RegistrationCache::~RegistrationCache() = default;
+
+Ref RegistrationCache::get(Bytes range, unsigned rights, std::uint64_t device_id,
+                           const Registrar& registrar)
+{
+    Request request{Extent::of(range), rights, device_id};
+    if (request.is_host() && !range.empty()) {
+        request.extent = pages_around(request.extent);
+    }
+    const bool fits =
+        limits_.regions != 0 && !range.empty() && request.extent.size() <= limits_.bytes;
+    if (fits && (!request.is_host() || (can_watch() && UnmapWatcher::instance().settle()))) {
+        return get_cached(request, registrar);
+    }
+    return get_uncached(request, registrar);
+}
+
+Ref RegistrationCache::get_cached(const Request& request, const Registrar& registrar)
+{
+    auto [handle, made, mark] = table_->look_up(request);
+    if (handle) {
+        return std::move(handle);
+    }
+    // What merging adds is watched already.
+    if (request.is_host() && !UnmapWatcher::instance().watch(request.extent)) {
+        return get_uncached(request, registrar);
+    }
+    if (made != request) {
+        try {
+            handle = share(registrar(made.extent.bytes(), made.rights));
+        } catch (const Error&) {
+            made = request;
+        }
+    }
+    if (!handle) {
+        handle = enrol(request, registrar);
+    }
+    table_->keep(made, handle, mark);
+    return std::move(handle);
+}
+
+Ref RegistrationCache::get_uncached(const Request& request, const Registrar& registrar)
+{
+    Ref handle = enrol(request, registrar);
+    table_->count_uncached();
+    return handle;
+}
+
+Ref RegistrationCache::enrol(const Request& request, const Registrar& registrar)
+{
+    try {
+        return share(registrar(request.extent.bytes(), request.rights));
+    } catch (const Error& error) {
+        if (error.status() != UCS_ERR_EXCEEDS_LIMIT) {
+            throw;
+        }
+    }
+    // Even if nothing goes now, another thread may just have made room.
+    evict_unused();
+    return share(registrar(request.extent.bytes(), request.rights));
+}
+
+bool RegistrationCache::can_watch()
+{
+    return limits_.regions != 0 && UnmapWatcher::instance().works();
+}
+
+std::string RegistrationCache::why_not()
+{
+    return limits_.regions != 0 ? UnmapWatcher::instance().why_not() : "the cache is turned off";
+}
+
+bool RegistrationCache::evict_unused()
+{
+    return table_->evict_unused();
+}
+
+void RegistrationCache::expire_devices()
+{
+    table_->expire_devices();
+}
+
+bool RegistrationCache::has_devices() const
+{
+    return table_->has_devices();
+}
+
+RegistrationCache::Stats RegistrationCache::stats() const
+{
+    return table_->stats();
+}
+
+} // namespace weft

@@ -1,0 +1,243 @@
+#include "ucs/memory/unmap_watcher.h"
+
+#include "ucs/base/text.h"
+#include "ucs/sys/signals.h"
+#include "ucs/sys/spin.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cinttypes>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <system_error>
+
+namespace weft {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// UFFD_USER_MODE_ONLY, which needs no privilege. It came with Linux 5.11, by when fork() had also
+/// learnt to leave pinned pages with the parent, so a fork costs the parent nothing.
+constexpr int user_mode_only = 1;
+constexpr auto longest_settling = 5ms;
+
+/// Sleeps in the end, since the awaited thread may have a lower priority.
+void give_way(Backoff& backoff)
+{
+    if (backoff.is_long()) {
+        std::this_thread::sleep_for(10us);
+    } else {
+        backoff.pause();
+    }
+}
+
+struct Area {
+    Extent extent;
+    bool is_private_anonymous;
+};
+
+/// Reads a line of /proc/self/maps.
+std::optional<Area> next_area(std::FILE* maps)
+{
+    Extent extent;
+    char sharing = 0;
+    std::uint64_t inode = 0;
+    if (std::fscanf(maps, "%" SCNx64 "-%" SCNx64 " %*3c%c %*s %*s %" SCNu64 "%*[^\n]",
+                    &extent.start, &extent.end, &sharing, &inode) != 4) {
+        return std::nullopt;
+    }
+    return Area{extent, sharing == 'p' && inode == 0};
+}
+
+/// The whole of the mappings that hold `pages`, if all of them are private and anonymous.
+std::optional<Extent> anonymous_areas_around(Extent pages)
+{
+    const auto close = [](std::FILE* file) { std::fclose(file); };
+    const std::unique_ptr<std::FILE, decltype(close)> maps(std::fopen("/proc/self/maps", "re"));
+    Extent found{pages.start, pages.start};
+    while (maps && found.end < pages.end) {
+        const std::optional<Area> area = next_area(maps.get());
+        if (area && area->extent.end <= found.end) {
+            continue;
+        }
+        if (!area || area->extent.start > found.end || !area->is_private_anonymous) {
+            break;
+        }
+        found = found.joined(area->extent);
+    }
+    return found.holds(pages) ? std::optional(found) : std::nullopt;
+}
+
+Extent extent_of(const Mapping& mapping)
+{
+    return Extent::of({mapping.data(), mapping.size()});
+}
+
+} // namespace
+
+UnmapWatcher& UnmapWatcher::instance()
+{
+    static UnmapWatcher& the_one = *new UnmapWatcher;
+    return the_one;
+}
+
+UnmapWatcher::UnmapWatcher()
+{
+    try {
+        open();
+        start_thread();
+        probe();
+        started_ = true;
+    } catch (const Error& error) {
+        failure_ = error.what();
+    }
+}
+
+void UnmapWatcher::open()
+{
+    Fd events(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | user_mode_only)));
+    uffdio_api api{UFFD_API,
+                   UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_EVENT_REMOVE,
+                   0};
+    if (!events || ioctl(events.get(), UFFDIO_API, &api) != 0) {
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    format("cannot use userfaultfd: %s; it needs Linux 5.11, and a seccomp profile "
+                           "that allows it",
+                           errno_text(errno).c_str()));
+    }
+    idle_page_ = Mapping::of_zeros(page_size());
+    wiped_page_ = Mapping::of_zeros(page_size());
+    if (madvise(wiped_page_.data(), wiped_page_.size(), MADV_WIPEONFORK) != 0) {
+        throw_errno("arrange to notice a fork");
+    }
+    in_first_process_ = new (wiped_page_.data()) bool(true);
+    events_ = std::move(events);
+}
+
+void UnmapWatcher::start_thread()
+{
+    try {
+        const SignalsBlocked blocked;
+        std::thread([this] { run(); }).detach();
+    } catch (const std::system_error& error) {
+        throw Error(UCS_ERR_NO_RESOURCE,
+                    format("cannot start a thread: %s; see 'ulimit -u'", error.what()));
+    }
+    // A thread that is still starting may need the allocator's lock, which an unmap can hold.
+    for (Backoff backoff; turn_ == 0;) {
+        give_way(backoff);
+    }
+}
+
+void UnmapWatcher::probe() const
+{
+    if (!enrol(extent_of(idle_page_))) {
+        throw_errno("watch memory in userfaultfd's write-protect mode");
+    }
+    if (!watch(extent_of(Mapping::of_zeros(page_size())))) {
+        throw Error(UCS_ERR_UNSUPPORTED, "cannot tell kinds of memory apart; mount /proc");
+    }
+    if (!settle() || now() == 0) {
+        throw Error(UCS_ERR_UNSUPPORTED, "this kernel's userfaultfd does not report unmapping");
+    }
+}
+
+std::string UnmapWatcher::why_not() const
+{
+    if (!started_ || works()) {
+        return failure_;
+    }
+    return abandoned_ ? "the program has closed the userfaultfd descriptor"
+                      : "this process is a forked child";
+}
+
+bool UnmapWatcher::watch(Extent pages) const
+{
+    // Watching part of a mapping would split it, and the program's mremap() of it would then fail.
+    // That is the last resort, for when another thread has just changed the rest.
+    const std::optional<Extent> areas = anonymous_areas_around(pages);
+    return areas && (enrol(*areas) || enrol(pages));
+}
+
+bool UnmapWatcher::enrol(Extent pages) const
+{
+    uffdio_register request{{pages.start, pages.size()}, UFFDIO_REGISTER_MODE_WP, 0};
+    return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
+}
+
+bool UnmapWatcher::settle() const
+{
+    if (!wait_for_unmaps()) {
+        return false;
+    }
+    // An unmap returns as soon as its event is read, which is before it is in the journal.
+    const std::uint64_t turn = turn_;
+    for (Backoff backoff; turn % 2 != 0 && turn_ == turn;) {
+        give_way(backoff);
+    }
+    return true;
+}
+
+/// The kernel refuses to change protection from when an unmap begins until its event is read.
+bool UnmapWatcher::wait_for_unmaps() const
+{
+    uffdio_writeprotect nothing{{address_of(idle_page_.data()), idle_page_.size()},
+                                UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    std::optional<std::chrono::steady_clock::time_point> began;
+    for (Backoff backoff; ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0;) {
+        const bool is_busy = errno == EAGAIN;
+        const auto time = std::chrono::steady_clock::now();
+        began = began.value_or(time);
+        if (!is_busy || time - *began > longest_settling) {
+            return false;
+        }
+        give_way(backoff);
+    }
+    return true;
+}
+
+void UnmapWatcher::run()
+{
+    pthread_setname_np(pthread_self(), "weft-unmaps");
+    while (read_events()) {
+        wait_for(events_.get(), POLLIN, -1);
+    }
+    abandoned_ = true;
+}
+
+bool UnmapWatcher::read_events()
+{
+    std::array<uffd_msg, 16> batch{};
+    ++turn_;
+    const ssize_t length = read(events_.get(), batch.data(), sizeof batch);
+    const bool is_open = length > 0 || (length < 0 && would_block());
+    const std::size_t count = length > 0 ? static_cast<std::size_t>(length) / sizeof batch[0] : 0;
+    for (const uffd_msg& message : std::span(batch).first(count)) {
+        if (message.event == UFFD_EVENT_REMAP) {
+            record({message.arg.remap.from, message.arg.remap.from + message.arg.remap.len});
+        } else {
+            record({message.arg.remove.start, message.arg.remove.end});
+        }
+    }
+    ++turn_;
+    return is_open;
+}
+
+void UnmapWatcher::record(Extent lost)
+{
+    Slot& slot = journal_[written_ % journal_length];
+    slot.start = lost.start;
+    slot.end = lost.end;
+    ++written_;
+}
+
+} // namespace weft
