@@ -31,27 +31,45 @@ answer_help() {
     fi
 }
 
+is_installed() {
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+apt_get() {
+    local as_root=()
+    if [ "$(id -u)" -ne 0 ]; then
+        command -v sudo >/dev/null || die "sudo is missing; install the packages as root"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+}
+
 # install_packages PACKAGE...: installs those Debian packages that are missing.
 install_packages() {
-    local package missing=() as_root=()
+    local package missing=()
     if ! command -v apt-get >/dev/null; then
         say "This is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
         return
     fi
     for package in "$@"; do
-        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
-            missing+=("$package")
+        is_installed "$package" || missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
 
     say "Installing missing packages with apt-get: ${missing[*]}"
-    if [ "$(id -u)" -ne 0 ]; then
-        command -v sudo >/dev/null || die "sudo is missing; as root, run: apt-get install ${missing[*]}"
-        as_root=(sudo)
+    apt_get update
+    apt_get install --no-install-recommends "${missing[@]}"
+}
+
+# install_first_offered PACKAGE...: installs the first of them that apt offers, or else the last.
+install_first_offered() {
+    if command -v apt-get >/dev/null && ! is_installed "$1"; then
+        apt_get update
+        while [ $# -gt 1 ] && ! apt-get install --simulate "$1" >/dev/null 2>&1; do
+            shift
+        done
     fi
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends "${missing[@]}"
+    install_packages "$1"
 }
 
 # quietly LOG COMMAND...: keeps COMMAND's output in LOG, and shows the end of it on failure.
@@ -78,6 +96,18 @@ provide_openmpi() {
 
 provide_mpich() {
     provide "$mpich" ucx=1.22 mpich=5.0
+}
+
+# Best first. Version 22 skips system headers, and so is five times as fast as Debian 12's default.
+clang_tidy_versions=(clang-tidy-22 clang-tidy-19 clang-tidy)
+
+# Prints the best clang-tidy that is installed.
+clang_tidy() {
+    local version
+    for version in "${clang_tidy_versions[@]}"; do
+        ! command -v "$version" || return 0
+    done
+    die "clang-tidy is missing; install one of: ${clang_tidy_versions[*]}"
 }
 
 # build NAME TARGET [CONFIGURE-ARGUMENT]...: makes TARGET in $build_root/NAME. The prefix is
