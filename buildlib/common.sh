@@ -41,7 +41,9 @@ apt_get() {
         command -v sudo >/dev/null || die "sudo is missing; install the packages as root"
         as_root=(sudo)
     fi
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+    # CI's steps overlap, and apt-get does not wait its turn.
+    mkdir -p "$build_root"
+    flock "$build_root/apt.lock" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
 }
 
 # install_packages PACKAGE...: installs those Debian packages that are missing.
@@ -110,21 +112,33 @@ clang_tidy() {
     die "clang-tidy is missing; install one of: ${clang_tidy_versions[*]}"
 }
 
-# build NAME TARGET [CONFIGURE-ARGUMENT]...: makes TARGET in $build_root/NAME. The prefix is
-# $build_root/install. If the arguments have changed, it starts afresh.
-build() {
-    local directory=$build_root/$1 target=$2 arguments=(--prefix="$build_root/install" "${@:3}")
+# configure_in NAME [CONFIGURE-ARGUMENT]...: configures $build_root/NAME, afresh if the arguments
+# have changed. The prefix is $build_root/install. Line numbers are all the debugging information
+# by default, since the rest costs a third of the time and changes no code.
+configure_in() {
+    local directory=$build_root/$1 arguments=(--prefix="$build_root/install" "${@:2}")
     [ ! -e "$root/config.status" ] ||
         die "$root is configured in place, which rules out other builds; run 'make distclean' there"
-    say "Building in $directory"
     if [ ! -x "$root/configure" ] || [ "$(cat "$directory/arguments" 2>/dev/null)" != "${arguments[*]}" ]; then
         rm -rf "$directory"
         mkdir -p "$directory"
-        quietly "$directory/autogen.log" "$root/autogen.sh"
-        quietly "$directory/configure.log" env -C "$directory" "$root/configure" "${arguments[@]}"
+        [ -x "$root/configure" ] || quietly "$directory/autogen.log" "$root/autogen.sh"
+        quietly "$directory/configure.log" env -C "$directory" CFLAGS="${CFLAGS--O2 -g1}" \
+            CXXFLAGS="${CXXFLAGS--O2 -g1}" "$root/configure" "${arguments[@]}"
         echo "${arguments[*]}" >"$directory/arguments"
     fi
-    quietly "$directory/make.log" make -C "$directory" -j "$jobs" "$target"
+}
+
+# make_in NAME MAKE-ARGUMENT...
+make_in() {
+    say "Building in $build_root/$1"
+    quietly "$build_root/$1/make.log" make -C "$build_root/$1" -j "$jobs" "${@:2}"
+}
+
+# build NAME TARGET [CONFIGURE-ARGUMENT]...
+build() {
+    configure_in "$1" "${@:3}"
+    make_in "$1" "$2"
 }
 
 # Prints the option with which unshare may make namespaces here, or fails if it may not.
