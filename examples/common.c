@@ -11,14 +11,6 @@
 
 enum { deadline_seconds = 60, max_address_length = 4096 };
 
-void require(int condition, const char* doing)
-{
-    if (!condition) {
-        fprintf(stderr, "failed while %s\n", doing);
-        exit(EXIT_FAILURE);
-    }
-}
-
 void check(ucs_status_t status, const char* doing)
 {
     if (status != UCS_OK) {

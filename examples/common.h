@@ -4,6 +4,9 @@
 
 #include <ucp/api/ucp.h>
 
+#include <stdio.h>
+#include <stdlib.h>
+
 /** One of the two processes. */
 struct process {
     ucp_context_h context;
@@ -19,8 +22,14 @@ typedef void role_t(const struct process* self);
 int run_pair(uint64_t features, role_t* first, role_t* second);
 
 /** End the process, saying what it was @p doing, unless all is well. */
-void require(int condition, const char* doing);
 void check(ucs_status_t status, const char* doing);
+static inline void require(int condition, const char* doing)
+{
+    if (!condition) {
+        fprintf(stderr, "failed while %s\n", doing);
+        exit(EXIT_FAILURE);
+    }
+}
 
 /** Carries the worker's operations on, and lets the other process run if there was nothing to do.
  */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
 #include <cstdlib>
 #include <memory>
@@ -18,10 +19,17 @@ namespace {
 
 constexpr const char* address_key = "weft-perftest-address";
 
+std::optional<int> leading_number(std::string_view text)
+{
+    int number = 0;
+    const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+    return result.ec == std::errc() ? std::optional(number) : std::nullopt;
+}
+
 std::optional<int> number_from(const char* variable)
 {
     const char* value = std::getenv(variable);
-    return value ? std::optional(std::atoi(value)) : std::nullopt;
+    return value ? leading_number(value) : std::nullopt;
 }
 
 /// The launcher's store, in which rank 0 leaves a value for rank 1.
@@ -69,7 +77,7 @@ private:
         std::string answer;
         for (char c = 0; read(socket_, &c, 1) == 1 && c != '\n';)
             answer += c;
-        if (answer.empty() || std::atoi(field(answer, "rc").c_str()) != 0)
+        if (answer.empty() || leading_number(field(answer, "rc")).value_or(0) != 0)
             refuse("the MPI launcher answered '" + request + "' with '" + answer + "'");
         return answer;
     }
@@ -184,12 +192,13 @@ std::string describe_listener(const Listener& listener, bool ipv6)
 Fd connect_to_listener(const std::string& description, bool ipv6)
 {
     const auto fields = split(description, ',');
-    if (fields.size() < 3)
+    const std::optional<int> port = leading_number(description);
+    if (!port || fields.size() < 3)
         refuse("the MPI launcher passed on '" + description + "', which is not rank 0's address");
     std::vector<std::string> names(fields.begin() + 2, fields.end());
     if (fields[1] == std::to_string(network_place()))
         names = {ipv6 ? "::1" : "127.0.0.1"};
-    return connect_to(names, std::atoi(description.c_str()), ipv6);
+    return connect_to(names, *port, ipv6);
 }
 
 /// The last barrier keeps the value in the store until it has been read.

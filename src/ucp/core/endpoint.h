@@ -74,7 +74,7 @@ struct Endpoint final : ucp_ep,
     void shed_link();
 
     // The link's calls, in proto/dispatch.cc.
-    void on_message(uct::MessageId id, Bytes data) noexcept override;
+    void on_message(uct::MessageId message, Bytes data) noexcept override;
     MutableBytes on_bulk(const uct::Bulk& bulk) noexcept override;
     void on_landed(const uct::Bulk& bulk, std::size_t length) noexcept override;
     void on_writable() noexcept override { resume(); }

@@ -107,8 +107,8 @@ unsigned Worker::progress()
     progressing_ = true;
     armed_ = armed_ && is_shared_; // With one thread, whoever slept is awake.
     unsigned count = 0;
-    for (std::size_t i = 0; i < polled_.size();
-         ++i) { // NOLINT(modernize-loop-convert): it may grow
+    // NOLINTNEXTLINE(modernize-loop-convert): it may grow
+    for (std::size_t i = 0; i < polled_.size(); ++i) {
         count += polled_[i]->progress();
     }
     if (needs_attention_.load(std::memory_order_relaxed)) [[unlikely]] {

@@ -28,7 +28,7 @@ void Wireup::on_knock(uct::Knock knock, uct::Transport& transport)
     const uct::Intent intent = knock.intent();
     if (intent.purpose == call_back) {
         on_call_back(std::move(knock), transport);
-    } else if (intent.purpose == pairing && lines_.count(intent.uid) != 0) {
+    } else if (intent.purpose == pairing && lines_.contains(intent.uid)) {
         on_pairing_knock(std::move(knock), transport);
         advance(intent.uid);
     } else if (intent.purpose != pairing &&

@@ -150,7 +150,7 @@ Endpoint& Wireup::accept_client(uct::Knock knock)
     endpoint->life.is_exclusive = true;
     endpoint->local_address = knock.addresses().local;
     endpoint->remote_address = knock.addresses().remote;
-    if (call && call->routes.front().via != tcp) {
+    if (!has_tcp || (call && call->routes.front().via != tcp)) {
         dial_alone(*endpoint, std::move(*call), std::move(knock));
         return endpoint.keep();
     }

@@ -103,7 +103,7 @@ private:
                             std::uint64_t ticket) const;
     Caller make_caller(Endpoint& endpoint, uct::Dial::Call call);
     void dial_alone(Endpoint& endpoint, uct::Dial::Call call,
-                    std::optional<uct::Knock> client = {});
+                    std::optional<uct::Knock> waiting = {});
     void adopt(const uct::Intent& intent, uct::Connection connection);
     void deliver(News& news);
     template <class Condition>

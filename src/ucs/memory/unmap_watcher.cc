@@ -51,6 +51,7 @@ std::optional<Area> next_area(std::FILE* maps)
     Extent extent;
     char sharing = 0;
     std::uint64_t inode = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote them
     if (std::fscanf(maps, "%" SCNx64 "-%" SCNx64 " %*3c%c %*s %*s %" SCNu64 "%*[^\n]",
                     &extent.start, &extent.end, &sharing, &inode) != 4) {
         return std::nullopt;

@@ -170,11 +170,11 @@ std::optional<Key> MemoryDomain::find_allocation(Bytes bytes)
     }
     const std::lock_guard held(mutex_);
     const std::uint64_t address = address_of(bytes.data());
-    auto after = allocations_.upper_bound(address);
-    if (after == allocations_.begin() || !(--after)->second.covers(address, bytes.size())) {
+    const auto after = allocations_.upper_bound(address);
+    if (after == allocations_.begin() || !std::prev(after)->second.covers(address, bytes.size())) {
         return {};
     }
-    return after->second;
+    return std::prev(after)->second;
 }
 
 const MemoryDomain::Generation* MemoryDomain::generation_in(const Mapping& table,

@@ -71,8 +71,8 @@ unsigned TcpTransport::read_busy_links()
 unsigned TcpTransport::read_other_links()
 {
     if (busy_count_ == started_count_ ||
-        !(std::exchange(must_ask_epoll_, false) || busy_count_ == 0 || burst_ % epoll_period == 0 ||
-          clock_.has_ticked())) {
+        (!std::exchange(must_ask_epoll_, false) && busy_count_ != 0 && burst_ % epoll_period != 0 &&
+         !clock_.has_ticked())) {
         return 0;
     }
     unsigned count = 0;
