@@ -68,6 +68,7 @@ include examples/Makefile.inc
 include test/Makefile.inc
 include test/clients/Makefile.inc
 include test/doubles/cuda/Makefile.inc
+include test/doubles/verbs/Makefile.inc
 
 if HAVE_GTEST
 include test/gtest/ucs/Makefile.inc
