@@ -180,7 +180,10 @@ void AddressSpace::unreserve(std::uint64_t base)
 std::pair<std::uint64_t, std::size_t> AddressSpace::reservation(std::uint64_t address) const
 {
     auto found = reservations_.upper_bound(address);
-    if (found == reservations_.begin() || address - (--found)->first >= found->second)
+    if (found == reservations_.begin())
+        return {};
+    --found;
+    if (address - found->first >= found->second)
         return {};
     return *found;
 }
@@ -202,9 +205,10 @@ void AddressSpace::remove(std::uint64_t base)
 Range* AddressSpace::find(std::uint64_t address)
 {
     auto found = ranges.upper_bound(address);
-    if (found == ranges.begin() || address >= (--found)->second.end())
+    if (found == ranges.begin())
         return nullptr;
-    return &found->second;
+    --found;
+    return address < found->second.end() ? &found->second : nullptr;
 }
 
 bool AddressSpace::is_vacant(std::uint64_t base, std::size_t size)
@@ -237,7 +241,7 @@ void move_bytes(std::uint64_t to, std::uint64_t from, std::size_t size)
     for (std::size_t done = 0; done < size;) {
         const auto target = bytes_behind(to + done);
         const auto source = bytes_behind(from + done);
-        const std::size_t count = std::min(size - done, std::min(target.size(), source.size()));
+        const std::size_t count = std::min({size - done, target.size(), source.size()});
         std::memmove(target.data(), source.data(), count);
         done += count;
     }

@@ -192,7 +192,11 @@ TEST_F(AtomicThreads, EveryPathToOneWordIsMutuallyAtomic)
         run_threads(remote.size() + 2, {}, [&](unsigned thread) {
             uint64_t own = 0;
             if (thread < remote.size()) {
-                add_from(Node(remote.at(thread)), [&] { return own < each && ++own > 0; });
+                add_from(Node(remote.at(thread)), [&] {
+                    const bool goes_on = own < each;
+                    own += goes_on ? 1 : 0;
+                    return goes_on;
+                });
                 --working;
             } else if (thread == remote.size()) { // The target adds to its own word as it serves.
                 driven_workers().push_back(target.worker());
