@@ -5,10 +5,12 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_root=${WEFT_BUILD_DIR:-$root/build}
 openmpi=${WEFT_OPENMPI:-$build_root/openmpi}
 mpich=${WEFT_MPICH:-$build_root/mpich}
+guest_kernel=${GUEST_KERNEL:-$build_root/guest/kernel}
 jobs=${JOBS:-$(nproc)}
 
 # shellcheck disable=SC2034 # for the scripts
-build_packages=(g++ make autoconf automake libtool pkg-config iproute2) test_packages=(libgtest-dev cmake)
+build_packages=(g++ make autoconf automake libtool pkg-config iproute2
+    libibverbs-dev librdmacm-dev libnuma-dev) test_packages=(libgtest-dev cmake)
 
 say() {
     echo "== $*"
@@ -98,6 +100,24 @@ provide_openmpi() {
 
 provide_mpich() {
     provide "$mpich" ucx=1.22 mpich=5.0
+}
+
+# What guest.sh needs. The kernel is unpacked and not installed, without most of its drivers.
+provide_guest() {
+    local package download=$guest_kernel.download
+    [ "$(uname -m)" = x86_64 ] || die "the Soft-RoCE guest runs this machine's programs, and only on x86-64"
+    install_packages qemu-system-x86 busybox-static kmod xz-utils iproute2 ibverbs-providers
+    [ ! -d "$guest_kernel/boot" ] || return 0
+    say "Unpacking Debian's kernel in $guest_kernel"
+    apt_get update
+    package=$(apt-cache depends linux-image-amd64 2>/dev/null | grep -om1 'linux-image-[0-9].*') ||
+        die "apt does not offer Debian's kernel; unpack one with 'dpkg -x', and name it in GUEST_KERNEL"
+    mkdir -p "$download/kernel"
+    quietly "$download/log" env -C "$download" apt-get download "$package"
+    dpkg-deb --fsys-tarfile "$download/$package"_*.deb | tar -x -C "$download/kernel" --exclude=sound \
+        --exclude={gpu,media,ethernet,wireless,scsi,usb,staging} --exclude=./usr/share
+    mv -T "$download/kernel" "$guest_kernel"
+    rm -r "$download"
 }
 
 # Best first. Version 22 skips system headers, and so is five times as fast as Debian 12's default.

@@ -18,6 +18,10 @@ TESTS += $(shell_tests)
 EXTRA_DIST += $(shell_tests) test/check.sh test/install/compat.c test/install/hello.c \
     test/install/CMakeLists.txt buildlib/check-includes.sh buildlib/check-library.sh
 
+# These need a guest, so `make check` leaves them to contrib/run-rdma-tests.sh.
+EXTRA_DIST += contrib/run-rdma-tests.sh test/rdma/in-guest.sh buildlib/guest.sh \
+    buildlib/guest/init.sh buildlib/guest/job.sh
+
 check_DATA = stage
 
 stage: all

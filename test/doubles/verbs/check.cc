@@ -261,7 +261,8 @@ TEST_F(Verbs, RegistrationNeedsAccessiblePages)
     EXPECT_EQ(CALL(ibv_reg_mr)(a->pd, page, 1, IBV_ACCESS_LOCAL_WRITE), nullptr);
     EXPECT_EQ(errno, EFAULT);
     mprotect(page, 1, PROT_NONE);
-    EXPECT_EQ(CALL(ibv_reg_mr)(a->pd, page, 1, 0), nullptr);
+    // Without write access, Linux 6.1 forces its way in.
+    EXPECT_EQ(CALL(ibv_reg_mr)(a->pd, page, 1, is_double() ? 0 : IBV_ACCESS_LOCAL_WRITE), nullptr);
     EXPECT_EQ(errno, EFAULT);
     munmap(page, 1);
 }

@@ -465,7 +465,9 @@ protected:
 /// address in between, and must not be given the registration of the old pages.
 TEST_F(RcacheThreads, AnAddressReusedBeforeMunmapReturnsIsRegisteredAfresh)
 {
-    std::byte* const at = memory.data() + page;
+    // Far from where the kernel puts other mappings, which would otherwise fill the hole.
+    void* const at = pointer_to(0x3000'0000);
+    ASSERT_EQ(map_pages(at, 1, MAP_FIXED_NOREPLACE), at);
     std::atomic<bool> wanted = false;
     const std::jthread unmapper([&](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
@@ -476,11 +478,12 @@ TEST_F(RcacheThreads, AnAddressReusedBeforeMunmapReturnsIsRegisteredAfresh)
         }
     });
     in_threads(1, 2000, [&](unsigned, std::mt19937&) {
-        const Ref old = get(pages(1, 1));
+        const Ref old = get(bytes_at(at, page));
         wanted = true;
         ASSERT_TRUE(eventually([&] { return map_pages(at, 1, MAP_FIXED_NOREPLACE) == at; }));
-        ASSERT_NE(get(pages(1, 1)), old);
+        ASSERT_NE(get(bytes_at(at, page)), old);
     });
+    munmap(at, page);
     EXPECT_GT(cache->stats().invalidations, 0U);
 }
 

@@ -1,0 +1,22 @@
+#!/bin/bash
+# Usage: contrib/run-rdma-tests.sh [CONFIGURE-ARGUMENT]...
+# Builds Weft under build/release and runs its RDMA tests on the kernel's Soft-RoCE devices, in a
+# QEMU guest that has no network. It needs no adapter, only Debian on x86-64. It first installs the
+# packages that are missing, and unpacks Debian's kernel under build/guest.
+set -euo pipefail
+source "$(dirname "$0")/../buildlib/common.sh"
+answer_help "$@"
+
+install_packages "${build_packages[@]}" "${test_packages[@]}"
+provide_guest
+build release programs "$@"
+grep -q 'define WEFT_HAVE_VERBS' "$build_root/release/config.h" ||
+    die "$build_root/release was configured without verbs; run this again with --with-verbs"
+
+say "Running the tests in a guest"
+share=$build_root/guest/share status=0
+mkdir -p "$share"
+"$root/buildlib/guest.sh" "$share" "$root/test/rdma/in-guest.sh" "$build_root/release" 2>&1 |
+    tee "$share.log" || status=$?
+summarise $status <"$share.log"
+exit $status
