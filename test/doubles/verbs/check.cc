@@ -26,7 +26,7 @@ void* find(const char* name)
     return preloaded != nullptr ? preloaded : dlsym(name[0] == 'm' ? mlx5 : verbs, name);
 }
 
-#define CALL(name) reinterpret_cast<decltype(&name)>(find(#name))
+#define CALL(name) reinterpret_cast<decltype(&(name))>(find(#name))
 
 constexpr int all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                            IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;

@@ -2,23 +2,21 @@
 #include "dmabuf.h"
 #include "fabric.h"
 
-#include <cinttypes>
-#include <cstdio>
+#include <fstream>
 
 namespace weft::verbs_double {
 namespace {
 
 bool is_accessible(std::uint64_t start, std::uint64_t end, bool writable)
 {
-    const auto close = [](std::FILE* file) { std::fclose(file); };
-    const std::unique_ptr<std::FILE, decltype(close)> maps(std::fopen("/proc/self/maps", "re"));
-    require(maps != nullptr, errno);
+    std::ifstream maps("/proc/self/maps");
+    require(maps.is_open(), errno);
     std::uint64_t from = 0;
     std::uint64_t to = 0;
-    char rights[2];
-    while (start < end &&
-           std::fscanf(maps.get(), "%" SCNx64 "-%" SCNx64 " %2c%*[^\n]", &from, &to, rights) == 3) {
-        if (from <= start && start < to && rights[0] == 'r' && (!writable || rights[1] == 'w')) {
+    char dash = 0;
+    std::string rest;
+    while (start < end && std::getline(maps >> std::hex >> from >> dash >> to, rest)) {
+        if (from <= start && start < to && rest.starts_with(writable ? " rw" : " r")) {
             start = to;
         }
     }

@@ -25,7 +25,7 @@ using Ref = RegistrationCache::Ref;
 constexpr unsigned reading = 1;
 constexpr unsigned writing = 2;
 constexpr RegistrationCache::Limits roomy{1000, 1024 * mib};
-const std::size_t page = page_size();
+const std::size_t page = getpagesize();
 
 /// Counts registrations, and refuses them as a real adapter would.
 struct Adapter {
@@ -109,9 +109,12 @@ class RcacheWatching : public Rcache {
 protected:
     void SetUp() override
     {
-        if (!cache->can_watch()) {
-            GTEST_SKIP() << cache->why_not();
+        // Only the kernel's refusal is an excuse.
+        const std::string reason = cache->why_not();
+        if (reason.starts_with("cannot use userfaultfd") || reason.starts_with("cannot watch")) {
+            GTEST_SKIP() << reason;
         }
+        ASSERT_TRUE(cache->can_watch()) << reason;
     }
 
     /// `change` must cost the first 4 pages their registration, and not the pages beyond them.
@@ -447,6 +450,7 @@ protected:
     {
         const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
         std::vector<std::jthread> threads;
+        threads.reserve(count);
         for (unsigned index = 0; index < count; ++index) {
             threads.emplace_back([&, index] {
                 std::mt19937 random(::testing::FLAGS_gtest_random_seed + index);
