@@ -59,6 +59,7 @@ include src/uct/cuda/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
 include src/agent/Makefile.inc
+include src/agent/storage/Makefile.inc
 include src/compat/Makefile.inc
 include src/package/Makefile.inc
 include src/tools/info/Makefile.inc
@@ -76,6 +77,7 @@ include test/gtest/uct/Makefile.inc
 include test/gtest/ucp/Makefile.inc
 include test/gtest/api/Makefile.inc
 include test/gtest/gpu/Makefile.inc
+include test/gtest/storage/Makefile.inc
 include test/gtest/tools/Makefile.inc
 else
 check-local:

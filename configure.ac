@@ -27,6 +27,7 @@ WEFT_QUICK_COMPILATION
 WEFT_STATIC_RUNTIME
 WEFT_CUDA
 WEFT_VERBS
+WEFT_STORAGE
 
 PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
@@ -41,4 +42,6 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     sanitizer:               $enable_sanitizer
     InfiniBand and RoCE:     $verbs_summary
     CUDA module:             $cuda_summary
+    io_uring for files:      $liburing_summary
+    S3 objects:              $libcurl_summary
     GoogleTest (make check): $have_gtest])

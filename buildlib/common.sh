@@ -5,12 +5,14 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_root=${WEFT_BUILD_DIR:-$root/build}
 openmpi=${WEFT_OPENMPI:-$build_root/openmpi}
 mpich=${WEFT_MPICH:-$build_root/mpich}
+seaweedfs=${WEFT_SEAWEEDFS:-$build_root/seaweedfs}
 guest_kernel=${GUEST_KERNEL:-$build_root/guest/kernel}
 jobs=${JOBS:-$(nproc)}
 
 # shellcheck disable=SC2034 # for the scripts
 build_packages=(g++ make autoconf automake libtool pkg-config iproute2
-    libibverbs-dev librdmacm-dev libnuma-dev) test_packages=(libgtest-dev cmake)
+    libibverbs-dev librdmacm-dev libnuma-dev liburing-dev libcurl4-openssl-dev
+    libssl-dev) test_packages=(libgtest-dev cmake)
 
 say() {
     echo "== $*"
@@ -85,10 +87,10 @@ quietly() {
 
 # provide DIRECTORY PACKAGE...: makes a conda environment unless it is there.
 provide() {
-    [ ! -x "$1/bin/mpiexec" ] || return 0
+    [ ! -x "$1/bin/mpiexec" ] && [ ! -x "$1/bin/weed" ] || return 0
     command -v micromamba >/dev/null ||
-        die "micromamba is missing, and the client tests install MPI from conda-forge with it;" \
-            "install it, or name conda environments in WEFT_OPENMPI and WEFT_MPICH"
+        die "micromamba is missing, and the tests install MPI and SeaweedFS with it;" \
+            "install it, or name conda environments in WEFT_OPENMPI, WEFT_MPICH and WEFT_SEAWEEDFS"
     say "Installing ${*:2} from conda-forge in $1"
     mkdir -p "$build_root"
     quietly "$build_root/micromamba.log" micromamba create -y -p "$1" -c conda-forge "${@:2}"
@@ -118,6 +120,10 @@ provide_guest() {
         --exclude={gpu,media,ethernet,wireless,scsi,usb,staging} --exclude=./usr/share
     mv -T "$download/kernel" "$guest_kernel"
     rm -r "$download"
+}
+
+provide_seaweedfs() {
+    provide "$seaweedfs" seaweedfs=4.18
 }
 
 # Best first. Version 22 skips system headers, and so is five times as fast as Debian 12's default.

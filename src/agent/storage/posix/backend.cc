@@ -1,0 +1,137 @@
+// The back end for files and block devices.
+#include "agent/storage/posix/work.h"
+#include "agent/storage/settings_reader.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <unordered_map>
+
+namespace weft::agent::posix {
+namespace {
+
+/// What a descriptor demands of an access.
+struct Demands {
+    std::uint64_t memory_alignment = 1;
+    std::uint64_t block_size = 1;
+    bool appends = false;
+};
+
+void learn_alignment(const Store& store, Demands& demands)
+{
+#ifdef STATX_DIOALIGN
+    struct statx status = {};
+    if (statx(store.fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
+        (status.stx_mask & STATX_DIOALIGN) && status.stx_dio_mem_align != 0) {
+        demands.memory_alignment = status.stx_dio_mem_align;
+        demands.block_size = status.stx_dio_offset_align;
+        return;
+    }
+#endif
+    int sector = 512; // The least that any disk needs. If it needs more, the kernel says so.
+    if (store.kind == Kind::blk)
+        ioctl(store.fd, BLKSSZGET, &sector);
+    demands.memory_alignment = demands.block_size = sector;
+}
+
+Demands demands_of(const Store& store, Op op)
+{
+    Demands demands;
+    if (store.direct)
+        learn_alignment(store, demands);
+    if (op == Op::write) {
+        const int flags = fcntl(store.fd, F_GETFL);
+        demands.appends = flags >= 0 && (flags & O_APPEND);
+    }
+    return demands;
+}
+
+[[noreturn]] void refuse(Op op, const Access& access, const std::string& reason)
+{
+    throw Error(Errc::invalid_argument,
+                std::string("cannot ") + (op == Op::write ? "write " : "read ") +
+                    std::to_string(access.length) + " bytes at offset " +
+                    std::to_string(access.offset) + " of " + access.store->name + ": " + reason);
+}
+
+void check_access(Op op, const Access& access, const Demands& demands)
+{
+    constexpr std::uint64_t max_offset = INT64_MAX;
+    if (access.length > max_offset || access.offset > max_offset - access.length)
+        refuse(op, access, "no file is that long");
+    if (demands.appends)
+        refuse(op, access, "O_APPEND would put them at the end; open the file without it");
+    if (!access.store->direct)
+        return;
+    if (access.offset % demands.block_size != 0 || access.length % demands.block_size != 0)
+        refuse(op, access,
+               "O_DIRECT needs offsets and lengths that are multiples of " +
+                   std::to_string(demands.block_size) + "; align them, or do without it");
+    if (reinterpret_cast<std::uintptr_t>(access.host) % demands.memory_alignment != 0)
+        refuse(op, access,
+               "O_DIRECT needs memory that is aligned to " +
+                   std::to_string(demands.memory_alignment) + "; align it, or do without O_DIRECT");
+}
+
+std::unique_ptr<Engine> make_engine(const Settings& settings)
+{
+    const SettingsReader reader("POSIX", settings, {"engine", "rings", "queue_depth", "threads"});
+    const auto engine = reader.find("engine").choice({"auto", "uring", "threads"});
+    const unsigned rings = reader.find("rings").number(4, 1, 256);
+    const unsigned depth = reader.find("queue_depth").number(128, 1, 4096);
+    const unsigned threads = reader.find("threads").number(16, 1, 1024);
+    try {
+        if (engine != "threads")
+            return make_ring_engine(rings, depth);
+    } catch (const Error& error) {
+        if (engine == "uring" || error.code() != Errc::unsupported)
+            throw;
+    }
+    return make_pool_engine(threads);
+}
+
+struct FileOperation : Operation {
+    void cancel() noexcept override { *stop = true; }
+
+    std::shared_ptr<StopFlag> stop = std::make_shared<StopFlag>(false);
+};
+
+class FileBackend : public Backend {
+public:
+    explicit FileBackend(const Settings& settings) : engine_(make_engine(settings)) {}
+
+    Traits traits() const override { return {}; }
+
+    void check(Op op, std::span<const Access> accesses) const override
+    {
+        std::unordered_map<const Store*, Demands> known;
+        for (const Access& access : accesses) {
+            const auto [entry, is_new] = known.try_emplace(access.store);
+            if (is_new)
+                entry->second = demands_of(*access.store, op);
+            check_access(op, access, entry->second);
+        }
+    }
+
+    std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses, Done done) override
+    {
+        auto operation = std::make_unique<FileOperation>();
+        WorkQueue work{std::make_shared<Work>(op, accesses, operation->stop)};
+        work.front()->report_to(std::move(done));
+        engine_->submit(std::move(work));
+        return operation;
+    }
+
+private:
+    std::unique_ptr<Engine> engine_;
+};
+
+} // namespace
+} // namespace weft::agent::posix
+
+std::unique_ptr<weft::agent::Backend> weft::agent::make_posix_backend(const Settings& settings)
+{
+    return std::make_unique<posix::FileBackend>(settings);
+}
