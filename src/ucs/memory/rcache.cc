@@ -5,18 +5,39 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <map>
 #include <mutex>
 
 namespace weft {
 namespace {
 
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 using Handle = RegistrationCache::Handle;
 using Ref = RegistrationCache::Ref;
 
 /// Merging grows a request by at most this factor. Neighbouring buffers share a page, so without a
 /// bound, a walk along an array would register all that came before at each step.
 constexpr std::size_t largest_growth = 4;
+
+/// The mappings that lately could not be watched. Before Linux 6.11, finding that out takes
+/// milliseconds in a large program. Nothing tells when one goes, so each is soon forgotten.
+class Obstacles {
+public:
+    void add(Extent extent) { recent_[count_++ % recent_.size()] = {extent, Clock::now() + 200ms}; }
+
+    bool overlap(Extent extent) const
+    {
+        return std::ranges::any_of(recent_, [&](const auto& each) {
+            return each.first.overlaps(extent) && Clock::now() < each.second;
+        });
+    }
+
+private:
+    std::array<std::pair<Extent, Clock::time_point>, 16> recent_{};
+    std::size_t count_ = 0;
+};
 
 Extent pages_around(Extent extent)
 {
@@ -59,6 +80,7 @@ public:
         Ref hit;
         Request merged{};
         UnmapWatcher::Mark mark = 0;
+        bool is_obstructed = false;
     };
 
     explicit Table(Limits limits) : limits_(limits) {}
@@ -77,7 +99,13 @@ public:
             by_age_.push_back(*region);
             return {region->handle};
         }
-        return {nullptr, merge(request), mark_};
+        return {nullptr, merge(request), mark_, obstacles_.overlap(request.extent)};
+    }
+
+    void note_obstacle(Extent extent)
+    {
+        const Visit visit(*this);
+        obstacles_.add(extent);
     }
 
     void keep(const Request& made, const Ref& handle, UnmapWatcher::Mark mark)
@@ -279,6 +307,7 @@ private:
     std::vector<Ref> leaving_;
     const UnmapWatcher* watcher_ = nullptr;
     UnmapWatcher::Mark mark_ = 0;
+    Obstacles obstacles_;
     Stats stats_;
     std::atomic<std::uint64_t> bypasses_ = 0;
 };
@@ -306,12 +335,12 @@ Ref RegistrationCache::get(Bytes range, unsigned rights, std::uint64_t device_id
 
 Ref RegistrationCache::get_cached(const Request& request, const Registrar& registrar)
 {
-    auto [handle, made, mark] = table_->look_up(request);
+    auto [handle, made, mark, is_obstructed] = table_->look_up(request);
     if (handle) {
         return std::move(handle);
     }
     // What merging adds is watched already.
-    if (request.is_host() && !UnmapWatcher::instance().watch(request.extent)) {
+    if (request.is_host() && (is_obstructed || !watch(request))) {
         return get_uncached(request, registrar);
     }
     if (made != request) {
@@ -326,6 +355,15 @@ Ref RegistrationCache::get_cached(const Request& request, const Registrar& regis
     }
     table_->keep(made, handle, mark);
     return std::move(handle);
+}
+
+bool RegistrationCache::watch(const Request& request)
+{
+    const auto [is_watched, obstacle] = UnmapWatcher::instance().watch(request.extent);
+    if (!is_watched) {
+        table_->note_obstacle(obstacle);
+    }
+    return is_watched;
 }
 
 Ref RegistrationCache::get_uncached(const Request& request, const Registrar& registrar)

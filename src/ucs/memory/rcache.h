@@ -69,6 +69,7 @@ private:
     class Table;
 
     Ref get_cached(const Request& request, const Registrar& registrar);
+    bool watch(const Request& request);
     Ref get_uncached(const Request& request, const Registrar& registrar);
     Ref enrol(const Request& request, const Registrar& registrar);
 

@@ -42,7 +42,7 @@ void give_way(Backoff& backoff)
 
 struct Area {
     Extent extent;
-    bool is_private_anonymous;
+    bool is_private_anonymous = false;
 };
 
 /// Reads a line of /proc/self/maps.
@@ -59,23 +59,48 @@ std::optional<Area> next_area(std::FILE* maps)
     return Area{extent, sharing == 'p' && inode == 0};
 }
 
-/// The whole of the mappings that hold `pages`, if all of them are private and anonymous.
-std::optional<Extent> anonymous_areas_around(Extent pages)
+/// PROCMAP_QUERY, which came with Linux 6.11, and spares reading a line for every lower mapping.
+struct AreaQuery {
+    static constexpr std::uint64_t shared = 0x08;
+
+    std::uint64_t size = sizeof(AreaQuery);
+    std::uint64_t options = 0;
+    std::uint64_t address = 0;
+    Extent extent{};
+    std::uint64_t flags = 0;
+    std::uint64_t page_size_and_offset[2]{};
+    std::uint64_t inode = 0;
+    std::uint64_t device_and_names[4]{};
+};
+
+/// Successive calls must ask for rising addresses.
+std::optional<Area> area_at(std::FILE* maps, std::uint64_t address)
+{
+    AreaQuery query{.address = address};
+    if (ioctl(fileno(maps), _IOWR('f', 17, AreaQuery), &query) == 0) {
+        return Area{query.extent, (query.flags & AreaQuery::shared) == 0 && query.inode == 0};
+    }
+    std::optional<Area> area = next_area(maps);
+    while (area && area->extent.end <= address) {
+        area = next_area(maps);
+    }
+    return area && area->extent.start <= address ? area : std::nullopt;
+}
+
+/// The whole of the mappings that hold `pages`, or else the first that is of the wrong kind.
+Area areas_around(Extent pages)
 {
     const auto close = [](std::FILE* file) { std::fclose(file); };
     const std::unique_ptr<std::FILE, decltype(close)> maps(std::fopen("/proc/self/maps", "re"));
     Extent found{pages.start, pages.start};
-    while (maps && found.end < pages.end) {
-        const std::optional<Area> area = next_area(maps.get());
-        if (area && area->extent.end <= found.end) {
-            continue;
-        }
-        if (!area || area->extent.start > found.end || !area->is_private_anonymous) {
-            break;
+    while (found.end < pages.end) {
+        const std::optional<Area> area = maps ? area_at(maps.get(), found.end) : std::nullopt;
+        if (!area || !area->is_private_anonymous) {
+            return area.value_or(Area{});
         }
         found = found.joined(area->extent);
     }
-    return found.holds(pages) ? std::optional(found) : std::nullopt;
+    return {found, true};
 }
 
 Extent extent_of(const Mapping& mapping)
@@ -144,7 +169,7 @@ void UnmapWatcher::probe() const
     if (!enrol(extent_of(idle_page_))) {
         throw_errno("watch memory in userfaultfd's write-protect mode");
     }
-    if (!watch(extent_of(Mapping::of_zeros(page_size())))) {
+    if (!watch(extent_of(Mapping::of_zeros(page_size()))).is_watched) {
         throw Error(UCS_ERR_UNSUPPORTED, "cannot tell kinds of memory apart; mount /proc");
     }
     if (!settle() || now() == 0) {
@@ -161,12 +186,12 @@ std::string UnmapWatcher::why_not() const
                       : "this process is a forked child";
 }
 
-bool UnmapWatcher::watch(Extent pages) const
+UnmapWatcher::Verdict UnmapWatcher::watch(Extent pages) const
 {
     // Watching part of a mapping would split it, and the program's mremap() of it would then fail.
     // That is the last resort, for when another thread has just changed the rest.
-    const std::optional<Extent> areas = anonymous_areas_around(pages);
-    return areas && (enrol(*areas) || enrol(pages));
+    const Area whole = areas_around(pages);
+    return {whole.is_private_anonymous && (enrol(whole.extent) || enrol(pages)), whole.extent};
 }
 
 bool UnmapWatcher::enrol(Extent pages) const

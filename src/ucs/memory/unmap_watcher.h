@@ -46,6 +46,11 @@ public:
     using Mark = std::uint64_t;
     static constexpr std::size_t journal_length = 4096;
 
+    struct Verdict {
+        bool is_watched;
+        Extent obstacle; ///< If it is not: the mapping that is to blame, or nothing.
+    };
+
     /// The first call starts it.
     static UnmapWatcher& instance();
 
@@ -54,8 +59,8 @@ public:
     std::string why_not() const;
 
     /// Watches these pages, which the caller keeps mapped meanwhile, until they are unmapped.
-    /// False unless all are private and anonymous: a file can lose its pages with no event.
-    bool watch(Extent pages) const;
+    /// All must be private and anonymous: a file can lose its pages with no event.
+    Verdict watch(Extent pages) const;
 
     /// Waits until the journal has every unmap that has taken effect. The kernel frees an address
     /// before it reports that, so another thread may already have it again. False if it cannot

@@ -342,10 +342,15 @@ TEST_F(RcacheWatching, FilesAndSharedMemoryAreNotCached)
     for (const auto& [flags, fd] : kinds) {
         std::byte* const at = memory.data() + page;
         ASSERT_EQ(mmap(at, page, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd, 0), at);
+        limit_to(roomy);
         get(pages(0, 3));
+        get(pages(1, 1));
         EXPECT_EQ(adapter.locked, 0U);
+        EXPECT_EQ(cache->stats().uncached, 2U);
+        EXPECT_EQ(serial(pages(2, 1)), serial(pages(2, 1)));
     }
-    EXPECT_EQ(cache->stats().uncached, 3U);
+    map_pages(memory.data() + page, 1, MAP_FIXED);
+    EXPECT_TRUE(eventually([&] { return serial(pages(0, 3)) == serial(pages(0, 3)); }));
 }
 
 TEST_F(RcacheWatching, AForkedChildCachesNothingAndLeavesTheParentsRegistrations)
