@@ -78,6 +78,7 @@ include test/gtest/ucp/Makefile.inc
 include test/gtest/api/Makefile.inc
 include test/gtest/gpu/Makefile.inc
 include test/gtest/storage/Makefile.inc
+include test/gtest/rdma/Makefile.inc
 include test/gtest/tools/Makefile.inc
 else
 check-local:

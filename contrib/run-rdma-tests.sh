@@ -2,7 +2,8 @@
 # Usage: contrib/run-rdma-tests.sh [CONFIGURE-ARGUMENT]...
 # Builds Weft under build/release and runs its RDMA tests on the kernel's Soft-RoCE devices, in a
 # QEMU guest that has no network. It needs no adapter, only Debian on x86-64. It first installs the
-# packages that are missing, and unpacks Debian's kernel under build/guest.
+# packages that are missing, and unpacks Debian's kernel under build/guest. Where there is
+# micromamba, it also installs Open MPI from conda-forge, and runs that.
 set -euo pipefail
 source "$(dirname "$0")/../buildlib/common.sh"
 answer_help "$@"
@@ -15,7 +16,11 @@ grep -q 'define WEFT_HAVE_VERBS' "$build_root/release/config.h" ||
 
 say "Running the tests in a guest"
 share=$build_root/guest/share status=0
-mkdir -p "$share"
+rm -rf "$share" && mkdir -p "$share"
+if command -v micromamba >/dev/null || [ -n "${WEFT_OPENMPI:-}" ]; then
+    build release install "$@"
+    "$root/test/rdma/prepare-mpi.sh" "$build_root/install" "$share"
+fi
 "$root/buildlib/guest.sh" "$share" "$root/test/rdma/in-guest.sh" "$build_root/release" 2>&1 |
     tee "$share.log" || status=$?
 summarise $status <"$share.log"

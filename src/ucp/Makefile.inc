@@ -27,6 +27,8 @@ libweft_la_SOURCES += \
     src/ucp/core/worker.h \
     src/ucp/mem/devices.cc \
     src/ucp/mem/devices.h \
+    src/ucp/mem/lease.cc \
+    src/ucp/mem/lease.h \
     src/ucp/mem/memory.cc \
     src/ucp/mem/memory.h \
     src/ucp/mem/remote_key.cc \

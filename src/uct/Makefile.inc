@@ -2,6 +2,7 @@ libweft_la_SOURCES += \
     src/uct/api/device.h \
     src/uct/api/link.h \
     src/uct/api/mover.h \
+    src/uct/api/registry.h \
     src/uct/api/transport.h \
     src/uct/base/acceptor.cc \
     src/uct/base/acceptor.h \
@@ -23,6 +24,8 @@ libweft_la_SOURCES += \
     src/uct/base/memory_domain.h \
     src/uct/base/names.cc \
     src/uct/base/names.h \
+    src/uct/base/reception.cc \
+    src/uct/base/reception.h \
     src/uct/base/ring.cc \
     src/uct/base/ring.h \
     src/uct/base/ring_link.cc \
@@ -31,6 +34,7 @@ libweft_la_SOURCES += \
     src/uct/components.cc \
     src/uct/gpu/back_ends.cc \
     src/uct/gpu/back_ends.h \
+    src/uct/gpu/extent.h \
     src/uct/gpu/lane.cc \
     src/uct/gpu/lane.h \
     src/uct/gpu/locator.cc \
@@ -43,6 +47,7 @@ libweft_la_SOURCES += \
     src/uct/gpu/station.h \
     src/uct/gpu/vendor.cc \
     src/uct/gpu/vendor.h \
+    src/uct/ib/ib.h \
     src/uct/self/self.cc \
     src/uct/self/self.h \
     src/uct/shm/imports.cc \
@@ -68,3 +73,41 @@ libweft_la_SOURCES += \
     src/uct/tcp/tcp.h \
     src/uct/tcp/transport.cc \
     src/uct/tcp/transport.h
+
+if HAVE_VERBS
+libweft_la_SOURCES += \
+    src/uct/ib/adapter.cc \
+    src/uct/ib/adapter.h \
+    src/uct/ib/circuit.cc \
+    src/uct/ib/circuit.h \
+    src/uct/ib/control.h \
+    src/uct/ib/driver.cc \
+    src/uct/ib/driver.h \
+    src/uct/ib/inlet.cc \
+    src/uct/ib/inlet.h \
+    src/uct/ib/library.cc \
+    src/uct/ib/library.h \
+    src/uct/ib/link.cc \
+    src/uct/ib/link.h \
+    src/uct/ib/mover.cc \
+    src/uct/ib/mover.h \
+    src/uct/ib/options.cc \
+    src/uct/ib/options.h \
+    src/uct/ib/path.cc \
+    src/uct/ib/path.h \
+    src/uct/ib/queue_pair.cc \
+    src/uct/ib/queue_pair.h \
+    src/uct/ib/rail.cc \
+    src/uct/ib/rail.h \
+    src/uct/ib/registry.cc \
+    src/uct/ib/registry.h \
+    src/uct/ib/send_queue.cc \
+    src/uct/ib/send_queue.h \
+    src/uct/ib/transport.cc \
+    src/uct/ib/transport.h \
+    src/uct/ib/trial.cc \
+    src/uct/ib/trial.h \
+    src/uct/ib/tunnel.cc \
+    src/uct/ib/tunnel.h \
+    src/uct/ib/wireup.cc
+endif

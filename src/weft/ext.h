@@ -26,6 +26,7 @@ extern "C" {
  * | `put/mapped`, `get/mapped`, `atomic/mapped` | Loads and stores on mapped memory.      |
  * | `put/zcopy`, `get/zcopy`                    | A copy that needs nothing of the target. |
  * | `put/am`, `get/am`, `atomic/am`             | The target's worker did the access.    |
+ * | `atomic/offload`                            | The target's adapter did it.           |
  * | `put/ppln`, `get/ppln`                      | The same, staged to or from a device.  |
  */
 typedef struct weft_counter { /* NOLINT(modernize-use-using) */

@@ -25,7 +25,7 @@ void* filled(size_t size, int seed);
 int is_filled(const void* buffer, size_t size, int seed);
 
 /**
- * Names the transport that must carry all that goes to other processes: "shm" or "tcp".
+ * Names the transport that must carry all that goes to other processes: "shm", "tcp" or "rc".
  * With "reference", the program is being tried on OpenUCX, and the checks below do nothing.
  */
 void expect_transport(const char* name);

@@ -19,8 +19,43 @@ has_rail() {
     expect 0 ":ffff:c612:000$(($1 + 1))$" cat "$port/gids/1"
 }
 
+perftest() {
+    expect 0 ^Final: "$build/ucx_perftest" --pair -V -n 20 -w 2 "$@"
+}
+
+# without_tcp COMMAND...: the routing rules refuse TCP, even between this machine's own addresses.
+without_tcp() {
+    local family
+    for family in -4 -6; do
+        ip $family -batch - <<<'rule add pref 1 ipproto tcp prohibit
+            rule add pref 2 lookup local
+            rule del pref 0'
+    done
+    check "TCP is forbidden" expect 1 'Permission denied' bash -c ': </dev/tcp/198.18.0.1/1'
+    "$@"
+    ip -4 rule del pref 1 && ip -6 rule del pref 1
+}
+
 check "rxe0 is up, with an IPv4 GID" has_rail 0
 check "rxe1 is up, with an IPv4 GID" has_rail 1
 gtest 'Verbs.*' env LD_PRELOAD="$dmabuf" "$build/test/doubles/verbs/check_verbs"
 gtest 'Rcache*' "$build/test/gtest/test_ucs"
+
+export WEFT_TEST_RDMA=devices UCX_RC_RX_QUEUE_LEN=160
+check "ucx_info says why rc_mlx5 is absent" \
+    expect 0 'Unavailable: mlx5dv does not support rxe0' "$build/ucx_info" -d
+gtest 'Fabric*' "$build/test/gtest/test_rdma"
+without_tcp gtest 'WithoutSockets.*' "$build/test/gtest/test_rdma"
+gtest '*/rc' "$build/test/gtest/test_uct"
+gtest '*/rc*' "$build/test/gtest/test_api"
+UCX_RCACHE_ENABLE=no gtest '*Matrix*/rc*' "$build/test/gtest/test_api"
+UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
+for test in am_bw put_bw get_bw; do
+    check "ucx_perftest -t $test -x rc" perftest -t $test -x rc -s 100000
+done
+if [ -x mpi.sh ]; then
+    check "Open MPI runs over rc" expect 0 'all cases passed on 2 ranks' "$PWD/mpi.sh"
+else
+    echo "skipped: Open MPI, since micromamba is missing"
+fi
 finish

@@ -24,6 +24,10 @@ void print_entry(const uct::Catalog::Entry& entry)
         std::printf("#\n#      Transport: %s\n#         Device: %s\n#        Details: %s\n",
                     transport.c_str(), device.c_str(), detail.c_str());
     }
+    for (const auto& [transport, device, reason] : entry.driver->absences()) {
+        std::printf("#\n#      Transport: %s\n#         Device: %s\n#    Unavailable: %s\n",
+                    transport.c_str(), device.c_str(), reason.c_str());
+    }
 }
 
 /// Sharing and DMA-BUF are tried on a real allocation, since attributes promise too much.

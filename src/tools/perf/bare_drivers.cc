@@ -4,6 +4,7 @@
 #include "ucp/core/settings.h"
 #include "ucs/base/text.h"
 #include "uct/base/bare.h"
+#include "uct/gpu/extent.h"
 
 namespace weft::perf {
 namespace {
@@ -14,19 +15,66 @@ void require_accepted(Status status, const char* action)
         require_ok(status, action);
 }
 
+/// A bare transport, and the GPUs that its adapters may reach.
+struct Stack {
+    explicit Stack(const Params& params) : bare(params.transport, params.device) {}
+
+    uct::Bare bare;
+    const Config config = ucp::read_config(nullptr, nullptr); ///< Its UCX_TLS is the user's.
+    uct::gpu::BackEnds gpus{{config, bare.service(), bare.memory()}};
+};
+
+/// The memory of one buffer, registered with the transport.
+class Store {
+public:
+    Store(Stack& stack, Buffer& buffer) : buffer_(buffer)
+    {
+        constexpr std::uint32_t rights = uct::may_read | uct::may_write;
+        const std::size_t length = buffer.geometry().total();
+        const ucs_memory_type_t type = buffer.geometry().kind.memory;
+        uct::MemoryDomain& memory = stack.bare.memory();
+        if (type == UCS_MEMORY_TYPE_HOST) {
+            region_ = memory.allocate(length, rights);
+            stack.bare.publish(*region_);
+        } else {
+            on_device_ = stack.gpus.allocate(type, length);
+            std::byte* base = pointer_to(on_device_->location().allocation.base);
+            region_ = memory.expose(base, length, rights, type);
+            lease = stack.bare.publish(
+                *region_, uct::gpu::extent_of(stack.gpus, on_device_->location(), {base, length}));
+            if (!lease)
+                fail(
+                    "this transport moves host memory only; other types need -x rc, or a UCP test");
+        }
+        buffer.attach(pointer_to(key().address));
+    }
+
+    ~Store() { buffer_.detach(); }
+
+    const uct::Key& key() const { return region_->key(); }
+
+private:
+    Buffer& buffer_;
+    std::unique_ptr<uct::gpu::OwnedAllocation> on_device_;
+    std::unique_ptr<uct::Region> region_;
+
+public:
+    uct::LeaseRef lease; ///< Only for device memory, which a mover cannot find by its address.
+};
+
 /// Does each kind of operation with the messages of a link. Where a transport has no one-sided
 /// access, that is how UCP does a put or a get too.
 ///
 /// A link keeps order, so payloads need no header: the receiver just counts their bytes.
 class LinkDriver : public Driver, uct::Sink {
 public:
-    LinkDriver(uct::Bare& bare, Lane& lane) : Driver(lane), transport_(bare.transport())
+    LinkDriver(Stack& stack, Lane& lane) : Driver(lane), transport_(stack.bare.transport())
     {
         if (lane.sends())
-            source_region_ = allocate(bare, lane.source);
+            source_.emplace(stack, lane.source);
         if (lane.receives())
-            target_region_ = allocate(bare, lane.target);
-        connect(bare);
+            target_.emplace(stack, lane.target);
+        connect(stack.bare);
     }
 
     void send(Seq seq) override
@@ -88,6 +136,9 @@ public:
     /// Fails if messages cannot do what the options ask.
     void check_messages_suffice() const
     {
+        if (lane_.params.send.memory != UCS_MEMORY_TYPE_HOST ||
+            lane_.params.recv.memory != UCS_MEMORY_TYPE_HOST)
+            fail(paths() + " carry host memory only");
         if (lane_.params.passive_target && lane_.params.test->one_sided())
             fail(paths() + " need the target to progress; leave out -o");
         if (in_bulk_ && layout_ != Layout::contig && layout_ != Layout::zcopy)
@@ -124,21 +175,13 @@ protected:
     const Operation operation_ = lane_.params.test->operation;
     const Layout layout_ = lane_.params.send.layout;
     const uct::Hint hint_ = lane_.window > 1 ? uct::Hint::more : uct::Hint::now;
-    std::unique_ptr<uct::Region> source_region_;
-    std::unique_ptr<uct::Region> target_region_;
+    std::optional<Store> source_;
+    std::optional<Store> target_;
     uct::Link* out_ = nullptr;  ///< For what this end starts.
     uct::Link* back_ = nullptr; ///< For its answers. The two differ only in a loopback.
 
 private:
     enum Id : uct::MessageId { data, ask_data, ask_receipt, receipt };
-
-    static std::unique_ptr<uct::Region> allocate(uct::Bare& bare, Buffer& buffer)
-    {
-        auto region =
-            bare.memory().allocate(buffer.geometry().total(), uct::may_read | uct::may_write);
-        buffer.attach(pointer_to(region->key().address));
-        return region;
-    }
 
     void connect(uct::Bare& bare)
     {
@@ -265,10 +308,9 @@ private:
 /// Puts and gets by the best means that the transport has, or by the mover with -D zcopy.
 class AccessDriver final : public LinkDriver {
 public:
-    AccessDriver(uct::Bare& bare, Lane& lane) : LinkDriver(bare, lane), mover_(out_->mover())
+    AccessDriver(Stack& stack, Lane& lane) : LinkDriver(stack, lane), mover_(out_->mover())
     {
-        const std::string key =
-            exchange(target_region_ ? text_of(bytes_of(target_region_->key())) : "");
+        const std::string key = exchange(target_ ? text_of(bytes_of(target_->key())) : "");
         if (!lane.role.client)
             return;
         if (Bytes bytes = bytes_at(key.data(), key.size()); !take(bytes, key_))
@@ -319,7 +361,7 @@ private:
         const uct::MoverInfo info = mover_->describe();
         if (window_.base && layout_ != Layout::zcopy)
             means_ = Means::mapping;
-        else if (window_.generation && (is_put_ ? info.can_put : info.can_get))
+        else if (window_.is_reachable() && (is_put_ ? info.can_put : info.can_get))
             means_ = Means::mover;
         else if (layout_ == Layout::zcopy)
             fail(format("%s cannot reach the server's memory: %s; leave out -D zcopy", info.name,
@@ -341,6 +383,8 @@ private:
                    key_.address + lane_.target.geometry().offset(seq), lane_.size};
         transfer.segments = {&segment, 1};
         transfer.region = key_.name;
+        transfer.keys = &key_.adapters;
+        transfer.lease = source_->lease;
         transfer.status = is_put_ ? mover_->put(transfer, hint_) : mover_->get(transfer, hint_);
     }
 
@@ -354,26 +398,26 @@ private:
 
 class BareLibrary : public Library {
 public:
-    explicit BareLibrary(const Params& params) : bare_(params.transport, params.device) {}
+    explicit BareLibrary(const Params& params) : stack_(params) {}
 
     std::unique_ptr<Driver> connect(Lane& lane) override
     {
         if (lane.params.test->one_sided())
-            return std::make_unique<AccessDriver>(bare_, lane);
-        auto driver = std::make_unique<LinkDriver>(bare_, lane);
+            return std::make_unique<AccessDriver>(stack_, lane);
+        auto driver = std::make_unique<LinkDriver>(stack_, lane);
         driver->check_messages_suffice();
         return driver;
     }
 
 private:
-    uct::Bare bare_;
+    Stack stack_;
 };
 
 } // namespace
 
 std::unique_ptr<Library> open_transport(const Params& params)
 {
-    ucp::read_config(nullptr, nullptr); // Only UCP has every table, to warn of misspelt names.
+
     return std::make_unique<BareLibrary>(params);
 }
 

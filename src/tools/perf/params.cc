@@ -101,8 +101,9 @@ void check_transport(const Params& params)
         refuse(name + " takes -D short, bcopy or zcopy; iov is for UCP tests");
     if (params.am_header != 0)
         refuse(name + " sends no separate header; leave out -H, and add its size to -s");
-    if (params.send.memory != UCS_MEMORY_TYPE_HOST || params.recv.memory != UCS_MEMORY_TYPE_HOST)
-        refuse(name + " moves host memory only; other types are for UCP tests");
+    if (!params.test->one_sided() &&
+        (params.send.memory != UCS_MEMORY_TYPE_HOST || params.recv.memory != UCS_MEMORY_TYPE_HOST))
+        refuse(name + " moves host memory only; other types are for put_bw, get_bw and UCP tests");
     if (params.threads > 1 || params.sleep)
         refuse(name + " polls in one thread; -T and -E sleep are for UCP tests");
 }

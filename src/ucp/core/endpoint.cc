@@ -12,16 +12,23 @@
 namespace weft::ucp {
 namespace {
 
-Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover)
+Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover, const uct::gpu::BackEnds& gpus)
 {
+    Lanes lanes{link.transport, link.in_memory, link.local};
+    lanes.ipc_types = link.local ? gpus.ipc_types() : 0;
     if (mover == nullptr) {
-        return {link.transport, link.in_memory, link.local};
+        return lanes;
     }
     const uct::MoverInfo info = mover->describe();
-    return {link.transport,   link.in_memory,
-            link.local,       info.can_get,
-            info.can_put,     info.maps_all,
-            info.maps_shared, info.can_get && info.can_put ? "" : info.limit};
+    lanes.can_get = info.can_get;
+    lanes.can_put = info.can_put;
+    lanes.maps_all = info.maps_all;
+    lanes.maps_shared = info.maps_shared;
+    lanes.copy_limit = info.can_get && info.can_put ? "" : info.limit;
+    lanes.adapter_types = (info.adapter.is_used ? 1U << UCS_MEMORY_TYPE_HOST : 0) |
+                          (info.adapter.takes_dmabuf ? gpus.dmabuf_types() : 0);
+    lanes.caches_registrations = info.adapter.caches;
+    return lanes;
 }
 
 std::size_t eager_limit_of(Profile& profile)
@@ -71,9 +78,8 @@ Backlog& Endpoint::begin_connecting()
 void Endpoint::connect(uct::Connection connection)
 {
     const uct::LinkInfo info = connection.link->describe();
-    Lanes lanes = lanes_of(info, connection.link->mover());
-    lanes.ipc_types = info.local ? worker.context().gpus.ipc_types() : 0;
-    Profile& chosen = worker.profile_for(lanes);
+    Profile& chosen =
+        worker.profile_for(lanes_of(info, connection.link->mover(), worker.context().gpus));
     const std::size_t limit = eager_limit_of(chosen);
     worker.begin_polling(info.transport);
     connection.link->start(*this);
@@ -122,6 +128,7 @@ void Endpoint::detach(Request& request, Status result)
     if (request.has(Request::holds_key)) {
         tie.key->release();
     }
+    tie.lease.reset();
     if (tie.readahead != nullptr) {
         drop_staged(request);
     }

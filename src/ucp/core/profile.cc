@@ -1,5 +1,7 @@
 #include "ucp/core/profile.h"
 
+#include "ucs/base/log.h"
+
 #include <algorithm>
 #include <cstdio>
 
@@ -25,11 +27,28 @@ const Table& Profile::add_table(const PlanKey& key)
     return *tables_[index];
 }
 
-void Profile::announce_unshareable(const char* reason)
+void Profile::remark(std::string_view subject, std::string_view reason)
 {
-    if (announces_ && announced_.insert(reason).second) {
-        std::printf("weft: peers cannot import some device memory: %s\n", reason);
+    constexpr std::size_t max_remarks = 32;
+    const auto is_same = [&](const std::string& known) {
+        return known.starts_with(subject) && known.ends_with(reason);
+    };
+    if (remarks_.size() == max_remarks || std::any_of(remarks_.begin(), remarks_.end(), is_same)) {
+        return;
+    }
+    const std::string& text =
+        remarks_.emplace_back(std::string(subject) + ": " + std::string(reason));
+    log::diag("%s", text.c_str());
+    if (announces_) {
+        std::printf("weft: %s\n", text.c_str());
         std::fflush(stdout);
+    }
+}
+
+void Profile::print_remarks(FILE* stream, const char* prefix) const
+{
+    for (const std::string& text : remarks_) {
+        std::fprintf(stream, "%s%s\n", prefix, text.c_str());
     }
 }
 

@@ -4,7 +4,6 @@
 #include "ucp/select/plan.h"
 
 #include <memory>
-#include <set>
 
 namespace weft::ucp {
 
@@ -23,8 +22,9 @@ public:
         return index < tables_.size() && tables_[index] ? *tables_[index] : add_table(key);
     }
 
-    /// Says once, beside the tables, why some device memory is staged. `reason` is static.
-    void announce_unshareable(const char* reason);
+    /// Records why some buffer missed a faster path, and says so once.
+    void remark(std::string_view subject, std::string_view reason);
+    void print_remarks(FILE* stream, const char* prefix) const;
 
     /// Prints the table without keeping it, each line after `prefix`.
     void print(const PlanKey& key, FILE* stream, const char* prefix) const;
@@ -35,9 +35,9 @@ private:
     {
         constexpr std::size_t operations = 5;
         const std::size_t memories = key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory;
-        return (memories * operations + static_cast<std::size_t>(key.operation)) * 8 +
-               (key.contiguous ? 0 : 4) + (key.remote_is_shared ? 2 : 0) +
-               (key.peer_can_put ? 1 : 0);
+        return (memories * operations + static_cast<std::size_t>(key.operation)) * 16 +
+               (key.is_registered ? 0 : 8) + (key.contiguous ? 0 : 4) +
+               (key.remote_is_shared ? 2 : 0) + (key.peer_can_put ? 1 : 0);
     }
 
     const Table& add_table(const PlanKey& key);
@@ -46,7 +46,7 @@ private:
     Costs costs_;
     Overrides overrides_;
     bool announces_;
-    std::set<const char*> announced_;
+    std::vector<std::string> remarks_;
     std::vector<std::unique_ptr<const Table>> tables_;
 };
 

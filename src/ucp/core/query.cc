@@ -55,6 +55,7 @@ void print_tables(const Profile& profile, FILE* stream)
     for (const Operation operation : {Operation::put, Operation::get, Operation::atomic}) {
         profile.print({operation}, stream, "# ");
     }
+    profile.print_remarks(stream, "# ");
 }
 
 } // namespace

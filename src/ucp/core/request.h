@@ -88,6 +88,8 @@ struct alignas(16) Request : Hook<Queued> {
 
     explicit Request(Worker& owner, std::uint16_t initial) : worker(owner), flags(initial) {}
 
+    ~Request() = delete;
+
     static Request& from(void* handle) { return static_cast<Request*>(handle)[-1]; }
     void* handle() { return this + 1; }
 
@@ -143,6 +145,7 @@ struct alignas(16) Request : Hook<Queued> {
         std::size_t received = 0;
         std::uint32_t loans = 0; ///< Fragments of its payload that the peer has not returned.
         bool lends = false;      ///< For a receive: that its sender may.
+        bool is_across = false;  ///< Its bytes go from device to device, and not by the mover.
         uct::Segment segment{};
         RemoteKey* key = nullptr;       ///< Valid until its first step has run.
         Parcel* parcel = nullptr;       ///< Owned.

@@ -91,6 +91,16 @@ const uct::OpenTransport* Worker::find_transport(std::string_view transport_name
     return found != transports_.end() ? &*found : nullptr;
 }
 
+uct::Tunnels* Worker::tunnels() const
+{
+    for (const uct::OpenTransport& open : transports_) {
+        if (uct::Tunnels* found = open.transport->tunnels()) {
+            return found;
+        }
+    }
+    return nullptr;
+}
+
 unsigned Worker::progress()
 {
     if (is_shared_) {

@@ -55,6 +55,8 @@ public:
     std::span<const uct::OpenTransport> transports() const { return transports_; }
     /// Null if it is not in use.
     const uct::OpenTransport* find_transport(std::string_view name) const;
+    /// Null unless a transport has some.
+    uct::Tunnels* tunnels() const;
     ByteVector address() const { return uct::Address::pack(identity, transports_); }
 
     /// It takes the lock, and does nothing when called from a callback.

@@ -2,8 +2,10 @@
 
 #include "ucp/core/context.h"
 #include "ucp/mem/remote_key.h"
+#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "uct/gpu/extent.h"
 #include "uct/gpu/stager.h"
 
 #include <sys/mman.h>
@@ -60,6 +62,26 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
         memory.domain->expose(bytes.data(), bytes.size(), rights, location.allocation.type, name);
 }
 
+/// Peers can still reach memory that the adapters refuse, through the target's worker.
+void register_with_adapters(Context& context, Memory& memory)
+{
+    uct::Registry* registry = context.catalog.registry();
+    const uct::Key& key = memory.region->key();
+    try {
+        if (registry != nullptr && key.length != 0) {
+            memory.region->adopt(
+                registry->expose(uct::gpu::extent_of(context.gpus, memory.location,
+                                                     {pointer_to(key.address), key.length}),
+                                 key.rights));
+        }
+    } catch (const Error& error) {
+        const bool is_news =
+            error.status() == UCS_ERR_EXCEEDS_LIMIT && log::first_mention("unregistered region");
+        (is_news ? log::warn : log::diag)(
+            "RDMA peers reach a region only while its worker progresses: %s", error.what());
+    }
+}
+
 std::unique_ptr<Memory> map(Context& context, const ucp_mem_map_params_t& params)
 {
     auto* address =
@@ -92,6 +114,7 @@ std::unique_ptr<Memory> map(Context& context, const ucp_mem_map_params_t& params
         memory->region = memory->domain->allocate(
             params.length, rights_of(params), (flags & UCP_MEM_MAP_FIXED) != 0 ? address : nullptr);
     }
+    register_with_adapters(context, *memory);
     if (const uct::Key& key = memory->region->key();
         memory->location.vendor == nullptr && key.length != 0) {
         memory->known_host.emplace(Bytes(pointer_to(key.address), key.length));

@@ -77,7 +77,8 @@ const std::shared_ptr<const uct::gpu::Import>& RemoteKey::import_anew(const uct:
     import_ = worker.context().gpus.imports.get(key.allocation, memory_type(), place);
     imported_into_ = place;
     if (import_) {
-        window = {import_->generation(key.name.index), nullptr, import_};
+        window.generation = import_->generation(key.name.index);
+        window.owner = import_;
     }
     return import_;
 }

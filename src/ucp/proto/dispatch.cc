@@ -83,6 +83,7 @@ bool on_finished(Endpoint& endpoint, const Finished& message)
     if (request->has(Request::reading) && !request->has(Request::one_sided)) {
         finish_flush(*request, status);
     } else {
+        request->tie.is_across = message.is_across != 0 && request->buffer.is_on_device();
         finish_rendezvous(*request, status, static_cast<Protocol>(message.protocol));
     }
     return true;

@@ -1,5 +1,6 @@
 #include "ucp/proto/rendezvous.h"
 
+#include "ucp/mem/lease.h"
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
@@ -11,9 +12,8 @@ namespace {
 /// A copy between two devices does not pass through the link's transport.
 Traffic& traffic_of(Request& request)
 {
-    const bool is_across = request.buffer.is_on_device() && !is_staged(request.protocol);
-    return is_across ? request.worker.counters.of_ipc(request.buffer.memory_type())
-                     : *request.endpoint->traffic;
+    return request.tie.is_across ? request.worker.counters.of_ipc(request.buffer.memory_type())
+                                 : *request.endpoint->traffic;
 }
 
 /// For a contiguous buffer on a device. All zeros if the peer cannot import it.
@@ -26,7 +26,7 @@ uct::AllocationName name_for_peer(Request& request)
     uct::gpu::BackEnds& gpus = request.worker.context().gpus;
     const uct::Allocation allocation = request.buffer.allocation();
     if (const char* reason = gpus.why_unshareable(allocation)) {
-        profile.announce_unshareable(reason);
+        profile.remark("peers cannot import some device memory", reason);
         return {};
     }
     return gpus.exporter.name(allocation);
@@ -36,7 +36,8 @@ uct::AllocationName name_for_peer(Request& request)
 /// hear of it, since its caller may make no further call.
 bool send_finished(Request& request)
 {
-    const Finished message = finished(request.tie.peer_id, UCS_OK, request.protocol);
+    const Finished message =
+        finished(request.tie.peer_id, UCS_OK, request.protocol, request.tie.is_across);
     if (!try_send(*request.endpoint, Message::finished, bytes_of(message))) {
         return false;
     }
@@ -58,17 +59,19 @@ bool send_clear(Request& request)
 {
     Endpoint& endpoint = *request.endpoint;
     const bool by_put = request.protocol == Protocol::rndv_put;
-    const bool is_across = by_put && request.buffer.is_on_device();
-    const struct {
-        Clear clear;
-        uct::AllocationName allocation;
-    } message{{request.tie.peer_id,
-               endpoint.expect(request, by_put ? Request::data | Request::finished : Request::data),
-               by_put ? address_of(request.buffer.run().data()) : 0, request.buffer.memory_type(),
-               request.tie.lends ? 1U : 0U},
-              is_across ? name_for_peer(request) : uct::AllocationName{}};
-    if (!try_send(endpoint, Message::clear,
-                  bytes_of(message).first(is_across ? sizeof message : sizeof(Clear)))) {
+    const Clear clear{
+        request.tie.peer_id,
+        endpoint.expect(request, by_put ? Request::data | Request::finished : Request::data),
+        by_put ? address_of(request.buffer.run().data()) : 0, request.buffer.memory_type(),
+        request.tie.lends ? 1U : 0U};
+    std::array<std::byte, sizeof clear + sizeof(uct::Key)> message{};
+    std::byte* end = store(message.data(), clear);
+    if (by_put && request.tie.is_across) {
+        end = store(end, name_for_peer(request));
+    } else if (by_put && request.tie.lease) {
+        end = store(end, request.tie.lease->remote);
+    }
+    if (!try_send(endpoint, Message::clear, {message.data(), end})) {
         return false;
     }
     traffic_of(request).count_incoming(request.protocol, request.info.length);
@@ -83,6 +86,7 @@ Protocol by_link(const Request& request)
 void ask_sender(Request& request, Protocol protocol)
 {
     request.protocol = protocol;
+    request.tie.is_across = request.tie.is_across && protocol == Protocol::rndv_put;
     request.endpoint->submit(request.endpoint->replies, request, send_clear);
 }
 
@@ -142,12 +146,14 @@ void start_device_copy(Request& request, const uct::AllocationName& name, std::u
     buffer.lane()->notify(request.tie, buffer.mark());
 }
 
-void start_copy(Request& request, std::uint64_t remote, std::size_t length, bool is_put)
+void start_copy(Request& request, const uct::AdapterKeys& keys, std::uint64_t remote,
+                std::size_t length, bool is_put)
 {
     Request::Tie& tie = request.tie;
     tie.segment = {address_of(request.buffer.run().data()), remote, length};
     tie.segments = {&tie.segment, 1};
     tie.region = {};
+    tie.keys = &keys;
     tie.done = is_put ? on_put : on_got;
     uct::Mover& mover = *request.endpoint->mover;
     const Status status =
@@ -155,6 +161,30 @@ void start_copy(Request& request, std::uint64_t remote, std::size_t length, bool
     if (status != UCS_INPROGRESS) {
         tie.done(tie, status);
     }
+}
+
+/// What follows the message says how. False if that is no way that this side offered.
+bool start_put(Request& request, const Clear& clear, Bytes body)
+{
+    static_assert(sizeof(uct::AllocationName) != sizeof(uct::AdapterKeys));
+    const Buffer& buffer = request.buffer;
+    if (body.size() == sizeof(uct::AllocationName)) {
+        request.tie.is_across = buffer.is_on_device() && clear.memory_type == buffer.memory_type();
+        if (request.tie.is_across) {
+            start_device_copy(request, load<uct::AllocationName>(body.data()), clear.address,
+                              buffer.length(), true);
+        }
+        return request.tie.is_across;
+    }
+    uct::AdapterKeys keys{};
+    const bool is_possible = take(body, keys)
+                                 ? request.tie.lease != nullptr
+                                 : request.endpoint->mover != nullptr && !buffer.is_on_device() &&
+                                       clear.memory_type == UCS_MEMORY_TYPE_HOST;
+    if (is_possible) {
+        start_copy(request, keys, clear.address, buffer.length(), true);
+    }
+    return is_possible;
 }
 
 /// The sender's promise ends when it closes, so that is checked after the copy.
@@ -175,41 +205,77 @@ bool copy_mapped(Request& request, const Offer& offer, Bytes body)
     return endpoint.link->is_peer_open() && *window.generation == key.name.generation;
 }
 
-bool can_be_put_to(Request& request)
+/// Does what the choice needs of this side's buffer. If that fails, it narrows the key.
+bool prepare(Request& request, const Table::Range& choice, PlanKey& key)
 {
-    if (!request.buffer.is_on_device()) {
-        return request.endpoint->mover != nullptr;
+    const bool by_put = choice.protocol == Protocol::rndv_put;
+    if (!by_put && choice.protocol != Protocol::rndv_get) {
+        return true;
     }
-    return request.buffer.is_contiguous() && name_for_peer(request).depot != 0;
+    const Lanes& lanes = request.endpoint->profile->lanes();
+    if (choice.is_across || lanes.adapter_types == 0) {
+        const bool can_be_put_to =
+            !by_put || (choice.is_across ? name_for_peer(request).depot != 0
+                                         : request.endpoint->mover != nullptr);
+        key.peer_can_put = key.peer_can_put && can_be_put_to;
+        return can_be_put_to;
+    }
+    const std::uint32_t rights = by_put ? uct::may_write | uct::may_land : uct::may_land;
+    key.is_registered = lease_buffer(request, request.info.length, rights);
+    return key.is_registered;
 }
 
-/// Whether a device buffer could take a put costs a question to the driver, so that is asked last.
+/// What the receiver's own buffer allows costs a question to a driver, so that is asked last.
 Protocol choose(Request& request, std::uint32_t flags, std::uint32_t remote_memory)
 {
+    Profile& profile = *request.endpoint->profile;
     PlanKey key{Operation::receive,
                 request.buffer.is_contiguous() && (flags & Offer::contiguous) != 0,
                 (flags & Offer::has_key) != 0,
                 (flags & Offer::can_put) != 0,
                 request.buffer.memory_type(),
-                static_cast<ucs_memory_type_t>(remote_memory)};
+                static_cast<ucs_memory_type_t>(remote_memory),
+                (flags & Offer::registered) != 0 || profile.lanes().adapter_types == 0};
+    for (;;) {
+        const Table::Range choice = profile.table(key).range_of(request.info.length);
+        if (prepare(request, choice, key)) {
+            request.tie.is_across = choice.is_across;
+            return choice.protocol;
+        }
+    }
+}
+
+/// Registering costs too much to be done for a message that is known to go by the link.
+std::uint32_t register_for_peer(Request& request, uct::Key& key)
+{
+    const ucs_memory_type_t type = request.buffer.memory_type();
+    const std::size_t length = request.buffer.length();
     Profile& profile = *request.endpoint->profile;
-    const Protocol protocol = profile.table(key).choose(request.info.length);
-    key.peer_can_put = false;
-    return protocol != Protocol::rndv_put || can_be_put_to(request)
-               ? protocol
-               : profile.table(key).choose(request.info.length);
+    const Protocol likely =
+        profile.table({Operation::receive, true, false, true, type}).choose(length);
+    const bool is_wanted =
+        length != 0 && (type != UCS_MEMORY_TYPE_HOST || likely != Protocol::rndv_link);
+    if (!is_wanted || !lease_buffer(request, length, uct::may_read)) {
+        return 0;
+    }
+    key.adapters = request.tie.lease->remote;
+    return Offer::registered | Offer::can_put;
 }
 
 /// Returns the flags that say what the receiver can do with a contiguous buffer.
 std::uint32_t describe(Request& request, uct::Key& key)
 {
     const Lanes& lanes = request.endpoint->profile->lanes();
+    const std::uint32_t by_adapter = lanes.adapter_types != 0 ? register_for_peer(request, key) : 0;
     if (request.buffer.is_on_device()) {
         key = lanes.maps_shared ? request.buffer.station().download_area() : key;
         key.allocation = name_for_peer(request);
-        return (lanes.maps_shared ? Offer::can_lend : 0U) |
+        return by_adapter | (lanes.maps_shared ? Offer::can_lend : 0U) |
                (key.allocation.depot != 0 ? Offer::has_key : 0U) |
                ((lanes.ipc_types >> request.buffer.memory_type() & 1) != 0 ? Offer::can_put : 0U);
+    }
+    if (lanes.adapter_types != 0) {
+        return by_adapter;
     }
     if (lanes.maps_shared) {
         key = request.worker.context().memory->find_allocation(request.buffer.run()).value_or(key);
@@ -230,7 +296,9 @@ Offer make_offer(Request& request, bool attaches_payload, uct::Key& key)
                 request.buffer.memory_type()};
     if (request.buffer.is_contiguous()) {
         offer.flags = Offer::contiguous | describe(request, key);
-        offer.address = endpoint.link_info.local ? address_of(request.buffer.run().data()) : 0;
+        offer.address = endpoint.link_info.local || (offer.flags & Offer::registered) != 0
+                            ? address_of(request.buffer.run().data())
+                            : 0;
     }
     return offer;
 }
@@ -254,17 +322,17 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
         protocol = choose(request, offer.flags & ~Offer::has_key, offer.memory_type);
     }
     request.protocol = protocol;
+    uct::Key key{};
+    const bool has_key = take(body, key);
     if (protocol != Protocol::rndv_get) {
-        uct::Key area{};
         request.tie.lends = protocol == Protocol::rndv_staged &&
-                            (offer.flags & Offer::can_lend) != 0 && take(body, area) &&
-                            open_lender(endpoint, area);
+                            (offer.flags & Offer::can_lend) != 0 && has_key &&
+                            open_lender(endpoint, key);
         ask_sender(request, protocol);
-    } else if (uct::Key key{}; request.buffer.is_on_device()) {
-        start_device_copy(request, take(body, key) ? key.allocation : uct::AllocationName{},
-                          offer.address, request.info.length, false);
+    } else if (request.tie.is_across) {
+        start_device_copy(request, key.allocation, offer.address, request.info.length, false);
     } else {
-        start_copy(request, offer.address, request.info.length, false);
+        start_copy(request, key.adapters, offer.address, request.info.length, false);
     }
 }
 
@@ -283,18 +351,8 @@ bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body)
                                                                          : by_link(*request));
         return true;
     }
-    uct::AllocationName name{};
-    if (!buffer.is_contiguous() || clear.memory_type != buffer.memory_type() ||
-        (buffer.is_on_device() ? !take(body, name) : endpoint.mover == nullptr)) {
-        return false;
-    }
     request->protocol = Protocol::rndv_put;
-    if (buffer.is_on_device()) {
-        start_device_copy(*request, name, clear.address, buffer.length(), true);
-    } else {
-        start_copy(*request, clear.address, buffer.length(), true);
-    }
-    return true;
+    return buffer.is_contiguous() && start_put(*request, clear, body);
 }
 
 void finish_rendezvous(Request& request, Status status, Protocol protocol)

@@ -22,9 +22,10 @@ void reply(Endpoint& endpoint, Message message, const T& record)
     reply(endpoint, message, bytes_of(record));
 }
 
-inline Finished finished(std::uint64_t request, Status status, Protocol protocol = Protocol::none)
+inline Finished finished(std::uint64_t request, Status status, Protocol protocol = Protocol::none,
+                         bool is_across = false)
 {
-    return {request, status, static_cast<std::uint32_t>(protocol)};
+    return {request, status, static_cast<std::uint16_t>(protocol), is_across};
 }
 
 /// An attached request for the queue of replies, which a close does not wait for.

@@ -71,7 +71,8 @@ Status send_offer(Request& request, bool attaches_payload)
         uct::Key key;
     } fields{request.buffer.length(), {}, {}};
     fields.offer = make_offer(request, attaches_payload, fields.key);
-    const bool has_key = (fields.offer.flags & (Offer::has_key | Offer::can_lend)) != 0;
+    const bool has_key =
+        (fields.offer.flags & (Offer::has_key | Offer::can_lend | Offer::registered)) != 0;
     return send_envelope(request, Form::offer,
                          bytes_of(fields).first(sizeof fields - (has_key ? 0 : sizeof fields.key)),
                          attaches_payload ? fields.length : 0, uct::Hint::more);

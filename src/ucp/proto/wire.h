@@ -59,7 +59,8 @@ struct Offer {
         has_key = 2,    ///< A uct::Key follows, by which the payload can be mapped or imported.
         contiguous = 4, ///< `address` is valid.
         can_put = 8,
-        can_lend = 16 ///< The uct::Key that follows is also that of the sender's pinned fragments.
+        can_lend = 16, ///< The uct::Key that follows is also that of the sender's pinned fragments.
+        registered = 32 ///< The uct::Key that follows has adapters' keys for the payload.
     };
 
     std::uint64_t sender;
@@ -73,7 +74,8 @@ struct DataHeader {
     std::uint64_t receiver;
 };
 
-/// For a put to a device, the uct::AllocationName of the receiver's buffer follows.
+/// For a put from device to device, the uct::AllocationName of the receiver's buffer follows, and
+/// for one through an adapter its uct::AdapterKeys.
 struct Clear {
     std::uint64_t sender;
     std::uint64_t receiver;
@@ -98,7 +100,8 @@ struct LoanReturn {
 struct Finished {
     std::uint64_t request;
     std::int32_t status;
-    std::uint32_t protocol;
+    std::uint16_t protocol;
+    std::uint16_t is_across;
 };
 
 struct AskCredit {

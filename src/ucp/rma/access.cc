@@ -1,7 +1,9 @@
 #include "ucp/rma/access.h"
 
+#include "ucp/mem/lease.h"
 #include "ucp/mem/remote_key.h"
 #include "ucp/proto/data.h"
+#include "ucp/proto/parcel.h"
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
 #include "ucp/rma/batch.h"
@@ -51,25 +53,67 @@ void do_mapped(Request& request)
     request.finish(request.verdict);
 }
 
+Status give_to_mover(Request& request)
+{
+    uct::Mover& mover = *request.endpoint->mover;
+    if (request.protocol == Protocol::atomic_adapter) {
+        const AtomicOperation& operation = request.accessing.operation;
+        const bool swaps = operation.opcode == UCP_ATOMIC_OP_CSWAP;
+        return mover.atomic(request.tie, {swaps, operation.expected, operation.operand},
+                            hint_of(request));
+    }
+    return request.protocol == Protocol::put_zcopy ? mover.put(request.tie, hint_of(request))
+                                                   : mover.get(request.tie, hint_of(request));
+}
+
 void start_move(Request& request)
 {
     Request::Tie& tie = request.tie;
-    Endpoint& endpoint = *request.endpoint;
     tie.segment = {address_of(request.buffer.run().data()), request.accessing.address,
                    request.buffer.length()};
     tie.segments = {&tie.segment, 1};
     tie.region = request.accessing.region;
+    tie.keys = &tie.key->key.adapters;
     tie.done = [](uct::Completion& completion, Status status) {
         static_cast<Request::Tie&>(completion).request->finish(status);
     };
     request.set(Request::moving);
-    ++endpoint.access.moves;
-    const Status status = request.protocol == Protocol::put_zcopy
-                              ? endpoint.mover->put(tie, hint_of(request))
-                              : endpoint.mover->get(tie, hint_of(request));
-    if (status != UCS_INPROGRESS) {
+    ++request.endpoint->access.moves;
+    if (const Status status = give_to_mover(request); status != UCS_INPROGRESS) {
         request.finish(status);
     }
+}
+
+/// An adapter completes a write only after a round trip, which a short one need not wait for.
+bool can_write_behind(const Request& request)
+{
+    constexpr std::size_t max_length = 2 * kib;
+    constexpr std::size_t max_unconfirmed = 1024;
+    const Buffer& buffer = request.buffer;
+    const bool is_short_write =
+        request.protocol == Protocol::put_zcopy
+            ? buffer.length() <= max_length && !buffer.is_on_device()
+            : request.protocol == Protocol::atomic_adapter && buffer.length() == 0;
+    return is_short_write && request.tie.key->window.is_registered &&
+           request.endpoint->access.moves < max_unconfirmed;
+}
+
+/// A copy of the request goes on in its place. The next flush reports a failure.
+void write_behind(Request& request)
+{
+    Request& copy = make_internal(request.worker);
+    copy.flags |= Request::one_sided | (request.flags & Request::prompt);
+    copy.protocol = request.protocol;
+    copy.accessing = request.accessing;
+    request.endpoint->attach(copy);
+    copy.tie.key = request.tie.key;
+    if (const Bytes payload = request.buffer.run(); !payload.empty()) {
+        copy.tie.parcel = &Parcel::create(request.worker, payload.size());
+        copy_bytes(copy.tie.parcel->data, payload);
+        copy.buffer.open({copy.tie.parcel->data, payload.size()});
+    }
+    start_move(copy);
+    request.finish(UCS_OK);
 }
 
 bool send_put(Request& request)
@@ -136,26 +180,49 @@ constexpr Kind put_kind{Operation::put,     Protocol::put_mapped, Protocol::put_
                         Protocol::put_link, Protocol::put_staged, send_put};
 constexpr Kind get_kind{Operation::get,     Protocol::get_mapped, Protocol::get_zcopy,
                         Protocol::get_link, Protocol::get_staged, send_get};
-constexpr Kind atomic_kind{Operation::atomic,     Protocol::atomic_mapped, Protocol::none,
+constexpr Kind atomic_kind{Operation::atomic,     Protocol::atomic_mapped, Protocol::atomic_adapter,
                            Protocol::atomic_link, Protocol::none,          send_atomic};
+
+/// Programs count on their atomics keeping their order, so one never passes what the target has
+/// yet to do.
+bool suits_adapter(const Request& request)
+{
+    const AtomicOperation& operation = request.accessing.operation;
+    const Endpoint::Access& access = request.endpoint->access;
+    return request.tie.key->window.takes_atomics && operation.size == sizeof(std::uint64_t) &&
+           (operation.opcode == UCP_ATOMIC_OP_ADD || operation.opcode == UCP_ATOMIC_OP_CSWAP) &&
+           !access.has_unconfirmed_writes && access.reads == 0;
+}
 
 Protocol choose(const Kind& kind, Request& request, std::size_t length)
 {
     RemoteKey& key = *request.tie.key;
     const Buffer& buffer = request.buffer;
-    const PlanKey plan_key{kind.operation,
-                           buffer.is_contiguous(),
-                           key.window.base != nullptr || key.key.allocation.depot != 0,
-                           false,
-                           buffer.memory_type(),
-                           key.memory_type()};
-    const Protocol planned = request.endpoint->profile->table(plan_key).choose(length);
+    Profile& profile = *request.endpoint->profile;
+    PlanKey plan_key{kind.operation,
+                     buffer.is_contiguous(),
+                     key.window.base != nullptr || key.key.allocation.depot != 0,
+                     false,
+                     buffer.memory_type(),
+                     key.memory_type()};
+    if (profile.lanes().adapter_types != 0) {
+        plan_key.is_registered =
+            kind.operation == Operation::atomic ? suits_adapter(request) : key.window.is_registered;
+    }
+    Table::Range planned = profile.table(plan_key).range_of(length);
     if (!buffer.is_on_device() && key.memory_type() == UCS_MEMORY_TYPE_HOST) {
-        return key.window.generation != nullptr ? planned : kind.by_link;
+        return key.window.is_reachable() ? planned.protocol : kind.by_link;
     }
     request.endpoint->access.has_touched_devices = true;
-    return planned == kind.zcopy && key.import_into(buffer.station().place()) ? planned
-                                                                              : kind.staged;
+    if (planned.is_across && !key.import_into(buffer.station().place())) {
+        plan_key.remote_is_shared = false;
+        planned = profile.table(plan_key).range_of(length);
+    }
+    request.tie.is_across = planned.is_across;
+    const bool needs_lease =
+        planned.protocol == kind.zcopy && !planned.is_across && buffer.is_on_device();
+    const std::uint32_t rights = kind.operation == Operation::get ? uct::may_land : 0U;
+    return !needs_lease || lease_buffer(request, length, rights) ? planned.protocol : kind.staged;
 }
 
 void move_across(Request& request, bool is_put)
@@ -194,14 +261,21 @@ bool start(Request& request)
         request.finish(UCS_ERR_INVALID_ADDR);
         return true;
     }
-    if (would_wait(kind, request) && refuse_if_immediate(request)) {
+    if (request.protocol == Protocol::atomic_link && request.tie.key->window.takes_atomics &&
+        endpoint.access.moves != 0) {
+        return false; // Nor does it pass one that the adapter has.
+    }
+    const bool writes_behind = can_write_behind(request);
+    if (!writes_behind && would_wait(kind, request) && refuse_if_immediate(request)) {
         return true;
     }
-    const bool is_across = request.protocol == kind.zcopy && request.buffer.is_on_device();
+    const bool is_across = request.tie.is_across;
     (is_across ? request.worker.counters.of_ipc(request.buffer.memory_type()) : *endpoint.traffic)
         .count_outgoing(request.protocol, length);
     if (is_across) {
         move_across(request, kind.operation == Operation::put);
+    } else if (writes_behind) {
+        write_behind(request);
     } else if (request.protocol == kind.zcopy) {
         start_move(request);
     } else if (request.protocol == kind.mapped) {
@@ -224,7 +298,7 @@ void submit(Request& request, const Target& target, RemoteKey& key, Step step, u
     }
     endpoint.attach(request);
     request.tie.key = &key;
-    if (!endpoint.pending.empty() || endpoint.is_connecting()) {
+    if (!endpoint.pending.empty() || endpoint.is_connecting() || key.window.takes_atomics) {
         key.share();
         request.set(Request::holds_key);
     }
@@ -281,6 +355,7 @@ void submit_transfer(Request& request, const Target& target, uct::Rights right, 
     }
     const Profile* profile = endpoint.profile;
     if (request.buffer.is_on_device() && right == uct::may_write && profile != nullptr &&
+        key.key.adapters.adapters == 0 &&
         (key.key.allocation.depot == 0 || profile->lanes().ipc_types == 0)) {
         request.set(Request::stageable);
     }

@@ -24,6 +24,7 @@ struct Candidate {
     std::string_view rejection = {};
     std::size_t first = 0;
     std::size_t last = endless;
+    bool is_across = false;
 
     bool takes(std::size_t size) const
     {
@@ -55,11 +56,26 @@ std::string_view why_not_mapped(const PlanKey& key, const Lanes& lanes)
 
 std::string_view why_not_zcopy(const PlanKey& key, const Lanes& lanes, bool is_permitted)
 {
+    if (!is_host_only(key) && !lanes.adapter_takes(key.local_memory)) {
+        return "DMA-BUF is off for this type of memory, or the adapter does not take it";
+    }
+    if (!key.contiguous && (is_permitted || lanes.adapter_types != 0)) {
+        return "the data is not contiguous";
+    }
+    if (lanes.adapter_types != 0 && !(key.is_registered && is_permitted)) {
+        return "a side could not register its buffer with the adapter; its log says why, with "
+               "UCX_LOG_LEVEL=diag";
+    }
     if (!is_permitted) {
         return lanes.copy_limit.empty() ? "the peer cannot write to this process"
                                         : lanes.copy_limit;
     }
-    return key.contiguous ? "" : "the data is not contiguous";
+    return "";
+}
+
+Candidate across(Protocol protocol, Cost cost, std::string_view rejection)
+{
+    return {protocol, cost, rejection, 0, endless, true};
 }
 
 std::string_view why_not_ipc(const PlanKey& key, const Lanes& lanes, bool is_shared)
@@ -96,11 +112,21 @@ void force(Candidates& candidates, Protocol scheme)
 
 Candidates for_device_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs)
 {
-    return {{Protocol::rndv_get, costs.device + latency_of(costs, 2),
-             why_not_ipc(key, lanes, key.remote_is_shared)},
-            {Protocol::rndv_put, costs.device + latency_of(costs, 3),
-             why_not_ipc(key, lanes, key.peer_can_put)},
-            {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)}};
+    Candidates candidates{across(Protocol::rndv_get, costs.device + latency_of(costs, 2),
+                                 why_not_ipc(key, lanes, key.remote_is_shared)),
+                          across(Protocol::rndv_put, costs.device + latency_of(costs, 3),
+                                 why_not_ipc(key, lanes, key.peer_can_put))};
+    if (lanes.adapter_types != 0) {
+        // Device registrations are always cached. A copy on the device is taken where it can be.
+        const Cost direct{costs.device.fixed, std::min(costs.zcopy.per_byte, costs.link.per_byte)};
+        candidates.push_back({Protocol::rndv_get, direct + latency_of(costs, 4),
+                              why_not_zcopy(key, lanes, lanes.can_get)});
+        candidates.push_back({Protocol::rndv_put, direct + latency_of(costs, 5),
+                              why_not_zcopy(key, lanes, key.peer_can_put)});
+    }
+    candidates.push_back(
+        {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)});
+    return candidates;
 }
 
 /// Where the link is memory, its copies occupy both sides, and stop whenever the sender does.
@@ -143,13 +169,23 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
         return {{Protocol::atomic_link, by_target, "atomics work only on host memory"}};
     }
     if (!is_host_only(key)) {
-        candidates = {
-            {is_put ? Protocol::put_zcopy : Protocol::get_zcopy, costs.device,
-             why_not_ipc(key, lanes, key.remote_is_shared)},
-            {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging}};
+        const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
+        candidates = {across(zcopy, costs.device, why_not_ipc(key, lanes, key.remote_is_shared))};
+        if (lanes.adapter_types != 0) {
+            candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lanes, true)});
+        }
+        candidates.push_back(
+            {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging});
     } else if (key.operation == Operation::atomic) {
-        candidates = {{Protocol::atomic_mapped, costs.copy, unmapped},
-                      {Protocol::atomic_link, by_target}};
+        candidates = {{Protocol::atomic_mapped, costs.copy, unmapped}};
+        if (lanes.adapter_types != 0) {
+            candidates.push_back({Protocol::atomic_adapter, costs.zcopy,
+                                  key.is_registered
+                                      ? ""
+                                      : "it is not a 64-bit add or compare-and-swap, or the "
+                                        "target's adapter lacks IBV_ATOMIC_GLOB"});
+        }
+        candidates.push_back({Protocol::atomic_link, by_target});
     } else if (is_put) {
         candidates = {{Protocol::put_mapped, costs.copy, unmapped},
                       {Protocol::put_zcopy, costs.zcopy, why_not_zcopy(key, lanes, lanes.can_put)},
@@ -232,11 +268,13 @@ Table lower_envelope(const Candidates& candidates)
          size = table.ranges.back().last + 1) {
         const Candidate* best = cheapest_at(size, candidates);
         const Protocol protocol = best != nullptr ? best->protocol : Protocol::none;
-        if (!table.ranges.empty() && table.ranges.back().protocol == protocol) {
+        const bool is_across = best != nullptr && best->is_across;
+        if (!table.ranges.empty() && table.ranges.back().protocol == protocol &&
+            table.ranges.back().is_across == is_across) {
             table.ranges.pop_back();
         }
         table.ranges.push_back({end_of_reign(best, size, candidates), protocol,
-                                best != nullptr ? best->cost : Cost{}});
+                                best != nullptr ? best->cost : Cost{}, is_across});
     }
     for (const Candidate& candidate : candidates) {
         if (!candidate.rejection.empty()) {
@@ -255,6 +293,11 @@ Costs Costs::typical_of(const Lanes& lanes)
     constexpr Cost staging{16000, 1 / 40.0};
     if (lanes.maps_all) {
         return {{30, 1 / 15.0}, copy, copy, device, staging, 8 * kib};
+    }
+    if (lanes.adapter_types != 0) { // Not measured: a link of 200 Gb/s, and 0.15 µs to pin a page.
+        const Cost zcopy =
+            lanes.caches_registrations ? Cost{1500, 1 / 22.0} : Cost{30000, 1 / 12.0};
+        return {{1500, 1 / 8.0}, zcopy, copy, device, staging, 8 * kib};
     }
     if (lanes.in_memory) {
         return {{100, 1 / 15.0}, {1000, 1 / 11.0}, copy, device, staging, 8 * kib};

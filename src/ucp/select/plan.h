@@ -27,6 +27,7 @@ struct PlanKey {
     bool peer_can_put = false;
     ucs_memory_type_t local_memory = UCS_MEMORY_TYPE_HOST;
     ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
+    bool is_registered = true; ///< Neither buffer has failed to be registered with an adapter.
 };
 
 /// What an endpoint's link and mover can do. The strings are static.
@@ -40,6 +41,12 @@ struct Lanes {
     bool maps_shared = false;
     std::string_view copy_limit = "the transport has no one-sided access";
     std::uint32_t ipc_types = 0; ///< A bit for each type of device memory that reaches the peer's.
+
+    /// A bit for each type of memory that an adapter can be given. 0 if the mover uses none.
+    std::uint32_t adapter_types = 0;
+    bool caches_registrations = false;
+
+    bool adapter_takes(ucs_memory_type_t type) const { return (adapter_types >> type & 1) != 0; }
 
     bool operator==(const Lanes&) const = default;
 };
@@ -79,6 +86,7 @@ struct Table {
         std::size_t last; ///< It begins after the previous one, and the final one is endless.
         Protocol protocol;
         Cost cost;
+        bool is_across = false; ///< It is a copy between two devices, and not the mover's.
     };
 
     struct Rejection {

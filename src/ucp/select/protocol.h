@@ -25,6 +25,7 @@ enum class Protocol : std::uint8_t {
     get_staged,
     atomic_mapped,
     atomic_link,
+    atomic_adapter,
     rendezvous, ///< A sender's choice, which its receiver narrows to one of the rndv kinds.
     none
 };
@@ -40,25 +41,11 @@ constexpr bool is_staged(Protocol protocol)
 
 constexpr const char* name_of(Protocol protocol)
 {
-    constexpr std::array names{"eager",
-                               "eager/multi",
-                               "rndv/rkey_ptr",
-                               "rndv/get/zcopy",
-                               "rndv/put/zcopy",
-                               "rndv/am",
-                               "rndv/send/ppln",
-                               "put/mapped",
-                               "put/zcopy",
-                               "put/am",
-                               "put/ppln",
-                               "get/mapped",
-                               "get/zcopy",
-                               "get/am",
-                               "get/ppln",
-                               "atomic/mapped",
-                               "atomic/am",
-                               "rndv",
-                               "none"};
+    constexpr std::array names{
+        "eager",         "eager/multi",    "rndv/rkey_ptr",  "rndv/get/zcopy", "rndv/put/zcopy",
+        "rndv/am",       "rndv/send/ppln", "put/mapped",     "put/zcopy",      "put/am",
+        "put/ppln",      "get/mapped",     "get/zcopy",      "get/am",         "get/ppln",
+        "atomic/mapped", "atomic/am",      "atomic/offload", "rndv",           "none"};
     return names[static_cast<std::size_t>(protocol)];
 }
 

@@ -1,8 +1,24 @@
 #include "ucp/wireup/listener.h"
 
 #include "ucp/core/worker.h"
+#include "ucs/base/log.h"
 
 namespace weft::ucp {
+namespace {
+
+std::unique_ptr<uct::Tunnels::Entrance> open_entrance(const Worker& worker, const Fd& socket)
+{
+    const SocketAddress address = SocketAddress::local_of(socket.get());
+    try {
+        uct::Tunnels* tunnels = worker.tunnels();
+        return tunnels != nullptr && !address.is_loopback() ? tunnels->listen(address) : nullptr;
+    } catch (const Error& error) {
+        log::diag("a listener takes only sockets: %s", error.what());
+        return nullptr;
+    }
+}
+
+} // namespace
 
 Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     : worker(owner),
@@ -13,11 +29,18 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     require((on_accept.cb == nullptr) != (on_request.cb == nullptr),
             "a listener needs either an accept handler or a connection handler");
     socket = listen_on({params.sockaddr.addr, params.sockaddr.addrlen});
+    entrance = open_entrance(worker, socket);
     Service& service = worker.context().service;
     const Service::Lock held = service.lock();
-    acceptor.emplace(
-        service, socket.get(), worker.identity.uid, listener_secret,
-        [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
+    std::list<uct::Acceptor> opened;
+    for (const int listener : {socket.get(), entrance ? entrance->listener() : -1}) {
+        if (listener >= 0) {
+            opened.emplace_back(
+                service, listener, worker.identity.uid, listener_secret,
+                [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
+        }
+    }
+    acceptors.swap(opened);
     worker.listeners.push_back(*this);
 }
 
@@ -25,7 +48,7 @@ Listener::~Listener()
 {
     unlink();
     const Service::Lock held = worker.context().service.lock();
-    acceptor.reset();
+    acceptors.clear();
     worker.wireup.forget(*this);
 }
 

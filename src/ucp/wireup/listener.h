@@ -19,7 +19,9 @@ struct Listener : ucp_listener, Hook<Listener>, Pinned {
     const ucp_listener_accept_handler_t on_accept;
     const ucp_listener_conn_handler_t on_request;
     Fd socket;
-    std::optional<uct::Acceptor> acceptor;
+    std::unique_ptr<uct::Tunnels::Entrance>
+        entrance; ///< At the same address, if there are tunnels.
+    std::list<uct::Acceptor> acceptors;
 };
 
 } // namespace weft::ucp

@@ -37,13 +37,12 @@ private:
 Wireup::Wireup(Worker& worker) : worker_(worker), service_(worker.context().service)
 {
     const Service::Lock held = service_.lock();
-    std::list<uct::Acceptor> acceptors;
+    std::list<uct::Reception> acceptors;
     for (const uct::OpenTransport& open : worker.transports()) {
-        if (uct::Transport& transport = *open.transport; transport.listener() >= 0) {
-            acceptors.emplace_back(
-                service_, transport.listener(), worker.identity.uid, worker.identity.secret,
-                [this, &transport](uct::Knock knock) { on_knock(std::move(knock), transport); });
-        }
+        uct::Transport& transport = *open.transport;
+        acceptors.emplace_back(
+            service_, transport, worker.identity,
+            [this, &transport](uct::Knock knock) { on_knock(std::move(knock), transport); });
     }
     acceptors_.swap(acceptors);
 }
@@ -121,7 +120,11 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
 {
     NewEndpoint endpoint(worker_, 0);
     endpoint->life.is_exclusive = true;
-    dial_alone(*endpoint, {{{worker_.find_transport("tcp"), server}},
+    std::vector<uct::Route> routes{{worker_.find_transport("tcp"), server}};
+    if (uct::Tunnels* tunnels = worker_.tunnels(); tunnels != nullptr && !server.is_loopback()) {
+        routes.push_back({routes.front().via, server, tunnels});
+    }
+    dial_alone(*endpoint, {std::move(routes),
                            0,
                            listener_secret,
                            {worker_.identity.uid, client, endpoint->id, client_id},

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "ucp/core/endpoint.h"
-#include "uct/base/acceptor.h"
 #include "uct/base/dial.h"
+#include "uct/base/reception.h"
 
 #include <deque>
 #include <list>
@@ -130,7 +130,7 @@ private:
     List<ConnectionRequest> unreported_;
     List<ConnectionRequest> reported_;
     std::atomic<bool> has_news_ = false;
-    std::list<uct::Acceptor> acceptors_;
+    std::list<uct::Reception> acceptors_;
 };
 
 } // namespace weft::ucp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uct/api/link.h"
+#include "uct/api/registry.h"
 
 #include <ucs/memory/memory_type.h>
 
@@ -18,8 +19,6 @@ struct RegionName {
 
     bool operator==(const RegionName&) const = default;
 };
-
-enum Rights : std::uint32_t { may_read = 1, may_write = 2 };
 
 /// Names a device allocation that a peer on the same host may import. All zeros if there is none.
 struct AllocationName {
@@ -42,6 +41,7 @@ struct Key {
     std::uint32_t rights;
     std::uint32_t memory_type;
     AllocationName allocation = {};
+    AdapterKeys adapters = {};
 
     bool covers(std::uint64_t start, std::uint64_t size) const
     {
@@ -51,12 +51,15 @@ struct Key {
 
 /// What this process can see of a peer's region. It may outlive the mover that made it.
 struct Window {
-    /// Holds the region's generation for as long as it is registered. Null if that is unknown,
-    /// in which case the mover cannot reach the region.
+    /// Holds the region's generation for as long as it is registered. Null if that is unknown.
     const std::atomic<std::uint64_t>* generation = nullptr;
     /// The region's first byte, where loads, stores and atomic instructions reach it; or null.
     std::byte* base = nullptr;
     std::shared_ptr<const void> owner;
+    bool is_registered = false; ///< With the peer's adapter, which then does the checking.
+    bool takes_atomics = false; ///< For Mover::atomic.
+
+    bool is_reachable() const { return generation != nullptr || is_registered; }
 };
 
 struct Segment {
@@ -72,6 +75,23 @@ struct Transfer : Completion {
     /// peer has promised its memory for as long as its end of the link is open.
     RegionName region;
     bool is_put; ///< The mover's own.
+
+    // Only for a mover that works through an adapter.
+    const AdapterKeys* keys = nullptr; ///< Of the remote memory. They are read during the call.
+    LeaseRef lease = {};               ///< Of the local memory. Host memory may do without.
+};
+
+/// On a word of 8 bytes. Its old value goes to the transfer's local address, unless that is 0.
+struct Atomic {
+    bool swaps; ///< It compares with `operand` and swaps, rather than adding it.
+    std::uint64_t operand;
+    std::uint64_t swap;
+};
+
+struct AdapterInfo {
+    bool is_used = false; ///< Then only registered memory can be reached.
+    bool caches = false;  ///< Registering a buffer again usually costs nothing.
+    bool takes_dmabuf = false;
 };
 
 /// Found by probing, since rights between processes depend on much that cannot be asked.
@@ -82,6 +102,7 @@ struct MoverInfo {
     bool maps_all;     ///< Every region has a Window::base,
     bool maps_shared;  ///< or at least those in a shared file.
     const char* limit; ///< Why can_get or can_put is false.
+    AdapterInfo adapter = {};
 };
 
 /// Only its worker's thread calls it. Transfers may finish in any order.
@@ -96,6 +117,14 @@ public:
     /// It needs no call by the peer, and its end means that the bytes are in place.
     [[nodiscard]] virtual Status put(Transfer& transfer, Hint hint) = 0;
     [[nodiscard]] virtual Status get(Transfer& transfer, Hint hint) = 0;
+
+    /// For a mover that works through an adapter: as Registry::lend, and a transfer of one word.
+    virtual LeaseRef lend(const Extent& /*extent*/, std::uint32_t /*rights*/) { return {}; }
+    [[nodiscard]] virtual Status atomic(Transfer& /*transfer*/, const Atomic& /*operation*/,
+                                        Hint /*hint*/)
+    {
+        return UCS_ERR_UNSUPPORTED;
+    }
 
 protected:
     ~Mover() = default;

@@ -8,16 +8,51 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace weft::uct {
 
 class MemoryDomain;
+class Registry;
 
 /// What each side tells the other in the handshake, to build a link from.
 struct Terms {
     std::array<std::uint64_t, 8> words{};
     Fd attached; ///< Only from the side that answers, and only over a Unix socket.
+    std::shared_ptr<const void> paths = {}; ///< Not sent: what this side's Trial found.
+};
+
+/// Tries out a way that is not the handshake's own socket, between the hello and the verdict. So a
+/// caller can still turn to another transport, and nobody without the secret costs anything.
+class Trial : Pinned {
+public:
+    struct Findings {
+        std::shared_ptr<const void> paths; ///< The transport's own.
+        std::optional<Error> error;
+    };
+    /// Called once, under the service's lock, never from the constructor. It may destroy the trial.
+    using Done = std::function<void(Findings)>;
+
+    virtual ~Trial() = default;
+};
+
+/// Carries handshakes where sockets cannot. A caller and an answerer each see a Unix socket.
+class Tunnels : Pinned {
+public:
+    class Entrance : Pinned {
+    public:
+        virtual ~Entrance() = default;
+
+        virtual int listener() const = 0;
+        virtual std::uint16_t port() const = 0;
+    };
+
+    virtual ~Tunnels() = default;
+
+    /// The socket closes if the call does not get through.
+    virtual Fd dial(const SocketAddress& target) = 0;
+    virtual std::unique_ptr<Entrance> listen(const SocketAddress& address) = 0;
 };
 
 /// What a transport knows of its worker.
@@ -42,6 +77,23 @@ public:
     /// The sockets to dial for a peer, best first. Throws the reason if there is none.
     /// `nearby`: the peer is in this network namespace.
     virtual std::vector<SocketAddress> reaches(Bytes address, bool nearby) const = 0;
+
+    /// The same for a transport that has tunnels. They are tried after its sockets.
+    virtual Tunnels* tunnels() const { return nullptr; }
+    virtual int tunnel_listener() const { return -1; }
+    virtual std::vector<SocketAddress> reaches_by_tunnel(Bytes /*address*/, bool /*nearby*/) const
+    {
+        return {};
+    }
+
+    /// False if the socket is all that it needs. try_out runs under the service's lock, on any
+    /// thread.
+    virtual bool needs_trial() const { return false; }
+    virtual std::unique_ptr<Trial> try_out(const Fd& /*socket*/, bool /*is_caller*/,
+                                           const Trial::Done& /*done*/)
+    {
+        return {};
+    }
 
     /// These three run under the service's lock, on any thread. The dialling side sends offer().
     /// The other side makes its link in answer(), which also fills in the reply. From that reply
@@ -89,7 +141,11 @@ public:
     virtual ~Driver() = default;
 
     virtual const std::vector<Resource>& resources() const = 0;
+    /// Variants of it that are not in use, each with the reason as its detail.
+    virtual std::vector<Resource> absences() const { return {}; }
     virtual std::unique_ptr<Transport> open(const Host& host) = 0;
+    /// Null unless it works through adapters.
+    virtual Registry* registry() { return nullptr; }
 };
 
 } // namespace weft::uct

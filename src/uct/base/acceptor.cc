@@ -37,7 +37,7 @@ Connection Knock::accept(Transport& transport)
     Connection connection = addresses();
     const int socket = socket_.get();
     Terms reply;
-    connection.link = transport.answer(std::move(socket_), {hello_.terms, {}}, reply);
+    connection.link = transport.answer(std::move(socket_), {hello_.terms, {}, paths}, reply);
     if (!send_verdict(socket, Answer::accepted, reply)) {
         if (errno == ETOOMANYREFS) { // Descriptors in flight count against the whole user's limit.
             send_verdict(socket, Answer::later, {});
@@ -45,6 +45,12 @@ Connection Knock::accept(Transport& transport)
         connection.link.reset();
     }
     return connection;
+}
+
+const Fd& Knock::open_trial()
+{
+    send_verdict(socket_.get(), Answer::on_trial, {});
+    return socket_;
 }
 
 void Knock::refuse(Answer answer)

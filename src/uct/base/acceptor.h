@@ -24,6 +24,10 @@ public:
     Connection accept(Transport& transport);
     void refuse(Answer answer);
 
+    /// Tells the caller that a Trial comes before the verdict, and returns the socket for it.
+    const Fd& open_trial();
+    std::shared_ptr<const void> paths; ///< What it found.
+
 private:
     bool send_verdict(int socket, Answer answer, const Terms& terms) const;
 

@@ -99,9 +99,12 @@ std::vector<Route> Address::routes_from(const Identity& local,
             continue;
         }
         try {
-            for (auto& socket :
-                 via.transport->reaches(part->second, identity_.place == local.place)) {
+            const bool nearby = identity_.place == local.place;
+            for (auto& socket : via.transport->reaches(part->second, nearby)) {
                 routes.push_back({&via, socket});
+            }
+            for (auto& socket : via.transport->reaches_by_tunnel(part->second, nearby)) {
+                routes.push_back({&via, socket, via.transport->tunnels()});
             }
         } catch (const Error& error) {
             reasons.push_back(name + ": " + error.what());

@@ -26,6 +26,7 @@ struct Identity {
 struct Route {
     const OpenTransport* via;
     SocketAddress socket;
+    Tunnels* tunnels = nullptr; ///< If the socket is to be reached through one.
 };
 
 class Address {

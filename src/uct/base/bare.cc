@@ -54,17 +54,27 @@ Bare::Bare(const std::string& transport, const std::string& device, bool sleeps)
             accepted_.push_back(std::move(connection.link));
         }
     };
-    if (const int listener = this->transport().listener(); listener >= 0) {
-        const Service::Lock held = service_.lock();
-        acceptor_ = std::make_unique<Acceptor>(service_, listener, identity_.uid, identity_.secret,
-                                               on_knock);
-    }
+    const Service::Lock held = service_.lock();
+    reception_ = std::make_unique<Reception>(service_, this->transport(), identity_, on_knock);
 }
 
 Bare::~Bare()
 {
     const Service::Lock held = service_.lock();
-    acceptor_.reset();
+    reception_.reset();
+}
+
+LeaseRef Bare::publish(Region& region, const std::optional<Extent>& extent)
+{
+    const Key& key = region.key();
+    Registry* registry = catalog_.registry();
+    if (registry == nullptr || key.length == 0) {
+        return nullptr;
+    }
+    LeaseRef lease = registry->expose(
+        extent.value_or(Extent{{pointer_to(key.address), key.length}}), key.rights);
+    region.adopt(lease);
+    return lease;
 }
 
 ByteVector Bare::address() const
@@ -88,7 +98,7 @@ Service::Lock Bare::wait_until(Ready ready)
 std::unique_ptr<Link> Bare::connect(Bytes address)
 {
     const Address peer(address.data(), address.size());
-    if (!acceptor_ && peer.identity().uid == identity_.uid) {
+    if (!reception_->is_open() && peer.identity().uid == identity_.uid) {
         Transport::LinkPair ends = transport().connect_to_self();
         accepted_.push_back(std::move(ends.second));
         return std::move(ends.first);

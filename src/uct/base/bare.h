@@ -2,9 +2,10 @@
 #pragma once
 
 #include "uct/api/mover.h"
-#include "uct/base/acceptor.h"
+
 #include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
+#include "uct/base/reception.h"
 
 namespace weft::uct {
 
@@ -31,6 +32,10 @@ public:
 
     /// Registers memory, for Mover::import_key on the other side. Region::key() is plain data.
     MemoryDomain& memory() { return memory_; }
+    Service& service() { return service_; }
+    /// Also registers a region with the transport's adapters. Null if it has none, and it throws if
+    /// they refuse. Without an extent the region is host memory.
+    LeaseRef publish(Region& region, const std::optional<Extent>& extent = {});
 
 private:
     template <class Ready>
@@ -45,7 +50,7 @@ private:
     std::vector<OpenTransport> transports_;
     MemoryDomain::Subscription subscription_;
     std::vector<std::unique_ptr<Link>> accepted_;
-    std::unique_ptr<Acceptor> acceptor_;
+    std::unique_ptr<Reception> reception_;
 };
 
 } // namespace weft::uct

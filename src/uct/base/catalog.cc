@@ -85,6 +85,16 @@ std::vector<Resource> Catalog::resources() const
     return all;
 }
 
+Registry* Catalog::registry() const
+{
+    for (const Entry& entry : entries_) {
+        if (entry.driver && entry.driver->registry() != nullptr) {
+            return entry.driver->registry();
+        }
+    }
+    return nullptr;
+}
+
 void Catalog::require_any() const
 {
     std::vector<std::string> reasons = unbuilt_;

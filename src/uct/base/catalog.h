@@ -43,6 +43,8 @@ public:
 
     const std::vector<Entry>& entries() const { return entries_; }
     std::vector<Resource> resources() const;
+    /// Null unless a transport in use works through adapters.
+    Registry* registry() const;
 
     /// Throws, with the reason for each transport, if none is in use.
     void require_any() const;

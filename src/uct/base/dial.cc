@@ -1,5 +1,6 @@
 #include "uct/base/dial.h"
 
+#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 
 #include <netinet/in.h>
@@ -70,11 +71,13 @@ void Dial::try_next_routes()
 void Dial::open(std::size_t route)
 {
     const SocketAddress& target = call_.routes[route].socket;
-    Fd socket = open_socket(target.family());
-    if (!call_.source.empty()) {
+    Tunnels* tunnels = call_.routes[route].tunnels;
+    Fd socket = tunnels != nullptr ? tunnels->dial(target) : open_socket(target.family());
+    if (tunnels == nullptr && !call_.source.empty()) {
         bind_socket(socket, call_.source);
     }
-    if (connect(socket.get(), target.get(), target.size()) != 0 && errno != EINPROGRESS) {
+    if (tunnels == nullptr && connect(socket.get(), target.get(), target.size()) != 0 &&
+        errno != EINPROGRESS) {
         if (errno != EAGAIN) {
             throw_errno("connect");
         }
@@ -150,6 +153,10 @@ std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
         retry_later(attempt.route);
         return {};
     }
+    if (verdict.answer == Answer::on_trial && transport != nullptr && transport->needs_trial()) {
+        begin_trial(attempt, *transport);
+        return {};
+    }
     if (verdict.answer == Answer::crossed) {
         return Outcome{};
     }
@@ -161,9 +168,39 @@ std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
     attempt.watch.reset();
     expect_signs_of_life(attempt.socket, time_inf);
     Connection connection = Connection::over(attempt.socket);
-    connection.link = transport->connect(std::move(attempt.socket),
-                                         {verdict.terms, attempt.reader.take_attached()});
+    connection.link = transport->connect(
+        std::move(attempt.socket), {verdict.terms, attempt.reader.take_attached(), attempt.paths});
     return Outcome{std::move(connection), {}};
+}
+
+void Dial::begin_trial(Attempt& attempt, Transport& transport)
+{
+    attempt.reader.clear();
+    attempt.watch.reset();
+    attempt.trial = transport.try_out(attempt.socket, true, [this, &attempt](auto findings) {
+        end_trial(attempt, std::move(findings));
+    });
+}
+
+/// If the transport has no path to the peer, its other routes would only find the same.
+void Dial::end_trial(Attempt& attempt, Trial::Findings findings)
+{
+    attempt.trial.reset();
+    attempt.paths = std::move(findings.paths);
+    if (!findings.error) {
+        attempt.watch.emplace(service_, attempt.socket.get(), EPOLLIN,
+                              [this, &attempt] { on_readable(attempt); });
+        return;
+    }
+    const OpenTransport* via = call_.routes[attempt.route].via;
+    log::diag("transport %s cannot reach a peer: %s", via->component->name, findings.error->what());
+    note_failure(attempt.route, *findings.error);
+    attempts_.clear();
+    challenge_ = 0;
+    while (next_route_ < call_.routes.size() && call_.routes[next_route_].via == via) {
+        ++next_route_;
+    }
+    try_next_routes();
 }
 
 void Dial::retry_later(std::size_t route)

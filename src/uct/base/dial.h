@@ -44,6 +44,8 @@ private:
         Fd socket;
         RecordReader reader;
         std::optional<Service::Watch> watch;
+        std::unique_ptr<Trial> trial;
+        std::shared_ptr<const void> paths;
     };
 
     void try_next_routes();
@@ -51,6 +53,8 @@ private:
     void on_readable(Attempt& attempt);
     void say_hello(Attempt& attempt);
     std::optional<Outcome> hear_verdict(Attempt& attempt);
+    void begin_trial(Attempt& attempt, Transport& transport);
+    void end_trial(Attempt& attempt, Trial::Findings findings);
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);
     void on_timer();

@@ -40,6 +40,8 @@ struct Hello {
 
 enum class Answer : std::uint64_t {
     accepted,
+    on_trial, ///< The transport's Trial takes over the socket, and another verdict follows.
+
     crossed,  ///< The two sides dialled each other at once, and the other call is to be used.
     rejected, ///< By the application.
     denied,   ///< The proof was wrong. This verdict cannot carry a valid one.

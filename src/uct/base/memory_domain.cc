@@ -38,6 +38,7 @@ Region::Region(MemoryDomain& domain, const Key& key, Mapping pages)
 
 Region::~Region()
 {
+    lease_.reset();
     domain_.remove(*this);
 }
 

@@ -21,6 +21,13 @@ public:
 
     const Key& key() const { return key_; }
 
+    /// Lets adapters reach it too, for as long as it lives. Call it before the key is given out.
+    void adopt(LeaseRef lease)
+    {
+        key_.adapters = lease->remote;
+        lease_ = std::move(lease);
+    }
+
 private:
     friend MemoryDomain;
     Region(MemoryDomain& domain, const Key& key, Mapping pages);
@@ -28,6 +35,7 @@ private:
     MemoryDomain& domain_;
     Key key_;
     Mapping pages_; ///< Empty if the memory is the application's.
+    LeaseRef lease_;
 };
 
 /// One shared file holds the table of generations, which local peers check before each copy, and

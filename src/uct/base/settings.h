@@ -10,7 +10,9 @@ inline constexpr ListSetting transports{
     "TLS", "all",
     "The transports to use, or after ^ those not to use. self: within one worker. sm or shm: "
     "shared memory. mm, posix or sysv: shared memory without cma, the cross-process copy. tcp: "
-    "sockets. cuda_copy: CUDA memory, by staging. cuda_ipc: CUDA memory between local processes. "
+    "sockets. rc or ib: InfiniBand and RoCE, as rc_v (verbs) or rc_x (mlx5); the ud and dc names "
+    "mean the same. cuda_copy: CUDA memory, by staging. cuda_ipc: CUDA memory between local "
+    "processes. "
     "cuda: both. Known names that this build or machine lacks are skipped.",
     check_transport_names};
 

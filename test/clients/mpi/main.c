@@ -1,4 +1,4 @@
-/* Usage: mpi-suite shm|tcp|reference single|multiple */
+/* Usage: mpi-suite shm|tcp|rc|reference single|multiple */
 #include "suite.h"
 
 #include <stdio.h>
@@ -35,7 +35,7 @@ static void join_ring(void)
 int main(int argc, char** argv)
 {
     if (argc != 3)
-        fail("usage: %s shm|tcp|reference single|multiple", argv[0]);
+        fail("usage: %s shm|tcp|rc|reference single|multiple", argv[0]);
     expect_transport(argv[1]);
     const int wanted = strcmp(argv[2], "multiple") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
     int provided = 0;

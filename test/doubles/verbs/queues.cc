@@ -211,7 +211,9 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** refused)
     const auto post = [&] {
         auto& receives = known<Receives>(srq);
         for (; request != nullptr; request = request->next) {
-            insist(*receives.taken < receives.limits.max_wr, "a receive queue overflowed", ENOMEM);
+            if (*receives.taken == receives.limits.max_wr) {
+                throw Refusal{ENOMEM}; // No offence: it is the only way to learn that it is full.
+            }
             insist(static_cast<unsigned>(request->num_sge) <= receives.limits.max_sge,
                    "a receive has too many pieces");
             receives.buffers.push_back(

@@ -49,7 +49,8 @@ TEST_P(OpenMpi, OlderOrNewerHeadersStillGetAContext)
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG;
-    const Config config = read_config({{"TLS", GetParam().tls}, {"NET_DEVICES", "lo"}});
+    const Config config =
+        read_config({{"TLS", GetParam().tls}, {"NET_DEVICES", on_rdma() ? "all" : "lo"}});
     for (const unsigned minor : {9, 22, 30}) {
         ucp_context_h context = nullptr;
         ASSERT_OK(ucp_init_version(1, minor, &params, config.get(), &context));

@@ -352,8 +352,8 @@ struct Network {
 };
 
 constexpr Transport tcp_and_shm{"tcp_and_shm", "tcp,sm,self", ""};
-constexpr std::array networks{Network{AF_INET, tcp}, Network{AF_INET6, tcp},
-                              Network{AF_INET, tcp_and_shm}};
+const auto networks = usual_or_rdma<Network>(
+    {{AF_INET, tcp}, {AF_INET6, tcp}, {AF_INET, tcp_and_shm}}, {{AF_INET, rc}});
 
 class Listener : public ApiTestWith<Network> {
 protected:

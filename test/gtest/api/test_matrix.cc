@@ -41,7 +41,8 @@ struct Route {
     {
         if (scheme == "eager" || size == 0)
             return size <= segment_size ? "eager" : "eager/multi";
-        return transport == tcp ? "rndv/am" : rendezvous;
+        return transport == tcp || (transport == rc && scheme == "rkey_ptr") ? "rndv/am"
+                                                                             : rendezvous;
     }
 
     friend std::ostream& operator<<(std::ostream& out, const Route& route)

@@ -146,7 +146,7 @@ TEST_P(Rma, KeyPointerIsTheTargetsMemoryWhereThatIsMapped)
     const Window window = open_window(page);
     void* pointer = nullptr;
     const ucs_status_t status = ucp_rkey_ptr(window.key(), window.address(small), &pointer);
-    if (GetParam().transport == tcp) {
+    if (GetParam().transport == tcp || GetParam().transport == rc) {
         EXPECT_ERROR(status);
         return;
     }

@@ -395,7 +395,7 @@ protected:
         SKIP_ON_OPENUCX("takes only contiguous data in a put or a get");
     }
 };
-constexpr std::array stressed_transports{shm, shm_without_cma, tcp};
+const auto stressed_transports = usual_or_rdma<Transport>({shm, shm_without_cma, tcp}, {rc});
 INSTANTIATE_OVER(Stress, stressed_transports);
 
 TEST_P(Stress, EveryByteArrives)

@@ -63,6 +63,19 @@ std::ostream& operator<<(std::ostream& out, const Kind& kind)
     return out << kind.name;
 }
 
+void await_readiness(uct::Link& link)
+{
+    const bool is_ready = eventually([&] {
+        uct::Completion unused{};
+        const Status status = link.flush(unused);
+        unused.unlink();
+        return status == UCS_OK;
+    });
+    if (!is_ready) {
+        throw Error(UCS_ERR_TIMED_OUT, "a link did not get ready");
+    }
+}
+
 void Recorder::on_message(uct::MessageId id, Bytes data) noexcept
 {
     messages.push_back({id, {}});
@@ -143,6 +156,8 @@ void Workers::join(End& near_end, End& far_end) const
 {
     near_end.link = near_->connect(far_->address());
     far_end.link = far_->accept();
+    await_readiness(*near_end.link);
+    await_readiness(*far_end.link);
 }
 
 unsigned Workers::progress() const
@@ -192,6 +207,7 @@ bool Channel::has_input() const
 
 Child::Child(const std::function<void(const Channel&)>& body)
 {
+    need_second_process();
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
         throw_errno("open a channel");

@@ -1,6 +1,7 @@
 // What the transport tests share: recording sinks, connected pairs and peer processes.
 #pragma once
 
+#include "../rdma.h"
 #include "../ucs/waiting.h"
 #include "uct/base/bare.h"
 
@@ -34,14 +35,19 @@ struct Kind {
 
     std::unique_ptr<uct::Bare> open(bool sleeps = false) const;
     bool is_self() const { return name == "self"; }
+    bool is_rdma() const { return name == "rc"; }
 };
 
 std::ostream& operator<<(std::ostream& out, const Kind& kind);
 
 constexpr Kind self_kind{"self", "self"};
 constexpr Kind shm_kind{"shm", "shm"};
+constexpr Kind rc_kind{"rc", "rc"};
 constexpr Kind tcp4_kind{"tcp4", "tcp"};
 constexpr Kind tcp6_kind{"tcp6", "tcp", "inet6"};
+
+/// Waits until a fresh link sends at once.
+void await_readiness(uct::Link& link);
 
 struct Message {
     uct::MessageId id;

@@ -159,9 +159,13 @@ TEST_P(LinkTest, DescribesItself)
 {
     const uct::LinkInfo info = a.link->describe();
     EXPECT_STREQ(info.transport, GetParam().transport);
-    EXPECT_STREQ(info.device, info.in_memory ? "memory" : "lo");
+    EXPECT_TRUE(std::string_view(info.device)
+                    .ends_with(GetParam().is_rdma() ? ":1"
+                               : info.in_memory     ? "memory"
+                                                    : "lo"))
+        << info.device;
     EXPECT_TRUE(info.local);
-    EXPECT_EQ(a.link->mover() != nullptr, info.in_memory);
+    EXPECT_EQ(a.link->mover() != nullptr, info.in_memory || GetParam().is_rdma());
     EXPECT_TRUE(a.link->is_peer_open());
     EXPECT_EQ(workers->progress(), 0U);
 }
@@ -245,6 +249,9 @@ TEST_P(LinkTest, SendsTheFirstOfABurstAtOnce)
     const Status held = a.link->describe().in_memory ? UCS_OK : UCS_INPROGRESS;
     for (int burst = 0; burst < 3; ++burst) {
         EXPECT_EQ(a.send(numbered(0), Hint::more), UCS_OK);
+        for (int prompt = 1; GetParam().is_rdma() && prompt < 4; ++prompt) {
+            EXPECT_EQ(a.send(numbered(0), Hint::more), UCS_OK);
+        }
         EXPECT_EQ(a.send(numbered(1), Hint::more), held);
         EXPECT_EQ(a.send(numbered(2), Hint::now), UCS_OK);
         EXPECT_EQ(a.send(numbered(3), Hint::part), held);
@@ -371,9 +378,16 @@ TEST_P(LinkTest, TouchesNoBufferOnceClosedInMidBulk)
 
 TEST_P(LinkTest, ForgetsCompletionsWhenClosed)
 {
-    fill(uct::max_message);
-    const Status status = a.link->flush(flushed);
-    EXPECT_EQ(status, a.link->describe().in_memory ? UCS_OK : UCS_INPROGRESS);
+    if (GetParam().is_rdma()) { // What it takes leaves at once, unless it is told to wait.
+        ASSERT_TRUE(eventually([&] {
+            workers->progress();
+            return a.send(numbered(1), Hint::part) == UCS_INPROGRESS &&
+                   a.link->flush(flushed) == UCS_INPROGRESS;
+        }));
+    } else {
+        fill(uct::max_message);
+        EXPECT_EQ(a.link->flush(flushed), a.link->describe().in_memory ? UCS_OK : UCS_INPROGRESS);
+    }
     a.link->close();
     ASSERT_TRUE(workers->progress_until([&] { return !b.errors.empty(); }));
     EXPECT_EQ(flushed.endings + a.writables + a.errors.size(), 0U);
@@ -557,6 +571,7 @@ TEST_P(PeerProcess, DeathIsReportedAfterItsLastMessages)
             const auto worker = GetParam().open();
             End end;
             end.link = worker->connect(channel.receive());
+            await_readiness(*end.link);
             channel.send(bytes_of(end.send(numbered(1, 3000))));
             channel.receive();
         });
@@ -578,8 +593,10 @@ TEST_P(PeerProcess, DeathIsReportedAfterItsLastMessages)
     }
 }
 
-const auto all_kinds = testing::Values(self_kind, shm_kind, tcp4_kind, tcp6_kind);
-const auto remote_kinds = testing::Values(shm_kind, tcp4_kind, tcp6_kind);
+const auto all_kinds =
+    testing::ValuesIn(usual_or_rdma<Kind>({self_kind, shm_kind, tcp4_kind, tcp6_kind}, {rc_kind}));
+const auto remote_kinds =
+    testing::ValuesIn(usual_or_rdma<Kind>({shm_kind, tcp4_kind, tcp6_kind}, {rc_kind}));
 INSTANTIATE_TEST_SUITE_P(, LinkTest, all_kinds, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, WakeUp, all_kinds, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, LinkThreads, remote_kinds, testing::PrintToStringParamName());

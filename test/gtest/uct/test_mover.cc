@@ -64,6 +64,7 @@ private:
         region_ = order == Order::expose
                       ? worker_.memory().expose(own_.data(), target_size, all_rights)
                       : worker_.memory().allocate(target_size, all_rights);
+        worker_.publish(*region_);
         copy_bytes(pointer_to(region_->key().address), pattern(target_size, target_seed));
         return region_->key();
     }
@@ -86,9 +87,9 @@ std::ostream& operator<<(std::ostream& out, const Setting& setting)
     return out << setting.name;
 }
 
-void serve(const Channel& channel, bool progresses)
+void serve(const Channel& channel, const Kind& kind, bool progresses)
 {
-    const auto worker = shm_kind.open();
+    const auto worker = kind.open();
     channel.send(worker->address());
     Owner owner(*worker);
     for (;;) {
@@ -106,8 +107,9 @@ protected:
     void SetUp() override
     {
         if (GetParam().forks) {
-            child = std::make_unique<Child>(
-                [](const Channel& channel) { serve(channel, GetParam().peer_progresses); });
+            child = std::make_unique<Child>([](const Channel& channel) {
+                serve(channel, GetParam().kind, GetParam().peer_progresses);
+            });
         }
         workers = std::make_unique<Workers>(GetParam().kind, true);
         end.link =
@@ -121,6 +123,7 @@ protected:
     }
 
     uct::Mover& mover() const { return *end.link->mover(); }
+    static bool is_rdma() { return GetParam().kind.is_rdma(); }
 
     ByteVector ask(Order order) const
     {
@@ -152,6 +155,7 @@ protected:
     Operation& post(bool is_put, std::vector<Segment> list, Hint hint = Hint::now)
     {
         Operation& operation = operations.emplace_back(std::move(list), key.name);
+        operation.keys = &key.adapters;
         operation.started(is_put ? mover().put(operation, hint) : mover().get(operation, hint));
         return operation;
     }
@@ -241,7 +245,8 @@ TEST_P(MoverTest, MixesManyPutsAndGets)
                     block);
         post(is_put, {segment(at, at, block)}, Hint::more);
     }
-    EXPECT_EQ(operations.front().status, UCS_OK) << "the first of a burst goes at once";
+    EXPECT_EQ(operations.front().status, is_rdma() ? UCS_INPROGRESS : UCS_OK)
+        << "the first of a burst goes at once";
     for (const Operation& operation : operations) {
         ASSERT_EQ(finish(operation), UCS_OK);
     }
@@ -252,6 +257,7 @@ TEST_P(MoverTest, MixesManyPutsAndGets)
 TEST_P(MoverTest, FinishesUnattendedAndWakesItsWorker)
 {
     uct::Bare& worker = workers->near();
+    worker.transport().progress();
     worker.bell().silence();
     ASSERT_TRUE(worker.transport().arm());
     const Operation& large = post(true, {segment(100, 100, target_size - 100)});
@@ -281,6 +287,9 @@ TEST_P(MoverTest, ABadAddressFailsOnlyItsOwnTransfer)
 
 TEST_P(MoverTest, ReachesPromisedMemoryWithoutARegion)
 {
+    if (is_rdma()) {
+        GTEST_SKIP() << "an adapter reaches only registered memory";
+    }
     ask(Order::revoke);
     key.name = {};
     check(false, {{0, 0, mib}});
@@ -289,11 +298,11 @@ TEST_P(MoverTest, ReachesPromisedMemoryWithoutARegion)
 TEST_P(MoverTest, RefusesARevokedRegion)
 {
     const Key stale = key;
-    EXPECT_EQ(*window.generation, key.name.generation);
+    EXPECT_TRUE(is_rdma() || *window.generation == key.name.generation);
     open(Order::expose);
     ASSERT_EQ(key.name.index, stale.name.index);
     key = stale;
-    EXPECT_NE(*window.generation, key.name.generation);
+    EXPECT_TRUE(is_rdma() || *window.generation != key.name.generation);
     EXPECT_EQ(finish(post(true, {segment(0, 0, 8)})), UCS_ERR_INVALID_ADDR);
     EXPECT_EQ(finish(post(true, {whole()})), UCS_ERR_INVALID_ADDR);
     EXPECT_EQ(target_sum(), Owner::sum_of(expected));
@@ -302,7 +311,8 @@ TEST_P(MoverTest, RefusesARevokedRegion)
 TEST_P(MoverTest, RefusesAnInventedRegion)
 {
     key.name.index = uct::MemoryDomain::max_regions;
-    EXPECT_EQ(mover().import_key(key).generation, nullptr);
+    key.adapters = {};
+    EXPECT_FALSE(mover().import_key(key).is_reachable());
     EXPECT_EQ(finish(post(true, {whole()})), UCS_ERR_INVALID_ADDR);
 }
 
@@ -319,6 +329,9 @@ TEST_P(MoverTest, WritesNothingOnceARevokeHasReturned)
 TEST_P(MoverTest, MapsAllocatedMemory)
 {
     EXPECT_EQ(window.base != nullptr, mover().describe().maps_all);
+    if (!mover().describe().maps_shared) {
+        GTEST_SKIP() << "the transport maps nothing";
+    }
     for (int region = 0; region < 2; ++region) {
         open(Order::allocate);
         ASSERT_NE(window.base, nullptr);
@@ -348,7 +361,8 @@ TEST_P(MoverTest, WritesNothingOnceThePeerHasClosed)
     progress();
     const std::size_t at_close = target_sum(Order::close);
     local = pattern(target_size, 9);
-    EXPECT_EQ(post(true, {segment(0, 0, 8)}).status, UCS_ERR_CONNECTION_RESET);
+    const Status late = post(true, {segment(0, 0, 8)}).status;
+    EXPECT_TRUE(late == UCS_ERR_CONNECTION_RESET || (is_rdma() && late == UCS_INPROGRESS)) << late;
     EXPECT_TRUE(workers->progress_until([&] { return !end.errors.empty(); }));
     EXPECT_EQ(target_sum(), at_close);
 }
@@ -364,12 +378,14 @@ TEST_P(MoverTest, ClosesFromWithinACompletion)
     EXPECT_EQ(second.endings, endings);
 }
 
-INSTANTIATE_TEST_SUITE_P(, MoverTest,
-                         testing::Values(Setting{"self", self_kind, false, true},
-                                         Setting{"shm", shm_kind, false, true},
-                                         Setting{"shm_idle_process", shm_kind, true, false},
-                                         Setting{"shm_busy_process", shm_kind, true, true}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    , MoverTest,
+    testing::ValuesIn(usual_or_rdma<Setting>({{"self", self_kind, false, true},
+                                              {"shm", shm_kind, false, true},
+                                              {"shm_idle_process", shm_kind, true, false},
+                                              {"shm_busy_process", shm_kind, true, true}},
+                                             {{"rc", rc_kind, false, false}})),
+    testing::PrintToStringParamName());
 
 using MoverPeerProcess = MoverTest;
 

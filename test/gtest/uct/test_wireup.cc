@@ -87,9 +87,9 @@ TEST(TransportNames, AnUnknownOneIsAnError)
 
 TEST(TransportNames, WithNothingLeftEachHasItsReason)
 {
-    expect_error(error_of([] { Stack("rc,tcp", "absent0").catalog.require_any(); }),
+    expect_error(error_of([] { Stack("ugni,tcp", "absent0").catalog.require_any(); }),
                  UCS_ERR_NO_DEVICE,
-                 {"rc: this build does not include it", "shm: UCX_TLS leaves it out",
+                 {"ugni: this build does not include it", "shm: UCX_TLS leaves it out",
                   "tcp: UCX_NET_DEVICES", "ucx_info -d"});
 }
 

@@ -4,6 +4,8 @@
 // libucp.so.0 and libucs.so.0; tests of what only Weft promises then skip themselves.
 #pragma once
 
+#include "../../rdma.h"
+
 #include <ucp/api/ucp.h>
 
 #include <gtest/gtest.h>
@@ -93,8 +95,9 @@ inline constexpr Transport self{"self", "self", "self"};
 inline constexpr Transport shm{"shm", "sm", "shm"};
 inline constexpr Transport shm_without_cma{"posix", "posix", "shm"};
 inline constexpr Transport tcp{"tcp", "tcp", "tcp"};
-inline constexpr std::array all_transports{self, shm, tcp};
-inline constexpr std::array remote_transports{shm, tcp};
+inline constexpr Transport rc{"rc", "rc", "rc"};
+inline const auto all_transports = usual_or_rdma<Transport>({self, shm, tcp}, {rc});
+inline const auto remote_transports = usual_or_rdma<Transport>({shm, tcp}, {rc});
 
 /// Gives blocking calls, which cannot be interrupted, a deadline too: SIGALRM ends the program.
 class ApiTest : public testing::Test {

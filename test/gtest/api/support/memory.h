@@ -87,16 +87,14 @@ struct RmaPath {
     }
 };
 
-inline constexpr std::array rma_paths{
-    RmaPath{self, Memory::heap, "mapped", "mapped"},
-    RmaPath{self, Memory::allocated, "mapped", "mapped"},
-    RmaPath{shm, Memory::heap, "zcopy", "am"},
-    RmaPath{shm, Memory::allocated, "mapped", "mapped"},
-    RmaPath{shm_without_cma, Memory::heap, "am", "am"},
-    RmaPath{shm_without_cma, Memory::allocated, "mapped", "mapped"},
-    RmaPath{tcp, Memory::heap, "am", "am"},
-    RmaPath{tcp, Memory::allocated, "am", "am"},
-};
+inline const auto rma_paths = usual_or_rdma<RmaPath>(
+    {RmaPath{self, Memory::heap, "mapped", "mapped"},
+     RmaPath{self, Memory::allocated, "mapped", "mapped"},
+     RmaPath{shm, Memory::heap, "zcopy", "am"}, RmaPath{shm, Memory::allocated, "mapped", "mapped"},
+     RmaPath{shm_without_cma, Memory::heap, "am", "am"},
+     RmaPath{shm_without_cma, Memory::allocated, "mapped", "mapped"},
+     RmaPath{tcp, Memory::heap, "am", "am"}, RmaPath{tcp, Memory::allocated, "am", "am"}},
+    {RmaPath{rc, Memory::heap, "zcopy", "am"}, RmaPath{rc, Memory::allocated, "zcopy", "am"}});
 
 /// A pair whose first node reaches into the memory of the second.
 class RmaTest : public ApiTestWith<RmaPath> {

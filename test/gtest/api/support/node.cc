@@ -13,7 +13,8 @@ Settings settings_for(const Transport& transport, const Options& options)
     settings.emplace("TLS", transport.tls);
     settings.emplace("SEG_SIZE", std::to_string(segment_size));
     settings.emplace("RNDV_THRESH", std::to_string(rendezvous_threshold));
-    settings.emplace("NET_DEVICES", "lo");
+    settings.emplace("NET_DEVICES",
+                     std::string_view(transport.tls).starts_with("rc") ? "^lo" : "lo");
     if (on_openucx()) {
         settings.emplace("WARN_INVALID_CONFIG", "n");
         if (options.handle_errors)

@@ -59,6 +59,7 @@ RemoteRegion::RemoteRegion(const Channel& channel, ucp_ep_h ep)
 
 Child::Child(const std::function<void(const Channel&)>& body)
 {
+    need_second_process();
     if (!driven_workers().empty())
         give_up("a child must be forked before any worker is made");
     std::array<int, 2> ends{};

@@ -1,0 +1,39 @@
+#include "uct/base/reception.h"
+
+#include "ucs/base/log.h"
+
+namespace weft::uct {
+
+Reception::Reception(Service& service, Transport& transport, const Identity& identity,
+                     std::function<void(Knock)> on_knock)
+    : transport_(transport), on_knock_(std::move(on_knock))
+{
+    for (const int listener : {transport.listener(), transport.tunnel_listener()}) {
+        if (listener >= 0) {
+            acceptors_.emplace_back(service, listener, identity.uid, identity.secret,
+                                    [this](Knock knock) {
+                                        transport_.needs_trial() ? try_out(std::move(knock))
+                                                                 : on_knock_(std::move(knock));
+                                    });
+        }
+    }
+}
+
+void Reception::try_out(Knock knock)
+{
+    std::list<Candidate> fresh;
+    fresh.push_back({std::move(knock)});
+    const auto on_findings = [this, candidate = fresh.begin()](Trial::Findings findings) {
+        Knock tried = std::move(candidate->knock);
+        candidates_.erase(candidate);
+        if (findings.error) {
+            return log::diag("a caller's trial has ended: %s", findings.error->what());
+        }
+        tried.paths = std::move(findings.paths);
+        on_knock_(std::move(tried));
+    };
+    fresh.front().trial = transport_.try_out(fresh.front().knock.open_trial(), false, on_findings);
+    candidates_.splice(candidates_.end(), fresh);
+}
+
+} // namespace weft::uct

@@ -1,0 +1,31 @@
+// Where the callers of one transport come in.
+#pragma once
+
+#include "uct/base/acceptor.h"
+
+namespace weft::uct {
+
+/// Listens wherever the transport does, and passes a caller on once it has stood the transport's
+/// trial, if there is one. Use it under the service's lock.
+class Reception : Pinned {
+public:
+    Reception(Service& service, Transport& transport, const Identity& identity,
+              std::function<void(Knock)> on_knock);
+
+    bool is_open() const { return !acceptors_.empty(); }
+
+private:
+    struct Candidate {
+        Knock knock;
+        std::unique_ptr<Trial> trial = {};
+    };
+
+    void try_out(Knock knock);
+
+    Transport& transport_;
+    std::function<void(Knock)> on_knock_;
+    std::list<Candidate> candidates_;
+    std::list<Acceptor> acceptors_;
+};
+
+} // namespace weft::uct

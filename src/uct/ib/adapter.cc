@@ -1,0 +1,292 @@
+#include "uct/ib/adapter.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "ucs/sys/mapping.h"
+
+#include <netinet/in.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace weft::uct::ib {
+namespace {
+
+constexpr std::size_t max_gids = 1024;
+constexpr std::size_t addresses_of_each_adapter = std::tuple_size_v<Directory> / max_adapters;
+
+PortAddress::Kind kind_of(const ibv_gid_entry& entry, const ibv_port_attr& port)
+{
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET) {
+        return PortAddress::infiniband;
+    }
+    if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) {
+        return PortAddress::roce_v1;
+    }
+    in6_addr ip{};
+    std::memcpy(&ip, entry.gid.raw, sizeof ip);
+    if (IN6_IS_ADDR_V4MAPPED(&ip)) {
+        return PortAddress::roce_ipv4;
+    }
+    return IN6_IS_ADDR_LINKLOCAL(&ip) ? PortAddress::roce_link_local : PortAddress::roce_ipv6;
+}
+
+std::vector<ibv_gid_entry> gids_of(ibv_context* context)
+{
+    std::vector<ibv_gid_entry> entries(max_gids);
+    const ssize_t count =
+        verbs().query_gid_table(context, entries.data(), entries.size(), 0, sizeof(ibv_gid_entry));
+    entries.resize(std::max<ssize_t>(count, 0));
+    return entries;
+}
+
+/// A list may name a port, as OpenUCX's do, or the whole device.
+bool is_wanted(const NameList& wanted, const std::string& device, const std::string& port)
+{
+    return wanted.negated ? wanted.allows(device) && wanted.allows(port)
+                          : wanted.allows(device) || wanted.allows(port);
+}
+
+/// A driver that can take a descriptor gets as far as finding that this is none.
+bool probe_dmabuf(ibv_pd* domain)
+{
+    const Owned<ibv_mr> region(verbs().reg_dmabuf_mr(domain, 0, page_size(), 0, -1, 0),
+                               {verbs().dereg_mr});
+    return !region && errno == EBADF;
+}
+
+int numa_node_of(const ibv_device& device)
+{
+    const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+    std::array<char, 16> text{};
+    const bool is_known = file && std::fgets(text.data(), text.size(), file.get()) != nullptr;
+    return is_known ? static_cast<int>(std::strtol(text.data(), nullptr, 10)) : -1;
+}
+
+/// libnuma answers 0 for a node that it does not know, and 10 for the nearest.
+int distance_to(const ibv_device& device)
+{
+    constexpr int unknown = INT_MAX;
+    try {
+        const int node = numa_node_of(device);
+        if (node < 0 || loaded<Numa>().available() < 0) {
+            return unknown;
+        }
+        const int own = loaded<Numa>().node_of_cpu(sched_getcpu());
+        return own == node ? 0 : std::max(loaded<Numa>().distance(own, node), 1);
+    } catch (const Error& error) {
+        log::diag("RDMA devices are not ordered by distance: %s", error.what());
+        return unknown;
+    }
+}
+
+std::vector<ibv_device*> nearest_first(std::span<ibv_device*> devices)
+{
+    std::vector<std::pair<int, ibv_device*>> ranked;
+    for (ibv_device* device : devices) {
+        ranked.emplace_back(devices.size() > 1 ? distance_to(*device) : 0, device);
+    }
+    std::stable_sort(ranked.begin(), ranked.end(),
+                     [](const auto& one, const auto& other) { return one.first < other.first; });
+    std::vector<ibv_device*> ordered(ranked.size());
+    std::transform(ranked.begin(), ranked.end(), ordered.begin(),
+                   [](const auto& one) { return one.second; });
+    return ordered;
+}
+
+} // namespace
+
+Adapter::Adapter(ibv_device& device, const Options& options)
+    : name_(verbs().get_device_name(&device)), options_(options),
+      context_(own(verbs().open_device(&device), verbs().close_device, "open a context", name_))
+{
+    if (errno = verbs().query_device(context(), &limits_); errno != 0) {
+        throw verbs_error("query the limits", name_);
+    }
+    if (limits_.max_srq == 0) {
+        throw Error(UCS_ERR_NO_DEVICE, "it has no shared receive queues");
+    }
+    std::vector<std::string> refusals;
+    for (unsigned port = 1; port <= limits_.phys_port_cnt; ++port) {
+        add_port(static_cast<std::uint8_t>(port), refusals);
+    }
+    if (addresses_.empty()) {
+        throw Error(UCS_ERR_NO_DEVICE, join(refusals, ", "));
+    }
+    std::stable_sort(addresses_.begin(), addresses_.end(),
+                     [](const auto& one, const auto& other) { return one.kind < other.kind; });
+    addresses_.resize(std::min(addresses_.size(), addresses_of_each_adapter));
+    look_for_mlx5(device);
+    domain_ = own(verbs().alloc_pd(context()), verbs().dealloc_pd, "make a domain", name_);
+    takes_dmabuf_ = probe_dmabuf(domain());
+}
+
+void Adapter::add_port(std::uint8_t port, std::vector<std::string>& refusals)
+{
+    const std::string& name = port_names_[port] = format("%s:%u", name_.c_str(), port);
+    ibv_port_attr state{};
+    if (!is_wanted(options_.devices, name_, name)) {
+        return refusals.push_back(format("UCX_NET_DEVICES leaves out port %u", port));
+    }
+    if (verbs().query_port(context(), port, reinterpret_cast<_compat_ibv_port_attr*>(&state)) !=
+            0 ||
+        state.state != IBV_PORT_ACTIVE) {
+        return refusals.push_back(format("port %u is not active", port));
+    }
+    const std::size_t before = addresses_.size();
+    for (const ibv_gid_entry& entry : gids_of(context())) {
+        const PortAddress::Kind kind = kind_of(entry, state);
+        const unsigned usual = kind == PortAddress::infiniband ? 0 : entry.gid_index;
+        if (entry.port_num == port && entry.gid_index == options_.gid_index.value_or(usual) &&
+            entry.gid_index <= UINT8_MAX) {
+            addresses_.push_back(
+                {std::to_array(entry.gid.raw), state.max_msg_sz, state.lid, kind, 0, port,
+                 static_cast<std::uint8_t>(entry.gid_index),
+                 static_cast<std::uint8_t>(state.active_mtu),
+                 static_cast<std::uint8_t>(std::min(limits_.max_qp_rd_atom, 16)),
+                 kind != PortAddress::infiniband || (state.flags & IBV_QPF_GRH_REQUIRED) != 0});
+        }
+    }
+    if (addresses_.size() == before) {
+        refusals.push_back(
+            format("port %u has no GID%s", port, options_.gid_index ? " at UCX_IB_GID_INDEX" : ""));
+    }
+}
+
+void Adapter::look_for_mlx5(ibv_device& device)
+{
+    try {
+        mlx5dv_context offered{};
+        if (!options_.allows_mlx5) {
+            why_not_mlx5_ = "UCX_TLS leaves it out";
+        } else if (!loaded<Mlx5>().is_supported(&device)) {
+            why_not_mlx5_ = "mlx5dv does not support " + name_;
+        } else if (loaded<Mlx5>().query_device(context(), &offered) != 0) {
+            why_not_mlx5_ = "mlx5dv cannot query " + name_;
+        }
+        mlx5_flags_ = offered.flags;
+    } catch (const Error& error) {
+        why_not_mlx5_ = error.what();
+    }
+    if (!why_not_mlx5_.empty() && !options_.allows_verbs) {
+        throw Error(UCS_ERR_NO_DEVICE, why_not_mlx5_ + ", and UCX_TLS leaves out rc_verbs");
+    }
+}
+
+std::vector<Resource> Adapter::resources() const
+{
+    std::vector<Resource> resources;
+    for (const auto& [port, name] : port_names_) {
+        std::vector<std::string> facts;
+        for (const PortAddress& address : addresses_) {
+            if (address.port == port) {
+                facts.push_back(address.text());
+            }
+        }
+        if (facts.empty()) {
+            continue;
+        }
+        facts.emplace_back(takes_dmabuf_ ? "DMA-BUF" : "no DMA-BUF");
+        facts.emplace_back(has_global_atomics() ? "atomics by the adapter"
+                                                : "atomics by the target");
+        if ((mlx5_flags_ & MLX5DV_CONTEXT_FLAGS_CQE_V1) != 0) {
+            facts.emplace_back("CQE version 1");
+        }
+        resources.push_back(
+            {why_not_mlx5_.empty() ? "rc_mlx5" : "rc_verbs", name, join(facts, ", ")});
+    }
+    return resources;
+}
+
+Owned<ibv_mr> Adapter::register_host(Bytes bytes, int access) const
+{
+    const std::string action = "register " + size_text(bytes.size());
+    return own(verbs().reg_mr(domain(), pointer_to(address_of(bytes.data())), bytes.size(), access),
+               verbs().dereg_mr, action, name_);
+}
+
+Owned<ibv_mr> Adapter::register_dmabuf(Bytes bytes, const Extent::File& file, int access) const
+{
+    const std::string action = "register " + size_text(bytes.size()) + " of DMA-BUF";
+    if (!takes_dmabuf_) {
+        throw Error(UCS_ERR_UNSUPPORTED, name_ + " does not take DMA-BUF");
+    }
+    return own(verbs().reg_dmabuf_mr(domain(), file.offset, bytes.size(), address_of(bytes.data()),
+                                     file.descriptor.get(), access),
+               verbs().dereg_mr, action, name_);
+}
+
+Owned<ibv_cq> Adapter::create_cq(int size, ibv_comp_channel* channel) const
+{
+    return own(verbs().create_cq(context(), size, nullptr, channel, 0), verbs().destroy_cq,
+               "create a completion queue", name_);
+}
+
+/// With scatter to CQE, a short message arrives inside its completion, in one write of the bus.
+ibv_qp* Adapter::create_qp(ibv_qp_init_attr& wanted) const
+{
+    if (!why_not_mlx5_.empty()) {
+        return verbs().create_qp(domain(), &wanted);
+    }
+    ibv_qp_init_attr_ex extended{};
+    extended.send_cq = wanted.send_cq;
+    extended.recv_cq = wanted.recv_cq;
+    extended.srq = wanted.srq;
+    extended.cap = wanted.cap;
+    extended.qp_type = wanted.qp_type;
+    extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+    extended.pd = domain();
+    mlx5dv_qp_init_attr direct{};
+    direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
+    direct.create_flags = wanted.srq != nullptr ? MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
+                                                : MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
+    ibv_qp* made = loaded<Mlx5>().create_qp(context(), &extended, &direct);
+    wanted.cap = extended.cap;
+    return made;
+}
+
+Adapters open_adapters(const Options& options)
+{
+    if (access("/sys/class/infiniband_verbs/abi_version", F_OK) != 0 &&
+        !Library::is_loaded(Verbs::file)) {
+        throw Error(UCS_ERR_NO_DEVICE, "the kernel has no RDMA devices");
+    }
+    int count = 0;
+    const Owned<ibv_device*, void> list(verbs().get_device_list(&count),
+                                        {verbs().free_device_list});
+    Adapters adapters;
+    std::vector<std::string> reasons;
+    for (ibv_device* device : nearest_first({list.get(), list ? std::size_t(count) : 0})) {
+        try {
+            if (adapters.size() < max_adapters) {
+                adapters.push_back(std::make_shared<Adapter>(*device, options));
+            }
+        } catch (const Error& error) {
+            reasons.push_back(format("%s: %s", verbs().get_device_name(device), error.what()));
+            log::diag("RDMA device %s", reasons.back().c_str());
+        }
+    }
+    if (adapters.empty()) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    reasons.empty() ? "libibverbs finds no RDMA devices" : join(reasons, "; "));
+    }
+    return adapters;
+}
+
+Directory directory_of(const Adapters& adapters)
+{
+    Directory directory{};
+    auto* next = directory.begin();
+    for (std::size_t i = 0; i < adapters.size(); ++i) {
+        for (const PortAddress& address : adapters[i]->addresses()) {
+            *next = address;
+            (next++)->adapter = static_cast<std::uint8_t>(i);
+        }
+    }
+    return directory;
+}
+
+} // namespace weft::uct::ib

@@ -1,0 +1,97 @@
+// All that joins two workers: a queue pair for messages, others for one-sided access, and the
+// socket over which they are agreed. That socket also tells, by closing, of the peer's end.
+//
+// One-sided access has queue pairs of its own, which each side opens for each rail when it first
+// needs one. So it never waits behind messages that the peer is not reading, a refused access costs
+// no message, and a close can end all access at once while its last messages are still leaving.
+#pragma once
+
+#include "uct/base/handshake.h"
+#include "uct/ib/control.h"
+#include "uct/ib/send_queue.h"
+
+namespace weft::uct::ib {
+
+class RcLink;
+
+/// The transport owns it, since it outlives its link. Use it under the transport's lock.
+class Circuit : public Hook<Circuit>, Pinned {
+public:
+    struct Arrival {
+        std::uint32_t word;
+        ByteVector data;
+    };
+
+    /// Under the service's lock too.
+    Circuit(RcTransport& transport, Fd socket, Paths paths, bool is_caller, bool is_local);
+    ~Circuit();
+
+    const Paths& paths() const { return paths_; }
+    bool is_local() const { return is_local_; }
+    Inlet& inlet() const { return inlet_; }
+    SendQueue& messages() { return messages_; }
+    /// Throws if it cannot be opened.
+    SendQueue& lane(std::size_t rail);
+
+    Status failure() const { return failure_; }
+    bool is_closing() const { return is_closing_; }
+    /// These two need no lock.
+    bool is_peer_open() const { return is_peer_open_; }
+    bool probe_peer() const { return is_peer_open_ && !has_hung_up(socket_.get()); }
+    /// Nothing will call it any more, but for arrivals that are already in its inlet.
+    bool is_over() const { return link == nullptr && !watch_; }
+
+    /// Ends one-sided access now, and the rest once the peer has every message.
+    void close();
+    void fail(Status status, const char* reason = nullptr);
+    /// For a queue that has held work for a while without being connected.
+    void check_on(const SendQueue& queue);
+    /// Adds to `early`.
+    void keep_for_later(std::uint32_t word, Bytes data);
+
+    // What its queues call.
+    void on_departure();
+    void on_acknowledged();
+    void on_broken(const Path& path, ibv_wc_status status);
+    void finish_piece(Job& job, Status status);
+    void repair(SendQueue& lane);
+
+    // What its link reports, once the circuit has been announced.
+    RcLink* link = nullptr;
+    bool is_started = false;
+    bool awaits_departure = false;
+    bool awaits_buffers = false;
+    std::vector<Arrival> early; ///< They came before the link had started.
+    List<Job> finished;
+    std::optional<std::uint64_t> horizon; ///< The inlet's, when the worker first saw the failure.
+
+private:
+    static constexpr std::uint32_t message_slot = max_rails;
+
+    void listen();
+    bool obey(const Control& record);
+    void answer(const Control& proposal);
+    void propose(SendQueue& queue, std::uint32_t slot);
+    void say(const Control& record);
+    void end_access(Status status);
+
+    RcTransport& transport_;
+    const Paths paths_;
+    const bool is_caller_;
+    const bool is_local_;
+    Inlet& inlet_;
+    SendQueue messages_;
+    std::array<std::unique_ptr<SendQueue>, max_rails> lanes_;
+    std::array<std::optional<QueuePair>, max_rails> peers_lanes_;
+    Status failure_ = UCS_OK;
+    bool is_closing_ = false;
+    bool has_lost_early_ = false;
+    bool is_draining_ = false; ///< The transport waits for its last messages.
+    std::atomic<bool> is_peer_open_ = true;
+
+    Fd socket_;
+    RecordReader reader_;
+    std::optional<Service::Watch> watch_;
+};
+
+} // namespace weft::uct::ib

@@ -1,0 +1,37 @@
+// What the two sides of an RDMA connection tell each other over the socket of their handshake.
+//
+// First a Trial finds the paths that work:
+//
+//     caller                                answerer
+//        | <--------- Directory ------------ |
+//        | -- propose, for some candidate -> |   and again, until each rail has a path
+//        | <------ accept or refuse -------- |
+//        | ........ an empty write ........> |   over RDMA
+//        | ------- choose, if it came -----> |
+//        | ------------- done -------------> |
+//
+// Then the socket belongs to a Circuit, which connects each of its queue pairs by a proposal too.
+#pragma once
+
+#include "uct/ib/queue_pair.h"
+
+namespace weft::uct::ib {
+
+struct Control {
+    enum Kind : std::uint32_t {
+        propose,
+        accept,
+        refuse,
+        choose,
+        done,
+        ready,  ///< The queue pair for messages is connected at the caller's end too.
+        closing ///< The sender's memory can no longer be reached, but its messages may still come.
+    };
+
+    Kind kind;
+    std::uint32_t slot = 0; ///< Which of a circuit's queue pairs.
+    QueueName queue = {};
+    Path path = {}; ///< In a trial, as the caller sees it.
+};
+
+} // namespace weft::uct::ib

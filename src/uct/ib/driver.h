@@ -1,0 +1,33 @@
+// What a context's verbs transports share: adapters, registrations, and what is known of paths.
+#pragma once
+
+#include "uct/base/ip_devices.h"
+#include "uct/ib/registry.h"
+#include "uct/ib/trial.h"
+
+namespace weft::uct::ib {
+
+class RcDriver final : public Driver {
+public:
+    explicit RcDriver(const Environment& environment);
+
+    const std::vector<Resource>& resources() const override { return resources_; }
+    std::vector<Resource> absences() const override;
+    std::unique_ptr<Transport> open(const Host& host) override;
+    Registry* registry() override { return &registrations; }
+
+    const Options options;
+    Service& service;
+    const Adapters adapters;
+    AdapterRegistry registrations;
+    Atlas atlas;
+    /// For handshakes, whatever UCX_NET_DEVICES says of the data's way.
+    const IpDevices interfaces;
+    /// Null if librdmacm is unavailable or unwanted.
+    const std::unique_ptr<Tunnels> tunnels;
+
+private:
+    std::vector<Resource> resources_;
+};
+
+} // namespace weft::uct::ib

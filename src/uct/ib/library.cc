@@ -1,0 +1,62 @@
+#include "uct/ib/library.h"
+
+#include "ucs/base/text.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+namespace weft::uct::ib {
+
+Library::Library(const char* name) : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL))
+{
+    if (handle_ == nullptr) {
+        throw Error(UCS_ERR_NO_DEVICE, format("%s; install %s", dlerror(), name));
+    }
+}
+
+bool Library::is_loaded(const char* name)
+{
+    return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr;
+}
+
+void* Library::find(const char* symbol) const
+{
+    void* found = dlsym(RTLD_DEFAULT, symbol);
+    found = found != nullptr ? found : dlsym(handle_, symbol);
+    if (found == nullptr) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    format("%s has no %s; install rdma-core 34 or newer", name_, symbol));
+    }
+    return found;
+}
+
+std::size_t locked_memory_limit()
+{
+    rlimit limit{};
+    const bool is_limited =
+        getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return is_limited ? limit.rlim_cur : SIZE_MAX;
+}
+
+Error verbs_error(std::string_view action, std::string_view device)
+{
+    const int cause = errno;
+    const std::string attempt = std::string(action) + " on " + std::string(device);
+    const std::size_t limit = locked_memory_limit();
+    if ((cause == ENOMEM || cause == EPERM) && limit != SIZE_MAX) {
+        return {UCS_ERR_EXCEEDS_LIMIT,
+                format("cannot %s: the locked-memory limit is %s; raise it with 'ulimit -l'",
+                       attempt.c_str(), size_text(limit).c_str())};
+    }
+    errno = cause;
+    const Error error = errno_error(attempt);
+    return {cause == ENOMEM ? UCS_ERR_EXCEEDS_LIMIT : error.status(), error.what()};
+}
+
+void make_non_blocking(int fd)
+{
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+} // namespace weft::uct::ib

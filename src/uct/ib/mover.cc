@@ -1,0 +1,262 @@
+#include "uct/ib/mover.h"
+
+#include "ucs/base/log.h"
+#include "uct/ib/transport.h"
+
+namespace weft::uct::ib {
+namespace {
+
+/// Up to these lengths a copy costs less than a look in the cache, or than a registration.
+constexpr std::size_t max_copied = 2 * kib;
+constexpr std::size_t max_copied_without_cache = 128 * kib;
+
+constexpr std::size_t bounce_piece = 8 * kib;
+constexpr std::size_t min_stripe = 16 * kib;
+/// Rails take pieces in turn, and a lost packet costs its whole request again on some devices.
+constexpr std::size_t max_piece = mib;
+
+bool has_bit(std::uint32_t bits, unsigned index)
+{
+    return (bits >> index & 1) != 0;
+}
+
+} // namespace
+
+RcMover::RcMover(RcTransport& transport, Circuit& circuit)
+    : transport_(transport), circuit_(circuit)
+{}
+
+MoverInfo RcMover::describe() const
+{
+    const Adapter& adapter = circuit_.messages().rail().adapter();
+    return {"rdma",
+            true,
+            true,
+            false,
+            false,
+            "",
+            {true, transport_.registry().caches(), adapter.takes_dmabuf()}};
+}
+
+/// The first rail can take anything, so it decides.
+Window RcMover::import_key(const Key& key)
+{
+    const Adapter& own = circuit_.messages().rail().adapter();
+    const unsigned adapter = circuit_.paths().front().remote.adapter;
+    Window window;
+    window.is_registered = has_bit(key.adapters.adapters, adapter);
+    window.takes_atomics =
+        has_bit(key.adapters.atomics, adapter) && own.limits().atomic_cap != IBV_ATOMIC_NONE;
+    return window;
+}
+
+LeaseRef RcMover::lend(const Extent& extent, std::uint32_t rights)
+{
+    const Adapter& adapter = circuit_.messages().rail().adapter();
+    if (extent.device_id != 0 && !adapter.takes_dmabuf()) {
+        throw Error(UCS_ERR_UNSUPPORTED, adapter.name() + " does not take DMA-BUF");
+    }
+    LeaseRef lease = transport_.registry().find_exposed(extent, rights, last_exposure_);
+    return lease ? lease : transport_.registry().lend(extent, rights);
+}
+
+LeaseRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
+{
+    AdapterRegistry& registry = transport_.registry();
+    const Extent extent{{pointer_to(segment.local), segment.length}};
+    const std::uint32_t rights = opcode == IBV_WR_RDMA_READ ? may_land : 0U;
+    if (segment.length <= QueuePair::max_inline) {
+        return nullptr;
+    }
+    if (LeaseRef lease = registry.find_exposed(extent, rights, last_exposure_);
+        lease || segment.length <= (registry.caches() ? max_copied : max_copied_without_cache)) {
+        return lease;
+    }
+    try {
+        return registry.lend(extent, rights);
+    } catch (const Error& error) {
+        if (error.status() != UCS_ERR_EXCEEDS_LIMIT) {
+            throw;
+        }
+        (log::first_mention("rdma copies") ? log::warn : log::diag)("a transfer is copied: %s",
+                                                                    error.what());
+        return nullptr;
+    }
+}
+
+Job& RcMover::open_job(Transfer& transfer)
+{
+    Job& job = free_.empty() ? jobs_.emplace_back() : *free_.pop_front();
+    job.transfer = &transfer;
+    job.status = UCS_OK;
+    return job;
+}
+
+void RcMover::close_job(Job& job)
+{
+    job.leases.clear();
+    free_.push_front(job);
+}
+
+Status RcMover::put(Transfer& transfer, Hint hint)
+{
+    return move(transfer, IBV_WR_RDMA_WRITE, hint);
+}
+
+Status RcMover::get(Transfer& transfer, Hint hint)
+{
+    return move(transfer, IBV_WR_RDMA_READ, hint);
+}
+
+Status RcMover::move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint)
+{
+    if (transfer.keys == nullptr ||
+        !has_bit(transfer.keys->adapters, circuit_.paths().front().remote.adapter)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    Job& job = open_job(transfer);
+    try {
+        for (const Segment& segment : transfer.segments) {
+            job.leases.push_back(transfer.lease ? transfer.lease : lease_for(segment, opcode));
+        }
+    } catch (const Error& error) {
+        log::diag("%s", error.what());
+        close_job(job);
+        return UCS_ERR_INVALID_ADDR;
+    }
+    return submit(job, hint, [&] {
+        for (std::size_t i = 0; i < transfer.segments.size(); ++i) {
+            split(job, transfer.segments[i], job.leases[i].get(), opcode);
+        }
+    });
+}
+
+Status RcMover::atomic(Transfer& transfer, const Atomic& operation, Hint hint)
+{
+    const Segment& word = transfer.segments.front();
+    Job& job = open_job(transfer);
+    return submit(job, hint, [&] {
+        hold(0,
+             {.opcode = operation.swaps ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
+              .mode = Work::Mode::bounced,
+              .local = {word.local, sizeof(std::uint64_t), 0},
+              .word = transfer.keys->keys[circuit_.paths().front().remote.adapter],
+              .remote = word.remote,
+              .operand = operation.operand,
+              .swap = operation.swap,
+              .job = &job});
+    });
+}
+
+/// The job counts one piece more while it is being split, so that it cannot finish meanwhile.
+template <class Split>
+Status RcMover::submit(Job& job, Hint hint, Split split_it)
+{
+    const bool holds = burst_.should_hold(transport_.burst(), hint, 1);
+    const RcTransport::Lock held(transport_);
+    job.unfinished = 1;
+    job.status = is_closed_                ? UCS_ERR_NOT_CONNECTED
+                 : circuit_.is_peer_open() ? UCS_OK
+                                           : UCS_ERR_CONNECTION_RESET;
+    try {
+        job.status == UCS_OK ? split_it() : void();
+    } catch (const Error& error) {
+        log::error("%s", error.what());
+        job.status = error.status();
+    } catch (const std::bad_alloc&) {
+        job.status = UCS_ERR_NO_MEMORY;
+    }
+    for (SendQueue*& lane : touched_) {
+        if (lane != nullptr && (!holds || lane->held_count() >= SendQueue::max_chain)) {
+            lane->post();
+        }
+        lane = nullptr;
+    }
+    if (--job.unfinished != 0) {
+        return UCS_INPROGRESS;
+    }
+    close_job(job);
+    return job.status;
+}
+
+void RcMover::hold(std::size_t rail, const Work::Request& request)
+{
+    touched_[rail] = &circuit_.lane(rail);
+    transport_.reserve_work();
+    ++request.job->unfinished;
+    touched_[rail]->hold(request);
+}
+
+std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const Lease* lease, Lanes& lanes) const
+{
+    const Paths& paths = circuit_.paths();
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < std::min(paths.size(), transport_.options().rails); ++i) {
+        if (i == 0 ||
+            (has_bit(keys.adapters, paths[i].remote.adapter) &&
+             (lease == nullptr || has_bit(lease->remote.adapters, paths[i].local.adapter)))) {
+            lanes[count++] = static_cast<std::uint8_t>(i);
+        }
+    }
+    return count;
+}
+
+/// Short segments all take the first rail, so the others are opened only for what gains from them.
+void RcMover::split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode opcode)
+{
+    const AdapterKeys& keys = *job.transfer->keys;
+    Lanes lanes{};
+    const std::size_t count = segment.length >= min_stripe ? usable_lanes(keys, lease, lanes) : 1;
+    const std::size_t stripe =
+        lease == nullptr
+            ? bounce_piece
+            : std::clamp(round_up(segment.length / count, 4 * kib), min_stripe, max_piece);
+    while (segment.length != 0) {
+        const std::size_t rail = count > 1 ? lanes[turn_++ % count] : 0;
+        const auto& [local, remote] = circuit_.paths()[rail];
+        const auto length = static_cast<std::uint32_t>(
+            std::min<std::size_t>({segment.length, stripe, local.max_message, remote.max_message}));
+        const bool is_inline = lease == nullptr && opcode == IBV_WR_RDMA_WRITE &&
+                               length <= circuit_.lane(rail).pair().inline_limit();
+        hold(rail,
+             {.opcode = opcode,
+              .mode = lease != nullptr ? Work::Mode::registered
+                      : is_inline      ? Work::Mode::inlined
+                                       : Work::Mode::bounced,
+              .local = {segment.local, length, lease != nullptr ? lease->local[local.adapter] : 0},
+              .word = keys.keys[remote.adapter],
+              .remote = segment.remote,
+              .job = &job});
+        segment = {segment.local + length, segment.remote + length, segment.length - length};
+    }
+}
+
+void RcMover::collect()
+{
+    while (Job* job = circuit_.finished.pop_front()) {
+        finished_.push_back(*job);
+    }
+}
+
+unsigned RcMover::report()
+{
+    unsigned count = 0;
+    for (; !finished_.empty(); ++count) {
+        Job& job = *finished_.pop_front();
+        Transfer& transfer = *job.transfer;
+        const Status status = job.status;
+        close_job(job);
+        transfer.done(transfer, status);
+    }
+    return count;
+}
+
+void RcMover::close()
+{
+    is_closed_ = true;
+    while (Job* job = finished_.pop_front()) {
+        close_job(*job);
+    }
+}
+
+} // namespace weft::uct::ib

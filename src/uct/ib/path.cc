@@ -1,0 +1,66 @@
+#include "uct/ib/path.h"
+
+#include "ucs/base/text.h"
+#include "ucs/sys/socket.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+namespace weft::uct::ib {
+namespace {
+
+/// Where GIDs are IP addresses, a longer common prefix suggests a shared subnet. Elsewhere only the
+/// first half names one.
+int common_prefix(const Path& path)
+{
+    const bool is_ip =
+        path.local.kind == PortAddress::roce_ipv4 || path.local.kind == PortAddress::roce_ipv6;
+    const std::size_t length = is_ip ? 16 : 8;
+    for (std::size_t i = 0; i < length; ++i) {
+        if (const auto difference =
+                static_cast<std::uint8_t>(path.local.gid[i] ^ path.remote.gid[i])) {
+            return static_cast<int>(8 * i) + std::countl_zero(difference);
+        }
+    }
+    return static_cast<int>(8 * length);
+}
+
+auto rank_of(const Path& path)
+{
+    return std::tuple(path.local.adapter, path.local.kind, -common_prefix(path));
+}
+
+} // namespace
+
+bool PortAddress::is_sane() const
+{
+    return kind != none && kind <= roce_v1 && adapter < max_adapters && mtu >= IBV_MTU_256 &&
+           mtu <= IBV_MTU_4096 && max_message >= 16 * kib;
+}
+
+std::string PortAddress::text() const
+{
+    return kind == infiniband ? format("LID %u", lid)
+                              : SocketAddress::of_ip(bytes_of(gid), 0).host_text();
+}
+
+Paths candidates_between(const Directory& local, const Directory& remote)
+{
+    Paths candidates;
+    for (const PortAddress& ours : local) {
+        for (const PortAddress& theirs : remote) {
+            if (theirs.is_sane() && ours.kind == theirs.kind) {
+                candidates.push_back({ours, theirs});
+            }
+        }
+    }
+    std::stable_sort(candidates.begin(), candidates.end(), [](const Path& one, const Path& other) {
+        return rank_of(one) < rank_of(other);
+    });
+    return candidates;
+}
+
+} // namespace weft::uct::ib

@@ -1,0 +1,46 @@
+// The addresses of RDMA ports, and which pairs of them are worth trying.
+#pragma once
+
+#include "uct/api/registry.h"
+
+#include <string>
+
+namespace weft::uct::ib {
+
+/// One GID of one port. It crosses the wire.
+struct PortAddress {
+    /// Best first. Only two of a kind can talk.
+    enum Kind : std::uint8_t { none, infiniband, roce_ipv4, roce_ipv6, roce_link_local, roce_v1 };
+
+    std::array<std::uint8_t, 16> gid;
+    std::uint32_t max_message;
+    std::uint16_t lid;
+    Kind kind;
+    std::uint8_t adapter; ///< Its place among its context's.
+    std::uint8_t port;
+    std::uint8_t gid_index;
+    std::uint8_t mtu;       ///< An ibv_mtu.
+    std::uint8_t max_reads; ///< That it serves at once on a queue pair.
+    std::uint32_t needs_grh;
+
+    bool operator==(const PortAddress&) const = default;
+    /// For one that came from a peer.
+    bool is_sane() const;
+    std::string text() const;
+};
+
+/// A context's addresses, nearest adapter first. Those after the last are of no kind.
+using Directory = std::array<PortAddress, 32>;
+
+struct Path {
+    PortAddress local;
+    PortAddress remote;
+};
+
+/// One for each rail. Messages take the first.
+using Paths = std::vector<Path>;
+
+/// The pairs that might work, by local adapter, and for each the likeliest first.
+Paths candidates_between(const Directory& local, const Directory& remote);
+
+} // namespace weft::uct::ib

@@ -1,0 +1,158 @@
+#include "uct/ib/registry.h"
+
+#include <algorithm>
+
+namespace weft::uct::ib {
+namespace {
+
+/// A registration keeps device memory from being freed.
+constexpr std::chrono::milliseconds device_expiry{500};
+
+/// How many regions that begin below a buffer are asked whether they hold it.
+constexpr int max_nesting = 4;
+
+struct Registration final : Lease {
+    struct Part {
+        std::shared_ptr<const Adapter> adapter;
+        Owned<ibv_mr> region;
+    };
+
+    std::vector<Part> parts;
+};
+
+int access_of(std::uint32_t rights, bool takes_atomics)
+{
+    return ((rights & may_read) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+           ((rights & (may_write | may_land)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           ((rights & may_write) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0) |
+           (takes_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+} // namespace
+
+LeaseRef AdapterRegistry::Exposure::lend(const Extent& extent, std::uint32_t wanted) const
+{
+    const std::uint64_t offset = address_of(extent.bytes.data()) - address_of(bytes.data());
+    const bool serves = offset <= bytes.size() && extent.bytes.size() <= bytes.size() - offset &&
+                        (rights & wanted) == wanted && (device_id != 0) == (extent.device_id != 0);
+    return serves ? lease.lock() : nullptr;
+}
+
+AdapterRegistry::AdapterRegistry(const Adapters& adapters, const Options& options, Service& service)
+    : adapters_(adapters), cache_(options.cache), expiry_(service, [this] {
+          is_expiring_ = false;
+          cache_.expire_devices();
+          if (cache_.has_devices() && !is_expiring_.exchange(true)) {
+              expiry_.start(device_expiry);
+          }
+      })
+{
+    if (options.caching == Ternary::yes && !cache_.can_watch()) {
+        throw Error(UCS_ERR_NO_DEVICE, "registrations cannot be cached: " + cache_.why_not() +
+                                           "; set UCX_RCACHE_ENABLE=try to do without");
+    }
+}
+
+bool AdapterRegistry::takes_dmabuf() const
+{
+    return std::any_of(adapters_.begin(), adapters_.end(),
+                       [](const auto& adapter) { return adapter->takes_dmabuf(); });
+}
+
+/// An adapter that cannot take device memory is left out, and so are the rails through it.
+std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Bytes range,
+                                                       std::uint32_t rights) const
+{
+    const bool is_host = extent.device_id == 0;
+    const Extent::File file =
+        is_host || !takes_dmabuf() ? Extent::File{} : extent.export_dmabuf(range);
+    auto made = std::make_unique<Registration>();
+    for (std::size_t i = 0; i < adapters_.size(); ++i) {
+        const Adapter& adapter = *adapters_[i];
+        if (!is_host && !adapter.takes_dmabuf() && takes_dmabuf()) {
+            continue;
+        }
+        const bool takes_atomics = is_host && adapter.has_global_atomics() &&
+                                   (rights & (may_read | may_write)) == (may_read | may_write);
+        const int access = access_of(rights, takes_atomics);
+        made->parts.push_back({adapters_[i], is_host
+                                                 ? adapter.register_host(range, access)
+                                                 : adapter.register_dmabuf(range, file, access)});
+        made->local[i] = made->parts.back().region->lkey;
+        made->remote.keys[i] = made->parts.back().region->rkey;
+        made->remote.adapters |= 1U << i;
+        made->remote.atomics |= takes_atomics ? 1U << i : 0;
+    }
+    return made;
+}
+
+std::unique_ptr<Lease> AdapterRegistry::register_exactly(const Extent& extent, std::uint32_t rights)
+{
+    try {
+        return register_range(extent, extent.bytes, rights);
+    } catch (const Error& error) {
+        if (error.status() != UCS_ERR_EXCEEDS_LIMIT || !cache_.evict_unused()) {
+            throw;
+        }
+    }
+    return register_range(extent, extent.bytes, rights);
+}
+
+LeaseRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
+{
+    rights |= (rights & may_write) != 0 ? may_land : 0U;
+    LeaseRef lease = register_exactly(extent, rights);
+    const std::lock_guard held(mutex_);
+    if (exposures_.size() >= sweep_at_) {
+        std::erase_if(exposures_, [](const auto& entry) { return entry.second.lease.expired(); });
+        sweep_at_ = 2 * exposures_.size() + 16;
+    }
+    exposures_.emplace(address_of(extent.bytes.data()),
+                       Exposure{extent.bytes, rights, extent.device_id, lease});
+    has_exposures_ = true;
+    return lease;
+}
+
+LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last)
+{
+    if (LeaseRef lease = last.lend(extent, rights);
+        lease || !has_exposures_.load(std::memory_order_relaxed)) {
+        return lease;
+    }
+    const std::lock_guard held(mutex_);
+    auto after = exposures_.upper_bound(address_of(extent.bytes.data()));
+    for (int asked = 0; asked < max_nesting && after != exposures_.begin();) {
+        const auto entry = std::prev(after);
+        if (LeaseRef lease = entry->second.lend(extent, rights)) {
+            last = entry->second;
+            return lease;
+        }
+        if (entry->second.lease.expired()) {
+            exposures_.erase(entry);
+        } else {
+            after = entry;
+            ++asked;
+        }
+    }
+    has_exposures_ = !exposures_.empty();
+    return nullptr;
+}
+
+LeaseRef AdapterRegistry::lend(const Extent& extent, std::uint32_t rights)
+{
+    Exposure unremembered;
+    if (LeaseRef lease = find_exposed(extent, rights, unremembered)) {
+        return lease;
+    }
+    const auto registrar = [this, &extent](Bytes range, unsigned merged_rights) {
+        return register_range(extent, range, merged_rights);
+    };
+    auto lease = std::static_pointer_cast<const Lease>(
+        cache_.get(extent.bytes, rights, extent.device_id, registrar));
+    if (extent.device_id != 0 && !is_expiring_.exchange(true)) {
+        expiry_.start(device_expiry);
+    }
+    return lease;
+}
+
+} // namespace weft::uct::ib

@@ -1,0 +1,277 @@
+#include "uct/ib/send_queue.h"
+
+#include "uct/ib/transport.h"
+
+namespace weft::uct::ib {
+namespace {
+
+/// A completion is asked for after this many requests, or buffers and payloads of this size.
+constexpr std::uint32_t max_unsignalled = 32;
+constexpr std::size_t max_unsignalled_bytes = 32 * kib;
+
+bool is_atomic(ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+}
+
+bool is_after(std::uint32_t one, std::uint32_t other)
+{
+    return static_cast<std::int32_t>(one - other) > 0;
+}
+
+/// One request was at fault, and not the connection.
+bool is_refusal(ibv_wc_status status)
+{
+    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+           status == IBV_WC_REM_OP_ERR || status == IBV_WC_LOC_PROT_ERR;
+}
+
+} // namespace
+
+SendQueue::SendQueue(RcTransport& transport, Circuit& circuit, const Path& path, Inlet* inlet)
+    : transport_(transport), circuit_(circuit), rail_(transport.rail(path.local.adapter)),
+      inlet_(inlet), path_(path), pair_(make_pair()), serial_(rail_.enlist(*this))
+{}
+
+SendQueue::~SendQueue()
+{
+    abandon(UCS_ERR_CANCELED);
+}
+
+QueuePair SendQueue::make_pair() const
+{
+    return {rail_.adapter(),
+            path_,
+            {rail_.completions(), depth, inlet_ != nullptr ? inlet_->completions() : nullptr,
+             inlet_ != nullptr ? inlet_->queue() : nullptr}};
+}
+
+void SendQueue::start()
+{
+    if (is_abandoned_ || std::exchange(is_ready_, true)) {
+        return;
+    }
+    if (inlet_ != nullptr) {
+        ++departed_;
+        circuit_.on_departure();
+    }
+    post();
+}
+
+std::size_t SendQueue::room() const
+{
+    return is_ready_ ? std::min<std::size_t>(depth - (posted_ - confirmed_), rail_.budget) : 0;
+}
+
+[[gnu::always_inline]] inline void SendQueue::number(ibv_send_wr& request, bool wants_completion)
+{
+    --rail_.budget;
+    request.wr_id = std::uint64_t{serial_} << 32 | ++posted_;
+    if (wants_completion || posted_ - signalled_ >= max_unsignalled ||
+        unsignalled_bytes_ >= max_unsignalled_bytes || rail_.is_tight()) {
+        request.send_flags |= IBV_SEND_SIGNALED;
+        transport_.count_awaited(signalled_ == confirmed_ ? 1 : 0);
+        signalled_ = posted_;
+        unsignalled_bytes_ = 0;
+    }
+}
+
+[[gnu::always_inline]] inline bool SendQueue::ring(ibv_send_wr& first)
+{
+    ibv_send_wr* refused = nullptr;
+    if (ibv_post_send(pair_.get(), &first, &refused) != 0) [[unlikely]] {
+        circuit_.fail(UCS_ERR_IO_ERROR, "the adapter refused a work request");
+        return false;
+    }
+    return true;
+}
+
+bool SendQueue::try_send(std::uint32_t word, Bytes data)
+{
+    if (!held_.empty() || room() == 0) {
+        return false;
+    }
+    ibv_sge local{address_of(data.data()), static_cast<std::uint32_t>(data.size()), 0};
+    ibv_send_wr request; // NOLINT: a send uses only what is set here
+    request.next = nullptr;
+    request.sg_list = &local;
+    request.num_sge = data.empty() ? 0 : 1;
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.send_flags = IBV_SEND_INLINE;
+    request.imm_data = word;
+    number(request, false);
+    departed_ += ring(request) ? 1 : 0;
+    return true;
+}
+
+void SendQueue::hold(const Work::Request& request)
+{
+    Work& work = transport_.new_work();
+    work.request = request;
+    if (request.mode == Work::Mode::inlined && request.job == nullptr) {
+        copy_bytes(work.copy.data(), {pointer_to(request.local.addr), request.local.length});
+        work.request.local.addr = address_of(work.copy.data());
+    }
+    if (is_abandoned_) {
+        return retire(work, UCS_ERR_CANCELED);
+    }
+    held_.push_back(work);
+    ++held_count_;
+    transport_.add_unsent(*this);
+}
+
+/// False if it must wait for a buffer.
+bool SendQueue::prepare(Work& work)
+{
+    Work::Request& request = work.request;
+    if (request.mode != Work::Mode::bounced || request.buffer != nullptr) {
+        return true;
+    }
+    request.buffer = rail_.take_buffer();
+    if (request.buffer != nullptr && request.opcode == IBV_WR_RDMA_WRITE) {
+        copy_bytes(request.buffer->data, {pointer_to(request.local.addr), request.local.length});
+    }
+    return request.buffer != nullptr;
+}
+
+void SendQueue::describe(Work& work, ibv_send_wr& request)
+{
+    const Work::Request& wanted = work.request;
+    *request.sg_list = wanted.local;
+    if (wanted.buffer != nullptr) {
+        *request.sg_list = {address_of(wanted.buffer->data), wanted.local.length,
+                            wanted.buffer->key};
+    }
+    request.num_sge = wanted.local.length != 0 ? 1 : 0;
+    request.opcode = wanted.opcode;
+    request.send_flags = wanted.mode == Work::Mode::inlined ? IBV_SEND_INLINE : 0;
+    if (is_atomic(wanted.opcode)) {
+        request.wr.atomic = {wanted.remote, wanted.operand, wanted.swap, wanted.word};
+    } else if (wanted.job != nullptr) {
+        request.wr.rdma = {wanted.remote, wanted.word};
+    } else {
+        request.imm_data = wanted.word;
+    }
+    unsignalled_bytes_ += wanted.buffer != nullptr ? Buffer::size : wanted.local.length;
+}
+
+void SendQueue::post()
+{
+    const auto can_go_on = [this](std::size_t taken) {
+        return !held_.empty() && room() > taken && prepare(held_.front());
+    };
+    while (can_go_on(0)) {
+        std::array<ibv_send_wr, max_chain> chain{};
+        std::array<ibv_sge, max_chain> places{};
+        std::size_t count = 0;
+        for (bool is_last = false; !is_last; ++count) {
+            Work& work = *held_.pop_front();
+            is_last = count + 1 == max_chain || !can_go_on(1);
+            chain[count].sg_list = &places[count];
+            chain[count].next = is_last ? nullptr : &chain[count + 1];
+            describe(work, chain[count]);
+            number(chain[count], is_last && (inlet_ == nullptr || circuit_.is_closing()));
+            work.sequence = posted_;
+            flying_.push_back(work);
+        }
+        held_count_ -= count;
+        if (ring(chain.front()) && inlet_ != nullptr) {
+            departed_ += count;
+            circuit_.on_departure();
+        }
+    }
+}
+
+void SendQueue::ping()
+{
+    if (held_.empty() && room() != 0 && (signalled_ != posted_ || signalled_ == confirmed_)) {
+        ibv_send_wr request{};
+        request.opcode = IBV_WR_RDMA_WRITE;
+        number(request, true);
+        ring(request);
+    }
+}
+
+void SendQueue::retire(Work& work, Status status)
+{
+    const Work::Request& request = work.request;
+    if (request.buffer != nullptr) {
+        const bool fetches = request.opcode == IBV_WR_RDMA_READ || is_atomic(request.opcode);
+        if (status == UCS_OK && fetches && request.local.addr != 0) {
+            copy_bytes(pointer_to(request.local.addr),
+                       {request.buffer->data, request.local.length});
+        }
+        rail_.give_back(*request.buffer);
+    }
+    if (request.job != nullptr) {
+        circuit_.finish_piece(*request.job, status);
+    }
+    transport_.recycle(work);
+}
+
+void SendQueue::confirm(std::uint32_t sequence)
+{
+    const bool was_awaited = signalled_ != confirmed_;
+    rail_.budget += sequence - confirmed_;
+    confirmed_ = sequence;
+    signalled_ = is_after(sequence, signalled_) ? sequence : signalled_;
+    transport_.count_awaited(was_awaited && signalled_ == confirmed_ ? -1 : 0);
+    while (!flying_.empty() && !is_after(flying_.front().sequence, sequence)) {
+        retire(*flying_.pop_front(), UCS_OK);
+    }
+}
+
+void SendQueue::on_completion(std::uint32_t sequence, ibv_wc_status status)
+{
+    if (status == IBV_WC_SUCCESS) {
+        confirm(sequence);
+        post();
+        return circuit_.on_acknowledged();
+    }
+    if (inlet_ != nullptr || !is_refusal(status)) {
+        return circuit_.on_broken(path_, status);
+    }
+    confirm(sequence - 1);
+    if (Work* culprit = flying_.pop_front()) {
+        retire(*culprit, UCS_ERR_INVALID_ADDR);
+    }
+    circuit_.repair(*this);
+}
+
+/// A refusal stops both ends of a queue pair, and nothing after it has been carried out.
+void SendQueue::renew()
+{
+    pair_ = make_pair();
+    rail_.dismiss(std::exchange(serial_, rail_.enlist(*this)));
+    is_ready_ = false;
+    born_ = Clock::now();
+    while (Work* work = held_.pop_front()) {
+        flying_.push_back(*work);
+    }
+    for (held_count_ = 0; !flying_.empty(); ++held_count_) {
+        held_.push_back(*flying_.pop_front());
+    }
+    confirm(posted_);
+    transport_.add_unsent(*this);
+}
+
+void SendQueue::abandon(Status status)
+{
+    if (std::exchange(is_abandoned_, true)) {
+        return;
+    }
+    is_ready_ = false;
+    // One for messages must stay until its last arrivals have given their buffers back.
+    inlet_ != nullptr ? pair_.break_off() : pair_.destroy();
+    rail_.dismiss(serial_);
+    for (List<Work>* list : {&flying_, &held_}) {
+        while (Work* work = list->pop_front()) {
+            retire(*work, status);
+        }
+    }
+    held_count_ = 0;
+    confirm(posted_);
+    unlink();
+}
+
+} // namespace weft::uct::ib

@@ -1,0 +1,175 @@
+// The part of the transport that moves things along. Connections begin and end in wireup.cc.
+#include "uct/ib/transport.h"
+
+#include "uct/ib/link.h"
+
+namespace weft::uct::ib {
+
+unsigned RcTransport::progress()
+{
+    if (awaited_.load(std::memory_order_relaxed) != 0 ||
+        has_unsent_.load(std::memory_order_relaxed) || clock_.has_ticked()) {
+        const Lock held(*this); // A request that asked for no completion gets one if it fails.
+        reap_and_post();
+    }
+    ++burst_;
+    unsigned count = 0;
+    for (std::size_t i = 0; i < polled_count_.load(std::memory_order_acquire); ++i) {
+        count += polled_[i]->peek().empty() ? 0 : receive(*polled_[i]);
+    }
+    if (has_news_.load(std::memory_order_relaxed)) {
+        count += report();
+    }
+    if (count != 0 && has_unsent_.load(std::memory_order_relaxed)) {
+        const Lock held(*this);
+        reap_and_post();
+    }
+    if (has_endings_.load(std::memory_order_relaxed)) [[unlikely]] {
+        bury();
+    }
+    return count;
+}
+
+void RcTransport::reap_and_post()
+{
+    for (const std::unique_ptr<Rail>& rail : rails_) {
+        if (rail) {
+            rail->reap();
+        }
+    }
+    unsent_.drain([this](SendQueue& queue) {
+        queue.post();
+        if (queue.held_count() != 0) {
+            unsent_.include(queue);
+        }
+    });
+    has_unsent_.store(!unsent_.empty(), std::memory_order_relaxed);
+}
+
+unsigned RcTransport::receive(Inlet& inlet)
+{
+    const std::span<const ibv_wc> arrivals = inlet.peek();
+    std::array<RcLink*, Inlet::max_batch> links; // NOLINT: filled as it is used
+    {
+        const Lock held(*this);
+        for (std::size_t i = 0; i < arrivals.size(); ++i) {
+            links[i] = route(inlet, arrivals[i]);
+        }
+    }
+    for (std::size_t i = 0; i < arrivals.size(); ++i) {
+        if (links[i] != nullptr) {
+            links[i]->deliver(arrivals[i].imm_data, Inlet::data_of(arrivals[i]));
+        }
+    }
+    inlet.recycle();
+    return arrivals.size();
+}
+
+/// The link that takes an arrival now. One that has not caught up gets a copy later.
+RcLink* RcTransport::route(Inlet& inlet, const ibv_wc& arrival)
+{
+    const auto entry = inlet.circuits.find(arrival.qp_num);
+    if (entry == inlet.circuits.end() || entry->second->is_closing()) {
+        return nullptr;
+    }
+    Circuit& circuit = *entry->second;
+    if (arrival.status != IBV_WC_SUCCESS) [[unlikely]] {
+        circuit.on_broken(circuit.paths().front(), arrival.status);
+    } else if (circuit.is_started && circuit.early.empty()) [[likely]] {
+        return circuit.link;
+    } else {
+        circuit.keep_for_later(arrival.imm_data, Inlet::data_of(arrival));
+    }
+    return nullptr;
+}
+
+unsigned RcTransport::report()
+{
+    List<Circuit> present;
+    const auto next = [&]() -> RcLink* {
+        while (Circuit* circuit = present.pop_front()) {
+            if (circuit->is_started && circuit->link != nullptr) {
+                return circuit->link;
+            }
+        }
+        return nullptr;
+    };
+    unsigned count = 0;
+    for (bool is_first = true;; is_first = false) {
+        RcLink* link = nullptr;
+        {
+            const Lock held(*this);
+            if (is_first) {
+                news_.drain([&](Circuit& circuit) { present.push_back(circuit); });
+                has_news_.store(false, std::memory_order_relaxed);
+            }
+            link = next();
+        }
+        if (link == nullptr) {
+            return count;
+        }
+        count += link->report();
+    }
+}
+
+void RcTransport::announce(Circuit& circuit)
+{
+    news_.include(circuit);
+    has_news_.store(true, std::memory_order_relaxed);
+    if (std::exchange(is_armed_, false)) {
+        bell_->ring();
+    }
+}
+
+void RcTransport::add_unsent(SendQueue& queue)
+{
+    unsent_.include(queue);
+    has_unsent_.store(true, std::memory_order_relaxed);
+    watch_over();
+}
+
+bool RcTransport::arm()
+{
+    ++burst_;
+    const Lock held(*this);
+    for (std::size_t i = 0; i < max_adapters; ++i) {
+        rails_[i] ? rails_[i]->arm() : void();
+        if (inlets_[i]) {
+            ibv_req_notify_cq(inlets_[i]->completions(), 0);
+        }
+    }
+    reap_and_post();
+    const bool has_arrivals = std::any_of(inlets_.begin(), inlets_.end(), [](const auto& inlet) {
+        return inlet && !inlet->peek().empty();
+    });
+    const bool is_idle = news_.empty() && !has_arrivals;
+    is_armed_ = is_armed_ || is_idle;
+    return is_idle;
+}
+
+/// Buffers may linger in queues whose last requests asked for no completion.
+bool RcTransport::work_unattended()
+{
+    const Lock held(*this);
+    ++ticks_;
+    reap_and_post();
+    unsent_.drain([this](SendQueue& queue) {
+        unsent_.push_back(queue);
+        if (!queue.is_ready()) {
+            queue.circuit().check_on(queue);
+        }
+    });
+    bool is_dry = false;
+    for (const std::unique_ptr<Rail>& rail : rails_) {
+        is_dry = (rail && rail->ran_dry()) || is_dry;
+    }
+    if (is_dry) {
+        for (Circuit& circuit : circuits_) {
+            circuit.messages().ping();
+            std::exchange(circuit.awaits_buffers, false) ? announce(circuit) : void();
+        }
+    }
+    return is_dry || !unsent_.empty() || closing_ != 0;
+}
+
+} // namespace weft::uct::ib

@@ -1,0 +1,135 @@
+// One worker's RDMA connections.
+//
+// The worker alone receives. All else is under one lock, since the service thread also connects
+// queue pairs, posts what has been held back and reaps completions. What the sink must hear of
+// that is announced, and reported by the worker's next progress call.
+#pragma once
+
+#include "ucs/sys/clock.h"
+#include "uct/ib/circuit.h"
+#include "uct/ib/driver.h"
+
+#include <list>
+
+namespace weft::uct::ib {
+
+class RcTransport final : public Transport {
+public:
+    /// No sink is called under it. It comes after the service's lock.
+    class Lock : weft::Pinned {
+    public:
+        explicit Lock(RcTransport& transport) : transport_(transport) { transport.mutex_.lock(); }
+
+        ~Lock()
+        {
+            const bool wants_ticker = std::exchange(transport_.wants_ticker_, false);
+            transport_.mutex_.unlock();
+            if (wants_ticker) [[unlikely]] {
+                transport_.ticker_.start();
+            }
+        }
+
+    private:
+        RcTransport& transport_;
+    };
+
+    RcTransport(RcDriver& driver, const Host& host);
+    /// Waits, for a bounded time, until closed links have delivered their messages.
+    ~RcTransport() override;
+
+    int listener() const override { return listener_.get(); }
+    int tunnel_listener() const override { return entrance_ ? entrance_->listener() : -1; }
+    Tunnels* tunnels() const override { return driver_.tunnels.get(); }
+    ByteVector address() const override;
+    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    std::vector<SocketAddress> reaches_by_tunnel(Bytes address, bool nearby) const override;
+    bool needs_trial() const override { return true; }
+    std::unique_ptr<Trial> try_out(const Fd& socket, bool is_caller,
+                                   const Trial::Done& done) override;
+    Terms offer() const override;
+    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
+    std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
+    unsigned progress() override;
+    int event_fd() const override { return channels_ ? channels_->fd() : -1; }
+    bool arm() override;
+
+    const Options& options() const { return driver_.options; }
+    Service& service() const { return driver_.service; }
+    AdapterRegistry& registry() const { return driver_.registrations; }
+    /// Changes with each progress call.
+    std::uint64_t burst() const { return burst_; }
+
+    // These need the lock.
+    Rail& rail(std::size_t adapter);
+    Inlet& inlet(std::size_t adapter);
+    /// After this, the next new_work cannot fail.
+    void reserve_work()
+    {
+        spare_work_.empty() ? spare_work_.push_back(work_.emplace_back()) : void();
+    }
+    Work& new_work() { return *spare_work_.pop_front(); }
+    void recycle(Work& work) { spare_work_.push_front(work); }
+    void add_unsent(SendQueue& queue);
+    void announce(Circuit& circuit);
+    /// Has the service thread look after things until nothing waits.
+    void watch_over() { wants_ticker_ = true; }
+    /// Whether a circuit has failed, and all that it brought has been delivered. It announces one
+    /// that must be asked again.
+    bool has_drained(Circuit& circuit);
+    void note_ending() { has_endings_.store(true, std::memory_order_relaxed); }
+    void distrust(const Path& path);
+    bool is_time_to_ping() const { return ticks_ % 128 == 0; }
+    void count_closing(int change);
+    void count_awaited(int change)
+    {
+        awaited_.store(awaited_.load(std::memory_order_relaxed) + change,
+                       std::memory_order_relaxed);
+    }
+
+private:
+    std::unique_ptr<Link> make_link(Fd socket, const Terms& terms, bool is_caller);
+    void reap_and_post();
+    unsigned receive(Inlet& inlet);
+    RcLink* route(Inlet& inlet, const ibv_wc& arrival);
+    unsigned report();
+    void bury();
+    bool work_unattended();
+    void keep_alive();
+
+    RcDriver& driver_;
+    const Bell* bell_;
+    std::optional<Epoll> channels_;
+    Fd listener_;
+    std::unique_ptr<Tunnels::Entrance> entrance_;
+    std::uint64_t place_ = network_place();
+    std::uint64_t burst_ = 1;
+    CoarseClock clock_;
+
+    // The worker reads these without the lock, to find that there is nothing to do.
+    std::array<Inlet*, max_adapters> polled_{};
+    std::atomic<std::size_t> polled_count_ = 0;
+    std::atomic<int> awaited_ = 0; ///< Queues that have asked for a completion.
+    std::atomic<bool> has_unsent_ = false;
+    std::atomic<bool> has_news_ = false;
+    std::atomic<bool> has_endings_ = false;
+
+    std::mutex mutex_;
+    bool wants_ticker_ = false;
+    bool is_armed_ = false;
+    int closing_ = 0;
+    std::uint64_t ticks_ = 0;
+    std::vector<Path> distrusted_;
+    std::deque<Work> work_;
+    List<Work> spare_work_;
+    std::array<std::unique_ptr<Rail>, max_adapters> rails_;
+    std::array<std::unique_ptr<Inlet>, max_adapters> inlets_;
+    List<SendQueue> unsent_;
+    List<Circuit> news_;
+    std::list<Circuit> circuits_;
+
+    Ticker ticker_;
+    Service::Timer keepalive_;
+    bool is_keeping_alive_ = false; ///< Guarded by the service's lock.
+};
+
+} // namespace weft::uct::ib

@@ -1,0 +1,310 @@
+#include "uct/ib/trial.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+namespace weft::uct::ib {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto memory_of_failure = 10s;
+constexpr auto polling_period = 200us;
+
+/// A candidate that fails takes the adapter's whole time-out, so not many are tried: fewer still
+/// once there is a rail to use.
+constexpr std::size_t max_failures = 8;
+constexpr std::size_t max_failures_for_spare_rails = 2;
+constexpr std::size_t max_failures_of_adapter = 3;
+
+/// A queue pair for one empty write.
+struct Probe {
+    Probe(const Adapter& adapter, const Path& path)
+        : completions(adapter.create_cq(2, nullptr)), queue(adapter, path, {completions.get(), 1})
+    {}
+
+    Owned<ibv_cq> completions;
+    QueuePair queue;
+};
+
+class Side : public Trial {
+protected:
+    Side(Atlas& atlas, const Fd& socket, Done done)
+        : atlas_(atlas), socket_(socket), done_(std::move(done)),
+          watch_(atlas.service, socket.get(), EPOLLIN, [this] { run([this] { listen(); }); })
+    {
+        set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    }
+
+    virtual void listen() = 0;
+
+    /// The trial may be gone when it returns.
+    void run(const std::function<void()>& step)
+    {
+        Findings findings;
+        try {
+            step();
+            if (!is_over_) {
+                return;
+            }
+            findings.paths = std::make_shared<const Paths>(chosen_);
+        } catch (const Error& error) {
+            findings.error = error;
+        } catch (const std::bad_alloc&) {
+            findings.error.emplace(UCS_ERR_NO_MEMORY, "out of memory");
+        }
+        std::exchange(done_, {})(std::move(findings));
+    }
+
+    template <Record T>
+    std::optional<T> hear()
+    {
+        if (!reader_.has(socket_, sizeof(T))) {
+            return {};
+        }
+        const auto record = load<T>(reader_.bytes().data());
+        reader_.clear();
+        return record;
+    }
+
+    void say(const Control& record) { send_record(socket_.get(), bytes_of(record)); }
+
+    Probe& open_probe(const Path& path)
+    {
+        return probe_.emplace(*atlas_.adapters[path.local.adapter], path);
+    }
+
+    [[noreturn]] static void reject_record()
+    {
+        throw Error(UCS_ERR_IO_ERROR, "the other side broke the rules of the RDMA handshake");
+    }
+
+    Atlas& atlas_;
+    Paths chosen_;
+    std::optional<Probe> probe_;
+    bool is_over_ = false;
+
+private:
+    const Fd& socket_;
+    Done done_;
+    RecordReader reader_;
+    Service::Watch watch_;
+};
+
+class Answerer final : public Side {
+public:
+    Answerer(Atlas& atlas, const Fd& socket, Done done) : Side(atlas, socket, std::move(done))
+    {
+        send_record(socket.get(), bytes_of(atlas.directory));
+    }
+
+private:
+    void listen() override
+    {
+        const std::optional<Control> record = hear<Control>();
+        if (!record) {
+            return;
+        }
+        if (record->kind == Control::propose) {
+            answer(path_of(*record), record->queue);
+        } else if (record->kind == Control::choose && chosen_.size() < max_rails) {
+            chosen_.push_back(path_of(*record));
+        } else if (record->kind == Control::done && !chosen_.empty()) {
+            is_over_ = true;
+        } else {
+            reject_record();
+        }
+    }
+
+    Path path_of(const Control& record) const
+    {
+        const Path path{record.path.remote, record.path.local};
+        const Directory& own = atlas_.directory;
+        if (!path.local.is_sane() || !path.remote.is_sane() ||
+            std::find(own.begin(), own.end(), path.local) == own.end()) {
+            reject_record();
+        }
+        return path;
+    }
+
+    void answer(const Path& path, QueueName peer)
+    {
+        Control reply{Control::refuse};
+        try {
+            open_probe(path).queue.connect(peer);
+            reply = {Control::accept, 0, probe_->queue.name()};
+        } catch (const Error& error) {
+            log::diag("%s", error.what());
+        }
+        say(reply);
+    }
+};
+
+class Caller final : public Side {
+public:
+    Caller(Atlas& atlas, const Fd& socket, Done done)
+        : Side(atlas, socket, std::move(done)),
+          timer_(atlas.service, [this] { run([this] { look_for_echo(); }); })
+    {}
+
+private:
+    void listen() override
+    {
+        if (!peer_) {
+            peer_ = hear<Directory>();
+            return peer_ ? begin() : void();
+        }
+        if (const std::optional<Control> record = hear<Control>()) {
+            on_answer(*record);
+        }
+    }
+
+    void begin()
+    {
+        if (const Paths* known = atlas_.paths_to(*peer_)) {
+            chosen_ = *known;
+            failures_.emplace_back("none did a moment ago");
+            return conclude();
+        }
+        candidates_ = candidates_between(atlas_.directory, *peer_);
+        try_next();
+    }
+
+    bool is_worth_trying(const Path& path) const
+    {
+        const auto shares_adapter = [&](const Path& rail) {
+            return rail.local.adapter == path.local.adapter ||
+                   rail.remote.adapter == path.remote.adapter;
+        };
+        return chosen_.size() < atlas_.adapters.front()->options().rails &&
+               failures_.size() < (chosen_.empty() ? max_failures : max_failures_for_spare_rails) &&
+               failures_of_[path.local.adapter] < max_failures_of_adapter &&
+               std::none_of(chosen_.begin(), chosen_.end(), shares_adapter);
+    }
+
+    void try_next()
+    {
+        for (probe_.reset(); next_ < candidates_.size();) {
+            if (const Path& path = candidates_[next_++]; is_worth_trying(path)) {
+                return say({Control::propose, 0, open_probe(path).queue.name(), path});
+            }
+        }
+        atlas_.remember(*peer_, chosen_);
+        conclude();
+    }
+
+    void on_answer(const Control& record)
+    {
+        if (!probe_ || (record.kind != Control::accept && record.kind != Control::refuse)) {
+            reject_record();
+        }
+        if (record.kind == Control::refuse) {
+            return give_up_on_path("the other side cannot use it");
+        }
+        try {
+            probe_->queue.connect(record.queue);
+        } catch (const Error& error) {
+            return give_up_on_path(error.what());
+        }
+        if (!probe_->queue.post_empty_write()) {
+            return give_up_on_path("nothing can be posted");
+        }
+        look_for_echo();
+    }
+
+    void look_for_echo()
+    {
+        ibv_wc completion{};
+        const int count = ibv_poll_cq(probe_->completions.get(), 1, &completion);
+        if (count == 0) {
+            return timer_.start(polling_period);
+        }
+        if (count < 0 || completion.status != IBV_WC_SUCCESS) {
+            return give_up_on_path(count < 0 ? "the device has failed"
+                                             : verbs().wc_status_str(completion.status));
+        }
+        chosen_.push_back(candidates_[next_ - 1]);
+        failures_.clear();
+        try_next();
+    }
+
+    void give_up_on_path(const char* reason)
+    {
+        const auto& [local, remote] = candidates_[next_ - 1];
+        ++failures_of_[local.adapter];
+        failures_.push_back(format("%s to %s: %s",
+                                   atlas_.adapters[local.adapter]->port_name(local.port),
+                                   remote.text().c_str(), reason));
+        log::diag("no RDMA path from %s", failures_.back().c_str());
+        timer_.stop();
+        try_next();
+    }
+
+    void conclude()
+    {
+        if (chosen_.empty()) {
+            throw Error(UCS_ERR_UNREACHABLE,
+                        "no pair of RDMA ports carries traffic (" +
+                            (failures_.empty() ? "the two sides have no kind of address in common"
+                                               : join(failures_, ", ")) +
+                            "); check the fabric, UCX_NET_DEVICES and UCX_IB_GID_INDEX");
+        }
+        for (const Path& path : chosen_) {
+            say({Control::choose, 0, {}, path});
+        }
+        say({Control::done});
+        is_over_ = true;
+    }
+
+    std::optional<Directory> peer_;
+    Paths candidates_;
+    std::size_t next_ = 0;
+    std::vector<std::string> failures_; ///< Since the last success.
+    std::array<std::size_t, max_adapters> failures_of_{};
+    Service::Timer timer_;
+};
+
+} // namespace
+
+Atlas::Atlas(const Adapters& open_adapters, Service& own_service)
+    : adapters(open_adapters), service(own_service), directory(directory_of(open_adapters))
+{}
+
+const Paths* Atlas::paths_to(const Directory& peer)
+{
+    const auto entry = known_.find(checksum(bytes_of(peer)));
+    if (entry == known_.end()) {
+        return nullptr;
+    }
+    const auto& [paths, since] = entry->second;
+    return paths.empty() && Clock::now() - since > memory_of_failure ? nullptr : &paths;
+}
+
+void Atlas::remember(const Directory& peer, const Paths& paths)
+{
+    known_[checksum(bytes_of(peer))] = {paths, Clock::now()};
+}
+
+void Atlas::distrust(const Path& path)
+{
+    std::erase_if(known_, [&](const auto& entry) {
+        const Paths& paths = entry.second.paths;
+        return std::any_of(paths.begin(), paths.end(),
+                           [&](const Path& one) { return one.remote.gid == path.remote.gid; });
+    });
+}
+
+std::unique_ptr<Trial> start_trial(Atlas& atlas, const Fd& socket, bool is_caller, Trial::Done done)
+{
+    if (is_caller) {
+        return std::make_unique<Caller>(atlas, socket, std::move(done));
+    }
+    return std::make_unique<Answerer>(atlas, socket, std::move(done));
+}
+
+} // namespace weft::uct::ib

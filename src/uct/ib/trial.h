@@ -1,0 +1,39 @@
+// Finds the paths to a peer by sending over them. A port that is up proves nothing.
+#pragma once
+
+#include "uct/base/handshake.h"
+#include "uct/ib/control.h"
+
+namespace weft::uct::ib {
+
+/// What a context knows of its own ports, and has found out about other hosts'.
+/// Use it under the service's lock.
+class Atlas : Pinned {
+public:
+    Atlas(const Adapters& adapters, Service& service);
+
+    /// Both are there for the whole life of the context.
+    const Adapters& adapters;
+    Service& service;
+    const Directory directory;
+
+    /// Empty if all failed a moment ago, and null if a trial is needed.
+    const Paths* paths_to(const Directory& peer);
+    void remember(const Directory& peer, const Paths& paths);
+    /// Whoever would use it next has a new trial.
+    void distrust(const Path& path);
+
+private:
+    struct Entry {
+        Paths paths;
+        Clock::time_point since;
+    };
+
+    std::map<std::uint64_t, Entry> known_; ///< By the checksum of a directory.
+};
+
+/// Its findings are Paths.
+std::unique_ptr<Trial> start_trial(Atlas& atlas, const Fd& socket, bool is_caller,
+                                   Trial::Done done);
+
+} // namespace weft::uct::ib

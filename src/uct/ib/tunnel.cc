@@ -1,0 +1,348 @@
+#include "uct/ib/tunnel.h"
+
+#include "ucs/base/hash.h"
+#include "ucs/base/log.h"
+#include "uct/ib/library.h"
+
+#include <list>
+#include <optional>
+
+namespace weft::uct::ib {
+namespace {
+
+constexpr const char* device = "librdmacm";
+constexpr int resolution_ms = 2000;
+constexpr int backlog = 128;
+
+const RdmaCm& cm()
+{
+    return loaded<RdmaCm>();
+}
+
+void check(int result, const char* action)
+{
+    if (result != 0) {
+        throw verbs_error(action, device);
+    }
+}
+
+sockaddr* raw(const SocketAddress& address)
+{
+    return const_cast<sockaddr*>(address.get()); // The calls only read it.
+}
+
+/// What the context of a connection identifier points to.
+class Party : Pinned {
+public:
+    virtual void on_event(rdma_cm_event_type event, rdma_cm_id* id) = 0;
+
+protected:
+    ~Party() = default;
+};
+
+class CmTunnels;
+
+/// Copies between a Unix socket and a queue pair, one chunk at a time each way.
+class Tunnel final : public Party {
+public:
+    Tunnel(CmTunnels& owner, Owned<rdma_cm_id> id, Fd socket)
+        : owner_(owner), socket_(std::move(socket)), id_(std::move(id))
+    {
+        id_->context = static_cast<Party*>(this);
+    }
+
+    void on_event(rdma_cm_event_type event, rdma_cm_id* /*id*/) override
+    {
+        run([&] { return advance(event); });
+    }
+
+    std::list<Tunnel>::iterator place;
+
+private:
+    static constexpr std::size_t chunk = 2 * kib;
+    static constexpr std::uint64_t outgoing = 4; ///< The chunks before it are for receiving.
+
+    /// Destroys the tunnel unless `step` returns true.
+    void run(const std::function<bool()>& step);
+    bool advance(rdma_cm_event_type event);
+    void open_queues();
+    ibv_sge place_of(std::uint64_t index, std::size_t length);
+    void post_receive(std::uint64_t index);
+    bool forward_from_socket();
+    bool forward_from_peer();
+    void watch_socket();
+
+    CmTunnels& owner_;
+    Fd socket_;
+    std::array<std::byte, (outgoing + 1) * chunk> chunks_{};
+    Owned<rdma_cm_id> id_;
+    Owned<ibv_comp_channel> channel_;
+    Owned<ibv_cq> completions_;
+    Owned<ibv_mr> region_;
+    Owned<rdma_cm_id, void> queue_pair_;
+    std::optional<Service::Watch> completion_watch_;
+    std::optional<Service::Watch> socket_watch_;
+};
+
+class CmTunnels final : public Tunnels {
+public:
+    explicit CmTunnels(Service& own_service)
+        : service(own_service), channel_(own(cm().create_event_channel(),
+                                             cm().destroy_event_channel, "open a channel", device))
+    {
+        make_non_blocking(channel_->fd);
+        watch_.emplace(service, channel_->fd, EPOLLIN, [this] { take_event(); });
+    }
+
+    ~CmTunnels() override
+    {
+        const Service::Lock held = service.lock();
+        watch_.reset();
+        tunnels_.clear();
+    }
+
+    Fd dial(const SocketAddress& target) override;
+    std::unique_ptr<Entrance> listen(const SocketAddress& address) override;
+
+    Owned<rdma_cm_id> make_id() const
+    {
+        rdma_cm_id* id = nullptr;
+        check(cm().create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP), "create an identifier");
+        return {id, {cm().destroy_id}};
+    }
+
+    Tunnel& add(Owned<rdma_cm_id> id, Fd socket)
+    {
+        tunnels_.emplace_front(*this, std::move(id), std::move(socket));
+        tunnels_.front().place = tunnels_.begin();
+        return tunnels_.front();
+    }
+
+    void remove(Tunnel& tunnel) { tunnels_.erase(tunnel.place); }
+
+    Service& service;
+
+private:
+    /// An identifier cannot be destroyed while one of its events is unacknowledged.
+    void take_event()
+    {
+        rdma_cm_event* event = nullptr;
+        if (cm().get_cm_event(channel_.get(), &event) == 0) {
+            const rdma_cm_event_type type = event->event;
+            rdma_cm_id* id = event->id;
+            cm().ack_cm_event(event);
+            static_cast<Party*>(id->context)->on_event(type, id);
+        }
+    }
+
+    Owned<rdma_event_channel, void> channel_;
+    std::list<Tunnel> tunnels_;
+    std::optional<Service::Watch> watch_;
+};
+
+/// Passes each call on to a Unix socket, so that an Acceptor can treat it like any other.
+class CmEntrance final : public Tunnels::Entrance, Party {
+public:
+    CmEntrance(CmTunnels& owner, const SocketAddress& address)
+        : owner_(owner), name_(SocketAddress::abstract(random_word())), listener_(listen_on(name_)),
+          id_(owner.make_id())
+    {
+        id_->context = static_cast<Party*>(this);
+        check(cm().bind_addr(id_.get(), raw(address)), ("bind to " + address.text()).c_str());
+        check(cm().listen(id_.get(), backlog), "listen");
+    }
+
+    ~CmEntrance() override
+    {
+        const Service::Lock held = owner_.service.lock();
+        id_.reset();
+    }
+
+    int listener() const override { return listener_.get(); }
+
+    std::uint16_t port() const override
+    {
+        return SocketAddress(&id_->route.addr.src_addr, sizeof(sockaddr_storage)).port();
+    }
+
+private:
+    void on_event(rdma_cm_event_type event, rdma_cm_id* id) override
+    {
+        if (event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+            return;
+        }
+        try {
+            Owned<rdma_cm_id> caller(id, {cm().destroy_id});
+            Fd socket = open_socket(AF_UNIX);
+            check(connect(socket.get(), name_.get(), name_.size()), "pass on a call");
+            owner_.add(std::move(caller), std::move(socket)).on_event(event, id);
+        } catch (const std::exception& error) {
+            log::diag("dropped a caller: %s", error.what());
+        }
+    }
+
+    CmTunnels& owner_;
+    SocketAddress name_;
+    Fd listener_;
+    Owned<rdma_cm_id> id_;
+};
+
+Fd CmTunnels::dial(const SocketAddress& target)
+{
+    std::array<int, 2> ends{};
+    check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()),
+          "make a socket pair");
+    Fd near_end(ends[0]);
+    Fd far_end(ends[1]);
+    const Service::Lock held = service.lock();
+    Owned<rdma_cm_id> id = make_id();
+    check(cm().resolve_addr(id.get(), nullptr, raw(target), resolution_ms), "find the peer");
+    add(std::move(id), std::move(far_end));
+    return near_end;
+}
+
+std::unique_ptr<Tunnels::Entrance> CmTunnels::listen(const SocketAddress& address)
+{
+    const Service::Lock held = service.lock();
+    return std::make_unique<CmEntrance>(*this, address);
+}
+
+void Tunnel::run(const std::function<bool()>& step)
+{
+    try {
+        if (step()) {
+            return;
+        }
+    } catch (const std::exception& error) {
+        log::diag("%s", error.what());
+    }
+    owner_.remove(*this);
+}
+
+bool Tunnel::advance(rdma_cm_event_type event)
+{
+    rdma_conn_param terms{};
+    terms.retry_count = 6;
+    terms.rnr_retry_count = 7;
+    switch (event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        check(cm().resolve_route(id_.get(), resolution_ms), "find a route");
+        return true;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        open_queues();
+        check(cm().connect(id_.get(), &terms), "connect");
+        return true;
+    case RDMA_CM_EVENT_CONNECT_REQUEST:
+        open_queues();
+        check(cm().accept(id_.get(), &terms), "accept");
+        return true;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        watch_socket();
+        return true;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        forward_from_peer();
+        return false;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+        return true;
+    default:
+        log::diag("a connection through librdmacm has ended with %s", cm().event_str(event));
+        return false;
+    }
+}
+
+void Tunnel::open_queues()
+{
+    channel_ = own(verbs().create_comp_channel(id_->verbs), verbs().destroy_comp_channel,
+                   "create a completion channel", device);
+    make_non_blocking(channel_->fd);
+    completions_ = own(verbs().create_cq(id_->verbs, outgoing + 1, nullptr, channel_.get(), 0),
+                       verbs().destroy_cq, "create a completion queue", device);
+    ibv_qp_init_attr wanted{};
+    wanted.send_cq = wanted.recv_cq = completions_.get();
+    wanted.cap = {1, outgoing, 1, 1, 0};
+    wanted.qp_type = IBV_QPT_RC;
+    wanted.sq_sig_all = 1;
+    check(cm().create_qp(id_.get(), nullptr, &wanted), "create a queue pair");
+    queue_pair_ = {id_.get(), {cm().destroy_qp}};
+    region_ =
+        own(verbs().reg_mr(id_->qp->pd, chunks_.data(), chunks_.size(), IBV_ACCESS_LOCAL_WRITE),
+            verbs().dereg_mr, "register a buffer", device);
+    for (std::uint64_t index = 0; index < outgoing; ++index) {
+        post_receive(index);
+    }
+    ibv_req_notify_cq(completions_.get(), 0);
+    completion_watch_.emplace(owner_.service, channel_->fd, EPOLLIN,
+                              [this] { run([this] { return forward_from_peer(); }); });
+}
+
+ibv_sge Tunnel::place_of(std::uint64_t index, std::size_t length)
+{
+    return {address_of(&chunks_[index * chunk]), static_cast<std::uint32_t>(length), region_->lkey};
+}
+
+void Tunnel::post_receive(std::uint64_t index)
+{
+    ibv_sge local = place_of(index, chunk);
+    ibv_recv_wr request{index, nullptr, &local, 1};
+    ibv_recv_wr* refused = nullptr;
+    errno = ibv_post_recv(id_->qp, &request, &refused);
+    check(errno, "post a receive");
+}
+
+void Tunnel::watch_socket()
+{
+    socket_watch_.emplace(owner_.service, socket_.get(), EPOLLIN,
+                          [this] { run([this] { return forward_from_socket(); }); });
+}
+
+/// The socket is not read again until the peer has this chunk, so its end comes after all of them.
+bool Tunnel::forward_from_socket()
+{
+    const ssize_t length = recv(socket_.get(), &chunks_[outgoing * chunk], chunk, MSG_DONTWAIT);
+    if (length <= 0) {
+        return length < 0 && would_block();
+    }
+    ibv_sge local = place_of(outgoing, length);
+    ibv_send_wr request{};
+    ibv_send_wr* refused = nullptr;
+    request.wr_id = outgoing;
+    request.sg_list = &local;
+    request.num_sge = 1;
+    request.opcode = IBV_WR_SEND;
+    socket_watch_.reset();
+    return ibv_post_send(id_->qp, &request, &refused) == 0;
+}
+
+/// Records are few and short, so a socket that has no room is not being read at all.
+bool Tunnel::forward_from_peer()
+{
+    ibv_cq* source = nullptr;
+    void* unused = nullptr;
+    while (verbs().get_cq_event(channel_.get(), &source, &unused) == 0) {
+        verbs().ack_cq_events(source, 1);
+    }
+    ibv_req_notify_cq(completions_.get(), 0);
+    for (ibv_wc done{}; ibv_poll_cq(completions_.get(), 1, &done) == 1;) {
+        if (done.status != IBV_WC_SUCCESS) {
+            return false;
+        }
+        if (done.wr_id == outgoing) {
+            watch_socket();
+        } else if (send_with_fd(socket_.get(), {&chunks_[done.wr_id * chunk], done.byte_len}, -1) ==
+                   static_cast<ssize_t>(done.byte_len)) {
+            post_receive(done.wr_id);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+} // namespace
+
+std::unique_ptr<Tunnels> open_tunnels(Service& service)
+{
+    return std::make_unique<CmTunnels>(service);
+}
+
+} // namespace weft::uct::ib

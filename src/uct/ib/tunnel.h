@@ -1,0 +1,11 @@
+// A byte stream through librdmacm, for handshakes between hosts that no socket may join.
+#pragma once
+
+#include "uct/api/transport.h"
+
+namespace weft::uct::ib {
+
+/// Throws the reason if librdmacm cannot be used.
+std::unique_ptr<Tunnels> open_tunnels(Service& service);
+
+} // namespace weft::uct::ib
