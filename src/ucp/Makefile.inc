@@ -62,6 +62,8 @@ libweft_la_SOURCES += \
     src/ucp/rma/memory_ops.h \
     src/ucp/rma/target.cc \
     src/ucp/rma/target.h \
+    src/ucp/rma/whole_list.cc \
+    src/ucp/rma/whole_list.h \
     src/ucp/select/explain.cc \
     src/ucp/select/plan.cc \
     src/ucp/select/plan.h \

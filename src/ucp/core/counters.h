@@ -16,9 +16,9 @@ namespace weft::ucp {
 /// One thread at a time counts, and any thread may read.
 class Traffic {
 public:
-    void count_outgoing(Protocol protocol, std::size_t bytes)
+    void count_outgoing(Protocol protocol, std::size_t bytes, std::size_t operations = 1)
     {
-        add(row(protocol).outgoing, 1, bytes);
+        add(row(protocol).outgoing, operations, bytes);
     }
     void count_incoming(Protocol protocol, std::size_t bytes, std::size_t operations = 1)
     {

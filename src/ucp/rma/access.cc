@@ -72,16 +72,7 @@ void start_move(Request& request)
     tie.segment = {address_of(request.buffer.run().data()), request.accessing.address,
                    request.buffer.length()};
     tie.segments = {&tie.segment, 1};
-    tie.region = request.accessing.region;
-    tie.keys = &tie.key->key.adapters;
-    tie.done = [](uct::Completion& completion, Status status) {
-        static_cast<Request::Tie&>(completion).request->finish(status);
-    };
-    request.set(Request::moving);
-    ++request.endpoint->access.moves;
-    if (const Status status = give_to_mover(request); status != UCS_INPROGRESS) {
-        request.finish(status);
-    }
+    move_segments(request);
 }
 
 /// An adapter completes a write only after a round trip, which a short one need not wait for.
@@ -287,25 +278,6 @@ bool start(Request& request)
     return true;
 }
 
-void submit(Request& request, const Target& target, RemoteKey& key, Step step, uct::Hint hint)
-{
-    Endpoint& endpoint = Endpoint::from(target.ep);
-    request.accessing.region = key.key.name;
-    request.accessing.address = target.address;
-    request.set(Request::one_sided);
-    if (hint == uct::Hint::now) {
-        request.set(Request::prompt);
-    }
-    endpoint.attach(request);
-    request.tie.key = &key;
-    if (!endpoint.pending.empty() || endpoint.is_connecting() || key.window.takes_atomics) {
-        key.share();
-        request.set(Request::holds_key);
-    }
-    endpoint.worker.unfenced.include(endpoint);
-    endpoint.submit(endpoint.pending, request, step);
-}
-
 std::uint64_t read_operand(const void* from, std::size_t size)
 {
     return size == 4 ? load<std::uint32_t>(from) : load<std::uint64_t>(from);
@@ -334,6 +306,41 @@ AtomicOperation parse_atomic(ucp_atomic_op_t opcode, const void* operand, std::s
 
 } // namespace
 
+void move_segments(Request& request)
+{
+    Request::Tie& tie = request.tie;
+    tie.region = request.accessing.region;
+    tie.keys = &tie.key->key.adapters;
+    tie.done = [](uct::Completion& completion, Status status) {
+        static_cast<Request::Tie&>(completion).request->finish(status);
+    };
+    request.set(Request::moving);
+    ++request.endpoint->access.moves;
+    if (const Status status = give_to_mover(request); status != UCS_INPROGRESS) {
+        request.finish(status);
+    }
+}
+
+void submit_access(Request& request, const Target& target, RemoteKey& key, Step step,
+                   uct::Hint hint)
+{
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    request.accessing.region = key.key.name;
+    request.accessing.address = target.address;
+    request.set(Request::one_sided);
+    if (hint == uct::Hint::now) {
+        request.set(Request::prompt);
+    }
+    endpoint.attach(request);
+    request.tie.key = &key;
+    if (!endpoint.pending.empty() || endpoint.is_connecting() || key.window.takes_atomics) {
+        key.share();
+        request.set(Request::holds_key);
+    }
+    endpoint.worker.unfenced.include(endpoint);
+    endpoint.submit(endpoint.pending, request, step);
+}
+
 RemoteKey& checked_key(const Target& target, std::size_t length, std::uint32_t rights)
 {
     require(target.rkey != nullptr, "a one-sided operation needs a remote key");
@@ -359,7 +366,8 @@ void submit_transfer(Request& request, const Target& target, uct::Rights right, 
         (key.key.allocation.depot == 0 || profile->lanes().ipc_types == 0)) {
         request.set(Request::stageable);
     }
-    submit(request, target, key, right == uct::may_write ? start<put_kind> : start<get_kind>, hint);
+    submit_access(request, target, key, right == uct::may_write ? start<put_kind> : start<get_kind>,
+                  hint);
 }
 
 ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,
@@ -431,7 +439,7 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
             if (key.memory_type() != UCS_MEMORY_TYPE_HOST) {
                 refuse(UCS_ERR_UNSUPPORTED, "atomic operations work only on host memory");
             }
-            submit(request, target, key, start<atomic_kind>, hint);
+            submit_access(request, target, key, start<atomic_kind>, hint);
         });
     });
 }

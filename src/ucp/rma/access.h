@@ -26,4 +26,11 @@ ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
 ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,
                         std::size_t count, const ucp_request_param_t& params, uct::Hint hint);
 
+/// Ties a one-sided request to its endpoint, and runs `step` when it is its turn.
+void submit_access(Request& request, const Target& target, RemoteKey& key, Step step,
+                   uct::Hint hint);
+
+/// Gives the segments of a request's tie to the mover, as its protocol says.
+void move_segments(Request& request);
+
 } // namespace weft::ucp

@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/rma/access.h"
+#include "ucp/rma/whole_list.h"
 
 namespace weft::ucp {
 namespace {
@@ -85,6 +86,9 @@ ucs_status_ptr_t transfer_segments(ucp_ep_h ep, const weft_segment_t* segments, 
     const Worker::Lock held(worker);
     return post(worker, params, [&](Request& request) {
         require(segments != nullptr || count == 0, "the list of segments is null");
+        if (try_whole_list(request, {segments, count}, ep, rkey, right, params)) {
+            return;
+        }
         const auto entry_at = [&](std::size_t i) {
             const weft_segment_t& one = segments[i];
             return Entry{{static_cast<std::byte*>(one.local), one.length}, {ep, one.remote, rkey}};

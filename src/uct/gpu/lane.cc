@@ -34,13 +34,26 @@ std::uint64_t Lane::add(const Copy& copy, bool may_join)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
-    const std::uint64_t mark = submitted_ + 1;
     if (may_join && !is_first && continues(held_.back(), copy)) {
         held_.back().length += copy.length;
     } else {
         held_.push_back(copy);
     }
-    if (held_.size() == max_batch) {
+    return end_adding(held, is_first);
+}
+
+std::uint64_t Lane::add_all(std::span<const Copy> copies)
+{
+    std::unique_lock held(mutex_);
+    const bool is_first = held_.empty();
+    held_.insert(held_.end(), copies.begin(), copies.end());
+    return end_adding(held, is_first);
+}
+
+std::uint64_t Lane::end_adding(std::unique_lock<std::mutex>& held, bool is_first)
+{
+    const std::uint64_t mark = submitted_ + 1;
+    if (held_.size() >= max_batch) {
         submit_locked();
     }
     held.unlock();

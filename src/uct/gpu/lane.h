@@ -22,6 +22,8 @@ public:
     /// Holds the copy for the next submission, and returns its mark.
     /// `may_join`: if it continues the previous copy, both lie in the same allocations.
     std::uint64_t add(const Copy& copy, bool may_join = false);
+    /// The same for a list that is not empty, all of which goes in one submission.
+    std::uint64_t add_all(std::span<const Copy> copies);
 
     /// Keeps `owner` until the copy that is added next has finished.
     template <class T>
@@ -75,6 +77,7 @@ private:
         void operator()(DeviceQueue* queue) const { queue->destroy(); }
     };
 
+    std::uint64_t end_adding(std::unique_lock<std::mutex>& held, bool is_first);
     void submit_locked();
     void poll_locked();
     void note(const Result& result);

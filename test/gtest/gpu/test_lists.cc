@@ -5,7 +5,6 @@ namespace weft::test {
 namespace {
 
 constexpr size_t span_size = mib;
-constexpr ucp_request_param_t no_params{};
 
 /// Scattered blocks of a local area and of a remote one.
 class Lists {
@@ -22,8 +21,8 @@ public:
 
     ucs_status_t run(decltype(&weft_put_list) call) const
     {
-        return flushed(
-            ep_, Request(call(ep_, segments.data(), segments.size(), key_.get(), &no_params)));
+        return flushed(ep_,
+                       Request(call(ep_, segments.data(), segments.size(), key_.get(), &params)));
     }
 
     void expect_moved(bool is_put) const
@@ -46,6 +45,7 @@ public:
     Area local;
     Area remote;
     std::vector<weft_segment_t> segments;
+    ucp_request_param_t params{};
 
 private:
     void add(size_t here, size_t there, size_t length)
@@ -82,6 +82,25 @@ TEST_P(List, MovesEveryBlockAndNothingElse)
                 EXPECT_EQ(count, meter.count(operation));
             }
         }
+    }
+}
+
+/// Once a key has been used, a list with no empty block can be moved by one request.
+TEST_P(List, MovesTheSameWhenItIsTakenWhole)
+{
+    for (const Kind& kind : {host, plain, split_vmm}) {
+        SCOPED_TRACE(kind);
+        Lists lists(p, kind, kind);
+        std::erase_if(lists.segments, [](const weft_segment_t& one) { return one.length == 0; });
+        lists.params.op_attr_mask = kind.is_host() ? UCP_OP_ATTR_FIELD_MEMORY_TYPE : 0;
+        lists.params.memory_type = UCS_MEMORY_TYPE_HOST;
+        lists.expect_moved(true);
+        const Meter meter(p.a);
+        lists.expect_moved(false);
+        lists.expect_moved(true);
+        EXPECT_EQ(meter.count(""), 2 * lists.segments.size());
+        lists.segments[1].remote = UINT64_MAX - 1;
+        EXPECT_ERROR(lists.run(weft_put_list));
     }
 }
 
