@@ -12,4 +12,40 @@ libweft_storage_la_CXXFLAGS = $(agent_cxxflags)
 libweft_storage_la_LDFLAGS =
 libweft_storage_la_LIBADD =
 
+lib_LTLIBRARIES += libweft_agent.la
+libweft_agent_la_SOURCES = \
+    src/agent/agent.cc \
+    src/agent/area.cc \
+    src/agent/area.h \
+    src/agent/connection.cc \
+    src/agent/connection.h \
+    src/agent/core.cc \
+    src/agent/core.h \
+    src/agent/directory.cc \
+    src/agent/directory.h \
+    src/agent/engine.cc \
+    src/agent/engine.h \
+    src/agent/exchange.cc \
+    src/agent/exchange.h \
+    src/agent/metadata.cc \
+    src/agent/metadata.h \
+    src/agent/plan.cc \
+    src/agent/plan.h \
+    src/agent/staging.cc \
+    src/agent/staging.h \
+    src/agent/stores.cc \
+    src/agent/stores.h \
+    src/agent/system.cc \
+    src/agent/system.h \
+    src/agent/ucx.cc \
+    src/agent/ucx.h \
+    src/agent/worker.cc \
+    src/agent/worker.h
+libweft_agent_la_CXXFLAGS = $(agent_cxxflags)
+libweft_agent_la_LIBADD = libweft_storage.la libucp.la libucs.la
+libweft_agent_la_LDFLAGS = -version-info 0:0:0 -Wl,--enable-new-dtags -Wl,-rpath,'$$ORIGIN' \
+    -Wl,-Bsymbolic-functions -Wl,-z,nodelete -Wl,--version-script=$(srcdir)/src/agent/exports.map
+EXTRA_libweft_agent_la_DEPENDENCIES = src/agent/exports.map
+EXTRA_DIST += src/agent/exports.map
+
 agent_cxxflags = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden

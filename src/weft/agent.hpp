@@ -74,6 +74,8 @@ struct WEFT_AGENT_API RegionInfo {
     std::uint64_t device = 0;
     bool read_only = false;
     std::string label;
+    std::string owner;    ///< The name of the agent that registered it.
+    std::uint64_t id = 0; ///< Tells it from all others of that name, past and present.
 
     /// The `size` bytes at `offset` from the region's start. Agent::prepare() checks the range.
     Descriptor at(std::uint64_t offset, std::uint64_t size) const
@@ -146,7 +148,8 @@ private:
 };
 
 /// Descriptors of one kind and one owner that have been checked and looked up, so that transfers
-/// can pick among them by index. Copies share the list, which never changes.
+/// can pick among them by index. Each stays tied to the region that it was found in. Copies share
+/// the list, which never changes.
 class WEFT_AGENT_API List {
 public:
     List() = default;
@@ -291,10 +294,13 @@ public:
 
     // Transfers.
 
-    /// Prepares descriptors of this agent's own regions. Each must lie within one region.
+    /// Prepares descriptors of this agent's own regions. Each must lie within one region, and is
+    /// tied to the innermost if there are several.
     List prepare(Kind kind, std::span<const Descriptor> descriptors);
     /// Prepares descriptors of the regions of `owner`: a peer, or this agent.
     List prepare(std::string_view owner, Kind kind, std::span<const Descriptor> descriptors);
+    /// Prepares descriptors of just this region, whoever owns it and whatever overlaps it.
+    List prepare(const RegionInfo& region, std::span<const Descriptor> descriptors);
 
     /// Makes a transfer, which is idle until it is posted. `local` is this agent's dram or vram.
     /// `remote` is a peer's memory, or any of this agent's regions, and its kind decides the back

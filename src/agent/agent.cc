@@ -1,0 +1,313 @@
+// The public handles, each a thin face of something in core.h.
+#include "agent/core.h"
+
+namespace weft::agent {
+namespace {
+
+using detail::Core;
+
+template <class T>
+T& checked(const std::shared_ptr<T>& self, const char* type)
+{
+    if (!self) {
+        throw Error(Errc::invalid_argument,
+                    detail::format("the %s is empty: it was never made, or was moved from", type));
+    }
+    return *self;
+}
+
+Core& open(const std::shared_ptr<Core>& self)
+{
+    checked(self, "Agent").require_open();
+    return *self;
+}
+
+} // namespace
+
+std::vector<Descriptor> RegionInfo::blocks(std::uint64_t size, std::size_t count) const
+{
+    if (size == 0 || count > length / size) {
+        throw Error(Errc::invalid_argument, detail::describe(*this) + " does not hold " +
+                                                std::to_string(count) + " blocks of " +
+                                                std::to_string(size) + " bytes");
+    }
+    std::vector<Descriptor> all(count);
+    for (std::size_t i = 0; i < count; ++i) {
+        all[i] = at(i * size, size);
+    }
+    return all;
+}
+
+Region& Region::operator=(Region&& other) noexcept
+{
+    if (this != &other) {
+        deregister();
+        self_ = std::move(other.self_);
+    }
+    return *this;
+}
+
+Region::~Region()
+{
+    deregister();
+}
+
+const RegionInfo& Region::info() const
+{
+    return checked(self_, "Region").area->info;
+}
+
+bool Region::is_registered() const noexcept
+{
+    return self_ && !self_->area->is_gone;
+}
+
+void Region::deregister() noexcept
+{
+    if (self_) {
+        self_->core->remove(self_);
+    }
+}
+
+std::size_t List::size() const noexcept
+{
+    return self_ ? self_->entries.size() : 0;
+}
+
+Kind List::kind() const
+{
+    return checked(self_, "List").kind;
+}
+
+const std::string& List::owner() const
+{
+    return checked(self_, "List").owner->name;
+}
+
+void Transfer::post()
+{
+    checked(self_, "Transfer").core->post(self_, {});
+}
+
+void Transfer::post(std::string notification)
+{
+    checked(self_, "Transfer").core->post(self_, std::move(notification));
+}
+
+State Transfer::poll()
+{
+    const detail::Job& job = checked(self_, "Transfer");
+    if (job.state == State::in_progress) {
+        job.core->engine.drive(job.help());
+    }
+    return job.state;
+}
+
+bool Transfer::wait(Duration timeout)
+{
+    const detail::Job& job = checked(self_, "Transfer");
+    if (job.state == State::idle) {
+        throw Error(Errc::invalid_argument, "the transfer has not been posted");
+    }
+    const bool is_over = job.core->engine.wait([&] { return job.state != State::in_progress; },
+                                               detail::deadline_after(timeout), job.help());
+    if (const std::optional<Error> failure = is_over ? error() : std::nullopt) {
+        throw Error(*failure);
+    }
+    return is_over;
+}
+
+void Transfer::cancel()
+{
+    checked(self_, "Transfer").core->cancel(*self_);
+}
+
+std::optional<Error> Transfer::error() const
+{
+    return checked(self_, "Transfer").core->error_of(*self_);
+}
+
+std::uint64_t Transfer::bytes() const
+{
+    return checked(self_, "Transfer").plan->bytes;
+}
+
+Agent::Agent(std::string name, const Options& options) // NOLINT(performance-*): public
+    : self_(std::make_shared<Core>(name, options))
+{}
+
+Agent& Agent::operator=(Agent&& other) noexcept
+{
+    if (this != &other) {
+        close();
+        self_ = std::move(other.self_);
+    }
+    return *this;
+}
+
+Agent::~Agent()
+{
+    close();
+}
+
+void Agent::close() noexcept
+{
+    if (self_) {
+        self_->close();
+    }
+}
+
+const std::string& Agent::name() const
+{
+    return checked(self_, "Agent").name();
+}
+
+unsigned Agent::workers() const
+{
+    return checked(self_, "Agent").engine.workers().size();
+}
+
+Region Agent::register_memory(Kind kind, const void* address, std::size_t length,
+                              const MemoryOptions& options)
+{
+    if (address == nullptr && length != 0) {
+        throw Error(Errc::invalid_argument, "cannot register a null pointer");
+    }
+    Region region;
+    region.self_ = open(self_).add_memory(kind, address, length, options);
+    return region;
+}
+
+Region Agent::allocate(Kind kind, std::size_t length, const MemoryOptions& options)
+{
+    Region region;
+    region.self_ = open(self_).add_memory(kind, nullptr, length, options);
+    return region;
+}
+
+Region Agent::register_file(const FileSpec& file)
+{
+    Core& core = open(self_);
+    Region region;
+    region.self_ = core.add_storage(core.stores.open(file), file.offset, file.length, false);
+    return region;
+}
+
+Region Agent::register_object(const ObjectSpec& object)
+{
+    Core& core = open(self_);
+    Region region;
+    region.self_ = core.add_storage(core.stores.open(object), 0, object.length, object.read_only);
+    return region;
+}
+
+std::string Agent::metadata() const
+{
+    return open(self_).directory.metadata();
+}
+
+std::string Agent::add_peer(std::string_view metadata)
+{
+    return open(self_).directory.add_peer(metadata);
+}
+
+void Agent::remove_peer(std::string_view peer)
+{
+    Core& core = open(self_);
+    const auto removed = core.directory.find(peer);
+    core.directory.remove_peer(peer);
+    for (detail::Worker& worker : core.engine.workers()) {
+        worker.cut(*removed);
+    }
+}
+
+std::vector<std::string> Agent::peers() const
+{
+    return open(self_).directory.peer_names();
+}
+
+std::vector<RegionInfo> Agent::regions(std::string_view owner) const
+{
+    return open(self_).directory.regions(owner);
+}
+
+std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
+{
+    return open(self_).exchange.listen(host, port);
+}
+
+std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout)
+{
+    return open(self_).exchange.connect(host, port, timeout);
+}
+
+List Agent::prepare(Kind kind, std::span<const Descriptor> descriptors)
+{
+    return prepare(name(), kind, descriptors);
+}
+
+List Agent::prepare(std::string_view owner, Kind kind, std::span<const Descriptor> descriptors)
+{
+    List list;
+    list.self_ = open(self_).directory.prepare(owner, kind, descriptors);
+    return list;
+}
+
+List Agent::prepare(const RegionInfo& region, std::span<const Descriptor> descriptors)
+{
+    List list;
+    list.self_ = open(self_).directory.prepare(region, descriptors);
+    return list;
+}
+
+Transfer Agent::make_transfer(Op op, Selection local, Selection remote,
+                              const TransferOptions& options)
+{
+    Transfer transfer;
+    transfer.self_ =
+        open(self_).make_job(op, {checked(local.list.self_, "List"), local.indices},
+                             {checked(remote.list.self_, "List"), remote.indices}, options);
+    return transfer;
+}
+
+Transfer Agent::read(Selection local, Selection remote, const TransferOptions& options)
+{
+    Transfer transfer = make_transfer(Op::read, local, remote, options);
+    transfer.post();
+    return transfer;
+}
+
+Transfer Agent::write(Selection local, Selection remote, const TransferOptions& options)
+{
+    Transfer transfer = make_transfer(Op::write, local, remote, options);
+    transfer.post();
+    return transfer;
+}
+
+void Agent::notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id)
+{
+    Core& core = open(self_);
+    core.engine.worker_for(worker_id).notify(core.directory.find(peer), std::move(message));
+}
+
+std::vector<Notification> Agent::notifications(Duration timeout)
+{
+    return open(self_).take_notifications(timeout);
+}
+
+bool Agent::progress()
+{
+    return open(self_).engine.drive({});
+}
+
+bool Agent::arm()
+{
+    return open(self_).engine.arm_event_loop();
+}
+
+int Agent::event_fd() const
+{
+    return open(self_).engine.event_fd();
+}
+
+} // namespace weft::agent

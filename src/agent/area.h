@@ -1,0 +1,70 @@
+// Regions as lists and transfers see them, and the agents that own them.
+#pragma once
+
+#include "agent/backend.h"
+#include "agent/ucx.h"
+
+#include <atomic>
+#include <tuple>
+
+namespace weft::agent::detail {
+
+inline bool is_memory(Kind kind)
+{
+    return kind == Kind::dram || kind == Kind::vram;
+}
+
+const char* name_of(Kind kind);
+std::string describe(const RegionInfo& region);
+std::string describe(Kind kind, const Descriptor& descriptor);
+
+/// A region of this agent or of a peer. It outlives its registration, which the pointers do not.
+struct Area {
+    RegionInfo info;
+    std::string key = {};         ///< For memory: the packed remote key.
+    ucp_mem_h memory = nullptr;   ///< For this agent's memory.
+    const Store* store = nullptr; ///< For storage.
+    std::atomic<bool> is_gone = false;
+
+    bool covers(const Descriptor& descriptor) const
+    {
+        const std::uint64_t offset = descriptor.address - info.address;
+        return descriptor.device == info.device && descriptor.address >= info.address &&
+               offset <= info.length && descriptor.length <= info.length - offset;
+    }
+};
+
+class AreaTable {
+public:
+    void add(const std::shared_ptr<Area>& area);
+    void erase(const Area& area);
+
+    /// The innermost that covers the descriptor, or null.
+    const std::shared_ptr<Area>* find(Kind kind, const Descriptor& descriptor) const;
+    std::shared_ptr<Area> find(std::uint64_t id) const;
+
+    /// By id, which puts the oldest first.
+    const std::map<std::uint64_t, std::shared_ptr<Area>>& all() const { return by_id_; }
+
+private:
+    /// Kind, device, address, the complement of the length, and id: an inner region sorts last.
+    using Place = std::tuple<Kind, std::uint64_t, std::uint64_t, std::uint64_t, std::uint64_t>;
+    static Place place_of(const RegionInfo& info);
+
+    std::map<Place, std::shared_ptr<Area>> by_place_;
+    std::map<std::uint64_t, std::shared_ptr<Area>> by_id_;
+};
+
+/// One life of an agent. One that restarts becomes another Peer of the same name.
+struct Peer {
+    std::string name;
+    std::uint64_t life = 0;                  ///< Random.
+    std::vector<std::string> addresses = {}; ///< Of its workers. Never empty.
+    AreaTable areas = {};                    ///< The Directory's lock guards it.
+    std::atomic<bool> is_gone = false;
+
+    /// What a transfer to it fails with once it is gone.
+    Error departure() const;
+};
+
+} // namespace weft::agent::detail

@@ -1,0 +1,360 @@
+#include "agent/core.h"
+
+#include <algorithm>
+#include <cinttypes>
+
+namespace weft::agent::detail {
+namespace {
+
+constexpr std::size_t max_name = 1024;
+
+void require(bool is_sound, const char* text)
+{
+    if (!is_sound) {
+        throw Error(Errc::invalid_argument, text);
+    }
+}
+
+const std::string& checked_name(const std::string& name)
+{
+    require(!name.empty() && name.size() <= max_name, "an agent's name has 1 to 1024 bytes");
+    return name;
+}
+
+void check_notification(const Plan& plan, const std::optional<std::string>& notification)
+{
+    require(!notification || is_memory(plan.remote_kind),
+            "storage cannot be notified; wait for the transfer, and then call notify()");
+}
+
+std::vector<Access> list_accesses(const Plan& plan, bool are_staged)
+{
+    std::vector<Access> accesses;
+    accesses.reserve(plan.segments.size());
+    for (const Slice& slice : plan.slices) {
+        for (const weft_segment_t& segment : plan.segments_of(slice)) {
+            accesses.push_back({are_staged ? nullptr : static_cast<std::byte*>(segment.local),
+                                slice.remote->store, segment.remote, segment.length});
+        }
+    }
+    return accesses;
+}
+
+bool uses(const Job& job, const Area* area)
+{
+    return area == nullptr || std::any_of(job.plan->areas.begin(), job.plan->areas.end(),
+                                          [&](const auto& one) { return one.get() == area; });
+}
+
+} // namespace
+
+Job::Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options)
+    : core(std::move(owner)), plan(std::make_shared<Plan>(std::move(work))),
+      worker_id(options.worker_id), notification(options.notification)
+{}
+
+Core::Core(const std::string& name, const Options& options)
+    : linger_(options.linger), context_(open_context(options.ucx)),
+      engine(context_, checked_name(name), options),
+      directory(name, engine.addresses(), [this] { engine.ask_for_sweep(); }),
+      exchange(engine, directory), stores(options), staging_(context_)
+{
+    for (Worker& worker : engine.workers()) {
+        worker.handle(Message::notification, [this](std::string_view sender, std::string_view body,
+                                                    ucp_ep_h /*from*/) { receive(sender, body); });
+    }
+    engine.start();
+}
+
+void Core::require_open() const
+{
+    if (is_closed_) {
+        throw Error(Errc::closed, "agent '" + name() + "' is closed");
+    }
+}
+
+void Core::close()
+{
+    std::call_once(closing_, [this] {
+        std::unique_lock held(mutex_);
+        is_closed_ = true;
+        const auto registrations = registrations_;
+        context_.reset();
+        held.unlock();
+        engine.announce();
+        exchange.close();
+        drain(nullptr);
+        for (const auto& registration : registrations) {
+            remove(registration);
+        }
+        stores.close();
+        staging_.close();
+        engine.close(linger_);
+    });
+}
+
+// Regions.
+
+std::shared_ptr<Registration> Core::add_memory(Kind kind, const void* address, std::size_t length,
+                                               const MemoryOptions& options)
+{
+    require(is_memory(kind), "memory is of the kind dram or vram");
+    require(length != 0, "a region cannot be empty");
+    std::unique_lock held(mutex_);
+    require_open();
+    Context context = context_;
+    held.unlock();
+
+    auto made = std::make_shared<Registration>();
+    made->keep_alive = options.keep_alive;
+    made->memory = std::make_unique<MappedMemory>(std::move(context), kind, address, length,
+                                                  options.read_only);
+    made->area->info = {
+        kind, made->memory->address(), length, options.device, options.read_only, options.label,
+        {}};
+    made->area->key = made->memory->packed_key();
+    made->area->memory = made->memory->handle();
+    return enroll(std::move(made));
+}
+
+std::shared_ptr<Registration> Core::add_storage(std::shared_ptr<const OpenStore> store,
+                                                std::uint64_t offset, std::uint64_t length,
+                                                bool read_only)
+{
+    const std::uint64_t end = std::min<std::uint64_t>(store->size, INT64_MAX);
+    require(length != 0, "a region cannot be empty");
+    if (offset >= end || (length != unbounded && length > end - offset)) {
+        throw Error(Errc::invalid_argument,
+                    format("the region at offset %" PRIu64 " runs past the end of %s, at %" PRIu64,
+                           offset, store->store.name.c_str(), end));
+    }
+    auto made = std::make_shared<Registration>();
+    made->area->info = {store->store.kind,
+                        offset,
+                        std::min(length, end - offset),
+                        store->device,
+                        read_only || store->read_only,
+                        store->store.name,
+                        {}};
+    made->area->store = &store->store;
+    made->store = std::move(store);
+    return enroll(std::move(made));
+}
+
+std::shared_ptr<Registration> Core::enroll(std::shared_ptr<Registration> registration)
+{
+    registration->core = shared_from_this();
+    const std::lock_guard held(mutex_);
+    require_open();
+    registrations_.insert(registration);
+    directory.add(registration->area);
+    return registration;
+}
+
+/// What was kept alive goes last and under no lock, since that runs the application's code.
+void Core::remove(const std::shared_ptr<Registration>& registration)
+{
+    std::shared_ptr<const void> kept;
+    const std::lock_guard ending(registration->mutex);
+    if (registration->area->is_gone) {
+        return;
+    }
+    directory.remove(*registration->area);
+    drain(registration->area.get());
+    registration->memory.reset();
+    registration->store.reset();
+    kept = std::move(registration->keep_alive);
+    const std::lock_guard held(mutex_);
+    registrations_.erase(registration);
+}
+
+/// Ends the transfers that use `area`, or all of them. None can be posted any more.
+void Core::drain(const Area* area)
+{
+    std::vector<std::shared_ptr<Job>> jobs;
+    {
+        const std::lock_guard held(mutex_);
+        std::copy_if(running_.begin(), running_.end(), std::back_inserter(jobs),
+                     [&](const auto& job) { return uses(*job, area); });
+    }
+    for (const auto& job : jobs) {
+        cancel(*job);
+    }
+    const Clock::time_point deadline = deadline_after(linger_);
+    for (const auto& job : jobs) {
+        const auto is_over = [&] { return job->state != State::in_progress; };
+        for (auto limit = deadline; !engine.wait(is_over, limit, job->help());) {
+            if (is_memory(job->plan->remote_kind)) {
+                job->worker.load()->cut(*job->plan->peer);
+            }
+            limit = deadline_after(std::chrono::milliseconds(100));
+        }
+    }
+}
+
+// Transfers.
+
+void Core::check_current(const Plan& plan) const
+{
+    require_open();
+    if (plan.peer->is_gone) {
+        throw plan.peer->departure();
+    }
+    for (const auto& area : plan.areas) {
+        if (area->is_gone) {
+            throw Error(Errc::not_registered,
+                        describe(area->info) + " has been deregistered; prepare the list again");
+        }
+    }
+}
+
+std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote,
+                                    const TransferOptions& options)
+{
+    const std::shared_ptr<Peer>& self = directory.self();
+    require(local.list.preparer == self->life && remote.list.preparer == self->life,
+            "a list of the transfer was prepared by another agent");
+    require(local.list.owner == self && is_memory(local.list.kind),
+            "the local side of a transfer must be this agent's own dram or vram");
+    auto job = std::make_shared<Job>(shared_from_this(), make_plan(op, local, remote), options);
+    const Plan& plan = *job->plan;
+    job->worker = &engine.worker_for(options.worker_id);
+    check_notification(plan, options.notification);
+    const auto backend =
+        is_memory(plan.remote_kind) ? nullptr : stores.backend_for(plan.remote_kind);
+    const std::lock_guard held(mutex_); // No store closes meanwhile: drain() has to take it first.
+    check_current(plan);
+    if (backend) {
+        job->is_direct_storage = plan.local_kind == Kind::dram || backend->traits().takes_vram;
+        job->accesses = list_accesses(plan, !job->is_direct_storage);
+        backend->check(op, job->accesses);
+    }
+    return job;
+}
+
+void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_notification)
+{
+    check_notification(*job->plan, new_notification);
+    std::unique_lock held(mutex_);
+    check_current(*job->plan);
+    if (job->state == State::in_progress) {
+        throw Error(Errc::busy, "the transfer is still in progress; wait for it before posting it");
+    }
+    running_.insert(job);
+    if (new_notification) {
+        job->notification = std::move(new_notification);
+    }
+    std::optional<std::string> notification = job->notification;
+    const std::uint64_t run = job->runs_ended;
+    job->worker = &engine.worker_for(job->worker_id);
+    job->error.reset();
+    job->is_cancelable = true;
+    job->is_canceled = false;
+    job->state = State::in_progress;
+    held.unlock();
+
+    const std::shared_ptr<Operation> operation = start(job, std::move(notification));
+
+    held.lock();
+    if (operation && job->runs_ended == run && job->is_cancelable) {
+        job->operation = operation;
+        const bool is_canceled = job->is_canceled;
+        held.unlock();
+        if (is_canceled) {
+            operation->cancel();
+        }
+    } else {
+        held.unlock();
+    }
+}
+
+std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
+                                       std::optional<std::string> notification)
+{
+    const Plan& plan = *job->plan;
+    const auto done = [job](std::optional<Error> error) {
+        const std::shared_ptr<Job> held = job; // This closure may go with its operation.
+        held->core->end(held, std::move(error));
+    };
+    try {
+        if (is_memory(plan.remote_kind)) {
+            return job->worker.load()->start(job->plan, std::move(notification), done);
+        }
+        if (plan.slices.empty()) {
+            done({});
+            return nullptr;
+        }
+        auto backend = stores.backend_for(plan.remote_kind);
+        return job->is_direct_storage
+                   ? start_on(backend, plan.op, job->accesses, done)
+                   : staging_.start(*job->worker, std::move(backend), job->plan, done);
+    } catch (const std::exception&) {
+        done(current_error());
+        throw;
+    }
+}
+
+/// The operation goes before the transfer is seen to end, after which its back end may be closed.
+void Core::end(const std::shared_ptr<Job>& job, std::optional<Error> error)
+{
+    std::unique_lock held(mutex_);
+    job->is_cancelable = false;
+    std::shared_ptr<Operation> operation = std::move(job->operation);
+    held.unlock();
+    operation.reset();
+
+    held.lock();
+    const bool is_canceled = error && error->code() == Errc::canceled;
+    job->error = std::move(error);
+    ++job->runs_ended;
+    job->state = !job->error ? State::done : is_canceled ? State::canceled : State::failed;
+    running_.erase(job);
+    held.unlock();
+    engine.announce();
+}
+
+void Core::cancel(Job& job)
+{
+    std::unique_lock held(mutex_);
+    job.is_canceled = true;
+    const std::shared_ptr<Operation> operation = job.operation;
+    held.unlock();
+    if (operation) {
+        operation->cancel();
+    }
+}
+
+std::optional<Error> Core::error_of(const Job& job) const
+{
+    const std::lock_guard held(mutex_);
+    return job.error;
+}
+
+// Notifications.
+
+void Core::receive(std::string_view sender, std::string_view message)
+{
+    {
+        const std::lock_guard held(mutex_);
+        notifications_.push_back({std::string(sender), std::string(message)});
+        has_notifications_ = true;
+    }
+    engine.announce();
+}
+
+std::vector<Notification> Core::take_notifications(Duration timeout)
+{
+    const Clock::time_point deadline = deadline_after(timeout);
+    for (;;) {
+        const bool is_in_time =
+            engine.wait([this] { return has_notifications_ || is_closed_; }, deadline, {});
+        const std::lock_guard held(mutex_);
+        require_open();
+        if (!is_in_time || has_notifications_) { // Another thread may have been quicker.
+            has_notifications_ = false;
+            return std::exchange(notifications_, {});
+        }
+    }
+}
+
+} // namespace weft::agent::detail

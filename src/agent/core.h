@@ -1,0 +1,103 @@
+// What the handles of one agent share. It lives as long as any of them, but close() empties it.
+//
+// Locks are taken in this order: a registration's, a worker's, and then any one of the others.
+#pragma once
+
+#include "agent/exchange.h"
+#include "agent/staging.h"
+#include "agent/stores.h"
+
+#include <set>
+
+namespace weft::agent::detail {
+
+/// A transfer. The core's lock guards all that changes.
+class Job : Pinned {
+public:
+    Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
+
+    Engine::Help help() const { return {worker.load(), is_direct_storage}; }
+
+    const std::shared_ptr<Core> core;
+    const std::shared_ptr<const Plan> plan;
+    const std::optional<unsigned> worker_id;
+    bool is_direct_storage = false; ///< No worker has a part in it.
+    std::vector<Access> accesses;   ///< For storage.
+
+    std::optional<std::string> notification;
+    std::atomic<State> state = State::idle;
+    std::atomic<Worker*> worker = nullptr;
+    std::atomic<std::uint64_t> runs_ended = 0;
+    std::optional<Error> error;
+    std::shared_ptr<Operation> operation;
+    bool is_cancelable = false; ///< From its post until its back end has finished.
+    bool is_canceled = false;
+};
+
+/// What a region of this agent holds while it is registered.
+class Registration : Pinned {
+public:
+    std::shared_ptr<Core> core;
+    const std::shared_ptr<Area> area = std::make_shared<Area>();
+
+    std::mutex mutex; ///< Held to end it.
+    std::shared_ptr<const void> keep_alive;
+    std::unique_ptr<MappedMemory> memory;
+    std::shared_ptr<const OpenStore> store;
+};
+
+class Core : public std::enable_shared_from_this<Core>, Pinned {
+public:
+    Core(const std::string& name, const Options& options);
+
+    const std::string& name() const { return directory.self()->name; }
+    void require_open() const;
+    void close();
+
+    /// With a null `address` it allocates.
+    std::shared_ptr<Registration> add_memory(Kind kind, const void* address, std::size_t length,
+                                             const MemoryOptions& options);
+    std::shared_ptr<Registration> add_storage(std::shared_ptr<const OpenStore> store,
+                                              std::uint64_t offset, std::uint64_t length,
+                                              bool read_only);
+    void remove(const std::shared_ptr<Registration>& registration);
+
+    std::shared_ptr<Job> make_job(Op op, const Side& local, const Side& remote,
+                                  const TransferOptions& options);
+    void post(const std::shared_ptr<Job>& job, std::optional<std::string> new_notification);
+    void cancel(Job& job);
+    std::optional<Error> error_of(const Job& job) const;
+
+    std::vector<Notification> take_notifications(Duration timeout);
+
+private:
+    std::shared_ptr<Registration> enroll(std::shared_ptr<Registration> registration);
+    void receive(std::string_view sender, std::string_view message);
+    void check_current(const Plan& plan) const;
+    std::shared_ptr<Operation> start(const std::shared_ptr<Job>& job,
+                                     std::optional<std::string> notification);
+    void end(const std::shared_ptr<Job>& job, std::optional<Error> error);
+    void drain(const Area* area);
+
+    const Duration linger_;
+    Context context_; ///< The lock guards it.
+
+public:
+    Engine engine;
+    Directory directory;
+    Exchange exchange;
+    Stores stores;
+
+private:
+    Staging staging_;
+    std::once_flag closing_;
+    std::atomic<bool> is_closed_ = false;
+    std::atomic<bool> has_notifications_ = false;
+
+    mutable std::mutex mutex_;
+    std::set<std::shared_ptr<Registration>> registrations_;
+    std::set<std::shared_ptr<Job>> running_;
+    std::vector<Notification> notifications_;
+};
+
+} // namespace weft::agent::detail

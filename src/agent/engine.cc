@@ -1,0 +1,281 @@
+#include "agent/engine.h"
+
+#include <csignal>
+
+namespace weft::agent::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a thread polls after the last work. Falling asleep and waking cost about 50 µs.
+constexpr Duration spin_time = 300us;
+
+/// How long the progress thread leaves alone a worker that the application has polled. Two threads
+/// on one worker would only take cores from each other, and from the peer.
+constexpr Duration courtesy = 500us;
+constexpr Duration tight_loop = 20us;
+
+/// Without a progress thread, waiters share descriptors, and one can take another's wake-up.
+constexpr Duration longest_shared_sleep = 10ms;
+
+constexpr unsigned max_workers = 1024;
+
+/// Threads are numbered as they come, which spreads them evenly over the workers.
+unsigned thread_number()
+{
+    static std::atomic<unsigned> count = 0;
+    thread_local const unsigned number = count++;
+    return number;
+}
+
+/// Signals are the application's, so a new thread must inherit none.
+class SignalsBlocked : Pinned {
+public:
+    SignalsBlocked()
+    {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before_);
+    }
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_{};
+};
+
+} // namespace
+
+Engine::Engine(const Context& context, const std::string& agent_name, const Options& options)
+    : has_thread_(options.progress_thread)
+{
+    if (options.workers == 0 || options.workers > max_workers) {
+        throw Error(Errc::invalid_argument, format("an agent has 1 to %u workers, and not %u",
+                                                   max_workers, options.workers));
+    }
+    for (unsigned index = 0; index < options.workers; ++index) {
+        const Worker& worker = workers_.emplace_back(context, index, agent_name, work_bell_);
+        if (!has_thread_) {
+            events_.add(worker.fd());
+        }
+    }
+    events_.add(event_bell_.fd());
+    if (!has_thread_) {
+        events_.add(work_bell_.fd());
+    }
+}
+
+void Engine::start()
+{
+    if (has_thread_) {
+        const SignalsBlocked blocked;
+        thread_ = std::thread([this] { run(); });
+        pthread_setname_np(thread_.native_handle(), "weft-agent");
+    }
+}
+
+void Engine::stop()
+{
+    is_stopping_ = true;
+    work_bell_.ring();
+    if (thread_.joinable()) {
+        thread_.join();
+    }
+}
+
+void Engine::close(Duration linger)
+{
+    stop();
+    const Clock::time_point deadline = deadline_after(linger);
+    for (Worker& worker : workers_) {
+        worker.close(deadline);
+    }
+}
+
+std::vector<std::string> Engine::addresses() const
+{
+    std::vector<std::string> all;
+    for (const Worker& worker : workers_) {
+        all.push_back(worker.address());
+    }
+    return all;
+}
+
+Worker& Engine::worker_for(std::optional<unsigned> id)
+{
+    if (id && *id >= workers_.size()) {
+        throw Error(Errc::invalid_argument,
+                    format("there is no worker %u: the agent has %zu, numbered from 0", *id,
+                           workers_.size()));
+    }
+    return workers_[id ? *id : thread_number() % workers_.size()];
+}
+
+void Engine::run()
+{
+    Clock::time_point last_work{};
+    while (!is_stopping_) {
+        const Clock::time_point now = Clock::now();
+        bool has_worked = false;
+        bool has_any = false;
+        for (Worker& worker : workers_) {
+            if (now - worker.last_attended() >= courtesy) {
+                has_any = true;
+                has_worked = worker.progress() || has_worked;
+            }
+        }
+        if (has_worked) {
+            last_work = Clock::now();
+        } else if (has_any && now - last_work < spin_time) {
+            std::this_thread::yield();
+        } else {
+            sleep_in_thread();
+        }
+    }
+}
+
+void Engine::sleep_in_thread()
+{
+    work_bell_.silence();
+    is_napping_ = true;
+    std::vector<int> fds{work_bell_.fd()};
+    bool may_sleep = !is_stopping_;
+    for (Worker& worker : workers_) {
+        if (Clock::now() - worker.last_attended() >= courtesy) {
+            may_sleep = may_sleep && worker.arm();
+            fds.push_back(worker.fd());
+        }
+    }
+    const bool watches_all = fds.size() > workers_.size();
+    is_napping_ = !watches_all;
+    if (may_sleep) {
+        wait_readable(fds, watches_all ? forever : courtesy);
+    } else {
+        std::this_thread::yield();
+    }
+    is_napping_ = false;
+}
+
+/// For a thread that has polled, and is about to sleep.
+void Engine::hand_over()
+{
+    for (Worker& worker : workers_) {
+        worker.attend({});
+    }
+    if (is_napping_) {
+        work_bell_.ring();
+    }
+}
+
+void Engine::ask_for_sweep()
+{
+    for (Worker& worker : workers_) {
+        worker.ask_for_sweep();
+    }
+}
+
+/// A thread that polls only now and then must not keep the progress thread away.
+bool Engine::drive(Help help)
+{
+    thread_local Clock::time_point last_return;
+    const bool has_worked = drive(help, Clock::now() - last_return < tight_loop);
+    last_return = Clock::now();
+    return has_worked;
+}
+
+bool Engine::drive(Help help, bool attends)
+{
+    if (has_thread_ && help.is_useless) {
+        return false;
+    }
+    const Clock::time_point now = Clock::now();
+    bool has_worked = false;
+    for (Worker& worker : workers_) {
+        if (!has_thread_ || help.worker == nullptr || help.worker == &worker) {
+            if (attends) {
+                worker.attend(now);
+            }
+            has_worked = worker.progress() || has_worked;
+        }
+    }
+    return has_worked;
+}
+
+bool Engine::wait(const std::function<bool()>& is_over, Clock::time_point deadline, Help help)
+{
+    Clock::time_point last_work = Clock::now();
+    while (!is_over()) {
+        const bool has_worked = last_work >= deadline ? drive(help) : drive(help, true);
+        const Clock::time_point now = Clock::now();
+        if (now >= deadline) {
+            return is_over();
+        }
+        if (has_worked) {
+            last_work = now;
+        } else if (!help.is_useless && now - last_work < spin_time) {
+            std::this_thread::yield();
+        } else {
+            ++sleepers_;
+            has_thread_ ? sleep_beside_thread(is_over, deadline) : sleep_alone(is_over, deadline);
+            --sleepers_;
+        }
+    }
+    return true;
+}
+
+void Engine::sleep_beside_thread(const std::function<bool()>& is_over, Clock::time_point deadline)
+{
+    hand_over();
+    std::unique_lock held(mutex_);
+    announced_.wait_until(held, std::min(deadline, Clock::now() + 1h), is_over);
+}
+
+void Engine::sleep_alone(const std::function<bool()>& is_over, Clock::time_point deadline)
+{
+    std::vector<int> fds{work_bell_.fd()};
+    for (const Worker& worker : workers_) {
+        fds.push_back(worker.fd());
+    }
+    if (arm_workers() && !is_over()) {
+        wait_readable(fds, std::min<Duration>(deadline - Clock::now(), longest_shared_sleep));
+    }
+    if (is_loop_armed_.exchange(false)) {
+        event_bell_.ring(); // Its wake-up may have been taken here.
+    }
+}
+
+bool Engine::arm_workers()
+{
+    work_bell_.silence();
+    bool may_sleep = true;
+    for (Worker& worker : workers_) {
+        may_sleep = may_sleep && worker.arm();
+    }
+    return may_sleep;
+}
+
+void Engine::announce()
+{
+    if (is_loop_armed_ && is_loop_armed_.exchange(false)) {
+        event_bell_.ring();
+    }
+    if (sleepers_ != 0 && has_thread_) {
+        const std::lock_guard held(mutex_);
+        announced_.notify_all();
+    } else if (sleepers_ != 0) {
+        work_bell_.ring();
+    }
+}
+
+bool Engine::arm_event_loop()
+{
+    const bool has_worked = drive({}, false);
+    event_bell_.silence();
+    is_loop_armed_ = true;
+    if (has_thread_) {
+        hand_over();
+        return true;
+    }
+    return !has_worked && arm_workers();
+}
+
+} // namespace weft::agent::detail

@@ -1,0 +1,69 @@
+// The agent's workers, and who drives them: the progress thread, or the threads that wait.
+#pragma once
+
+#include "agent/worker.h"
+
+#include <condition_variable>
+#include <thread>
+
+namespace weft::agent::detail {
+
+class Engine : Pinned {
+public:
+    Engine(const Context& context, const std::string& agent_name, const Options& options);
+    ~Engine() { stop(); }
+
+    /// Starts the progress thread, if there is to be one.
+    void start();
+    /// Ends the progress thread, and closes the workers.
+    void close(Duration linger);
+
+    std::deque<Worker>& workers() { return workers_; }
+    std::vector<std::string> addresses() const;
+    /// The one named, or else the calling thread's. Throws for a bad id.
+    Worker& worker_for(std::optional<unsigned> id);
+
+    /// Has every worker look for what is gone.
+    void ask_for_sweep();
+
+    /// What a waiting thread can do to shorten its wait.
+    struct Help {
+        Worker* worker = nullptr; ///< The one to drive. By default, all.
+        bool is_useless = false;  ///< The wait is for a storage back end.
+    };
+
+    /// Makes progress without sleeping. Returns whether there was anything to do.
+    bool drive(Help help);
+    /// False if `deadline` came first. Whoever makes `is_over` true must then call announce().
+    bool wait(const std::function<bool()>& is_over, Clock::time_point deadline, Help help);
+    /// Wakes those who wait, and the event loop.
+    void announce();
+
+    bool arm_event_loop();
+    int event_fd() const { return events_.fd(); }
+
+private:
+    bool drive(Help help, bool attends);
+    void run();
+    void sleep_in_thread();
+    void hand_over();
+    bool arm_workers();
+    void sleep_beside_thread(const std::function<bool()>& is_over, Clock::time_point deadline);
+    void sleep_alone(const std::function<bool()>& is_over, Clock::time_point deadline);
+    void stop();
+
+    const bool has_thread_;
+    Bell work_bell_;  ///< For whoever sleeps on the workers.
+    Bell event_bell_; ///< For the event loop.
+    FdSet events_;
+    std::deque<Worker> workers_;
+    std::atomic<bool> is_loop_armed_ = false;
+    std::atomic<bool> is_napping_ = false; ///< The thread has left a worker to the application.
+    std::atomic<bool> is_stopping_ = false;
+    std::atomic<unsigned> sleepers_ = 0;
+    std::mutex mutex_;
+    std::condition_variable announced_;
+    std::thread thread_;
+};
+
+} // namespace weft::agent::detail

@@ -1,0 +1,77 @@
+// From two lists to the exact work of a transfer. Nothing here changes once it is made.
+#pragma once
+
+#include "agent/area.h"
+
+namespace weft::agent::detail {
+
+class Listing {
+public:
+    struct Entry {
+        std::uint64_t address;
+        std::uint64_t length;
+        std::size_t area; ///< An index into `areas`.
+    };
+
+    std::uint64_t preparer = 0; ///< The life of the agent that prepared it.
+    std::shared_ptr<const Peer> owner;
+    Kind kind = Kind::dram;
+    std::vector<std::shared_ptr<const Area>> areas;
+    std::vector<Entry> entries;
+};
+
+struct Side {
+    const Listing& list;
+    std::optional<std::span<const std::size_t>> indices;
+};
+
+/// Segments between one pair of regions, which go to UCP in one call.
+struct Slice {
+    std::size_t first;
+    std::size_t count;
+    std::uint64_t bytes;
+    const Area* local;
+    const Area* remote;
+};
+
+struct Plan {
+    Op op = Op::read;
+    Kind local_kind = Kind::dram;
+    Kind remote_kind = Kind::dram;
+    std::shared_ptr<const Peer> peer = {};               ///< The owner of the remote side.
+    std::vector<std::shared_ptr<const Area>> areas = {}; ///< Those that its slices name.
+    std::vector<weft_segment_t> segments = {};           ///< None is empty.
+    std::vector<Slice> slices = {};
+    std::uint64_t bytes = 0;
+
+    /// How much of it may be with UCP at once, where it cannot be canceled any more.
+    std::uint64_t window() const;
+
+    std::span<const weft_segment_t> segments_of(const Slice& slice) const
+    {
+        return {&segments[slice.first], slice.count};
+    }
+};
+
+/// Appends to a plan. It joins neighbours, and cuts what is too long for a slice.
+class PlanBuilder {
+public:
+    explicit PlanBuilder(Plan& plan);
+
+    /// The regions of the segments that follow.
+    void use(const std::shared_ptr<const Area>& local, const std::shared_ptr<const Area>& remote);
+    void add(std::uint64_t local, std::uint64_t remote, std::uint64_t length);
+    void finish();
+
+private:
+    void end_slice();
+
+    Plan& plan_;
+    std::uint64_t max_bytes_;
+    Slice slice_{};
+};
+
+/// Throws unless the sides match, and the destination may be written.
+Plan make_plan(Op op, const Side& local, const Side& remote);
+
+} // namespace weft::agent::detail

@@ -1,0 +1,81 @@
+// A UCP worker, its lock and its connections.
+#pragma once
+
+#include "agent/connection.h"
+
+#include <mutex>
+
+namespace weft::agent::detail {
+
+/// Any thread may call it. Its lock comes before all others of the agent.
+class Worker : Pinned {
+public:
+    using Handler = std::function<void(std::string_view header, std::string_view body, ucp_ep_h)>;
+
+    /// It rings `bell` when it is armed and is given work.
+    Worker(Context context, unsigned index, std::string agent_name, const Bell& bell);
+
+    const std::string& address() const { return address_; }
+    int fd() const { return fd_; }
+
+    /// Runs `work` under the lock. Throws if the worker is closed.
+    void with_lock(const std::function<void(ucp_worker_h)>& work);
+    /// Runs `errand` under the lock, in a later progress call. It takes no lock of the agent's.
+    void defer(std::function<void()> errand);
+    /// The handler runs under the lock. If it throws, the message is dropped.
+    void handle(Message id, Handler handler);
+    /// `tidy` runs under the lock at the end of each progress call that did something.
+    void after_progress(std::function<void()> tidy);
+
+    /// `done` is called under the lock, perhaps within this call.
+    std::shared_ptr<Operation> start(std::shared_ptr<const Plan> plan,
+                                     std::optional<std::string> notification, Done done);
+    void notify(const std::shared_ptr<const Peer>& peer, std::string message);
+    /// Fails all that is on its way to the peer. The next transfer connects anew.
+    void cut(const Peer& peer);
+    /// Has a later progress call look for what is gone or canceled.
+    void ask_for_sweep();
+
+    /// Returns whether there was anything to do. It gives way to a thread that has the lock.
+    bool progress();
+    /// False if there is work to progress first.
+    bool arm();
+    /// Gives notifications until `deadline` to leave.
+    void close(Clock::time_point deadline);
+
+    /// While a thread of the application polls the worker, the progress thread leaves it alone.
+    void attend(Clock::time_point now) { attended_.store(now, std::memory_order_relaxed); }
+    Clock::time_point last_attended() const { return attended_.load(std::memory_order_relaxed); }
+
+private:
+    class Ticket;
+
+    void wake_sleeper();
+    void require_open() const;
+    Connection& connection_to(const std::shared_ptr<const Peer>& peer);
+    bool progress_locked();
+    bool run_errands();
+    bool advance_connections();
+
+    const unsigned index_;
+    const std::string agent_name_;
+    const Bell& bell_;
+    std::string address_;
+    int fd_ = -1;
+    std::atomic<bool> is_armed_ = false;
+    std::atomic<bool> needs_sweep_ = false;
+    std::atomic<Clock::time_point> attended_{};
+
+    std::mutex errands_mutex_;
+    std::vector<std::function<void()>> errands_;
+    std::atomic<bool> has_errands_ = false;
+
+    std::recursive_mutex mutex_; ///< Errands start passages. It guards what follows.
+    Context context_;
+    std::list<Handler> handlers_;
+    std::function<void()> tidy_;
+    std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+    std::map<const Peer*, Connection> connections_;
+};
+
+} // namespace weft::agent::detail
