@@ -58,9 +58,9 @@ include src/uct/Makefile.inc
 include src/uct/cuda/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
+include src/compat/Makefile.inc
 include src/agent/Makefile.inc
 include src/agent/storage/Makefile.inc
-include src/compat/Makefile.inc
 include src/package/Makefile.inc
 include src/tools/info/Makefile.inc
 include src/tools/perf/Makefile.inc
@@ -79,6 +79,7 @@ include test/gtest/api/Makefile.inc
 include test/gtest/gpu/Makefile.inc
 include test/gtest/storage/Makefile.inc
 include test/gtest/rdma/Makefile.inc
+include test/gtest/agent/Makefile.inc
 include test/gtest/tools/Makefile.inc
 else
 check-local:

@@ -12,6 +12,7 @@ libweft_storage_la_CXXFLAGS = $(agent_cxxflags)
 libweft_storage_la_LDFLAGS =
 libweft_storage_la_LIBADD =
 
+# Libtool relinks it at installation, so it has to follow libucs in this list.
 lib_LTLIBRARIES += libweft_agent.la
 libweft_agent_la_SOURCES = \
     src/agent/agent.cc \
