@@ -1,0 +1,165 @@
+#include "tools/bench/arguments.h"
+
+#include <strings.h>
+
+#include <charconv>
+#include <cstdio>
+#include <stdexcept>
+
+namespace weft::bench {
+namespace {
+
+struct Option {
+    std::string_view backend; ///< Empty if it is for all of them.
+    const char* name;
+    const char* value; ///< Empty for a flag.
+    const char* fallback;
+    const char* help;
+
+    bool is_flag() const { return *value == '\0'; }
+};
+
+// clang-format off
+constexpr Option table[] = {
+    {"", "backend", "UCX|POSIX|OBJ", "UCX", "a peer, files or S3"},
+    {"", "op_type", "READ|WRITE", "WRITE", "the direction"},
+    {"", "initiator_seg_type", "DRAM|VRAM", "DRAM", "this side's memory"},
+    {"", "target_seg_type", "TYPE", "DRAM", "DRAM or VRAM of a peer; FILE, BLK or OBJ"},
+    {"", "start_block_size", "BYTES", "4K", "the first block size"},
+    {"", "max_block_size", "BYTES", "64M", "it doubles up to this"},
+    {"", "start_batch_size", "N", "1", "the first number of blocks in a transfer"},
+    {"", "max_batch_size", "N", "1", "it doubles up to this"},
+    {"", "num_iter", "N", "1000", "timed transfers for each row, over all threads"},
+    {"", "warmup_iter", "N", "16", "untimed transfers before them"},
+    {"", "large_blk_iter_ftr", "N", "16", "divides both for blocks over 1 MiB"},
+    {"", "num_threads", "N", "1", "threads, each with a worker of its own"},
+    {"", "pipeline_depth", "N", "1", "transfers that each thread keeps in flight"},
+    {"", "block_order", "random|sequential", "random", "of a batch's blocks in the target"},
+    {"", "allocator", "user|agent", "user", "register DRAM, or let the agent allocate it"},
+    {"", "enable_pt", "", "", "run the agent's progress thread"},
+    {"", "check_consistency", "", "", "check every byte of every transfer"},
+    {"", "timeout", "SECONDS", "60", "give up on a transfer or a peer after this"},
+    {"", "output", "table|csv", "table", "the report's form"},
+    {"", "help", "", "", "print this"},
+    {"UCX", "listen", "HOST:PORT", "", "be the target of one run"},
+    {"UCX", "peer", "HOST:PORT", "", "use that target, and start none"},
+    {"POSIX", "filepath", "DIR", ".", "where to make files; for BLK, the device"},
+    {"POSIX", "num_files", "N", "1", "files to spread the blocks over"},
+    {"POSIX", "keep_files", "", "", "reuse and keep DIR/weft-bench.0 and so on"},
+    {"POSIX", "storage_enable_direct", "", "", "use O_DIRECT"},
+    {"POSIX", "posix_api_type", "AUTO|URING|THREADS", "AUTO", "the engine"},
+    {"OBJ", "obj_bucket_name", "NAME", "", "or AWS_DEFAULT_BUCKET"},
+    {"OBJ", "obj_prefix", "TEXT", "weft-bench/", "objects under it are overwritten"},
+    {"OBJ", "obj_endpoint_override", "URL", "", "or AWS_ENDPOINT_URL"},
+    {"OBJ", "obj_scheme", "https|http", "https", "for an endpoint that names none"},
+    {"OBJ", "obj_region", "NAME", "", "or AWS_REGION"},
+    {"OBJ", "obj_access_key", "KEY", "", "or AWS_ACCESS_KEY_ID"},
+    {"OBJ", "obj_secret_key", "KEY", "", "or AWS_SECRET_ACCESS_KEY, which ps does not show"},
+    {"OBJ", "obj_session_token", "TOKEN", "", "or AWS_SESSION_TOKEN"},
+    {"OBJ", "obj_use_virtual_addressing", "", "", "name the bucket in the host"},
+    {"OBJ", "obj_ca_bundle", "FILE", "", "or AWS_CA_BUNDLE"},
+    {"OBJ", "obj_connections", "N", "16", "requests in flight"},
+    {"OBJ", "obj_part_size", "BYTES", "8M", "of uploads and ranged reads"},
+};
+// clang-format on
+
+const Option& option_named(const std::string& name)
+{
+    for (const Option& option : table)
+        if (name == option.name)
+            return option;
+    refuse("there is no option --" + name + "; see --help");
+}
+
+} // namespace
+
+void refuse(const std::string& reason)
+{
+    throw std::invalid_argument(reason);
+}
+
+Arguments::Arguments(const std::vector<std::string>& words)
+{
+    for (std::size_t i = 0; i < words.size(); i++) {
+        const std::string word = words[i] == "-h" ? "--help" : words[i];
+        if (!word.starts_with("--")) // It is not repeated, since it may be a stray secret.
+            refuse("argument " + std::to_string(i + 1) +
+                   " is not an option; options start with --, and a flag takes no value");
+        const std::size_t equals = word.find('=');
+        const std::string name = word.substr(0, equals).substr(2);
+        const Option& option = option_named(name);
+        if (equals != std::string::npos)
+            given_[name] = word.substr(equals + 1);
+        else if (option.is_flag())
+            given_[name] = "true";
+        else if (i + 1 < words.size() && !words[i + 1].starts_with("--"))
+            given_[name] = words[++i];
+        else
+            refuse(word + " needs a value: " + option.value);
+    }
+}
+
+std::string Arguments::text(const std::string& name) const
+{
+    return has(name) ? given_.at(name) : option_named(name).fallback;
+}
+
+bool Arguments::flag(const std::string& name) const
+{
+    return has(name) && choice(name, {"false", "true", "0", "1"}) % 2 == 1;
+}
+
+std::uint64_t Arguments::number(const std::string& name, std::uint64_t min, std::uint64_t max) const
+{
+    const std::string digits = text(name);
+    const std::size_t unit = std::string_view("KMG").find(digits.empty() ? ' ' : digits.back());
+    const unsigned shift = unit == std::string_view::npos ? 0 : 10 * (unit + 1);
+    const char* end = digits.data() + digits.size() - (shift ? 1 : 0);
+    std::uint64_t value = 0;
+    const auto [stop, error] = std::from_chars(digits.data(), end, value);
+    if (error != std::errc() || stop != end || value > max >> shift || value << shift < min)
+        reject(name, "a whole number from " + std::to_string(min) + " to " + std::to_string(max));
+    return value << shift;
+}
+
+std::size_t Arguments::choice(const std::string& name,
+                              std::initializer_list<const char*> choices) const
+{
+    std::string listed;
+    for (const char* const& choice : choices) {
+        if (strcasecmp(choice, text(name).c_str()) == 0)
+            return &choice - choices.begin();
+        listed.append(listed.empty() ? "" : ", ").append(choice);
+    }
+    reject(name, "one of " + listed);
+}
+
+void Arguments::require_only(std::string_view backend) const
+{
+    for (const Option& option : table)
+        if (has(option.name) && !option.backend.empty() && option.backend != backend)
+            refuse(std::string("--") + option.name + " needs --backend " +
+                   std::string(option.backend));
+}
+
+void Arguments::reject(const std::string& name, const std::string& expected) const
+{
+    refuse("--" + name + " must be " + expected + ", not '" + text(name) + "'");
+}
+
+void print_usage()
+{
+    std::puts("Usage: weft-bench [OPTION]...\n"
+              "Measures the transfer agent over a sweep of block and batch sizes.\n");
+    std::string_view section;
+    for (const Option& option : table) {
+        if (option.backend != section)
+            std::printf("\nWith --backend %s:\n", std::string(section = option.backend).c_str());
+        const std::string syntax = std::string(option.name) + ' ' + option.value;
+        const std::string fallback =
+            *option.fallback ? std::string(" [") + option.fallback + ']' : "";
+        std::printf("  --%-34s %s%s\n", syntax.c_str(), option.help, fallback.c_str());
+    }
+}
+
+} // namespace weft::bench
