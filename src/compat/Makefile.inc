@@ -16,3 +16,9 @@ libuct_la_LDFLAGS = $(compat_ldflags)
 
 libucm_la_SOURCES = src/compat/ucm.cc
 libucm_la_LDFLAGS = $(compat_ldflags)
+
+# Only the part of libucs that works, under a name that can be loaded beside OpenUCX's.
+lib_LTLIBRARIES += libweft_ucs.la
+libweft_ucs_la_SOURCES = src/compat/ucs.cc src/ucs/base/status.cc
+libweft_ucs_la_CPPFLAGS = $(AM_CPPFLAGS)
+libweft_ucs_la_LDFLAGS = $(compat_ldflags)

@@ -12,7 +12,8 @@ void explain(const char* name)
 {
     std::fprintf(stderr,
                  "weft: %s is internal to OpenUCX, and Weft does not offer it; install OpenUCX "
-                 "too, and start this program with 'weft-run --keep-ucs'\n",
+                 "too, and start this program with 'weft-run --keep-ucs', or for a Python "
+                 "wheel that brings OpenUCX, with 'weft-run --wheels'\n",
                  name);
 }
 

@@ -6,6 +6,7 @@ source "${abs_top_srcdir:?}/test/check.sh"
 run=${staged_bindir:?}/weft-run
 lib=$(realpath "${staged_libdir:?}")
 all_four=$lib/libucp.so.0:$lib/libucs.so.0:$lib/libuct.so.0:$lib/libucm.so.0
+for_wheels=$lib/libucp.so.0:$lib/libweft_ucs.so.0
 
 # sets NAME VALUE [VARIABLE=VALUE]... weft-run [OPTION]...: from those variables alone.
 sets() {
@@ -52,6 +53,22 @@ works_through_a_link() {
     sets LD_PRELOAD "$all_four" ./link
 }
 
+# notices_a_wheel FILE: that is the wheel's libucs, in an environment whose Python prints the preload.
+notices_a_wheel() {
+    local packages=$PWD/venv/lib/python3.12/site-packages
+    mkdir -p venv/bin other/bin "$(dirname "$packages/$1")"
+    printf '#!/bin/sh\nprintenv LD_PRELOAD\n' | tee other/bin/python3 >venv/bin/python3
+    printf '#!%s\n' "$PWD/venv/bin/python3" >server
+    chmod +x {venv,other}/bin/python3 server
+    export HOME=$PWD PYTHONPATH=''
+    expect_output "$all_four" "$run" venv/bin/python3
+    touch "$packages/$1"
+    expect_output "$for_wheels" "$run" ./server
+    PATH=$PWD/venv/bin:$PATH expect_output "$for_wheels" "$run" timeout 10 python3
+    expect_output "$all_four" "$run" other/bin/python3
+    PYTHONPATH=/nowhere:$packages expect_output "$for_wheels" "$run" other/bin/python3
+}
+
 refuses_missing_libraries() {
     mkdir bin
     cp "$run" bin
@@ -74,6 +91,9 @@ check "the command's arguments" expect_output '[--help][a b][]' "$run" -- printf
 
 check "preloads the four libraries" sets LD_PRELOAD "$all_four" "$run"
 check "--keep-ucs preloads libucp only" sets LD_PRELOAD "$lib/libucp.so.0" "$run" --keep-ucs
+check "--wheels" sets LD_PRELOAD "$for_wheels" "$run" --wheels
+check "notices NIXL's wheel" notices_a_wheel nixl_cu13.libs/libucs-14c218c5.so.0.0.0
+check "notices UCXX's wheel" notices_a_wheel libucx/lib/libucs.so
 check "outranks a run path" outranks_a_run_path
 check "keeps other preloads first" keeps_other_preloads_first
 check "works through a link" works_through_a_link

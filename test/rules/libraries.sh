@@ -7,6 +7,7 @@ checker=$abs_top_srcdir/buildlib/check-library.sh
 check "libucp is a good guest" "$checker" "${staged_libdir:?}/libucp.so.0" 'ucp|weft' \
     "${abs_top_builddir:?}/.libs/libweft.a"
 check "libucs is a good guest" "$checker" "$staged_libdir/libucs.so.0" 'ucs|void'
+check "libweft_ucs is a good guest" "$checker" "$staged_libdir/libweft_ucs.so.0" ucs
 for name in uct ucm; do
     check "lib$name is a good guest" "$checker" "$staged_libdir/lib$name.so.0" $name
 done

@@ -1,5 +1,6 @@
 // weft-run: runs a program that is already built on Weft.
 #include "tools/run/environment.h"
+#include "tools/run/wheels.h"
 
 #include <unistd.h>
 
@@ -20,6 +21,8 @@ Runs COMMAND, and every program that it starts, on Weft in place of OpenUCX.
                  transport and protocol carried (sets UCX_REPORT=y)
   --keep-ucs     replace libucp only, for programs that use the internals of
                  OpenUCX's libucs or libuct: UCC and OpenUCX's own tools
+  --wheels       for PyPI's nixl and ucxx, which load an OpenUCX of their own;
+                 implied if COMMAND names a Python, or a script, that has them
   -h, --help     print this text
   -V, --version  print Weft's version
 
@@ -44,7 +47,12 @@ constexpr int exit_not_found = 127;
 constexpr std::array<std::string_view, 4> libraries{"libucp.so.0", "libucs.so.0", "libuct.so.0",
                                                     "libucm.so.0"};
 
+/// A wheel's OpenUCX would bind to the link-only names of Weft's libucs, and stop as it loads.
+/// UCXX still needs a few names from somewhere, which OpenUCX's libucp would have brought along.
+constexpr std::array<std::string_view, 2> libraries_for_wheels{"libucp.so.0", "libweft_ucs.so.0"};
+
 struct Options {
+    bool wheels = false;
     bool keep_ucs = false;
     bool report = false;
     const char* text = nullptr; ///< What to print instead of running a command.
@@ -55,6 +63,8 @@ void apply(const std::string& option, Options& options)
 {
     if (option == "--keep-ucs")
         options.keep_ucs = true;
+    else if (option == "--wheels")
+        options.wheels = true;
     else if (option == "--report")
         options.report = true;
     else if (option == "--help" || option == "-h")
@@ -86,6 +96,13 @@ std::filesystem::path library_directory()
     return (self.parent_path() / WEFT_BIN_TO_LIB).lexically_normal();
 }
 
+std::span<const std::string_view> libraries_for(const Options& options)
+{
+    if (options.wheels || uses_wheels_with_openucx(options.command))
+        return libraries_for_wheels;
+    return {libraries.data(), options.keep_ucs ? 1 : libraries.size()};
+}
+
 /// Returns only if the command did not start.
 int execute(char** command)
 {
@@ -101,7 +118,7 @@ int run(const Options& options)
         return std::fputs(options.text, stdout) < 0 ? exit_own_failure : 0;
     if (options.report)
         set_variable("UCX_REPORT", "y");
-    preload(library_directory(), {libraries.data(), options.keep_ucs ? 1 : libraries.size()});
+    preload(library_directory(), libraries_for(options));
     select_ucp();
     forward_to_remote_ranks();
     return execute(options.command);

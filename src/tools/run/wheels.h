@@ -1,0 +1,10 @@
+// Python wheels that bring a whole OpenUCX, and load it whether or not its libucp is used.
+#pragma once
+
+namespace weft::run {
+
+/// Whether a word of the command is a Python, or a Python script, that has such a wheel in its
+/// environment or on PYTHONPATH.
+bool uses_wheels_with_openucx(char** command);
+
+} // namespace weft::run
