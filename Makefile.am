@@ -66,6 +66,7 @@ include src/tools/bench/Makefile.inc
 include src/tools/info/Makefile.inc
 include src/tools/perf/Makefile.inc
 include src/tools/run/Makefile.inc
+include bindings/python/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc
 include test/clients/Makefile.inc

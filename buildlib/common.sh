@@ -6,6 +6,7 @@ build_root=${WEFT_BUILD_DIR:-$root/build}
 openmpi=${WEFT_OPENMPI:-$build_root/openmpi}
 mpich=${WEFT_MPICH:-$build_root/mpich}
 seaweedfs=${WEFT_SEAWEEDFS:-$build_root/seaweedfs}
+python=${WEFT_PYTHON:-$build_root/wheels/bin/python}
 guest_kernel=${GUEST_KERNEL:-$build_root/guest/kernel}
 jobs=${JOBS:-$(nproc)}
 
@@ -124,6 +125,21 @@ provide_guest() {
 
 provide_seaweedfs() {
     provide "$seaweedfs" seaweedfs=4.18
+}
+
+# What builds and tests the Python module, and the nixl and ucxx wheels. These get only the
+# dependencies that they load: all of them would bring PyTorch and CUDA.
+provide_python() {
+    local directory=${python%/bin/python}
+    [ -z "${WEFT_PYTHON:-}" ] && [ ! -e "$directory/complete" ] || return 0
+    say "Installing pytest, NIXL and UCXX from PyPI in $directory"
+    install_packages python3-venv python3-dev &&
+        python3 -m venv "$directory" &&
+        "$python" -m pip install --quiet 'numpy>=2.1' pytest 'setuptools>=70.1' nanobind==3.1.0 &&
+        "$python" -m pip install --quiet --no-deps nixl{,-cu13}==1.5.2 {,lib}ucxx-cu13==0.52.0 \
+            'libucx-cu13<1.22' librmm-cu13==26.10.0 rapids-logger==0.3.0 &&
+        touch "$directory/complete" && return
+    die "cannot make the Python environment $directory"
 }
 
 # Best first. Version 22 skips system headers, and so is five times as fast as Debian 12's default.

@@ -6,6 +6,10 @@ EXTRA_DIST += test/clients/clients.sh test/clients/mpi.sh test/clients/shmem.sh 
     test/clients/mpi/point_to_point.c test/clients/mpi/datatypes.c \
     test/clients/mpi/collectives.c test/clients/mpi/one_sided.c test/clients/mpi/threads.c
 
+# These need packages from PyPI.
+EXTRA_DIST += test/clients/python.sh test/clients/wheels.sh test/clients/nixl_agents.py \
+    test/clients/ucxx_echo.py
+
 # These need a GPU.
 EXTRA_DIST += test/clients/gpu.sh test/clients/gpu_mpi.c test/clients/gpu_tensors.py \
     test/clients/counters.py test/clients/loopback_up.py

@@ -2,6 +2,7 @@
 # What the client tests share. Each takes the PREFIX of an installed Weft as its first argument.
 #
 # WEFT_OPENMPI and WEFT_MPICH name conda environments to use. Otherwise they are made on first use.
+# So is the Python environment, unless WEFT_PYTHON names an interpreter that has the wheels.
 # With WEFT_REFERENCE=1 the tests run on those environments' OpenUCX, which shows whether a failure
 # is Weft's or the test's.
 

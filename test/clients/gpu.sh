@@ -50,5 +50,13 @@ else
     echo "skipped: Open MPI, since the PATH has none with the UCX layer, which takes device buffers"
 fi
 
+export PYTHONPATH=$prefix/lib/python${PYTHONPATH:+:$PYTHONPATH}
+if python3 -c 'import torch, weft' 2>/dev/null; then
+    check "the agent's example, between two PyTorch processes" expect 0 "has the prompt" \
+        isolated "${deadline[@]}" python3 "$root/examples/prefill_decode.py" cuda
+else
+    echo "skipped: the agent, since python3 lacks PyTorch, or the weft module in PREFIX/lib/python"
+fi
+
 check "ucx_perftest" isolated "$root/test/tools/perftest-gpu.sh" "$prefix/bin/ucx_perftest"
 finish

@@ -52,4 +52,6 @@ else
     echo "skipped: the stand-in CUDA driver is not built"
 fi
 timeout -s KILL 120 "$build/test/gtest/test_storage" --gtest_filter='S3Server.*' || failures=$((failures + 1))
+abs_top_builddir=$build timeout -s KILL 120 "$build/test/gtest/test_agent" --gtest_filter='*Objects*' ||
+    failures=$((failures + 1))
 finish
