@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 
 namespace weft::uct::ib {
@@ -31,6 +32,33 @@ PortAddress::Kind kind_of(const ibv_gid_entry& entry, const ibv_port_attr& port)
         return PortAddress::roce_ipv4;
     }
     return IN6_IS_ADDR_LINKLOCAL(&ip) ? PortAddress::roce_link_local : PortAddress::roce_ipv6;
+}
+
+/// Each of the port's two codes is one bit, from SDR to NDR and from 1X to 2X. RoCE uses them too.
+std::uint16_t speed_of(const ibv_port_attr& port)
+{
+    constexpr std::array rates{2, 4, 8, 10, 14, 25, 50, 100, 0};
+    constexpr std::array lanes{1, 4, 8, 12, 2, 0, 0, 0, 0};
+    return static_cast<std::uint16_t>(rates[std::countr_zero(port.active_speed)] *
+                                      lanes[std::countr_zero(port.active_width)]);
+}
+
+PortAddress address_of_gid(const ibv_gid_entry& entry, const ibv_port_attr& port,
+                           const ibv_device_attr& limits)
+{
+    const PortAddress::Kind kind = kind_of(entry, port);
+    return {.gid = std::to_array(entry.gid.raw),
+            .max_message = port.max_msg_sz,
+            .lid = port.lid,
+            .kind = kind,
+            .adapter = 0,
+            .port = static_cast<std::uint8_t>(entry.port_num),
+            .gid_index = static_cast<std::uint8_t>(entry.gid_index),
+            .mtu = static_cast<std::uint8_t>(port.active_mtu),
+            .max_reads = static_cast<std::uint8_t>(std::min(limits.max_qp_rd_atom, 16)),
+            .needs_grh =
+                kind != PortAddress::infiniband || (port.flags & IBV_QPF_GRH_REQUIRED) != 0,
+            .speed = speed_of(port)};
 }
 
 std::vector<ibv_gid_entry> gids_of(ibv_context* context)
@@ -106,6 +134,9 @@ Adapter::Adapter(ibv_device& device, const Options& options)
     if (errno = verbs().query_device(context(), &limits_); errno != 0) {
         throw verbs_error("query the limits", name_);
     }
+    if (device.transport_type != IBV_TRANSPORT_IB) {
+        throw Error(UCS_ERR_NO_DEVICE, "it is neither InfiniBand nor RoCE");
+    }
     if (limits_.max_srq == 0) {
         throw Error(UCS_ERR_NO_DEVICE, "it has no shared receive queues");
     }
@@ -138,16 +169,11 @@ void Adapter::add_port(std::uint8_t port, std::vector<std::string>& refusals)
     }
     const std::size_t before = addresses_.size();
     for (const ibv_gid_entry& entry : gids_of(context())) {
-        const PortAddress::Kind kind = kind_of(entry, state);
-        const unsigned usual = kind == PortAddress::infiniband ? 0 : entry.gid_index;
+        const unsigned usual =
+            kind_of(entry, state) == PortAddress::infiniband ? 0 : entry.gid_index;
         if (entry.port_num == port && entry.gid_index == options_.gid_index.value_or(usual) &&
             entry.gid_index <= UINT8_MAX) {
-            addresses_.push_back(
-                {std::to_array(entry.gid.raw), state.max_msg_sz, state.lid, kind, 0, port,
-                 static_cast<std::uint8_t>(entry.gid_index),
-                 static_cast<std::uint8_t>(state.active_mtu),
-                 static_cast<std::uint8_t>(std::min(limits_.max_qp_rd_atom, 16)),
-                 kind != PortAddress::infiniband || (state.flags & IBV_QPF_GRH_REQUIRED) != 0});
+            addresses_.push_back(address_of_gid(entry, state, limits_));
         }
     }
     if (addresses_.size() == before) {

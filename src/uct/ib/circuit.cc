@@ -71,7 +71,9 @@ bool Circuit::obey(const Control& record)
     case Control::accept:
         if (queue != nullptr && !queue->is_abandoned()) {
             queue->pair().connect(record.queue);
-            is_for_messages ? say({Control::ready}) : void();
+            if (is_for_messages) {
+                say({Control::ready});
+            }
             queue->start();
         }
         return true;
@@ -103,8 +105,11 @@ void Circuit::answer(const Control& proposal)
         if (!is_closing_) {
             const Path& path = paths_[proposal.slot];
             Rail& rail = transport_.rail(path.local.adapter);
-            QueuePair& pair = peers_lanes_[proposal.slot].emplace(
-                rail.adapter(), path, QueuePair::Shape{rail.completions(), 1});
+            peers_lanes_[proposal.slot].reset();
+            QueuePair& pair =
+                peers_lanes_[proposal.slot].emplace(transport_.registry().with_room([&] {
+                    return QueuePair(rail.adapter(), path, {rail.completions(), 1});
+                }));
             pair.connect(proposal.queue);
             reply = {Control::accept, proposal.slot, pair.name()};
         }

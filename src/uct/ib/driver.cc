@@ -31,7 +31,7 @@ constinit const Component component{"rc", 4, &setting_table, open_driver<RcDrive
 
 RcDriver::RcDriver(const Environment& environment)
     : options(environment.config), service(environment.service), adapters(open_adapters(options)),
-      registrations(adapters, options, service), atlas(adapters, service),
+      registrations(adapters, options, service), atlas(adapters, registrations, service),
       interfaces({true, false, {}}, {AF_INET, AF_INET6}), tunnels(tunnels_for(options, service))
 {
     for (const auto& adapter : adapters) {

@@ -51,27 +51,37 @@ std::byte* RcLink::reserve(std::size_t length) noexcept
     return reserved_ = length <= inline_limit_ ? short_.data() : reserve_buffers(length);
 }
 
+/// Early messages are promised room, so they do without buffers if they must.
 std::byte* RcLink::reserve_buffers(std::size_t length) noexcept
 {
     const RcTransport::Lock held(transport_);
-    release_buffers();
-    for (std::size_t room = 0; room < length; room += Buffer::size) {
-        Buffer* buffer = queue_.rail().take_buffer();
-        if (buffer == nullptr) {
-            release_buffers();
-            is_blocked_ = circuit_.awaits_buffers = true;
-            transport_.watch_over();
-            return nullptr;
-        }
-        buffers_.push_back(*buffer);
+    if (!take_buffers(length) && sink_ != nullptr) {
+        is_blocked_ = circuit_.awaits_buffers = true;
+        transport_.watch_over();
+        return nullptr;
     }
     try {
-        long_.resize(length > Buffer::size ? length : 0);
+        long_.resize(length > Buffer::size || buffers_.empty() ? length : 0);
         return long_.empty() ? buffers_.front().data : long_.data();
     } catch (const std::bad_alloc&) {
         circuit_.fail(UCS_ERR_NO_MEMORY);
         return nullptr;
     }
+}
+
+/// All that the length needs, or none.
+bool RcLink::take_buffers(std::size_t length)
+{
+    release_buffers();
+    for (std::size_t room = 0; room < length; room += Buffer::size) {
+        Buffer* buffer = queue_.rail().take_buffer();
+        if (buffer == nullptr) {
+            release_buffers();
+            return false;
+        }
+        buffers_.push_back(*buffer);
+    }
+    return true;
 }
 
 void RcLink::release_buffers()
@@ -110,15 +120,16 @@ Status RcLink::enqueue(std::uint32_t word, MessageId id, Bytes data, bool holds)
         for (bool is_last = false; !is_last;) {
             const Bytes part = data.first(std::min(data.size(), Buffer::size));
             const bool is_inline = part.size() <= inline_limit_;
-            Buffer* buffer = is_inline ? nullptr : &buffers_.front();
+            transport_.reserve_work();
+            Buffer* buffer = is_inline ? nullptr : buffers_.pop_front();
             if (buffer != nullptr && buffer->data != part.data()) {
                 copy_bytes(buffer->data, part);
             }
-            transport_.reserve_work();
-            buffer != nullptr ? buffer->unlink() : void();
             queue_.hold(
                 {.opcode = IBV_WR_SEND_WITH_IMM,
-                 .mode = is_inline ? Work::Mode::inlined : Work::Mode::registered,
+                 .mode = is_inline           ? Work::Mode::inlined
+                         : buffer != nullptr ? Work::Mode::registered
+                                             : Work::Mode::bounced,
                  .local = {address_of(part.data()), static_cast<std::uint32_t>(part.size()), 0},
                  .word = word,
                  .buffer = buffer});

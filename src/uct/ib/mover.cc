@@ -15,16 +15,15 @@ constexpr std::size_t min_stripe = 16 * kib;
 /// Rails take pieces in turn, and a lost packet costs its whole request again on some devices.
 constexpr std::size_t max_piece = mib;
 
-bool has_bit(std::uint32_t bits, unsigned index)
-{
-    return (bits >> index & 1) != 0;
-}
-
 } // namespace
 
 RcMover::RcMover(RcTransport& transport, Circuit& circuit)
     : transport_(transport), circuit_(circuit)
-{}
+{
+    for (const Path& path : circuit.paths()) {
+        adapters_ |= 1U << path.local.adapter;
+    }
+}
 
 MoverInfo RcMover::describe() const
 {
@@ -57,9 +56,10 @@ LeaseRef RcMover::lend(const Extent& extent, std::uint32_t rights)
         throw Error(UCS_ERR_UNSUPPORTED, adapter.name() + " does not take DMA-BUF");
     }
     LeaseRef lease = transport_.registry().find_exposed(extent, rights, last_exposure_);
-    return lease ? lease : transport_.registry().lend(extent, rights);
+    return lease ? lease : transport_.registry().lend_through(adapters_, extent, rights);
 }
 
+/// Null if it is to be copied. The kernel refuses to pin some good memory, such as a mapped file.
 LeaseRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
 {
     AdapterRegistry& registry = transport_.registry();
@@ -73,13 +73,11 @@ LeaseRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
         return lease;
     }
     try {
-        return registry.lend(extent, rights);
+        return registry.lend_through(adapters_, extent, rights);
     } catch (const Error& error) {
-        if (error.status() != UCS_ERR_EXCEEDS_LIMIT) {
-            throw;
-        }
-        (log::first_mention("rdma copies") ? log::warn : log::diag)("a transfer is copied: %s",
-                                                                    error.what());
+        const bool is_news =
+            error.status() == UCS_ERR_EXCEEDS_LIMIT && log::first_mention("rdma copies");
+        (is_news ? log::warn : log::diag)("a transfer is copied: %s", error.what());
         return nullptr;
     }
 }
@@ -119,14 +117,17 @@ Status RcMover::move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint)
         for (const Segment& segment : transfer.segments) {
             job.leases.push_back(transfer.lease ? transfer.lease : lease_for(segment, opcode));
         }
-    } catch (const Error& error) {
-        log::diag("%s", error.what());
+    } catch (const std::bad_alloc&) {
         close_job(job);
-        return UCS_ERR_INVALID_ADDR;
+        return UCS_ERR_NO_MEMORY;
     }
     return submit(job, hint, [&] {
+        last_reached_ = {};
         for (std::size_t i = 0; i < transfer.segments.size(); ++i) {
             split(job, transfer.segments[i], job.leases[i].get(), opcode);
+        }
+        if (opcode == IBV_WR_RDMA_WRITE) {
+            confirm_spare_rails(job);
         }
     });
 }
@@ -159,7 +160,9 @@ Status RcMover::submit(Job& job, Hint hint, Split split_it)
                  : circuit_.is_peer_open() ? UCS_OK
                                            : UCS_ERR_CONNECTION_RESET;
     try {
-        job.status == UCS_OK ? split_it() : void();
+        if (job.status == UCS_OK) {
+            split_it();
+        }
     } catch (const Error& error) {
         log::error("%s", error.what());
         job.status = error.status();
@@ -228,6 +231,23 @@ void RcMover::split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode
               .remote = segment.remote,
               .job = &job});
         segment = {segment.local + length, segment.remote + length, segment.length - length};
+        last_reached_[rail] = segment.remote - 1;
+    }
+}
+
+/// An adapter acknowledges a write before the bytes have crossed its bus. News of the write takes
+/// the first rail, and could overtake what another adapter still has. A read cannot.
+void RcMover::confirm_spare_rails(Job& job)
+{
+    for (std::size_t rail = 1; rail < max_rails; ++rail) {
+        if (const std::optional<std::uint64_t> last = last_reached_[rail]) {
+            hold(rail, {.opcode = IBV_WR_RDMA_READ,
+                        .mode = Work::Mode::bounced,
+                        .local = {0, 1, 0},
+                        .word = job.transfer->keys->keys[circuit_.paths()[rail].remote.adapter],
+                        .remote = *last,
+                        .job = &job});
+        }
     }
 }
 

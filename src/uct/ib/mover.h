@@ -49,13 +49,16 @@ private:
     Status submit(Job& job, Hint hint, Split split);
     std::size_t usable_lanes(const AdapterKeys& keys, const Lease* lease, Lanes& lanes) const;
     void split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode opcode);
+    void confirm_spare_rails(Job& job);
     void hold(std::size_t rail, const Work::Request& request);
 
     RcTransport& transport_;
     Circuit& circuit_;
+    std::uint32_t adapters_ = 0; ///< A bit for each that the circuit uses.
     Burst burst_;
     std::size_t turn_ = 0;
     std::array<SendQueue*, max_rails> touched_{};
+    std::array<std::optional<std::uint64_t>, max_rails> last_reached_; ///< By the job being split.
     AdapterRegistry::Exposure last_exposure_;
     std::deque<Job> jobs_;
     List<Job> free_;

@@ -30,7 +30,7 @@ int common_prefix(const Path& path)
 
 auto rank_of(const Path& path)
 {
-    return std::tuple(path.local.adapter, path.local.kind, -common_prefix(path));
+    return std::tuple(-path.speed(), path.local.adapter, path.local.kind, -common_prefix(path));
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 
 #include "uct/api/registry.h"
 
+#include <algorithm>
 #include <string>
 
 namespace weft::uct::ib {
@@ -21,7 +22,8 @@ struct PortAddress {
     std::uint8_t gid_index;
     std::uint8_t mtu;       ///< An ibv_mtu.
     std::uint8_t max_reads; ///< That it serves at once on a queue pair.
-    std::uint32_t needs_grh;
+    std::uint16_t needs_grh;
+    std::uint16_t speed; ///< In Gb/s, or 0 if unknown.
 
     bool operator==(const PortAddress&) const = default;
     /// For one that came from a peer.
@@ -35,12 +37,19 @@ using Directory = std::array<PortAddress, 32>;
 struct Path {
     PortAddress local;
     PortAddress remote;
+
+    int speed() const { return std::min(local.speed, remote.speed); }
 };
 
 /// One for each rail. Messages take the first.
 using Paths = std::vector<Path>;
 
-/// The pairs that might work, by local adapter, and for each the likeliest first.
+inline bool has_bit(std::uint32_t bits, std::size_t index)
+{
+    return (bits >> index & 1) != 0;
+}
+
+/// The pairs that might work: the fastest first, then by local adapter, and then the likeliest.
 Paths candidates_between(const Directory& local, const Directory& remote);
 
 } // namespace weft::uct::ib

@@ -29,16 +29,10 @@ Rail::Rail(const Adapter& adapter, AdapterRegistry& registry, bool sleeps)
 void Rail::grow(std::size_t count)
 {
     Slab slab{Mapping::of_zeros(count * Buffer::size), {}, std::vector<Buffer>(count)};
-    while (!slab.region) {
-        try {
-            slab.region = adapter_.register_host({slab.pages.data(), slab.pages.size()},
-                                                 IBV_ACCESS_LOCAL_WRITE);
-        } catch (const Error& error) {
-            if (error.status() != UCS_ERR_EXCEEDS_LIMIT || !registry_.make_room()) {
-                throw;
-            }
-        }
-    }
+    slab.region = registry_.with_room([&] {
+        return adapter_.register_host({slab.pages.data(), slab.pages.size()},
+                                      IBV_ACCESS_LOCAL_WRITE);
+    });
     Slab& kept = slabs_.emplace_back(std::move(slab));
     for (std::size_t i = 0; i < count; ++i) {
         kept.buffers[i].data = kept.pages.data() + i * Buffer::size;

@@ -5,8 +5,12 @@
 namespace weft::uct::ib {
 namespace {
 
-/// A registration keeps device memory from being freed.
-constexpr std::chrono::milliseconds device_expiry{500};
+/// A registration keeps its memory from being freed, on a device or not.
+constexpr std::chrono::milliseconds sweeping_period{500};
+
+constexpr std::uint32_t every_adapter = (1U << max_adapters) - 1;
+/// To the cache, each adapter is one more right, from this bit on.
+constexpr unsigned first_adapter_bit = 8;
 
 /// How many regions that begin below a buffer are asked whether they hold it.
 constexpr int max_nesting = 4;
@@ -20,9 +24,10 @@ struct Registration final : Lease {
     std::vector<Part> parts;
 };
 
+/// A write may be followed by a read, which shows that it has landed.
 int access_of(std::uint32_t rights, bool takes_atomics)
 {
-    return ((rights & may_read) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+    return ((rights & (may_read | may_write)) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
            ((rights & (may_write | may_land)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
            ((rights & may_write) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0) |
            (takes_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -39,17 +44,27 @@ LeaseRef AdapterRegistry::Exposure::lend(const Extent& extent, std::uint32_t wan
 }
 
 AdapterRegistry::AdapterRegistry(const Adapters& adapters, const Options& options, Service& service)
-    : adapters_(adapters), cache_(options.cache), expiry_(service, [this] {
-          is_expiring_ = false;
-          cache_.expire_devices();
-          if (cache_.has_devices() && !is_expiring_.exchange(true)) {
-              expiry_.start(device_expiry);
-          }
-      })
+    : adapters_(adapters), cache_(options.cache), sweeper_(service, [this] { sweep_cache(); })
 {
     if (options.caching == Ternary::yes && !cache_.can_watch()) {
         throw Error(UCS_ERR_NO_DEVICE, "registrations cannot be cached: " + cache_.why_not() +
                                            "; set UCX_RCACHE_ENABLE=try to do without");
+    }
+}
+
+void AdapterRegistry::watch_cache()
+{
+    if (!is_sweeping_ && !is_sweeping_.exchange(true)) {
+        sweeper_.start(sweeping_period);
+    }
+}
+
+void AdapterRegistry::sweep_cache()
+{
+    is_sweeping_ = false;
+    cache_.expire_devices();
+    if (cache_.stats().regions != 0) {
+        watch_cache();
     }
 }
 
@@ -61,6 +76,7 @@ bool AdapterRegistry::takes_dmabuf() const
 
 /// An adapter that cannot take device memory is left out, and so are the rails through it.
 std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Bytes range,
+                                                       std::uint32_t adapters,
                                                        std::uint32_t rights) const
 {
     const bool is_host = extent.device_id == 0;
@@ -69,7 +85,7 @@ std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Byt
     auto made = std::make_unique<Registration>();
     for (std::size_t i = 0; i < adapters_.size(); ++i) {
         const Adapter& adapter = *adapters_[i];
-        if (!is_host && !adapter.takes_dmabuf() && takes_dmabuf()) {
+        if (!has_bit(adapters, i) || (!is_host && !adapter.takes_dmabuf() && takes_dmabuf())) {
             continue;
         }
         const bool takes_atomics = is_host && adapter.has_global_atomics() &&
@@ -86,22 +102,11 @@ std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Byt
     return made;
 }
 
-std::unique_ptr<Lease> AdapterRegistry::register_exactly(const Extent& extent, std::uint32_t rights)
-{
-    try {
-        return register_range(extent, extent.bytes, rights);
-    } catch (const Error& error) {
-        if (error.status() != UCS_ERR_EXCEEDS_LIMIT || !cache_.evict_unused()) {
-            throw;
-        }
-    }
-    return register_range(extent, extent.bytes, rights);
-}
-
 LeaseRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
 {
     rights |= (rights & may_write) != 0 ? may_land : 0U;
-    LeaseRef lease = register_exactly(extent, rights);
+    LeaseRef lease =
+        with_room([&] { return register_range(extent, extent.bytes, every_adapter, rights); });
     const std::lock_guard held(mutex_);
     if (exposures_.size() >= sweep_at_) {
         std::erase_if(exposures_, [](const auto& entry) { return entry.second.lease.expired(); });
@@ -140,18 +145,18 @@ LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t right
 
 LeaseRef AdapterRegistry::lend(const Extent& extent, std::uint32_t rights)
 {
-    Exposure unremembered;
-    if (LeaseRef lease = find_exposed(extent, rights, unremembered)) {
-        return lease;
-    }
-    const auto registrar = [this, &extent](Bytes range, unsigned merged_rights) {
-        return register_range(extent, range, merged_rights);
+    return lend_through(every_adapter, extent, rights);
+}
+
+LeaseRef AdapterRegistry::lend_through(std::uint32_t adapters, const Extent& extent,
+                                       std::uint32_t rights)
+{
+    const auto registrar = [this, &extent](Bytes range, unsigned merged) {
+        return register_range(extent, range, merged >> first_adapter_bit, merged);
     };
-    auto lease = std::static_pointer_cast<const Lease>(
-        cache_.get(extent.bytes, rights, extent.device_id, registrar));
-    if (extent.device_id != 0 && !is_expiring_.exchange(true)) {
-        expiry_.start(device_expiry);
-    }
+    auto lease = std::static_pointer_cast<const Lease>(cache_.get(
+        extent.bytes, adapters << first_adapter_bit | rights, extent.device_id, registrar));
+    watch_cache();
     return lease;
 }
 

@@ -25,20 +25,36 @@ public:
 
     LeaseRef expose(const Extent& extent, std::uint32_t rights) override;
     LeaseRef lend(const Extent& extent, std::uint32_t rights) override;
+    /// Each adapter pins the pages anew, so this asks only those that have a bit in `adapters`.
+    LeaseRef lend_through(std::uint32_t adapters, const Extent& extent, std::uint32_t rights);
 
     /// Whether lending host memory again will usually cost no registration.
     bool caches() { return cache_.can_watch(); }
 
     /// Looks only among mapped regions, and first at `last`, which remembers a hit for the caller.
     LeaseRef find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last);
-    /// For memory that the transport registers for itself.
-    bool make_room() { return cache_.evict_unused(); }
+
+    /// For whatever else locks memory, as an adapter's queues do. If `make` meets the limit, the
+    /// cache gives up what is unused, and it is called again.
+    template <class Make>
+    decltype(auto) with_room(Make make)
+    {
+        try {
+            return make();
+        } catch (const Error& error) {
+            if (error.status() != UCS_ERR_EXCEEDS_LIMIT || !cache_.evict_unused()) {
+                throw;
+            }
+        }
+        return make();
+    }
 
 private:
     bool takes_dmabuf() const;
-    std::unique_ptr<Lease> register_range(const Extent& extent, Bytes range,
+    std::unique_ptr<Lease> register_range(const Extent& extent, Bytes range, std::uint32_t adapters,
                                           std::uint32_t rights) const;
-    std::unique_ptr<Lease> register_exactly(const Extent& extent, std::uint32_t rights);
+    void watch_cache();
+    void sweep_cache();
 
     const Adapters& adapters_;
     RegistrationCache cache_;
@@ -48,8 +64,8 @@ private:
     std::size_t sweep_at_ = 0;
     std::atomic<bool> has_exposures_ = false;
 
-    std::atomic<bool> is_expiring_ = false;
-    Service::Timer expiry_;
+    std::atomic<bool> is_sweeping_ = false;
+    Service::Timer sweeper_;
 };
 
 } // namespace weft::uct::ib

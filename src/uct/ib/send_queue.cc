@@ -14,16 +14,22 @@ bool is_atomic(ibv_wr_opcode opcode)
     return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
 }
 
+bool fetches(ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
+}
+
 bool is_after(std::uint32_t one, std::uint32_t other)
 {
     return static_cast<std::int32_t>(one - other) > 0;
 }
 
-/// One request was at fault, and not the connection.
+/// The peer has turned one request down, and so has carried out none after it. A local fault is no
+/// such proof: a read meets it only when the answer comes.
 bool is_refusal(ibv_wc_status status)
 {
     return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
-           status == IBV_WC_REM_OP_ERR || status == IBV_WC_LOC_PROT_ERR;
+           status == IBV_WC_REM_OP_ERR;
 }
 
 } // namespace
@@ -40,10 +46,13 @@ SendQueue::~SendQueue()
 
 QueuePair SendQueue::make_pair() const
 {
-    return {rail_.adapter(),
-            path_,
-            {rail_.completions(), depth, inlet_ != nullptr ? inlet_->completions() : nullptr,
-             inlet_ != nullptr ? inlet_->queue() : nullptr}};
+    QueuePair::Shape shape{rail_.completions(), depth};
+    if (inlet_ != nullptr) {
+        shape.receives = inlet_->completions();
+        shape.buffers = inlet_->queue();
+    }
+    return transport_.registry().with_room(
+        [&] { return QueuePair(rail_.adapter(), path_, shape); });
 }
 
 void SendQueue::start()
@@ -111,6 +120,9 @@ void SendQueue::hold(const Work::Request& request)
     if (request.mode == Work::Mode::inlined && request.job == nullptr) {
         copy_bytes(work.copy.data(), {pointer_to(request.local.addr), request.local.length});
         work.request.local.addr = address_of(work.copy.data());
+    } else if (request.mode == Work::Mode::bounced && request.job == nullptr) {
+        append(work.spill, {pointer_to(request.local.addr), request.local.length});
+        work.request.local.addr = address_of(work.spill.data());
     }
     if (is_abandoned_) {
         return retire(work, UCS_ERR_CANCELED);
@@ -128,7 +140,7 @@ bool SendQueue::prepare(Work& work)
         return true;
     }
     request.buffer = rail_.take_buffer();
-    if (request.buffer != nullptr && request.opcode == IBV_WR_RDMA_WRITE) {
+    if (request.buffer != nullptr && !fetches(request.opcode)) {
         copy_bytes(request.buffer->data, {pointer_to(request.local.addr), request.local.length});
     }
     return request.buffer != nullptr;
@@ -196,8 +208,7 @@ void SendQueue::retire(Work& work, Status status)
 {
     const Work::Request& request = work.request;
     if (request.buffer != nullptr) {
-        const bool fetches = request.opcode == IBV_WR_RDMA_READ || is_atomic(request.opcode);
-        if (status == UCS_OK && fetches && request.local.addr != 0) {
+        if (status == UCS_OK && fetches(request.opcode) && request.local.addr != 0) {
             copy_bytes(pointer_to(request.local.addr),
                        {request.buffer->data, request.local.length});
         }
@@ -205,6 +216,9 @@ void SendQueue::retire(Work& work, Status status)
     }
     if (request.job != nullptr) {
         circuit_.finish_piece(*request.job, status);
+    }
+    if (!work.spill.empty()) {
+        work.spill = ByteVector();
     }
     transport_.recycle(work);
 }
@@ -238,7 +252,8 @@ void SendQueue::on_completion(std::uint32_t sequence, ibv_wc_status status)
     circuit_.repair(*this);
 }
 
-/// A refusal stops both ends of a queue pair, and nothing after it has been carried out.
+/// A refusal stops both ends of a queue pair, and nothing after it has been carried out. The
+/// rest of a job that has failed is dropped, or each piece would cost another pair.
 void SendQueue::renew()
 {
     pair_ = make_pair();
@@ -248,8 +263,14 @@ void SendQueue::renew()
     while (Work* work = held_.pop_front()) {
         flying_.push_back(*work);
     }
-    for (held_count_ = 0; !flying_.empty(); ++held_count_) {
-        held_.push_back(*flying_.pop_front());
+    held_count_ = 0;
+    while (Work* work = flying_.pop_front()) {
+        if (const Status status = work->request.job->status; status != UCS_OK) {
+            retire(*work, status);
+        } else {
+            held_.push_back(*work);
+            ++held_count_;
+        }
     }
     confirm(posted_);
     transport_.add_unsent(*this);

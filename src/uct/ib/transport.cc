@@ -75,6 +75,8 @@ RcLink* RcTransport::route(Inlet& inlet, const ibv_wc& arrival)
     Circuit& circuit = *entry->second;
     if (arrival.status != IBV_WC_SUCCESS) [[unlikely]] {
         circuit.on_broken(circuit.paths().front(), arrival.status);
+    } else if (arrival.opcode != IBV_WC_RECV) [[unlikely]] { // Its length is not the buffer's.
+        circuit.fail(UCS_ERR_IO_ERROR, "the peer sent something that is no message");
     } else if (circuit.is_started && circuit.early.empty()) [[likely]] {
         return circuit.link;
     } else {
@@ -133,7 +135,9 @@ bool RcTransport::arm()
     ++burst_;
     const Lock held(*this);
     for (std::size_t i = 0; i < max_adapters; ++i) {
-        rails_[i] ? rails_[i]->arm() : void();
+        if (rails_[i]) {
+            rails_[i]->arm();
+        }
         if (inlets_[i]) {
             ibv_req_notify_cq(inlets_[i]->completions(), 0);
         }
@@ -166,7 +170,9 @@ bool RcTransport::work_unattended()
     if (is_dry) {
         for (Circuit& circuit : circuits_) {
             circuit.messages().ping();
-            std::exchange(circuit.awaits_buffers, false) ? announce(circuit) : void();
+            if (std::exchange(circuit.awaits_buffers, false)) {
+                announce(circuit);
+            }
         }
     }
     return is_dry || !unsent_.empty() || closing_ != 0;

@@ -65,7 +65,9 @@ public:
     /// After this, the next new_work cannot fail.
     void reserve_work()
     {
-        spare_work_.empty() ? spare_work_.push_back(work_.emplace_back()) : void();
+        if (spare_work_.empty()) {
+            spare_work_.push_back(work_.emplace_back());
+        }
     }
     Work& new_work() { return *spare_work_.pop_front(); }
     void recycle(Work& work) { spare_work_.push_front(work); }

@@ -76,7 +76,8 @@ protected:
 
     Probe& open_probe(const Path& path)
     {
-        return probe_.emplace(*atlas_.adapters[path.local.adapter], path);
+        const Adapter& adapter = *atlas_.adapters[path.local.adapter];
+        return atlas_.registry.with_room([&]() -> Probe& { return probe_.emplace(adapter, path); });
     }
 
     [[noreturn]] static void reject_record()
@@ -175,23 +176,37 @@ private:
         try_next();
     }
 
+    /// Rails take equal shares, so one of half the speed would gain nothing.
     bool is_worth_trying(const Path& path) const
     {
         const auto shares_adapter = [&](const Path& rail) {
             return rail.local.adapter == path.local.adapter ||
                    rail.remote.adapter == path.remote.adapter;
         };
-        return chosen_.size() < atlas_.adapters.front()->options().rails &&
+        const bool is_slow = !chosen_.empty() && 2 * path.speed() <= chosen_.front().speed() &&
+                             chosen_.front().speed() != 0;
+        return !is_slow && chosen_.size() < atlas_.adapters.front()->options().rails &&
                failures_.size() < (chosen_.empty() ? max_failures : max_failures_for_spare_rails) &&
                failures_of_[path.local.adapter] < max_failures_of_adapter &&
                std::none_of(chosen_.begin(), chosen_.end(), shares_adapter);
     }
 
+    bool can_probe(const Path& path)
+    {
+        try {
+            open_probe(path);
+            return true;
+        } catch (const Error& error) {
+            note_failure(error.what());
+            return false;
+        }
+    }
+
     void try_next()
     {
         for (probe_.reset(); next_ < candidates_.size();) {
-            if (const Path& path = candidates_[next_++]; is_worth_trying(path)) {
-                return say({Control::propose, 0, open_probe(path).queue.name(), path});
+            if (const Path& path = candidates_[next_++]; is_worth_trying(path) && can_probe(path)) {
+                return say({Control::propose, 0, probe_->queue.name(), path});
             }
         }
         atlas_.remember(*peer_, chosen_);
@@ -233,7 +248,7 @@ private:
         try_next();
     }
 
-    void give_up_on_path(const char* reason)
+    void note_failure(const char* reason)
     {
         const auto& [local, remote] = candidates_[next_ - 1];
         ++failures_of_[local.adapter];
@@ -241,6 +256,11 @@ private:
                                    atlas_.adapters[local.adapter]->port_name(local.port),
                                    remote.text().c_str(), reason));
         log::diag("no RDMA path from %s", failures_.back().c_str());
+    }
+
+    void give_up_on_path(const char* reason)
+    {
+        note_failure(reason);
         timer_.stop();
         try_next();
     }
@@ -271,8 +291,9 @@ private:
 
 } // namespace
 
-Atlas::Atlas(const Adapters& open_adapters, Service& own_service)
-    : adapters(open_adapters), service(own_service), directory(directory_of(open_adapters))
+Atlas::Atlas(const Adapters& open_adapters, AdapterRegistry& own_registry, Service& own_service)
+    : adapters(open_adapters), registry(own_registry), service(own_service),
+      directory(directory_of(open_adapters))
 {}
 
 const Paths* Atlas::paths_to(const Directory& peer)

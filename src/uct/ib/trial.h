@@ -3,6 +3,7 @@
 
 #include "uct/base/handshake.h"
 #include "uct/ib/control.h"
+#include "uct/ib/registry.h"
 
 namespace weft::uct::ib {
 
@@ -10,10 +11,11 @@ namespace weft::uct::ib {
 /// Use it under the service's lock.
 class Atlas : Pinned {
 public:
-    Atlas(const Adapters& adapters, Service& service);
+    Atlas(const Adapters& adapters, AdapterRegistry& registry, Service& service);
 
-    /// Both are there for the whole life of the context.
+    /// These are there for the whole life of the context.
     const Adapters& adapters;
+    AdapterRegistry& registry;
     Service& service;
     const Directory directory;
 

@@ -72,7 +72,9 @@ RcTransport::~RcTransport()
             log::warn("an RDMA peer has not taken the last messages sent to it; they are lost");
             break;
         }
-        progress() == 0 ? std::this_thread::sleep_for(100us) : void();
+        if (progress() == 0) {
+            std::this_thread::sleep_for(100us);
+        }
     }
     const Service::Lock held = service().lock();
     circuits_.clear();
@@ -187,8 +189,9 @@ void RcTransport::keep_alive()
 Rail& RcTransport::rail(std::size_t adapter)
 {
     if (!rails_[adapter]) {
-        auto made =
-            std::make_unique<Rail>(*driver_.adapters[adapter], registry(), bell_ != nullptr);
+        auto made = registry().with_room([&] {
+            return std::make_unique<Rail>(*driver_.adapters[adapter], registry(), bell_ != nullptr);
+        });
         if (bell_ != nullptr) {
             channels_->add(made->channel()->fd, EPOLLIN, 0);
             made->arm();
@@ -201,7 +204,8 @@ Rail& RcTransport::rail(std::size_t adapter)
 Inlet& RcTransport::inlet(std::size_t adapter)
 {
     if (!inlets_[adapter]) {
-        inlets_[adapter] = std::make_unique<Inlet>(rail(adapter));
+        inlets_[adapter] =
+            registry().with_room([&] { return std::make_unique<Inlet>(rail(adapter)); });
         if (bell_ != nullptr) {
             ibv_req_notify_cq(inlets_[adapter]->completions(), 0);
         }
@@ -226,7 +230,9 @@ bool RcTransport::has_drained(Circuit& circuit)
         circuit.horizon = circuit.inlet().horizon();
     }
     const bool has_passed = circuit.inlet().has_passed(*circuit.horizon);
-    has_passed ? void() : announce(circuit);
+    if (!has_passed) {
+        announce(circuit);
+    }
     return has_passed;
 }
 

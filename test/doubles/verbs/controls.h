@@ -17,7 +17,8 @@ void verbs_double_cut(unsigned device_a, unsigned device_b, bool cut = true, uns
 void verbs_double_set_port(unsigned device, unsigned port, bool active);
 /// While held, work is accepted and none is carried out.
 void verbs_double_hold(bool held);
-/// Beyond this many bytes of registered pages, ibv_reg_mr fails with ENOMEM.
+/// Beyond this many bytes of registered pages, ibv_reg_mr fails with ENOMEM. With no room
+/// left, so does making a queue pair or a completion queue.
 void verbs_double_limit_locked(std::size_t bytes);
 /// Has a call, such as "ibv_post_send", fail with `error` once `after` more have succeeded. An
 /// error of 0 undoes that.

@@ -125,6 +125,7 @@ void describe(Device& device, unsigned index, Words words)
     device.mtu = static_cast<ibv_mtu>(std::bit_width(words.number("mtu", 4096) / 256));
     device.max_message = words.number("max_msg", device.max_message);
     device.max_inline = words.number("max_inline", device.max_inline);
+    device.width = words.flag("narrow") ? 1 : device.width;
     device.subnet = words.number("subnet", 0);
     device.dead_gids = words.number("dead_gids", 0);
     if (const std::string node = words.text("numa", ""); !node.empty()) {
@@ -239,8 +240,8 @@ int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port
         out.pkey_tbl_len = 1;
         out.max_msg_sz = device.max_message;
         out.lid = device.roce ? 0 : port.lid;
-        out.active_width = 2; // Four lanes of 25 Gb/s.
-        out.active_speed = 32;
+        out.active_width = device.width;
+        out.active_speed = 32; // 25 Gb/s on each lane.
         out.link_layer = device.roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
         out.flags = device.roce ? IBV_QPF_GRH_REQUIRED : 0;
         // The exported function knows only the fields of the first release.

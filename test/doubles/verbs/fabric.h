@@ -41,6 +41,7 @@ struct Device : ibv_device {
     ibv_mtu mtu = IBV_MTU_4096;
     std::uint32_t max_message = 1U << 30;
     unsigned max_inline = 256;
+    std::uint8_t width = 2; ///< The code for four lanes.
     unsigned subnet = 0;
     unsigned dead_gids = 0;
     std::deque<Port> ports;
@@ -214,6 +215,9 @@ T& create(Device& adapter, std::initializer_list<Object*> parents)
 
 /// Throws std::invalid_argument at what it does not understand.
 std::vector<Device*> parse_devices(const std::string& text);
+
+/// Ends the call unless the locked-memory limit allows that much more.
+void require_room(std::size_t bytes);
 
 Pair& create_pair(ibv_pd* pd, const ibv_qp_init_attr& wanted);
 

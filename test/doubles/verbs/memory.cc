@@ -27,11 +27,7 @@ std::size_t lock_pages(std::uint64_t start, std::size_t length, bool writable)
 {
     const std::size_t page = page_size();
     const std::size_t bytes = (start % page + length + page - 1) / page * page;
-    std::size_t total = bytes;
-    for (const Device* device : fabric().devices) {
-        total += device->counters.locked_bytes;
-    }
-    require(total <= fabric().locked_limit, ENOMEM);
+    require_room(bytes);
     require(is_accessible(start, start + length, writable), EFAULT);
     return bytes;
 }
@@ -65,6 +61,14 @@ Region& create_region(Domain& domain, std::byte* bytes, std::size_t length, std:
 }
 
 } // namespace
+
+void require_room(std::size_t bytes)
+{
+    for (const Device* device : fabric().devices) {
+        bytes += device->counters.locked_bytes;
+    }
+    require(bytes <= fabric().locked_limit, ENOMEM);
+}
 
 Region::~Region()
 {

@@ -188,6 +188,7 @@ Pair& create_pair(ibv_pd* pd, const ibv_qp_init_attr& wanted)
     require(wanted.qp_type == IBV_QPT_RC, EOPNOTSUPP);
     require(wanted.cap.max_send_wr <= max_depth && wanted.cap.max_send_sge <= max_sge &&
             wanted.cap.max_inline_data <= domain.adapter->max_inline);
+    require_room(1);
 
     auto& pair = create<Pair, ibv_qp>(*domain.adapter, {&domain, &sends, &arrivals, receives});
     pair.context = pd->context;
@@ -284,6 +285,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
         Channel* line = channel != nullptr ? &known<Channel>(channel) : nullptr;
         insist(line == nullptr || line->context == context, "a channel is of another context");
         require(cqe >= 1 && static_cast<unsigned>(cqe) <= 32 * max_depth && comp_vector == 0);
+        require_room(1);
         auto& queue = create<Queue, ibv_cq>(*parent.adapter, {&parent, line});
         queue.context = context;
         queue.channel = channel;

@@ -5,6 +5,8 @@
 #include "gtest/api/support/counters.h"
 #include "gtest/api/support/process.h"
 
+#include <sys/mman.h>
+
 /// A control of the stand-in, which is preloaded.
 #define DOUBLE(name)                                                                               \
     reinterpret_cast<decltype(&verbs_double_##name)>(::weft::test::control("verbs_double_" #name))
@@ -29,6 +31,33 @@ protected:
 
 private:
     bool is_cut_ = false;
+};
+
+/// Anonymous pages, which can be replaced by others at the same address.
+class Pages {
+public:
+    explicit Pages(size_t size) : bytes(map(nullptr, size, 0)) {}
+    Pages(const Pages&) = delete;
+    ~Pages() { munmap(bytes.data(), bytes.size()); }
+
+    /// Another thread's mapping may take the address in between, unless it is replaced at once.
+    void renew(bool at_once) const
+    {
+        if (!at_once)
+            must_syscall(munmap(bytes.data(), bytes.size()));
+        map(bytes.data(), bytes.size(), at_once ? MAP_FIXED : MAP_FIXED_NOREPLACE);
+    }
+
+    const Bytes bytes;
+
+private:
+    static Bytes map(void* at, size_t size, int flags)
+    {
+        void* start =
+            mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+        must_syscall(start == MAP_FAILED ? -1 : 0);
+        return bytes_at(start, size);
+    }
 };
 
 /// What the log gets while it lives.

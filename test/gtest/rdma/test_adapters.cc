@@ -28,6 +28,16 @@ std::string resources_with(const char* transports, Settings settings = {})
     return found;
 }
 
+/// Skips the test where the cache cannot work.
+Options with_cache(Settings settings = {})
+{
+    settings["RCACHE_ENABLE"] = "yes";
+    Options options{.settings = settings};
+    if (Context context; try_context(rc, options, context) != UCS_OK)
+        skip_test("the registration cache needs userfaultfd");
+    return options;
+}
+
 TEST_F(Adapters, NamesPickTheEngine)
 {
     DOUBLE(reset)("ib,mlx5,name=fast;roce,name=plain");
@@ -89,6 +99,60 @@ TEST_F(Adapters, ADeviceOnAnotherFabricIsPassedOver)
     EXPECT_TRUE(delivers(a.connect(b.address()), b, large));
     EXPECT_EQ(counters(0).bytes_sent, 0U);
     EXPECT_GE(counters(1).bytes_sent, large);
+}
+
+TEST_F(Adapters, ASlowPortBesideAFastOneIsNotUsed)
+{
+    DOUBLE(reset)("roce,narrow;ib");
+    Pair p(rc);
+    EXPECT_TRUE(delivers(p.ab, p.b, 4 * mib));
+    EXPECT_EQ(counters(0).bytes_sent, 0U);
+    EXPECT_GE(counters(1).bytes_sent, 4 * mib);
+}
+
+TEST_F(Adapters, ABufferIsRegisteredOnlyWithTheRailsInUse)
+{
+    DOUBLE(reset)("ib;ib;ib");
+    Pair p(rc, {.settings = {{"RNDV_SCHEME", "get_zcopy"}}});
+    EXPECT_TRUE(delivers(p.ab, p.b, 4 * mib));
+    EXPECT_GE(counters(1).bytes_sent, mib);
+    EXPECT_EQ(counters(2).registrations, 0U);
+}
+
+TEST_F(Adapters, AWriteOnASpareRailIsReadBack)
+{
+    Pair p(rc);
+    const Window window(p.b, p.ab, Memory::heap, 4 * mib,
+                        local_rights | UCP_MEM_MAP_PROT_REMOTE_WRITE);
+    EXPECT_OK(flushed(p.ab, put(p.ab, Buffer(4 * mib, 1), window.at())));
+    EXPECT_TRUE(holds(window.bytes(), 1));
+    EXPECT_EQ(counters(0).reads, 0U);
+    EXPECT_EQ(counters(1).reads, 1U);
+}
+
+TEST_F(Adapters, AStaleKeyCostsOneRepairForAllItsPieces)
+{
+    DOUBLE(reset)("ib,max_msg=65536");
+    Pair p(rc);
+    Window window(p.b, p.ab, Memory::heap, mib);
+    const Buffer source(mib, 1);
+    EXPECT_OK(flushed(p.ab, put(p.ab, source, window.at())));
+    window.unmap();
+    const uint64_t before = DOUBLE(calls)("ibv_create_qp");
+    EXPECT_EQ(put(p.ab, source, window.at()).wait(), UCS_ERR_INVALID_ADDR);
+    EXPECT_LE(DOUBLE(calls)("ibv_create_qp") - before, 2U) << "one at each end";
+}
+
+TEST_F(Adapters, MemoryThatCannotBePinnedIsCopied)
+{
+    DOUBLE(reset)("ib");
+    Pair p(rc);
+    const Window window(p.b, p.ab, Memory::heap, mib);
+    DOUBLE(fail)("ibv_reg_mr", EFAULT, 0);
+    EXPECT_OK(flushed(p.ab, put(p.ab, Buffer(mib, 1), window.at())));
+    Buffer back(mib);
+    EXPECT_OK(get(p.ab, back, window.at()).wait());
+    EXPECT_TRUE(holds(back, 1));
 }
 
 TEST_F(Adapters, APathIsTriedOnceForEachHost)
@@ -154,20 +218,15 @@ TEST_F(Adapters, AtomicsAreOffloadedOnlyWhereTheyAreGlobal)
 
 TEST_F(Adapters, ABufferIsRegisteredOnceIfTheCacheIsOn)
 {
-    for (const std::string caching : {"try", "no"}) {
+    for (const bool caches : {false, true}) {
         DOUBLE(reset)("ib");
-        const LogFile log;
-        Options options{.settings = log.settings()};
-        options.settings["RCACHE_ENABLE"] = caching == "try" ? "yes" : "no";
-        if (Context context; try_context(rc, options, context) != UCS_OK)
-            GTEST_SKIP() << log.text();
-        Pair p(rc, options);
+        Pair p(rc, caches ? with_cache() : Options{.settings = {{"RCACHE_ENABLE", "no"}}});
         const Window window(p.b, p.ab, Memory::heap, mib);
         const Buffer source(mib, 1);
         const uint64_t before = counters().registrations;
         for (int i = 0; i < 5; ++i)
             EXPECT_OK(flushed(p.ab, put(p.ab, source, window.at())));
-        EXPECT_EQ(counters().registrations - before, caching == "try" ? 1U : 5U);
+        EXPECT_EQ(counters().registrations - before, caches ? 1U : 5U);
     }
 }
 
@@ -224,6 +283,52 @@ TEST_F(Adapters, TheLockedMemoryLimitEvictsAndIsThenNamed)
     EXPECT_OK(flushed(p.ab, put(p.ab, Buffer(medium, 6), unregistered.at())));
     EXPECT_TRUE(holds(unregistered.bytes().first(medium), 6));
     EXPECT_EQ(meter.count("put/am"), 1U);
+}
+
+TEST_F(Adapters, TheCacheMakesRoomForQueues)
+{
+    DOUBLE(reset)("ib");
+    Pair p(rc, with_cache({{"RNDV_SCHEME", "get_zcopy"}}));
+    const Window window(p.b, p.ab, Memory::heap, small);
+    const Transfer receive = receiving(p.b, large, 1);
+    const Transfer send = sending(p.ab, large, 1, 1);
+    EXPECT_TRUE(receive.brings(large, 1));
+    EXPECT_OK(send.wait());
+    const LockedLimit limit(0);
+    EXPECT_OK(flushed(p.ab, put(p.ab, Buffer(small, 2), window.at())));
+    EXPECT_TRUE(holds(window.bytes(), 2));
+}
+
+TEST_F(Adapters, EarlyMessagesOutnumberingTheBuffersAllArrive)
+{
+    constexpr uint64_t count = 100;
+    constexpr size_t size = 400;
+    const Pair near(rc, on_device(0));
+    const Pair far(rc, on_device(1));
+    ASSERT_TRUE(delivers(near.ab, near.b));
+    ASSERT_TRUE(delivers(far.ab, far.b));
+    DOUBLE(fail)("ibv_reg_mr", ENOMEM, 0);
+    DOUBLE(hold)(true); // The trial of the path waits, and so does the connection.
+    ucp_ep_h ep = near.a.connect(far.a.address());
+    for (uint64_t seed = 1; seed <= count; ++seed)
+        EXPECT_OK(sending(ep, size, 1, seed).wait());
+    DOUBLE(hold)(false);
+    for (uint64_t seed = 1; seed <= count; ++seed)
+        ASSERT_TRUE(receiving(far.a, size, 1).brings(size, seed));
+}
+
+TEST_F(Adapters, UnmappedPagesAreLetGoWithoutAnotherTransfer)
+{
+    DOUBLE(reset)("ib");
+    Pair p(rc, with_cache());
+    const Window window(p.b, p.ab, Memory::heap, mib);
+    const uint64_t before = counters().locked_bytes;
+    {
+        const Pages pages(mib);
+        EXPECT_OK(flushed(p.ab, put(p.ab, pages.bytes, window.at())));
+        EXPECT_EQ(counters().locked_bytes, before + mib);
+    }
+    wait_until([&] { return counters().locked_bytes == before; });
 }
 
 /// Whether a message and a put arrived. Each of them ends one way or the other.
