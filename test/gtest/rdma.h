@@ -18,7 +18,7 @@ inline bool on_rdma(std::string_view kind = {})
 }
 
 template <class T>
-std::vector<T> usual_or_rdma(std::vector<T> usual, std::vector<T> rdma)
+std::vector<T> usual_or_rdma(const std::vector<T>& usual, const std::vector<T>& rdma)
 {
     return on_rdma() ? rdma : usual;
 }

@@ -127,8 +127,8 @@ std::vector<ibv_device*> nearest_first(std::span<ibv_device*> devices)
 
 } // namespace
 
-Adapter::Adapter(ibv_device& device, const Options& options)
-    : name_(verbs().get_device_name(&device)), options_(options),
+Adapter::Adapter(ibv_device& device, Options options)
+    : name_(verbs().get_device_name(&device)), options_(std::move(options)),
       context_(own(verbs().open_device(&device), verbs().close_device, "open a context", name_))
 {
     if (errno = verbs().query_device(context(), &limits_); errno != 0) {
@@ -285,7 +285,8 @@ Adapters open_adapters(const Options& options)
                                         {verbs().free_device_list});
     Adapters adapters;
     std::vector<std::string> reasons;
-    for (ibv_device* device : nearest_first({list.get(), list ? std::size_t(count) : 0})) {
+    const std::span<ibv_device*> devices(list.get(), list ? count : 0);
+    for (ibv_device* device : nearest_first(devices)) {
         try {
             if (adapters.size() < max_adapters) {
                 adapters.push_back(std::make_shared<Adapter>(*device, options));

@@ -12,7 +12,7 @@ namespace weft::uct::ib {
 class Adapter : Pinned {
 public:
     /// Throws the reason if the settings or its state leave it no port.
-    Adapter(ibv_device& device, const Options& options);
+    Adapter(ibv_device& device, Options options);
 
     const std::string& name() const { return name_; }
     const Options& options() const { return options_; }

@@ -26,10 +26,11 @@ private:
     void* handle_;
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define WEFT_IMPORT(prefix, name)                                                                  \
     decltype(&prefix##name) name =                                                                 \
         reinterpret_cast<decltype(&prefix##name)>(from.find(#prefix #name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Posting and polling are inline in the header, and go straight to the device's provider.
 struct Verbs {

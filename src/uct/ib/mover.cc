@@ -193,11 +193,11 @@ void RcMover::hold(std::size_t rail, const Work::Request& request)
 std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const Lease* lease, Lanes& lanes) const
 {
     const Paths& paths = circuit_.paths();
-    std::size_t count = 0;
-    for (std::size_t i = 0; i < std::min(paths.size(), transport_.options().rails); ++i) {
-        if (i == 0 ||
-            (has_bit(keys.adapters, paths[i].remote.adapter) &&
-             (lease == nullptr || has_bit(lease->remote.adapters, paths[i].local.adapter)))) {
+    lanes[0] = 0;
+    std::size_t count = 1;
+    for (std::size_t i = 1; i < std::min(paths.size(), transport_.options().rails); ++i) {
+        if (has_bit(keys.adapters, paths[i].remote.adapter) &&
+            (lease == nullptr || has_bit(lease->remote.adapters, paths[i].local.adapter))) {
             lanes[count++] = static_cast<std::uint8_t>(i);
         }
     }

@@ -92,7 +92,7 @@ private:
     std::unique_ptr<Link> make_link(Fd socket, const Terms& terms, bool is_caller);
     void reap_and_post();
     unsigned receive(Inlet& inlet);
-    RcLink* route(Inlet& inlet, const ibv_wc& arrival);
+    static RcLink* route(Inlet& inlet, const ibv_wc& arrival);
     unsigned report();
     void bury();
     bool work_unattended();
