@@ -31,8 +31,12 @@ libweft_la_SOURCES += \
     src/ucp/mem/lease.h \
     src/ucp/mem/memory.cc \
     src/ucp/mem/memory.h \
+    src/ucp/mem/packed_key.cc \
+    src/ucp/mem/packed_key.h \
     src/ucp/mem/remote_key.cc \
     src/ucp/mem/remote_key.h \
+    src/ucp/proto/cancel.cc \
+    src/ucp/proto/cancel.h \
     src/ucp/proto/credit.cc \
     src/ucp/proto/credit.h \
     src/ucp/proto/data.cc \

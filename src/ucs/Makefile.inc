@@ -22,6 +22,8 @@ libweft_la_SOURCES += \
     src/ucs/sys/events.h \
     src/ucs/sys/fd.cc \
     src/ucs/sys/fd.h \
+    src/ucs/sys/fork.cc \
+    src/ucs/sys/fork.h \
     src/ucs/sys/mapping.cc \
     src/ucs/sys/mapping.h \
     src/ucs/sys/network.cc \

@@ -20,6 +20,8 @@ libweft_la_SOURCES += \
     src/uct/base/handshake.h \
     src/uct/base/ip_devices.cc \
     src/uct/base/ip_devices.h \
+    src/uct/base/lobby.cc \
+    src/uct/base/lobby.h \
     src/uct/base/memory_domain.cc \
     src/uct/base/memory_domain.h \
     src/uct/base/names.cc \
@@ -66,6 +68,8 @@ libweft_la_SOURCES += \
     src/uct/tcp/frame.h \
     src/uct/tcp/inbox.cc \
     src/uct/tcp/inbox.h \
+    src/uct/tcp/keepalive.cc \
+    src/uct/tcp/keepalive.h \
     src/uct/tcp/link.cc \
     src/uct/tcp/link.h \
     src/uct/tcp/outbox.cc \

@@ -71,6 +71,17 @@ ucs_status_ptr_t weft_put_list(ucp_ep_h ep, const weft_segment_t* segments, size
 ucs_status_ptr_t weft_get_list(ucp_ep_h ep, const weft_segment_t* segments, size_t count,
                                ucp_rkey_h rkey, const ucp_request_param_t* param);
 
+/**
+ * Takes back a send of which nothing has left, or a tagged send that waits at this side for a
+ * receive: a synchronous one, or a rendezvous. Either the request completes with UCS_ERR_CANCELED
+ * and no receive ever gets the message, or it completes as it would have. Free it as usual.
+ *
+ * @return UCS_OK if the request has been completed as cancelled. UCS_INPROGRESS if the peer has
+ * been asked: it answers when it next progresses, and a receive or a removing probe that matched
+ *         first wins. UCS_ERR_BUSY if it is too late, or the request is no such send.
+ */
+ucs_status_t weft_send_cancel(ucp_worker_h worker, void* request);
+
 /** Weft's own release, such as "0.1.0". ucp_get_version() gives that of the UCP interface. */
 const char* weft_version(void);
 

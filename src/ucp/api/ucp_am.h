@@ -20,7 +20,7 @@ typedef struct ucp_am_recv_param {
     uint64_t recv_attr; /**< Bits of ucp_am_recv_attr_t. */
     /**
      * The pair of the endpoint that sent the message (see ucp_ep_create()). If the program has not
-     * created that one, the library provides it and frees it with the worker.
+     * created it, the library lends it until 1024 later peers have gone: see docs/reliability.md.
      */
     ucp_ep_h reply_ep;
 } ucp_am_recv_param_t;

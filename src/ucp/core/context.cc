@@ -78,7 +78,9 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
 
 void ucp_cleanup(ucp_context_h context_p)
 {
-    const std::shared_ptr<Context> last = std::move(Context::from(context_p).application_share);
+    if (Context& context = Context::from(context_p); !context.birthplace.is_inherited()) {
+        const std::shared_ptr<Context> last = std::move(context.application_share);
+    }
 }
 
 ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr)

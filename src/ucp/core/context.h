@@ -3,6 +3,7 @@
 
 #include "ucp/core/boundary.h"
 #include "ucp/core/settings.h"
+#include "ucs/sys/fork.h"
 #include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
 #include "uct/gpu/back_ends.h"
@@ -23,6 +24,7 @@ struct Context : ucp_context, Pinned {
 
     static Context& from(ucp_context_h handle) { return static_cast<Context&>(*handle); }
 
+    const Birthplace birthplace;
     const Config config;
     const Settings settings;
     const std::uint64_t features;

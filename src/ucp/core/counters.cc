@@ -2,6 +2,7 @@
 
 #include "ucp/core/boundary.h"
 #include "ucs/base/text.h"
+#include "ucs/sys/fork.h"
 #include "uct/base/catalog.h"
 #include "uct/gpu/vendor.h"
 
@@ -29,7 +30,7 @@ const char* transport_name(std::size_t index)
 }
 
 struct Process {
-    std::mutex mutex;
+    ProcessMutex mutex;
     List<Counters> living;
     std::vector<Traffic> departed = std::vector<Traffic>(transport_count());
     pid_t reporter = 0; ///< A forked child reports only if it makes a context of its own.

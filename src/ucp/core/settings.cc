@@ -47,6 +47,10 @@ constexpr SizeSetting budget_setting{
     "How much payload a worker keeps for messages that it has no receive for. Past this, payloads "
     "wait at their senders.",
     Allow::inf};
+constexpr StringSetting secret_setting{
+    "LISTENER_SECRET", "",
+    "A listener takes only clients that have the same value, which never crosses the wire and is "
+    "never printed. Make it long and random. Without one, anybody may ask for a connection."};
 constexpr StringSetting proto_info_setting{
     "PROTO_INFO", "n",
     "y: print each protocol selection table when it is first needed. used: print what each "
@@ -55,14 +59,20 @@ constexpr StringSetting proto_info_setting{
 constexpr BoolSetting report_setting{
     "REPORT", "n", "Print what each transport and protocol carried when the process exits."};
 
-constexpr std::array<const Setting*, 6> setting_list{&segment_setting,    &threshold_setting,
-                                                     &scheme_setting,     &budget_setting,
-                                                     &proto_info_setting, &report_setting};
+constexpr std::array<const Setting*, 7> setting_list{
+    &segment_setting, &threshold_setting,  &scheme_setting, &budget_setting,
+    &secret_setting,  &proto_info_setting, &report_setting};
 constexpr SettingTable setting_table{"Protocols", setting_list};
 
 std::optional<std::size_t> unless_auto(std::size_t size)
 {
     return size == size_auto ? std::nullopt : std::optional(size);
+}
+
+Secret secret_of(const std::string& text)
+{
+    const Bytes bytes = bytes_at(text.data(), text.size());
+    return {keyed_hash({1, 0}, bytes), keyed_hash({2, 0}, bytes)};
 }
 
 Overrides overrides_of(const Config& config, std::size_t threshold)
@@ -91,6 +101,7 @@ Settings::Settings(const Config& config)
       far(overrides_of(config, config.get(threshold_setting).inter)),
       unexpected_budget(std::min(config.get(budget_setting), SIZE_MAX / 4)),
       connect_timeout(config.get(uct::settings::connect_timeout)),
+      listener_secret(secret_of(config.get(secret_setting))),
       prints_tables(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::tables),
       prints_use(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::used),
       reports_at_exit(config.get(report_setting))

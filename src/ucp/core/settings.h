@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/select/plan.h"
+#include "ucs/base/hash.h"
 #include "ucs/config/config.h"
 
 /// What the API calls a configuration.
@@ -21,6 +22,7 @@ struct Settings {
     Overrides far;
     std::size_t unexpected_budget;
     std::chrono::nanoseconds connect_timeout;
+    Secret listener_secret;
     bool prints_tables;
     bool prints_use;
     bool reports_at_exit;

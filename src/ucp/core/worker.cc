@@ -83,6 +83,18 @@ void Worker::close_endpoints()
     }
 }
 
+/// With these flags progress does nothing and every operation fails, at no cost to the fast paths.
+void Worker::disown()
+{
+    is_shared_ = armed_ = false;
+    progressing_ = true;
+    for (Endpoint& endpoint : endpoints) {
+        endpoint.status = UCS_ERR_NOT_CONNECTED;
+        endpoint.eager_limit = 0;
+        endpoint.life.is_settled = true;
+    }
+}
+
 const uct::OpenTransport* Worker::find_transport(std::string_view transport_name) const
 {
     const auto found = std::find_if(transports_.begin(), transports_.end(), [&](const auto& open) {
@@ -196,6 +208,7 @@ void Worker::interrupt()
 
 Wakeup& Worker::wakeup()
 {
+    context_->birthplace.require_own();
     require(wakeup_ != nullptr, "a worker can sleep only if ucp_init was given UCP_FEATURE_WAKEUP");
     return *wakeup_;
 }
@@ -243,13 +256,17 @@ using namespace weft::ucp;
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t* params,
                                ucp_worker_h* worker_p)
 {
-    return guarded(
-        [&] { *worker_p = new Worker(Context::from(context).application_share, *params); });
+    return guarded([&] {
+        Context::from(context).birthplace.require_own();
+        *worker_p = new Worker(Context::from(context).application_share, *params);
+    });
 }
 
 void ucp_worker_destroy(ucp_worker_h worker)
 {
-    delete &Worker::from(worker);
+    if (!Worker::from(worker).is_inherited()) {
+        delete &Worker::from(worker);
+    }
 }
 
 unsigned ucp_worker_progress(ucp_worker_h worker)

@@ -63,6 +63,8 @@ public:
     unsigned progress();
     /// Whether a callback of progress is running, so that waiting for anything would never end.
     bool is_progressing() const { return progressing_; }
+    /// In a forked child, where releasing anything of it would disturb the parent.
+    bool is_inherited() const { return context_->birthplace.is_inherited(); }
     /// While the worker is being destroyed, none of the application's callbacks runs.
     bool is_closing() const { return closing_; }
 
@@ -103,6 +105,7 @@ private:
     unsigned progress_alone();
     unsigned attend();
     void close_endpoints();
+    void disown();
     void ask_for_attention();
     void take_back(Bytes memory);
 
@@ -149,6 +152,9 @@ private:
 
 public:
     Wireup wireup;
+
+private:
+    InForkedChild in_child_{[this] { disown(); }};
 };
 
 } // namespace weft::ucp

@@ -1,7 +1,7 @@
 #include "ucp/mem/memory.h"
 
 #include "ucp/core/context.h"
-#include "ucp/mem/remote_key.h"
+#include "ucp/mem/packed_key.h"
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
@@ -87,6 +87,7 @@ std::unique_ptr<Memory> map(Context& context, const ucp_mem_map_params_t& params
     auto* address =
         static_cast<std::byte*>(value_or(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, params.address));
     const unsigned flags = value_or(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, params.flags);
+    context.birthplace.require_own();
     check(params, address, flags);
     const auto type = value_or(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, params.memory_type,
                                UCS_MEMORY_TYPE_UNKNOWN);
@@ -132,9 +133,9 @@ void populate(const Memory& memory, std::uint64_t address, std::size_t length)
     }
 }
 
-void pack_key(ucp_mem_h memh, void** buffer_p, std::size_t* size_p)
+void pack_memory(ucp_mem_h memh, void** buffer_p, std::size_t* size_p)
 {
-    const ByteVector packed = RemoteKey::pack(Memory::from(memh).region->key());
+    const ByteVector packed = pack_key(Memory::from(memh).region->key());
     auto* copy = new std::byte[packed.size()];
     copy_bytes(copy, packed);
     *buffer_p = copy;
@@ -158,8 +159,7 @@ void print_trial_mapping(std::string_view specification, Context& context, FILE*
         "#  packed key: %zu bytes\n#\n",
         size_text(key.length).c_str(), name_of(params.memory_type),
         static_cast<void*>(pointer_to(key.address)),
-        key.file_offset != 0 || key.allocation.depot != 0 ? "can" : "cannot",
-        RemoteKey::pack(key).size());
+        key.file_offset != 0 || key.allocation.depot != 0 ? "can" : "cannot", pack_key(key).size());
 }
 
 } // namespace
@@ -179,7 +179,11 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t* para
 
 ucs_status_t ucp_mem_unmap(ucp_context_h /*context*/, ucp_mem_h memh)
 {
-    return guarded([&] { delete &Memory::from(memh); });
+    return guarded([&] {
+        if (!Memory::from(memh).birthplace.is_inherited()) {
+            delete &Memory::from(memh);
+        }
+    });
 }
 
 ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t* attr)
@@ -227,7 +231,7 @@ void ucp_mem_print_info(const char* mem_spec, ucp_context_h context, FILE* strea
 ucs_status_t ucp_rkey_pack(ucp_context_h /*context*/, ucp_mem_h memh, void** rkey_buffer_p,
                            size_t* size_p)
 {
-    return guarded([&] { pack_key(memh, rkey_buffer_p, size_p); });
+    return guarded([&] { pack_memory(memh, rkey_buffer_p, size_p); });
 }
 
 void ucp_rkey_buffer_release(void* rkey_buffer)
@@ -244,7 +248,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t* params,
              UCP_MEMH_PACK_FLAG_EXPORT) != 0) {
             refuse(UCS_ERR_UNSUPPORTED, "Weft does not offer exported memory handles");
         }
-        pack_key(memh, buffer_p, buffer_size_p);
+        pack_memory(memh, buffer_p, buffer_size_p);
     });
 }
 

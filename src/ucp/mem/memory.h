@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
+#include "ucs/sys/fork.h"
 #include "uct/gpu/back_ends.h"
 
 namespace weft::ucp {
@@ -16,6 +17,7 @@ struct Memory : ucp_mem {
         return static_cast<Memory&>(*handle);
     }
 
+    const Birthplace birthplace;
     uct::gpu::Location location;
     std::shared_ptr<uct::MemoryDomain> domain;
     std::unique_ptr<uct::gpu::OwnedAllocation> device_memory;

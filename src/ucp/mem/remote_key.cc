@@ -1,50 +1,14 @@
 #include "ucp/mem/remote_key.h"
 
 #include "ucp/core/worker.h"
+#include "ucp/mem/packed_key.h"
 #include "ucs/base/text.h"
 
 #include <cinttypes>
 
 namespace weft::ucp {
-namespace {
-
-constexpr std::uint32_t key_magic = 0x59454b57; // "WKEY"
-
-struct PackedKey {
-    std::uint32_t magic;
-    std::uint32_t version;
-    uct::Key key;
-    std::uint64_t checksum;
-
-    std::uint64_t expected_checksum() const
-    {
-        return weft::checksum(bytes_of(*this).first(offsetof(PackedKey, checksum)));
-    }
-};
-
-uct::Key unpack(const void* bytes)
-{
-    constexpr const char* damaged = "the packed key is damaged or cut short, or is not Weft's";
-    require(bytes != nullptr && load<std::uint32_t>(bytes) == key_magic, damaged);
-    const auto packed = load<PackedKey>(bytes);
-    uct::require_wire_version(packed.version);
-    require(packed.checksum == packed.expected_checksum() &&
-                packed.key.memory_type < UCS_MEMORY_TYPE_LAST,
-            damaged);
-    return packed.key;
-}
-
-} // namespace
-
-ByteVector RemoteKey::pack(const uct::Key& key)
-{
-    PackedKey packed{key_magic, uct::wire_version, key, 0};
-    packed.checksum = packed.expected_checksum();
-    return {bytes_of(packed).begin(), bytes_of(packed).end()};
-}
-
 RemoteKey::RemoteKey(const void* packed, Endpoint& endpoint)
-    : key(unpack(packed)), worker(endpoint.worker), endpoint_id(endpoint.id)
+    : key(unpack_key(packed)), worker(endpoint.worker), endpoint_id(endpoint.id)
 {}
 
 void RemoteKey::check(std::uint64_t address, std::size_t length, std::uint32_t rights) const

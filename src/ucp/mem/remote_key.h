@@ -11,7 +11,6 @@ class Worker;
 
 /// Queued operations share it with the application, so it may be destroyed while they wait.
 struct RemoteKey : ucp_rkey, Pinned {
-    static ByteVector pack(const uct::Key& key);
     /// Throws if the bytes are damaged.
     RemoteKey(const void* packed, Endpoint& endpoint);
 

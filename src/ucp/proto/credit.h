@@ -21,7 +21,7 @@ constexpr std::size_t charge_for(Channel channel, std::size_t length)
 }
 
 struct Credit {
-    /// Each peer starts with this much, which is outside the budget until it is used.
+    /// Each peer starts with this much, which it may use before it has asked.
     static constexpr std::size_t initial = 64 * kib;
 
     // As a sender.
@@ -43,7 +43,8 @@ bool on_grant(Endpoint& endpoint, const GrantCredit& grant);
 /// One worker's room for unexpected payloads.
 class Budget : Pinned {
 public:
-    explicit Budget(std::size_t limit) : limit_(limit) {}
+    /// A quarter is held back for the credit that peers start with, and for rounding.
+    explicit Budget(std::size_t limit) : limit_(limit - limit / 4) {}
 
     /// Accounts for a payload that has arrived. False if the peer had no credit for it.
     [[nodiscard]] bool admit(Endpoint& endpoint, std::size_t charge);

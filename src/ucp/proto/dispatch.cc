@@ -1,6 +1,7 @@
 // Checks what a link delivers, and hands it to its protocol. A handler that returns false has
 // found the message malformed, which ends the endpoint.
 #include "ucp/am/am.h"
+#include "ucp/proto/cancel.h"
 #include "ucp/proto/data.h"
 #include "ucp/proto/loan.h"
 #include "ucp/proto/parcel.h"
@@ -133,6 +134,8 @@ bool dispatch(Endpoint& endpoint, uct::MessageId id, Bytes data)
         return with(on_loan, endpoint, data);
     case Message::loan_return:
         return with(on_loan_returned, endpoint, data);
+    case Message::withdraw:
+        return with(on_withdraw, endpoint, data);
     case Message::goodbye:
         return with(on_goodbye, endpoint, data);
     }

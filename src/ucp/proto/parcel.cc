@@ -177,8 +177,8 @@ std::byte* Parcel::advance_data(std::size_t bytes)
 
 void Parcel::charge(std::size_t bytes)
 {
-    charged = bytes;
-    worker.budget.store(bytes);
+    charged = bytes != 0 ? BlockPool::size_of(storage) - sizeof(Parcel) : 0; // With its rounding.
+    worker.budget.store(charged);
 }
 
 void Parcel::lend()

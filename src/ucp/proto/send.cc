@@ -161,6 +161,11 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Sending& envelope, co
     });
 }
 
+bool is_unstarted_send(const Request& request)
+{
+    return request.tie.step == start_send;
+}
+
 ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params) noexcept
 {
     return post(endpoint.worker, params, [&](Request& request) {

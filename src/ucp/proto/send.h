@@ -10,6 +10,9 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Request::Sending& env
                                  const void* data, std::size_t count,
                                  const ucp_request_param_t& params) noexcept;
 
+/// Whether an attached request is a send of which nothing has left.
+bool is_unstarted_send(const Request& request);
+
 /// A request for a message that the link is holding back.
 ucs_status_ptr_t track_held(Endpoint& endpoint, const ucp_request_param_t& params) noexcept;
 

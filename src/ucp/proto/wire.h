@@ -32,7 +32,8 @@ enum class Message : uct::MessageId {
     flush,
     goodbye,
     loan,
-    loan_return
+    loan_return,
+    withdraw
 };
 
 constexpr Message message_of(Channel channel, Form form)
@@ -102,6 +103,11 @@ struct Finished {
     std::int32_t status;
     std::uint16_t protocol;
     std::uint16_t is_across;
+};
+
+/// Takes back a tagged offer. If no receive has matched it, `finished` says that it is cancelled.
+struct Withdraw {
+    std::uint64_t sender;
 };
 
 struct AskCredit {

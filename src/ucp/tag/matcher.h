@@ -78,6 +78,7 @@ public:
     {
         return count_ == 0 ? nullptr : search(tag, mask);
     }
+    List<Parcel>& in_order() { return parcels_; }
     void remove(Parcel& parcel);
     void clear();
 

@@ -13,6 +13,8 @@ namespace {
 
 using Holder = Endpoint::Holder;
 
+constexpr std::size_t max_departed = 1024;
+
 bool has_lost_early_messages(const Endpoint& endpoint)
 {
     return endpoint.profile == nullptr && endpoint.life.has_early_messages &&
@@ -49,6 +51,29 @@ void finish_closing(Endpoint& endpoint, Status status)
     }
 }
 
+/// With a handler, the application has taken it on and will close it.
+bool is_only_lent(const Endpoint& endpoint)
+{
+    return endpoint.life.holder == Holder::borrower && endpoint.on_failure == nullptr;
+}
+
+/// The application may still hold a departed peer's reply endpoint, and is never told to drop it.
+/// So the handle stays good, if only for failing, until many more peers have departed.
+void keep_for_a_while(Endpoint& endpoint)
+{
+    std::deque<std::uint64_t>& departed = endpoint.worker.wireup.departed;
+    departed.push_back(endpoint.id);
+    if (departed.size() <= max_departed) {
+        return;
+    }
+    Endpoint* oldest = endpoint.worker.endpoint_ids.find(departed.front());
+    departed.pop_front();
+    if (oldest != nullptr && is_only_lent(*oldest)) {
+        oldest->life.holder = Holder::nobody;
+        endpoint.worker.call_attention_to(*oldest);
+    }
+}
+
 void settle_failure(Endpoint& endpoint)
 {
     if (!endpoint.life.is_settled) {
@@ -57,6 +82,9 @@ void settle_failure(Endpoint& endpoint)
         guarded([&] { endpoint.shed_link(); });
         if (endpoint.on_failure != nullptr && endpoint.life.holder != Holder::released) {
             endpoint.on_failure(endpoint.user_data, &endpoint, endpoint.status);
+        }
+        if (is_only_lent(endpoint)) {
+            guarded([&] { keep_for_a_while(endpoint); });
         }
     }
     finish_closing(endpoint, has_lost_early_messages(endpoint) ? endpoint.status : UCS_OK);
@@ -112,6 +140,7 @@ void check_error_mode(const ucp_ep_params_t& params)
 
 Endpoint& open_endpoint(Worker& worker, const ucp_ep_params_t& params)
 {
+    worker.context().birthplace.require_own();
     if (has(params, UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
         require(params.conn_request != nullptr, "the connection request is null");
         uct::Knock knock = static_cast<ConnectionRequest*>(params.conn_request)->take();
@@ -224,6 +253,9 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
 {
     Endpoint& endpoint = Endpoint::from(ep);
     Worker& worker = endpoint.worker;
+    if (worker.is_inherited()) {
+        return nullptr;
+    }
     const Worker::Lock held(worker);
     return post(worker, *param, [&](Request& request) {
         require(endpoint.life.holder != Holder::released, "the endpoint is already closed");

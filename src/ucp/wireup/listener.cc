@@ -25,6 +25,7 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
       on_accept(value_or(params, UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER, params.accept_handler)),
       on_request(value_or(params, UCP_LISTENER_PARAM_FIELD_CONN_HANDLER, params.conn_handler))
 {
+    worker.context().birthplace.require_own();
     require(has(params, UCP_LISTENER_PARAM_FIELD_SOCK_ADDR), "a listener needs a socket address");
     require((on_accept.cb == nullptr) != (on_request.cb == nullptr),
             "a listener needs either an accept handler or a connection handler");
@@ -36,7 +37,7 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     for (const int listener : {socket.get(), entrance ? entrance->listener() : -1}) {
         if (listener >= 0) {
             opened.emplace_back(
-                service, listener, worker.identity.uid, listener_secret,
+                service, listener, worker.identity.uid, worker.context().settings.listener_secret,
                 [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
         }
     }
@@ -81,7 +82,9 @@ void ucp_listener_destroy(ucp_listener_h listener)
 {
     auto* self = static_cast<Listener*>(listener);
     const Worker::Lock held(self->worker);
-    delete self;
+    if (!self->worker.is_inherited()) {
+        delete self;
+    }
 }
 
 ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t* attr)

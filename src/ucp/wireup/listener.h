@@ -5,9 +5,6 @@
 
 namespace weft::ucp {
 
-/// Anyone may ask a listener for a connection; the application decides.
-constexpr Secret listener_secret{};
-
 struct Listener : ucp_listener, Hook<Listener>, Pinned {
     Listener(Worker& owner, const ucp_listener_params_t& params);
     ~Listener();

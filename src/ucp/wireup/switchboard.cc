@@ -2,6 +2,7 @@
 #include "ucp/core/worker.h"
 #include "ucp/wireup/backlog.h"
 #include "ucp/wireup/wireup.h"
+#include "ucs/base/log.h"
 
 namespace weft::ucp {
 
@@ -85,6 +86,22 @@ void Wireup::on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome)
     advance(peer);
 }
 
+/// A client that cannot be called back is still there on its own socket.
+void Wireup::on_lone_outcome(Caller& caller, uct::Dial::Outcome outcome)
+{
+    if (outcome.error && caller.client && caller.client->fallback != nullptr) {
+        log::diag("a client stays on its TCP socket: %s", outcome.error->what());
+        guarded(
+            [&] { outcome.connection = caller.client->knock.accept(*caller.client->fallback); });
+        if (outcome.connection.link) {
+            outcome.error.reset();
+        }
+    }
+    const std::uint64_t id = caller.endpoint;
+    announce(caller, std::move(outcome));
+    lone_.erase(id);
+}
+
 void Wireup::advance(std::uint64_t peer)
 {
     Line& line = lines_[peer];
@@ -93,12 +110,20 @@ void Wireup::advance(std::uint64_t peer)
         line.withheld.reset();
         guarded([&] { on_pairing_knock(std::move(withheld.knock), *withheld.transport); });
     }
+    while (!line.callers.empty() && !line.callers.front().dial) {
+        Caller& first = line.callers.front();
+        try {
+            first.dial =
+                std::make_unique<uct::Dial>(service_, first.call, [this, peer](auto outcome) {
+                    on_line_outcome(peer, std::move(outcome));
+                });
+        } catch (const std::bad_alloc&) {
+            announce(first, uct::Dial::Outcome::out_of_memory());
+            line.callers.pop_front();
+        }
+    }
     if (line.callers.empty()) {
         lines_.erase(peer);
-    } else if (Caller& first = line.callers.front(); !first.dial) {
-        first.dial = std::make_unique<uct::Dial>(service_, first.call, [this, peer](auto outcome) {
-            on_line_outcome(peer, std::move(outcome));
-        });
     }
 }
 
@@ -107,15 +132,23 @@ void Wireup::announce(Caller& caller, uct::Dial::Outcome outcome)
     if (!outcome.connection.link && !outcome.error) {
         outcome.error.emplace(UCS_ERR_REJECTED, "the other side's answer made no sense");
     }
-    announce({caller.endpoint, {}, std::move(outcome)});
-    if (uct::Link* link = news_.back().outcome.connection.link.get()) {
-        caller.backlog->hand_over_to(*link);
+    if (outcome.connection.link) {
+        caller.backlog->hand_over_to(*outcome.connection.link);
     }
+    caller.news.front() = {caller.endpoint, {}, std::move(outcome)};
+    publish(caller.news);
 }
 
 void Wireup::announce(News news)
 {
-    news_.push_back(std::move(news));
+    std::list<News> one;
+    one.push_back(std::move(news));
+    publish(one);
+}
+
+void Wireup::publish(std::list<News>& news)
+{
+    news_.splice(news_.end(), news);
     has_news_ = true;
     worker_.interrupt();
 }

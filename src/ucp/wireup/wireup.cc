@@ -76,7 +76,7 @@ Wireup::Caller Wireup::make_caller(Endpoint& endpoint, uct::Dial::Call call)
     Backlog& backlog = endpoint.begin_connecting();
     connecting_.emplace(endpoint.id, &endpoint);
     worker_.call_attention_to(endpoint);
-    return {endpoint.id, &backlog, std::move(call), {}, {}};
+    return {endpoint.id, &backlog, std::move(call), {}, {}, std::list<News>(1)};
 }
 
 Endpoint& Wireup::connect_to_worker(const uct::Address& address, bool is_its_own_peer)
@@ -126,7 +126,7 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
     }
     dial_alone(*endpoint, {std::move(routes),
                            0,
-                           listener_secret,
+                           worker_.context().settings.listener_secret,
                            {worker_.identity.uid, client, endpoint->id, client_id},
                            worker_.address(),
                            worker_.context().settings.connect_timeout,
@@ -154,7 +154,9 @@ Endpoint& Wireup::accept_client(uct::Knock knock)
     endpoint->local_address = knock.addresses().local;
     endpoint->remote_address = knock.addresses().remote;
     if (!has_tcp || (call && call->routes.front().via != tcp)) {
-        dial_alone(*endpoint, std::move(*call), std::move(knock));
+        std::erase_if(call->routes, [&](const uct::Route& route) { return route.via == tcp; });
+        dial_alone(*endpoint, std::move(*call),
+                   Client{std::move(knock), has_tcp ? tcp->transport.get() : nullptr});
         return endpoint.keep();
     }
     const Service::Lock held = service_.lock();
@@ -167,16 +169,14 @@ Endpoint& Wireup::accept_client(uct::Knock knock)
     return endpoint.keep();
 }
 
-void Wireup::dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<uct::Knock> waiting)
+void Wireup::dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<Client> waiting)
 {
     const Service::Lock held = service_.lock();
     Caller& caller =
         lone_.emplace(endpoint.id, make_caller(endpoint, std::move(call))).first->second;
     caller.client = std::move(waiting);
     caller.dial = std::make_unique<uct::Dial>(service_, caller.call, [this, &caller](auto outcome) {
-        const std::uint64_t id = caller.endpoint;
-        announce(caller, std::move(outcome));
-        lone_.erase(id);
+        on_lone_outcome(caller, std::move(outcome));
     });
 }
 

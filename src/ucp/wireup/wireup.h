@@ -70,14 +70,29 @@ public:
     bool is_connecting() const { return !connecting_.empty(); }
     bool has_news() const { return has_news_; }
 
+    std::deque<std::uint64_t> departed; ///< Failed reply endpoints by id, oldest first.
+
 private:
+    struct News {
+        std::uint64_t endpoint; ///< 0 if none asked for it.
+        uct::Intent intent;
+        uct::Dial::Outcome outcome;
+    };
+
+    /// A client that is kept waiting while it is called back.
+    struct Client {
+        uct::Knock knock;
+        uct::Transport* fallback; ///< To use its own socket with, or null.
+    };
+
     /// An endpoint that has no link yet.
     struct Caller {
         std::uint64_t endpoint;
         Backlog* backlog;
         uct::Dial::Call call;
         std::unique_ptr<uct::Dial> dial;
-        std::optional<uct::Knock> client; ///< Kept waiting while it is called back.
+        std::optional<Client> client;
+        std::list<News> news; ///< Made beforehand, so that no shortage can keep it from being told.
     };
 
     struct Withheld {
@@ -91,19 +106,12 @@ private:
         std::optional<Withheld> withheld;
     };
 
-    struct News {
-        std::uint64_t endpoint; ///< 0 if none asked for it.
-        uct::Intent intent;
-        uct::Dial::Outcome outcome;
-    };
-
     Endpoint& connect_to_self(const uct::Address& address, bool is_its_own_peer);
     Endpoint* claim(std::uint64_t peer);
     uct::Dial::Call call_to(const uct::Address& address, Purpose purpose,
                             std::uint64_t ticket) const;
     Caller make_caller(Endpoint& endpoint, uct::Dial::Call call);
-    void dial_alone(Endpoint& endpoint, uct::Dial::Call call,
-                    std::optional<uct::Knock> waiting = {});
+    void dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<Client> waiting = {});
     void adopt(const uct::Intent& intent, uct::Connection connection);
     void deliver(News& news);
     template <class Condition>
@@ -114,9 +122,11 @@ private:
     void on_pairing_knock(uct::Knock knock, uct::Transport& transport);
     void on_call_back(uct::Knock knock, uct::Transport& transport);
     void on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome);
+    void on_lone_outcome(Caller& caller, uct::Dial::Outcome outcome);
     void advance(std::uint64_t peer);
     void announce(Caller& caller, uct::Dial::Outcome outcome);
     void announce(News news);
+    void publish(std::list<News>& news);
 
     Worker& worker_;
     Service& service_;
@@ -126,7 +136,7 @@ private:
     // Guarded by the service's lock.
     std::map<std::uint64_t, Line> lines_;  ///< By peer.
     std::map<std::uint64_t, Caller> lone_; ///< By endpoint: the calls that pair with nothing.
-    std::deque<News> news_;
+    std::list<News> news_;
     List<ConnectionRequest> unreported_;
     List<ConnectionRequest> reported_;
     std::atomic<bool> has_news_ = false;

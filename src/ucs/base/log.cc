@@ -2,6 +2,7 @@
 
 #include "ucs/base/text.h"
 #include "ucs/config/config.h"
+#include "ucs/sys/fork.h"
 
 #include <fcntl.h>
 #include <sys/utsname.h>
@@ -11,6 +12,7 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <cstdarg>
 #include <cstdio>
 #include <ctime>
@@ -28,6 +30,27 @@ utsname this_host()
     utsname host{};
     uname(&host);
     return host;
+}
+
+/// The log may be a pipe whose reader has gone. A signal that was already pending is not ours.
+void write_without_sigpipe(int fd, const char* text, size_t length)
+{
+    sigset_t pipe_signal;
+    sigset_t before;
+    sigset_t pending;
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+    sigpending(&pending);
+    ssize_t result = 0;
+    do {
+        result = write(fd, text, length);
+    } while (result < 0 && errno == EINTR);
+    if (result < 0 && errno == EPIPE && sigismember(&pending, SIGPIPE) == 0) {
+        const timespec no_wait{};
+        sigtimedwait(&pipe_signal, nullptr, &no_wait);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 /// One line, no longer than a pipe takes in one piece.
@@ -53,8 +76,7 @@ public:
         std::replace_if(
             text_, text_ + length_, [](unsigned char c) { return c < ' '; }, ' ');
         text_[length_] = '\n';
-        while (write(fd, text_, length_ + 1) < 0 && errno == EINTR) {
-        }
+        write_without_sigpipe(fd, text_, length_ + 1);
     }
 
 private:
@@ -168,7 +190,7 @@ bool enabled(ucs_log_level_t level) noexcept
 
 bool first_mention(const std::string& topic)
 {
-    static constinit std::mutex mutex;
+    static constinit ProcessMutex mutex;
     // Never destroyed, since a program may still start a context from its exit handlers.
     static auto* const mentioned = new std::set<std::string>;
     const std::lock_guard lock(mutex);

@@ -51,9 +51,10 @@ std::string assignment(const char* name, const std::string& value)
 
 std::string entry(const Setting& setting, std::string_view text, ucs_config_print_flags_t flags)
 {
-    const std::string value = setting.canonical(text);
-    const bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) != 0 &&
-                           value == setting.canonical(setting.default_text());
+    const bool is_secret = std::string_view(setting.name()).ends_with("_SECRET") && !text.empty();
+    const std::string value = is_secret ? "(hidden)" : setting.canonical(text);
+    const bool commented = is_secret || ((flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) != 0 &&
+                                         value == setting.canonical(setting.default_text()));
     const std::string line = std::string(commented ? "# " : "") + assignment(setting.name(), value);
     return (flags & UCS_CONFIG_PRINT_DOC) != 0 ? description(setting) + line + "\n" : line;
 }

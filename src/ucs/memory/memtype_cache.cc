@@ -2,6 +2,7 @@
 
 #include "ucs/base/text.h"
 #include "ucs/sys/fd.h"
+#include "ucs/sys/fork.h"
 
 #include <fcntl.h>
 #include <link.h>
@@ -19,7 +20,7 @@ namespace weft {
 namespace {
 
 struct Registrations {
-    std::mutex mutex;
+    ProcessMutex mutex;
     std::multimap<std::uint64_t, std::size_t> lengths; ///< By start.
     std::atomic<std::size_t> count = 0;
     std::atomic<std::uint64_t> epoch = 1; ///< Changes when one ends.

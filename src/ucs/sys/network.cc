@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <memory>
 
 namespace weft {
@@ -59,6 +60,9 @@ std::uint64_t network_place()
 {
     std::array<char, 64> machine{};
     const Fd boot_id(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+    if (!boot_id && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
+        throw_errno("identify this host"); // The host's name would make neighbours look far away.
+    }
     if (!boot_id || read(boot_id.get(), machine.data(), machine.size()) <= 0) {
         gethostname(machine.data(), machine.size());
     }

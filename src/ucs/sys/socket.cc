@@ -1,6 +1,7 @@
 #include "ucs/sys/socket.h"
 
 #include "ucs/base/text.h"
+#include "ucs/sys/fork.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
@@ -76,8 +77,13 @@ SocketAddress SocketAddress::loopback(int family, std::uint16_t port)
 
 SocketAddress SocketAddress::abstract(std::uint64_t name)
 {
-    const std::string path = '\0' + format("weft-%016" PRIx64, name);
+    return of_path('\0' + format("weft-%016" PRIx64, name));
+}
+
+SocketAddress SocketAddress::of_path(std::string_view path)
+{
     sockaddr_un local{AF_UNIX, {}};
+    path = path.substr(0, sizeof local.sun_path - 1);
     path.copy(local.sun_path, path.size());
     SocketAddress result;
     result.length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
@@ -125,6 +131,11 @@ bool SocketAddress::is_loopback() const
                                : has_ip_of(loopback(AF_INET6, 0));
 }
 
+bool SocketAddress::is_path() const
+{
+    return family() == AF_UNIX && reinterpret_cast<const sockaddr_un&>(storage_).sun_path[0] != 0;
+}
+
 bool SocketAddress::has_ip_of(const SocketAddress& other) const
 {
     const Bytes ours = ip();
@@ -142,14 +153,30 @@ std::string SocketAddress::host_text() const
 std::string SocketAddress::text() const
 {
     if (family() == AF_UNIX) {
-        return format("@%s", reinterpret_cast<const sockaddr_un&>(storage_).sun_path + 1);
+        const char* path = reinterpret_cast<const sockaddr_un&>(storage_).sun_path;
+        return is_path() ? path : format("@%s", path + 1);
     }
     return format(family() == AF_INET6 ? "[%s]:%u" : "%s:%u", host_text().c_str(), port());
 }
 
 Fd open_socket(int family, int type)
 {
-    return Fd::or_throw(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket");
+    Fd socket = try_open_socket(family, type);
+    if (!socket) {
+        throw_errno("open a socket");
+    }
+    return socket;
+}
+
+Fd try_open_socket(int family, int type)
+{
+    return unshared_socket([=] { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+Fd accept_on(int listener)
+{
+    return unshared_socket(
+        [=] { return accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
 void bind_socket(const Fd& socket, const SocketAddress& address)

@@ -1,4 +1,4 @@
-// Sockets that never block, never raise SIGPIPE, and do not survive exec.
+// Sockets that never block, never raise SIGPIPE, and survive neither fork nor exec.
 #pragma once
 
 #include "ucs/base/bytes.h"
@@ -23,6 +23,8 @@ public:
     static SocketAddress loopback(int family, std::uint16_t port);
     /// A name in the network namespace's abstract Unix sockets, which leave nothing on disk.
     static SocketAddress abstract(std::uint64_t name);
+    /// A Unix socket in the file system.
+    static SocketAddress of_path(std::string_view path);
     /// Empty if the socket has no such address.
     static SocketAddress local_of(int socket);
     static SocketAddress peer_of(int socket);
@@ -35,6 +37,7 @@ public:
     Bytes ip() const;
     std::uint16_t port() const;
     bool is_loopback() const;
+    bool is_path() const;
     bool has_ip_of(const SocketAddress& other) const;
     std::string host_text() const;
     std::string text() const;
@@ -47,6 +50,9 @@ private:
 };
 
 Fd open_socket(int family, int type = SOCK_STREAM);
+/// These two are empty after a failure, with errno set.
+Fd try_open_socket(int family, int type = SOCK_STREAM);
+Fd accept_on(int listener);
 void bind_socket(const Fd& socket, const SocketAddress& address);
 /// On the IPv6 wildcard address it accepts IPv4 too.
 Fd listen_on(const SocketAddress& address);

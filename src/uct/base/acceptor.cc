@@ -2,7 +2,7 @@
 
 #include "ucs/base/log.h"
 
-#include <fcntl.h>
+#include <sys/eventfd.h>
 
 #include <cerrno>
 
@@ -12,23 +12,24 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_visitors = 128;
-constexpr auto max_age = 60s;
-constexpr auto max_age_when_full = 1s;
+constexpr auto max_age = 5s;
+constexpr auto max_age_when_full = 250ms;
 
-Fd spare_copy_of(int fd)
+Fd make_spare()
 {
-    return Fd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    return Fd(eventfd(0, EFD_CLOEXEC));
 }
 
-Fd accept_one(int listener)
+/// A true caller may only have been stopped, or one of a crowd.
+void ask_to_dial_again(const Fd& socket)
 {
-    return Fd(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    send_with_fd(socket.get(), bytes_of(Verdict{Answer::later, {}, 0}), -1);
 }
 
 } // namespace
 
 Knock::Knock(Fd socket, const Hello& hello, Bytes address, const Secret& secret)
-    : socket_(std::move(socket)), hello_(hello), address_(address.begin(), address.end()),
+    : socket_(std::move(socket)), hello_(hello), address_(veiled(address, hello.challenge, secret)),
       secret_(secret)
 {}
 
@@ -71,15 +72,23 @@ bool Knock::send_verdict(int socket, Answer answer, const Terms& terms) const
 Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
                    std::function<void(Knock)> on_knock)
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
-      on_knock_(std::move(on_knock)), spare_(spare_copy_of(listener)),
+      on_knock_(std::move(on_knock)),
+      spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
       timer_(service, [this] { drop_the_slow(); }),
       watch_(service, listener, EPOLLIN, [this] { accept_waiting(); })
 {}
 
+void Acceptor::open_door()
+{
+    if (const bool is_unix = SocketAddress::local_of(listener_).empty(); is_unix) {
+        door_ = Lobby::open_door(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
+    }
+}
+
 void Acceptor::accept_waiting()
 {
     while (visitors_.size() < max_visitors) {
-        Fd socket = accept_one(listener_);
+        Fd socket = accept_on(listener_);
         if (!socket) {
             if (errno == EMFILE || errno == ENFILE) {
                 turn_away();
@@ -96,14 +105,15 @@ void Acceptor::accept_waiting()
 }
 
 /// Left in the queue, the caller would wait in vain and the listener would stay readable.
+/// It allocates nothing, since memory may be short too.
 void Acceptor::turn_away()
 {
-    const Error shortage = errno_error("accept a connection");
     spare_ = {};
-    if (accept_one(listener_)) {
-        log::error("%s", shortage.what());
+    if (accept_on(listener_)) {
+        log::error("refused a connection, since no descriptor is left; raise the limit with "
+                   "'ulimit -n'");
     }
-    spare_ = spare_copy_of(listener_);
+    spare_ = make_spare();
     if (!spare_) {
         listening_ = false;
         watch_.change(0);
@@ -119,6 +129,9 @@ void Acceptor::greet(Fd socket)
     visitor->challenge = random_word();
     send_record(visitor->socket.get(),
                 bytes_of(Greeting{wire_magic, wire_version, uid_, visitor->challenge}));
+    if (visitors_.size() >= max_visitors) { // Only one that came by the door.
+        return ask_to_dial_again(visitor->socket);
+    }
     visitor->watch.emplace(service_, visitor->socket.get(), EPOLLIN,
                            [this, visitor] { on_readable(visitor); });
     if (visitors_.empty()) {
@@ -171,9 +184,11 @@ void Acceptor::drop_the_slow()
 {
     const Clock::duration limit = visitors_.size() < max_visitors ? max_age : max_age_when_full;
     const Clock::time_point now = Clock::now();
-    visitors_.remove_if([&](const Visitor& visitor) { return now - visitor.since >= limit; });
+    for (; !visitors_.empty() && now - visitors_.front().since >= limit; visitors_.pop_front()) {
+        ask_to_dial_again(visitors_.front().socket);
+    }
     if (!spare_) {
-        spare_ = spare_copy_of(listener_);
+        spare_ = make_spare();
     }
     listen_if_room();
     if (!visitors_.empty()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uct/base/handshake.h"
+#include "uct/base/lobby.h"
 
 #include <list>
 #include <optional>
@@ -45,6 +46,9 @@ public:
     Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
              std::function<void(Knock)> on_knock);
 
+    /// If the listener is a Unix socket, also answers from other network namespaces, in the lobby.
+    void open_door();
+
 private:
     struct Visitor {
         Fd socket;
@@ -73,6 +77,7 @@ private:
     bool listening_ = true;
     Service::Timer timer_;
     Service::Watch watch_;
+    std::unique_ptr<Lobby::Door> door_;
 };
 
 } // namespace weft::uct

@@ -14,6 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto patience = 2000ms;
+constexpr std::size_t max_visitors = 128;
+
+using RequestBuffer = std::array<std::byte, 128>;
 
 Fd bound_socket(std::uint64_t name)
 {
@@ -22,30 +25,32 @@ Fd bound_socket(std::uint64_t name)
     return socket;
 }
 
-} // namespace
-
-Depot::Depot(Service& service, Handler handler)
-    : handler_(std::move(handler)), name_(random_word()), socket_(bound_socket(name_)),
-      watch_(service, socket_.get(), EPOLLIN, [this] { serve(); })
-{}
-
-void Depot::serve() const
+void await(int socket)
 {
-    std::array<std::byte, 128> request{};
-    Fd answer;
-    const ssize_t length = receive_with_fd(socket_.get(), request, answer);
-    if (length > 0 && answer) {
-        handler_(Bytes(request).first(static_cast<std::size_t>(length)), answer);
+    if (!wait_for(socket, POLLIN, patience.count())) {
+        throw Error(UCS_ERR_TIMED_OUT, "the peer is stopped or too busy to share its memory");
     }
 }
 
-Inquiry::Inquiry(std::uint64_t depot, Bytes request)
+/// These two return the socket on which the answers will come.
+Fd ask_at_door(const SocketAddress& door, Bytes request)
+{
+    const Visit visit(door);
+    await(visit.fd());
+    Fd socket = visit.take_connection();
+    if (send_with_fd(socket.get(), request, -1) < 0) {
+        throw_errno("ask the peer for its memory");
+    }
+    return socket;
+}
+
+Fd ask(std::uint64_t depot, Bytes request)
 {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
         throw_errno("open a socket");
     }
-    socket_ = Fd(ends[0]);
+    Fd ours(ends[0]);
     const Fd theirs(ends[1]);
     const Fd sender = open_socket(AF_UNIX, SOCK_DGRAM);
     const Clock::time_point deadline = Clock::now() + patience;
@@ -55,13 +60,77 @@ Inquiry::Inquiry(std::uint64_t depot, Bytes request)
         }
         std::this_thread::sleep_for(100us);
     }
+    return ours;
+}
+
+} // namespace
+
+Depot::Depot(Service& service, Handler handler)
+    : service_(service), handler_(std::move(handler)), name_(random_word()),
+      socket_(bound_socket(name_)), watch_(service, socket_.get(), EPOLLIN, [this] { serve(); }),
+      door_(Lobby::open_door(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
+{}
+
+Depot::~Depot()
+{
+    const Service::Lock held = service_.lock();
+    door_.reset();
+    visitors_.clear();
+}
+
+void Depot::serve() const
+{
+    RequestBuffer request{};
+    Fd answer;
+    const ssize_t length = receive_with_fd(socket_.get(), request, answer);
+    if (length > 0 && answer) {
+        handler_(Bytes(request).first(static_cast<std::size_t>(length)), answer);
+    }
+}
+
+void Depot::admit(Fd socket)
+{
+    std::list<Visitor> fresh(1);
+    const auto visitor = fresh.begin();
+    visitor->socket = std::move(socket);
+    visitor->watch.emplace(service_, visitor->socket.get(), EPOLLIN,
+                           [this, visitor] { hear(visitor); });
+    visitors_.splice(visitors_.end(), fresh);
+    if (visitors_.size() > max_visitors) {
+        visitors_.pop_front();
+    }
+}
+
+void Depot::hear(std::list<Visitor>::iterator visitor)
+{
+    RequestBuffer request{};
+    const ssize_t length = recv(visitor->socket.get(), request.data(), request.size(), 0);
+    if (length < 0 && would_block()) {
+        return;
+    }
+    const Fd answer = std::move(visitor->socket);
+    visitors_.erase(visitor);
+    if (length > 0) {
+        handler_(Bytes(request).first(static_cast<std::size_t>(length)), answer);
+    }
+}
+
+Inquiry::Inquiry(std::uint64_t depot, Bytes request)
+{
+    try {
+        socket_ = ask(depot, request);
+    } catch (const Error&) {
+        const SocketAddress door = Lobby::find_door(depot);
+        if (door.empty()) {
+            throw;
+        }
+        socket_ = ask_at_door(door, request);
+    }
 }
 
 Fd Inquiry::next(MutableBytes record)
 {
-    if (!wait_for(socket_.get(), POLLIN, patience.count())) {
-        throw Error(UCS_ERR_TIMED_OUT, "the peer is stopped or too busy to share its memory");
-    }
+    await(socket_.get());
     Fd attached;
     if (receive_with_fd(socket_.get(), record, attached) != static_cast<ssize_t>(record.size())) {
         throw Error(UCS_ERR_IO_ERROR, "the peer did not share its memory");

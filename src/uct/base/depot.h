@@ -1,11 +1,15 @@
 // How descriptors reach local peers on demand, so that an idle peer costs none for them.
 //
 // A request is one datagram to an abstract socket, with a socket for the answers attached. So the
-// service thread keeps no state for whoever asks.
+// service thread keeps no state for whoever asks. From another network namespace it comes through
+// the lobby instead, on the connection that will carry the answers.
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "ucs/sys/service.h"
+#include "uct/base/lobby.h"
+
+#include <list>
+#include <optional>
 
 namespace weft::uct {
 
@@ -15,16 +19,27 @@ public:
     using Handler = std::function<void(Bytes request, const Fd& answer)>;
 
     Depot(Service& service, Handler handler);
+    ~Depot();
 
     std::uint64_t name() const { return name_; }
 
 private:
-    void serve() const;
+    struct Visitor {
+        Fd socket;
+        std::optional<Service::Watch> watch;
+    };
 
+    void serve() const;
+    void admit(Fd socket);
+    void hear(std::list<Visitor>::iterator visitor);
+
+    Service& service_;
     Handler handler_;
     std::uint64_t name_;
     Fd socket_;
     Service::Watch watch_;
+    std::list<Visitor> visitors_; ///< Guarded by the service's lock.
+    std::unique_ptr<Lobby::Door> door_;
 };
 
 /// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s.

@@ -38,12 +38,50 @@ void expect_signs_of_life(const Fd& socket, Clock::duration timeout)
     set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, is_on ? 1 : 0);
 }
 
+/// Empty if a Unix socket's queue is full.
+Fd start_connecting(const SocketAddress& source, const SocketAddress& target)
+{
+    Fd socket = open_socket(target.family());
+    if (!source.empty()) {
+        bind_socket(socket, source);
+    }
+    if (connect(socket.get(), target.get(), target.size()) == 0 || errno == EINPROGRESS) {
+        return socket;
+    }
+    if (errno != EAGAIN) {
+        throw_errno("connect");
+    }
+    return {};
+}
+
 } // namespace
+
+Dial::Outcome Dial::Outcome::out_of_memory()
+{
+    static const Error& error = *new Error(UCS_ERR_NO_MEMORY, "out of memory");
+    return {{}, error};
+}
+
+/// Any step may end the call, and with it this object.
+template <class Step>
+void Dial::take_step(Step step)
+{
+    std::optional<Outcome> outcome;
+    try {
+        outcome = step();
+    } catch (const std::bad_alloc&) {
+        outcome = Outcome::out_of_memory();
+    }
+    if (outcome) {
+        finish(std::move(*outcome));
+    }
+}
 
 Dial::Dial(Service& service, Call call, std::function<void(Outcome)> done)
     : service_(service), call_(std::move(call)), done_(std::move(done)),
-      timer_(service, [this] { on_timer(); })
+      timer_(service, [this] { take_step([this] { return on_timer(); }); })
 {
+    Outcome::out_of_memory();
     try_next_routes();
 }
 
@@ -72,47 +110,52 @@ void Dial::open(std::size_t route)
 {
     const SocketAddress& target = call_.routes[route].socket;
     Tunnels* tunnels = call_.routes[route].tunnels;
-    Fd socket = tunnels != nullptr ? tunnels->dial(target) : open_socket(target.family());
-    if (tunnels == nullptr && !call_.source.empty()) {
-        bind_socket(socket, call_.source);
-    }
-    if (tunnels == nullptr && connect(socket.get(), target.get(), target.size()) != 0 &&
-        errno != EINPROGRESS) {
-        if (errno != EAGAIN) {
-            throw_errno("connect");
-        }
-        return retry_later(route);
-    }
     std::list<Attempt> fresh(1);
     Attempt& attempt = fresh.front();
     attempt.route = route;
-    attempt.socket = std::move(socket);
-    attempt.watch.emplace(service_, attempt.socket.get(), EPOLLIN,
-                          [this, &attempt] { on_readable(attempt); });
+    if (target.is_path()) {
+        watch(attempt, attempt.visit.emplace(target).fd());
+    } else if ((attempt.socket = tunnels != nullptr ? tunnels->dial(target)
+                                                    : start_connecting(call_.source, target))) {
+        watch(attempt, attempt.socket.get());
+    } else {
+        return retry_later(route);
+    }
     attempts_.splice(attempts_.end(), fresh);
     timer_.start(stagger);
 }
 
-void Dial::on_readable(Attempt& attempt)
+void Dial::watch(Attempt& attempt, int fd)
 {
-    std::optional<Outcome> outcome;
+    attempt.watch.emplace(service_, fd, EPOLLIN,
+                          [this, &attempt] { take_step([&] { return on_readable(attempt); }); });
+}
+
+std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
+{
     try {
-        if (!has_spoken() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
+        if (attempt.visit) {
+            if ((attempt.socket = attempt.visit->take_connection())) {
+                watch(attempt, attempt.socket.get());
+                attempt.visit.reset();
+            }
+        } else if (!has_spoken() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
             say_hello(attempt);
         } else if (has_spoken() && attempt.reader.has(attempt.socket, sizeof(Verdict))) {
-            outcome = hear_verdict(attempt);
+            return hear_verdict(attempt);
         }
     } catch (const Error& error) {
-        note_failure(attempt.route, error);
-        attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
-        challenge_ = 0;
+        give_up_on(attempt, error);
         try_next_routes();
-    } catch (const std::bad_alloc&) {
-        outcome = {{}, Error(UCS_ERR_NO_MEMORY, "out of memory")};
     }
-    if (outcome) {
-        finish(std::move(*outcome));
-    }
+    return {};
+}
+
+void Dial::give_up_on(const Attempt& attempt, const Error& error)
+{
+    note_failure(attempt.route, error);
+    attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
+    challenge_ = 0;
 }
 
 void Dial::say_hello(Attempt& attempt)
@@ -129,12 +172,19 @@ void Dial::say_hello(Attempt& attempt)
     Hello hello{wire_magic,    static_cast<std::uint32_t>(call_.own_address.size()),
                 call_.intent,  transport != nullptr ? transport->offer().words : Terms{}.words,
                 random_word(), 0};
-    hello.proof = proof_of(hello, call_.own_address, greeting.challenge, call_.secret);
+    const ByteVector address = veiled(call_.own_address, hello.challenge, call_.secret);
+    hello.proof = proof_of(hello, address, greeting.challenge, call_.secret);
     ByteVector record;
     append(record, bytes_of(hello));
-    append(record, call_.own_address);
+    append(record, address);
     expect_signs_of_life(attempt.socket, call_.timeout);
-    send_record(attempt.socket.get(), record);
+    try {
+        send_record(attempt.socket.get(), record);
+    } catch (const Error& error) {
+        if (error.status() != UCS_ERR_CONNECTION_RESET) { // Its last word may be to dial again.
+            throw;
+        }
+    }
 
     challenge_ = hello.challenge;
     attempt.reader.clear();
@@ -146,12 +196,12 @@ std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
 {
     const auto verdict = load<Verdict>(attempt.reader.bytes().data());
     Transport* transport = transport_of(call_.routes[attempt.route]);
-    if (verdict.proof != proof_of(verdict, {}, challenge_, call_.secret)) {
-        throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
-    }
     if (verdict.answer == Answer::later) {
         retry_later(attempt.route);
         return {};
+    }
+    if (verdict.proof != proof_of(verdict, {}, challenge_, call_.secret)) {
+        throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
     }
     if (verdict.answer == Answer::on_trial && transport != nullptr && transport->needs_trial()) {
         begin_trial(attempt, *transport);
@@ -178,7 +228,10 @@ void Dial::begin_trial(Attempt& attempt, Transport& transport)
     attempt.reader.clear();
     attempt.watch.reset();
     attempt.trial = transport.try_out(attempt.socket, true, [this, &attempt](auto findings) {
-        end_trial(attempt, std::move(findings));
+        take_step([&] {
+            end_trial(attempt, std::move(findings));
+            return std::optional<Outcome>();
+        });
     });
 }
 
@@ -188,9 +241,7 @@ void Dial::end_trial(Attempt& attempt, Trial::Findings findings)
     attempt.trial.reset();
     attempt.paths = std::move(findings.paths);
     if (!findings.error) {
-        attempt.watch.emplace(service_, attempt.socket.get(), EPOLLIN,
-                              [this, &attempt] { on_readable(attempt); });
-        return;
+        return watch(attempt, attempt.socket.get());
     }
     const OpenTransport* via = call_.routes[attempt.route].via;
     log::diag("transport %s cannot reach a peer: %s", via->component->name, findings.error->what());
@@ -208,6 +259,7 @@ void Dial::retry_later(std::size_t route)
     attempts_.clear();
     challenge_ = 0;
     next_route_ = route;
+    started_ = Clock::now(); // The peer has shown that it is there.
     timer_.start(retry_pause);
 }
 
@@ -215,24 +267,33 @@ void Dial::note_failure(std::size_t route, const Error& error)
 {
     status_ = error.status();
     failures_.push_back(call_.routes[route].socket.text() + ": " + error.what());
+    log::debug("cannot use %s", failures_.back().c_str());
 }
 
 /// A peer on this host may be stopped for as long as it likes, since its death would be reported.
-void Dial::on_timer()
+std::optional<Dial::Outcome> Dial::on_timer()
 {
+    if (!attempts_.empty() && attempts_.front().visit) {
+        try {
+            attempts_.front().visit->knock();
+        } catch (const Error& error) {
+            give_up_on(attempts_.front(), error);
+        }
+    }
     const bool out_of_routes = attempts_.empty() && next_route_ == call_.routes.size();
     const bool is_nearby = std::any_of(attempts_.begin(), attempts_.end(), [&](const Attempt& one) {
         const SocketAddress& target = call_.routes[one.route].socket;
         return target.family() == AF_UNIX || (call_.peer != 0 && target.is_loopback());
     });
     if (!out_of_routes && (is_nearby || Clock::now() - started_ < call_.timeout)) {
-        return try_next_routes();
+        try_next_routes();
+        return {};
     }
     for (const Attempt& attempt : attempts_) {
         note_failure(attempt.route,
                      {UCS_ERR_ENDPOINT_TIMEOUT, "no answer within UCX_CONNECT_TIMEOUT"});
     }
-    finish({{}, Error(status_, join(failures_, "; "))});
+    return Outcome{{}, Error(status_, join(failures_, "; "))};
 }
 
 void Dial::finish(Outcome outcome)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uct/base/handshake.h"
+#include "uct/base/lobby.h"
 
 #include <list>
 #include <optional>
@@ -27,6 +28,9 @@ public:
     struct Outcome {
         Connection connection;
         std::optional<Error> error;
+
+        /// It allocates nothing once any Dial has been made.
+        static Outcome out_of_memory();
     };
 
     /// `done` is called once, never from the constructor, and may destroy the Dial.
@@ -42,6 +46,7 @@ private:
     struct Attempt {
         std::size_t route = 0;
         Fd socket;
+        std::optional<Visit> visit; ///< Until there is a socket, if the route is a door.
         RecordReader reader;
         std::optional<Service::Watch> watch;
         std::unique_ptr<Trial> trial;
@@ -50,14 +55,18 @@ private:
 
     void try_next_routes();
     void open(std::size_t route);
-    void on_readable(Attempt& attempt);
+    void watch(Attempt& attempt, int fd);
+    template <class Step>
+    void take_step(Step step);
+    std::optional<Outcome> on_readable(Attempt& attempt);
+    void give_up_on(const Attempt& attempt, const Error& error);
     void say_hello(Attempt& attempt);
     std::optional<Outcome> hear_verdict(Attempt& attempt);
     void begin_trial(Attempt& attempt, Transport& transport);
     void end_trial(Attempt& attempt, Trial::Findings findings);
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);
-    void on_timer();
+    std::optional<Outcome> on_timer();
     void finish(Outcome outcome);
 
     Service& service_;

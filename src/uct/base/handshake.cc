@@ -2,6 +2,17 @@
 
 namespace weft::uct {
 
+ByteVector veiled(Bytes address, std::uint64_t challenge, const Secret& secret)
+{
+    ByteVector result(address.begin(), address.end());
+    std::uint64_t pad = 0;
+    for (std::uint64_t i = 0; i < result.size(); ++i) {
+        pad = i % 8 == 0 ? keyed_hash(secret, bytes_of(std::array{challenge, i})) : pad >> 8;
+        result[i] ^= static_cast<std::byte>(pad);
+    }
+    return result;
+}
+
 bool RecordReader::has(const Fd& socket, std::size_t length)
 {
     const std::size_t present = bytes_.size();

@@ -28,7 +28,7 @@ struct Intent {
     std::uint64_t client_id;
 };
 
-/// The caller's packed address may follow, and is covered by the proof.
+/// The caller's packed address may follow, veiled, and is covered by the proof.
 struct Hello {
     std::uint32_t magic;
     std::uint32_t address_length;
@@ -45,7 +45,7 @@ enum class Answer : std::uint64_t {
     crossed,  ///< The two sides dialled each other at once, and the other call is to be used.
     rejected, ///< By the application.
     denied,   ///< The proof was wrong. This verdict cannot carry a valid one.
-    later     ///< A passing shortage: dial again.
+    later     ///< A passing shortage: dial again. It may come before the hello, unproved.
 };
 
 struct Verdict {
@@ -60,6 +60,10 @@ std::uint64_t proof_of(T record, Bytes tail, std::uint64_t challenge, const Secr
     record.proof = challenge ^ keyed_hash(secret, tail);
     return keyed_hash(secret, bytes_of(record));
 }
+
+/// Hides a caller's address, which holds a secret of its own, from whoever lacks `secret`. Doing it
+/// again with the hello's challenge restores the address.
+ByteVector veiled(Bytes address, std::uint64_t challenge, const Secret& secret);
 
 /// Collects a record that may arrive in pieces, and never reads past it into a link's first bytes.
 class RecordReader {

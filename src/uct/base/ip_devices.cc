@@ -9,7 +9,7 @@ namespace weft::uct {
 namespace {
 
 /// Keeps a worker's address well within its limit.
-constexpr std::size_t max_advertised = 64;
+constexpr std::size_t max_packed = 1536;
 constexpr int unusable = -1;
 
 template <class Predicate>
@@ -111,9 +111,8 @@ ByteVector IpDevices::pack(std::uint16_t port) const
     const SocketAddress listening = listening_address(port);
     add(listening.is_loopback() ? listening
                                 : SocketAddress::loopback(used_.front().address.family(), port));
-    std::size_t count = 0;
     for (const Interface& interface : used_) {
-        if (!interface.address.is_loopback() && count++ < max_advertised) {
+        if (!interface.address.is_loopback() && packed.size() < max_packed) {
             add(interface.address);
         }
     }

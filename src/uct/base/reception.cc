@@ -17,6 +17,9 @@ Reception::Reception(Service& service, Transport& transport, const Identity& ide
                                     });
         }
     }
+    if (transport.listener() >= 0) {
+        acceptors_.front().open_door();
+    }
 }
 
 void Reception::try_out(Knock knock)

@@ -1,10 +1,12 @@
 #include "uct/gpu/stager.h"
 
+#include "ucs/sys/fork.h"
+
 namespace weft::uct::gpu {
 namespace {
 
 struct Process {
-    std::mutex mutex;
+    ProcessMutex mutex;
     List<Stager> stagers;
 };
 

@@ -3,6 +3,7 @@
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "ucs/sys/fork.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -82,8 +83,8 @@ constexpr const Setting* setting_list[] = {&fragment_size_setting, &fragment_typ
 struct Modules {
     std::array<std::atomic<Device*>, all_vendors.size()> devices{};
     std::atomic<unsigned long long> libraries_seen = 0;
-    std::mutex
-        mutex; ///< Guards `folder`. It is not held across the loader, which has its own lock.
+    /// Guards `folder`. It is not held across the loader, which has its own lock.
+    ProcessMutex mutex;
     std::string folder;
 };
 

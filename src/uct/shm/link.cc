@@ -21,7 +21,10 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned s
       copy_(side_of(segment_, side), side_of(segment_, 1 - side), peer_, imports_,
             transport.environment().memory, socket_.get()),
       death_watch_(transport.environment().service, socket_.get(), EPOLLRDHUP | EPOLLONESHOT,
-                   [this] { hung_up_ = true; })
+                   [this] {
+                       copy_.note_peer_gone();
+                       hung_up_ = true;
+                   })
 {
     transport_.enlist(*this);
 }

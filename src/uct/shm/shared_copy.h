@@ -65,6 +65,8 @@ public:
     /// Waits until each copy that either side has begun is over. Any thread may call it.
     void wait_for_copies();
     void close();
+    /// Ends all copying, since its process ID may soon be another's. Any thread may call it.
+    void note_peer_gone() { theirs_.signals.closed = true; }
     bool is_peer_closed() const { return theirs_.signals.closed; }
 
 private:

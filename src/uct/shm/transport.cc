@@ -11,10 +11,31 @@ namespace {
 /// Polling this many links costs less than telling the busy from the idle.
 constexpr std::size_t few_links = 8;
 
+/// The transport's part of an address.
+struct Names {
+    std::uint64_t socket;
+    std::uint64_t door; ///< The worker's uid, to which its acceptor answers in the lobby.
+};
+
+constexpr StringSetting directory_setting{
+    "SHM_SOCKET_DIR", "",
+    "A directory through which processes in different network namespaces of one host find each "
+    "other, so that they use shared memory. Both must name it, each by its own path.",
+    Lobby::check_directory};
+constexpr std::array<const Setting*, 1> setting_list{&directory_setting};
+constexpr SettingTable setting_table{"Shared memory", setting_list};
+
+std::unique_ptr<Lobby> open_lobby(const Environment& environment)
+{
+    const std::string directory = environment.config.get(directory_setting);
+    return directory.empty() ? nullptr : std::make_unique<Lobby>(environment.service, directory);
+}
+
 class ShmDriver final : public Driver {
 public:
     explicit ShmDriver(const Environment& environment)
-        : environment_(environment), depot_(environment.service, environment.memory),
+        : environment_(environment), lobby_(open_lobby(environment)),
+          depot_(environment.service, environment.memory),
           allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
           resources_{{"shm", "memory",
                       allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
@@ -30,6 +51,7 @@ public:
 
 private:
     Environment environment_;
+    std::unique_ptr<Lobby> lobby_;
     FileDepot depot_;
     bool allows_copy_;
     std::vector<Resource> resources_;
@@ -37,11 +59,11 @@ private:
 
 } // namespace
 
-constinit const Component component{"shm", 2, nullptr, open_driver<ShmDriver>};
+constinit const Component component{"shm", 2, &setting_table, open_driver<ShmDriver>};
 
 ShmTransport::ShmTransport(const Environment& environment, const Host& host,
                            const DepotAddress& depot, bool allows_copy)
-    : environment_(environment), bell_(host.bell),
+    : environment_(environment), bell_(host.bell), uid_(host.uid),
       name_(random_word()), introduction_{depot, allows_copy ? probe_address() : 0,
                                           host.bell != nullptr ? 1U : 0U},
       listener_(listen_on(SocketAddress::abstract(name_))),
@@ -54,16 +76,22 @@ ShmTransport::ShmTransport(const Environment& environment, const Host& host,
 
 ByteVector ShmTransport::address() const
 {
-    return {bytes_of(name_).begin(), bytes_of(name_).end()};
+    ByteVector address;
+    append(address, bytes_of(Names{name_, uid_}));
+    return address;
 }
 
 std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) const
 {
-    std::uint64_t name = 0;
-    if (!nearby || !take(address, name)) {
-        throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host or network namespace");
+    SocketAddress route;
+    if (Names names{}; take(address, names)) {
+        route = nearby ? SocketAddress::abstract(names.socket) : Lobby::find_door(names.door);
     }
-    return {SocketAddress::abstract(name)};
+    if (route.empty()) {
+        throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
+                                         "namespace with no UCX_SHM_SOCKET_DIR in common");
+    }
+    return {route};
 }
 
 Terms ShmTransport::offer() const

@@ -48,6 +48,7 @@ private:
 
     Environment environment_;
     const Bell* bell_;
+    std::uint64_t uid_;
     std::uint64_t name_;
     Introduction introduction_;
     Fd listener_;

@@ -84,7 +84,7 @@ TcpDriver::TcpDriver(const Environment& environment)
       devices_(environment.config.get(settings::net_devices),
                parse_families(environment.config.get(families_setting))),
       resources_(devices_.resources()), ports_(parse_ports(environment.config.get(ports_setting))),
-      keepalive_(settings::keepalive_of(environment.config)), timer_(service_, [this] {
+      keepalive_(service_, settings::keepalive_of(environment.config)), timer_(service_, [this] {
           if (close_finished()) {
               timer_.start(closing_period);
           }
@@ -124,32 +124,19 @@ Fd TcpDriver::open_listener() const
     }
 }
 
-void TcpDriver::tune(const Fd& socket, bool local) const
-{
-    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    if (local) {
-        // Within one host there is no congestion, and an algorithm that paces only adds timers.
-        constexpr std::string_view plain = "reno";
-        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
-    } else if (keepalive_ != time_inf) {
-        constexpr int probes = 3;
-        const auto step =
-            static_cast<int>(std::clamp<long>(keepalive_ / 1s / (probes + 1), 1, 32767));
-        set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
-        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, step);
-        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, step);
-        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, probes);
-    }
-}
-
 void TcpDriver::retire(Fd socket, bool local)
 {
     const bool is_done = has_delivered(socket, local);
     shutdown(socket.get(), SHUT_WR);
-    if (!is_done) {
-        const Service::Lock held = service_.lock();
+    if (is_done) {
+        return;
+    }
+    const Service::Lock held = service_.lock();
+    try {
         closing_.push_back({std::move(socket), local});
         timer_.start(closing_period);
+    } catch (const std::bad_alloc&) {
+        log::warn("out of memory; the last bytes sent to a TCP peer may be lost");
     }
 }
 

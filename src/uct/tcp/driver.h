@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uct/base/ip_devices.h"
+#include "uct/tcp/keepalive.h"
 
 #include <list>
 #include <optional>
@@ -25,7 +26,7 @@ public:
     Service& service() const { return service_; }
     const IpDevices& devices() const { return devices_; }
     Fd open_listener() const;
-    void tune(const Fd& socket, bool local) const;
+    Keepalive& keepalive() { return keepalive_; }
 
     /// Closes a socket once its peer has all that was written. Closing it sooner would let the
     /// peer's next segment provoke a reset, which discards the rest.
@@ -44,7 +45,7 @@ private:
     IpDevices devices_;
     std::vector<Resource> resources_;
     PortRange ports_;
-    std::chrono::nanoseconds keepalive_;
+    Keepalive keepalive_;
     std::list<Closing> closing_; ///< Guarded by the service's lock.
     Service::Timer timer_;
 };

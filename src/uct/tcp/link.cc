@@ -18,12 +18,23 @@ constexpr std::size_t min_referenced = 2 * kib;
 
 static_assert(max_unsent_bytes > Link::early_bytes + Link::early_messages * sizeof(Frame));
 
+/// Closes it without another attempt to deliver what it holds.
+void discard(Fd socket)
+{
+    const linger at_once{1, 0};
+    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
 } // namespace
 
 TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
     : transport_(transport), socket_(std::move(socket)), device_(device), local_(local),
       inbox_(transport.read_pool(), transport.read_buffer()), outbox_(transport.write_pool())
-{}
+{
+    if (!local) {
+        pulse_.emplace(transport.keepalive(), socket_.get());
+    }
+}
 
 TcpLink::~TcpLink()
 {
@@ -211,6 +222,7 @@ bool TcpLink::read()
     } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the status says so
     }
     if (status != UCS_OK && status != UCS_ERR_NO_PROGRESS && socket_) {
+        status = has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
         report(); // What has left did so before the failure.
         if (socket_) {
             close();
@@ -229,7 +241,13 @@ void TcpLink::close()
     completions_.drain([](Completion& /*completion*/) {});
     blocked_ = false;
     transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
-    transport_.retire(std::move(socket_), local_);
+    const bool is_hopeless = has_timed_out();
+    pulse_.reset();
+    if (is_hopeless) {
+        discard(std::move(socket_));
+    } else {
+        transport_.retire(std::move(socket_), local_);
+    }
 }
 
 bool TcpLink::is_peer_open() const

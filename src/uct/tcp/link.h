@@ -3,9 +3,11 @@
 
 #include "ucs/sys/fd.h"
 #include "uct/tcp/inbox.h"
+#include "uct/tcp/keepalive.h"
 #include "uct/tcp/outbox.h"
 
 #include <mutex>
+#include <optional>
 
 namespace weft::uct::tcp {
 
@@ -53,6 +55,7 @@ public:
 private:
     std::byte* reserve_locked(std::size_t length);
     void break_off();
+    bool has_timed_out() const { return pulse_ && pulse_->has_stopped(); }
     bool should_hold(Hint hint);
     void expect_report();
     Status release(std::unique_lock<std::mutex>& held, Hint hint);
@@ -74,6 +77,8 @@ private:
     bool stalled_ = false; ///< The kernel's buffer was full at the last write.
     bool broken_ = false;
     bool wakes_when_writable_ = false;
+
+    std::optional<Keepalive::Pulse> pulse_; ///< Only to another host.
 };
 
 } // namespace weft::uct::tcp

@@ -1,11 +1,24 @@
 #include "uct/tcp/transport.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 namespace weft::uct::tcp {
 namespace {
 
 constexpr std::size_t max_busy = 2;
 constexpr unsigned max_empty_reads = 1024;
 constexpr unsigned epoll_period = 4;
+
+void tune(const Fd& socket, bool local)
+{
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    if (local) {
+        // Within one host there is no congestion, and an algorithm that paces only adds timers.
+        constexpr std::string_view plain = "reno";
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
+    }
+}
 
 } // namespace
 
@@ -30,7 +43,7 @@ std::unique_ptr<Link> TcpTransport::connect(Fd socket, const Terms& /*reply*/)
     const SocketAddress local = SocketAddress::local_of(socket.get());
     const bool is_local =
         local.is_loopback() || local.has_ip_of(SocketAddress::peer_of(socket.get()));
-    driver_.tune(socket, is_local);
+    tune(socket, is_local);
     return std::make_unique<TcpLink>(*this, std::move(socket), driver_.devices().name_of(local),
                                      is_local);
 }

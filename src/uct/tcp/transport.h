@@ -40,6 +40,7 @@ public:
     void watch_over_unsent() { ticker_.start(); }
     /// `socket` is -1 for a link that was never started.
     void forget(TcpLink& link, int socket);
+    Keepalive& keepalive() { return driver_.keepalive(); }
     void retire(Fd socket, bool local) { driver_.retire(std::move(socket), local); }
 
 private:

@@ -14,6 +14,7 @@ namespace {
 [[noreturn]] void run_child(const std::function<void(const Channel&)>& body, const Channel& channel)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    driven_workers().clear();
     EXPECT_NO_THROW(body(channel)) << "in the child";
     const bool failed = fflush(nullptr) != 0 || testing::Test::HasFailure();
     _exit(failed ? 1 : 0);
@@ -60,8 +61,6 @@ RemoteRegion::RemoteRegion(const Channel& channel, ucp_ep_h ep)
 Child::Child(const std::function<void(const Channel&)>& body)
 {
     need_second_process();
-    if (!driven_workers().empty())
-        give_up("a child must be forked before any worker is made");
     std::array<int, 2> ends{};
     must_syscall(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()));
     socket_ = std::make_unique<Descriptor>(ends[0]);

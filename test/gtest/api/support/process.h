@@ -52,7 +52,7 @@ private:
     RemoteKey key_;
 };
 
-/// A forked process that runs `body`. Make it before any context, which does not survive a fork.
+/// A forked process that runs `body`. It cannot use the contexts that it inherits.
 class Child : public Channel {
 public:
     explicit Child(const std::function<void(const Channel&)>& body);
@@ -62,6 +62,7 @@ public:
     /// Waits for the child to end, and says whether all of its checks held.
     testing::AssertionResult succeeds(Caller caller = Caller());
     void kill();
+    pid_t pid() const { return pid_; }
 
 private:
     pid_t pid_ = -1;

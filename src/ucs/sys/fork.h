@@ -1,0 +1,57 @@
+// What keeps a forked child from disturbing its parent, or from hiding the parent's death.
+//
+// The child has no service thread, and shares every socket and ring with its parent. So it closes
+// its copies of the sockets at once, and leaves alone whatever else it inherited.
+#pragma once
+
+#include "ucs/base/pinned.h"
+#include "ucs/containers/list.h"
+#include "ucs/sys/fd.h"
+
+#include <functional>
+#include <mutex>
+
+namespace weft {
+
+/// A mutex of the whole process. A fork waits until it is free, so that the child can take it.
+class ProcessMutex : Pinned {
+public:
+    void lock();
+    void unlock();
+
+private:
+    std::mutex mutex_;
+};
+
+/// Remembers the process in which it was made.
+class Birthplace {
+public:
+    Birthplace();
+
+    /// Whether this is a forked child of that process.
+    bool is_inherited() const;
+    /// Throws if it is.
+    void require_own() const;
+
+private:
+    unsigned forks_;
+};
+
+/// While it lives, a forked child runs `action` before fork() returns. The parent's other threads
+/// may have been anywhere, so the action must not lock, allocate or throw.
+class InForkedChild : public Hook<InForkedChild>, Pinned {
+public:
+    explicit InForkedChild(std::function<void()> action);
+    ~InForkedChild();
+
+    void run() const { action_(); }
+
+private:
+    std::function<void()> action_;
+};
+
+/// Takes the result of `open`, a call that makes a socket, which no forked child will keep.
+/// If the call fails, errno is its own.
+Fd unshared_socket(const std::function<int()>& open);
+
+} // namespace weft
