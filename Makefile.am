@@ -23,7 +23,7 @@ TESTS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/quickstart.sh \
-    contrib/run-tests.sh src/module.map README.md AGENTS.md NEWS
+    contrib/run-tests.sh contrib/soak.sh test/fuzz src/module.map README.md AGENTS.md NEWS
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
@@ -78,6 +78,7 @@ include test/gtest/ucs/Makefile.inc
 include test/gtest/uct/Makefile.inc
 include test/gtest/ucp/Makefile.inc
 include test/gtest/api/Makefile.inc
+include test/gtest/faults/Makefile.inc
 include test/gtest/gpu/Makefile.inc
 include test/gtest/storage/Makefile.inc
 include test/gtest/rdma/Makefile.inc

@@ -1,0 +1,56 @@
+// A worker's address, and the IP addresses within it. Nothing is dialled.
+#include "fuzz.h"
+
+#include "uct/base/address.h"
+#include "uct/base/ip_devices.h"
+
+namespace weft::fuzz {
+namespace {
+
+struct IpTransport final : uct::Transport {
+    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override
+    {
+        return devices.routes_to(address, nearby);
+    }
+    unsigned progress() override { return 0; }
+    bool arm() override { return true; }
+
+    uct::IpDevices devices{{true, false, {}}, {AF_INET, AF_INET6}};
+};
+
+ByteVector sealed(Bytes body)
+{
+    const auto length = static_cast<std::uint32_t>(16 + body.size() + 8);
+    ByteVector packed;
+    append(packed, bytes_of(std::array{uct::wire_magic, uct::wire_version, length, ~length}));
+    append(packed, body);
+    append(packed, bytes_of(checksum(packed)));
+    return packed;
+}
+
+void find_routes(const uct::Address& address)
+{
+    static const uct::Component component{"ip", 0, nullptr, nullptr};
+    static const uct::OpenTransport transport{&component, std::make_unique<IpTransport>()};
+    for (const uct::Route& route : address.routes_from({}, {&transport, 1})) {
+        expect(!route.socket.is_loopback() || address.identity().place == 0,
+               "only a neighbour is sought on loopback");
+    }
+}
+
+} // namespace
+
+void fuzz(Bytes input)
+{
+    const bool seals = draw_flag(input);
+    const auto damaged = draw<std::uint16_t>(input);
+    ByteVector packed = seals ? sealed(input) : ByteVector(input.begin(), input.end());
+    packed.shrink_to_fit(); // So that a read past its end is seen.
+    accepts([&] { find_routes(uct::Address(packed.data(), packed.size())); });
+    if (seals) {
+        packed[damaged / 8 % packed.size()] ^= std::byte{1} << damaged % 8;
+        expect(!accepts([&] { uct::Address(packed.data(), packed.size()); }), "damage is noticed");
+    }
+}
+
+} // namespace weft::fuzz

@@ -1,0 +1,29 @@
+# For run.sh. Only the parsers and what they call are compiled, and without optimising, which would
+# take longer than a short run could win back.
+
+CXX = clang++
+FLAGS = -std=c++20 -pthread -fsanitize=address,undefined,fuzzer -fno-sanitize-recover=all \
+    -fno-sanitize=vptr -gline-tables-only -I$(root)/src $(CXXFLAGS)
+
+common = ucs/base/hash ucs/base/log ucs/base/text ucs/config/config ucs/config/machine \
+    ucs/config/openucx_names ucs/config/setting ucs/config/sources ucs/config/text_file \
+    ucs/sys/fd ucs/sys/fork ucs/sys/network ucs/sys/socket uct/base/address
+objects = $(patsubst %,objects/src/%.o,$(1))
+
+address: $(call objects,uct/base/ip_devices)
+frame: $(call objects,ucs/containers/block_pool uct/tcp/inbox)
+key: $(call objects,ucp/mem/packed_key ucs/sys/mapping uct/base/memory_domain)
+handshake: $(call objects,ucs/sys/events ucs/sys/service uct/base/acceptor uct/base/dial \
+    uct/base/handshake uct/base/lobby)
+
+address config frame handshake key: %: objects/test/fuzz/%.o $(call objects,$(common))
+	$(CXX) $(FLAGS) $^ -o $@
+
+objects/%.o: $(root)/%.cc standard.pch
+	@mkdir -p $(@D)
+	$(CXX) $(FLAGS) -include-pch standard.pch -MMD -MP -c $< -o $@
+
+standard.pch: $(root)/buildlib/pch/standard.h
+	$(CXX) $(FLAGS) -fpch-instantiate-templates -x c++-header $< -o $@
+
+-include $(shell find . -name '*.d')

@@ -1,0 +1,147 @@
+// A peer that has passed the handshake and then sends nonsense, in messages of every kind.
+#include "../ucs/log_capture.h"
+#include "ucp/core/worker.h"
+#include "ucp/mem/memory.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace weft::ucp {
+namespace {
+
+constexpr std::size_t size = 256;
+constexpr std::byte untouched{0x5a};
+
+/// Buffers and a region lie between stretches that no message may change.
+class Nonsense : public testing::Test {
+protected:
+    Nonsense()
+    {
+        ucp_config config{read_config(nullptr, nullptr)};
+        config.modify("TLS", "tcp"); // A peer on shared memory is trusted with addresses.
+        config.modify("NET_DEVICES", "lo");
+        const ucp_params_t params{};
+        const ucp_worker_params_t worker_params{};
+        ucp_mem_map_params_t mapping{};
+        mapping.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        mapping.address = part(0);
+        mapping.length = size;
+        EXPECT_EQ(ucp_init(&params, &config, &context), UCS_OK);
+        EXPECT_EQ(ucp_worker_create(context, &worker_params, &worker), UCS_OK);
+        EXPECT_EQ(ucp_worker_create(context, &worker_params, &peer), UCS_OK);
+        EXPECT_EQ(ucp_mem_map(context, &mapping, &region), UCS_OK);
+    }
+
+    ~Nonsense() override
+    {
+        ucp_worker_destroy(peer);
+        ucp_worker_destroy(worker);
+        ucp_mem_unmap(context, region);
+        ucp_cleanup(context);
+    }
+
+    std::byte* part(std::size_t index) { return &memory[(2 * index + 1) * size]; }
+
+    Endpoint& connect()
+    {
+        const ByteVector address = Worker::from(peer).address();
+        ucp_ep_params_t params{};
+        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+        params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+        ucp_ep_h ep = nullptr;
+        EXPECT_EQ(ucp_ep_create(worker, &params, &ep), UCS_OK);
+        for (int tries = 0; tries < 10 && Endpoint::from(ep).is_connecting(); ++tries) {
+            Worker::from(worker).wireup.await(Endpoint::from(ep));
+        }
+        return Endpoint::from(ep);
+    }
+
+    /// Requests for the messages to name or to match.
+    std::vector<void*> begin_work(Endpoint& endpoint)
+    {
+        const ucp_request_param_t plain{};
+        ucp_request_param_t by_rendezvous{};
+        by_rendezvous.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+        by_rendezvous.flags = UCP_AM_SEND_FLAG_RNDV;
+        std::size_t length = 0;
+        return {ucp_tag_recv_nbx(worker, part(1), size, 0, 1, &plain),
+                ucp_stream_recv_nbx(&endpoint, part(2), size, &length, &plain),
+                ucp_tag_send_sync_nbx(&endpoint, memory.data(), size, 0, &plain),
+                ucp_am_send_nbx(&endpoint, 0, nullptr, 0, memory.data(), size, &by_rendezvous)};
+    }
+
+    /// Mostly words that mean something, or the first check would refuse nearly every message.
+    ByteVector invent(Endpoint& endpoint, uct::MessageId id)
+    {
+        const uct::Key& key = Memory::from(region).region->key();
+        std::vector<std::uint64_t> words{0, 0, 0, 1, 4, 8, 16, size, size + 1};
+        // These two are allocated as long as they claim, and a sanitizer aborts if that is absurd.
+        if (id != id_of(message_of(Channel::am, Form::announce)) &&
+            id != id_of(message_of(Channel::stream, Form::offer))) {
+            words.insert(words.end(), {UINT64_MAX, random(), key.address, std::uint64_t{8} << 32});
+            for (const Request::Tie& tie : endpoint.active) {
+                words.insert(words.end(), 3, tie.id);
+            }
+        }
+        ByteVector message;
+        for (std::size_t count = random() % 8; count != 0; --count) {
+            append(message, bytes_of(words[random() % words.size()]));
+            if (id >= id_of(Message::put) && random() % 3 == 0) {
+                message.resize(random() % 2 * 8);
+                append(message, bytes_of(key.name));
+                append(message,
+                       bytes_of(key.address + random() % 3 * (size - 8) - random() % 2 * 8));
+            }
+        }
+        message.resize(message.size() + (random() % 4 == 0 ? random() % 300 : 0));
+        message.shrink_to_fit();
+        return message;
+    }
+
+    void end_work(Endpoint& endpoint, const std::vector<void*>& requests) const
+    {
+        ucp_request_param_t by_force{};
+        by_force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+        by_force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+        EXPECT_EQ(ucp_ep_close_nbx(&endpoint, &by_force), nullptr);
+        for (void* request : requests) {
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_cancel(worker, request);
+                EXPECT_NE(ucp_request_check_status(request), UCS_INPROGRESS);
+                ucp_request_free(request);
+            }
+        }
+        ucp_worker_progress(peer);
+    }
+
+    const test::LogCapture silence{UCS_LOG_LEVEL_FATAL};
+    std::mt19937_64 random{7}; // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed)
+    ByteVector memory = ByteVector(7 * size, untouched);
+    ucp_context_h context = nullptr;
+    ucp_worker_h worker = nullptr;
+    ucp_worker_h peer = nullptr;
+    ucp_mem_h region = nullptr;
+};
+
+TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
+{
+    std::size_t taken = 0;
+    for (int round = 0; round < 1500; ++round) {
+        Endpoint& endpoint = connect();
+        const std::vector<void*> requests = begin_work(endpoint);
+        for (; endpoint.status == UCS_OK; taken += endpoint.status == UCS_OK ? 1 : 0) {
+            const auto id = static_cast<uct::MessageId>(random() % 26);
+            endpoint.on_message(id, invent(endpoint, id));
+        }
+        ASSERT_EQ(endpoint.status, UCS_ERR_IO_ERROR);
+        end_work(endpoint, requests);
+    }
+    EXPECT_GT(taken, 100U);
+    for (std::size_t i = 0; i < memory.size(); ++i) {
+        ASSERT_TRUE(i / size % 2 == 1 || memory[i] == untouched) << i;
+    }
+}
+
+} // namespace
+} // namespace weft::ucp
