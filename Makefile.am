@@ -55,7 +55,10 @@ include buildlib/pch/Makefile.inc
 include src/ucs/Makefile.inc
 include src/ucs/config/Makefile.inc
 include src/uct/Makefile.inc
+include src/uct/gpu/kit/Makefile.inc
 include src/uct/cuda/Makefile.inc
+include src/uct/rocm/Makefile.inc
+include src/uct/ze/Makefile.inc
 include src/ucp/Makefile.inc
 include src/ucp/api/Makefile.inc
 include src/compat/Makefile.inc
@@ -70,7 +73,7 @@ include bindings/python/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc
 include test/clients/Makefile.inc
-include test/doubles/cuda/Makefile.inc
+include test/doubles/gpu/Makefile.inc
 include test/doubles/verbs/Makefile.inc
 
 if HAVE_GTEST

@@ -26,6 +26,9 @@ WEFT_LTO
 WEFT_QUICK_COMPILATION
 WEFT_STATIC_RUNTIME
 WEFT_CUDA
+WEFT_ROCM
+WEFT_ZE
+AM_CONDITIONAL([HAVE_GPU], [test -z "$HAVE_CUDA_TRUE" || test -z "$HAVE_ROCM_TRUE" || test -z "$HAVE_ZE_TRUE"])
 WEFT_VERBS
 WEFT_STORAGE
 
@@ -42,6 +45,8 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     sanitizer:               $enable_sanitizer
     InfiniBand and RoCE:     $verbs_summary
     CUDA module:             $cuda_summary
+    ROCm module:             $rocm_summary
+    Level Zero module:       $ze_summary
     io_uring for files:      $liburing_summary
     S3 objects:              $libcurl_summary
     GoogleTest (make check): $have_gtest])

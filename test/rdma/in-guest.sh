@@ -53,6 +53,7 @@ UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
 for test in am_bw put_bw get_bw; do
     check "ucx_perftest -t $test -x rc" perftest -t $test -x rc -s 100000
 done
+LD_PRELOAD=$dmabuf "$(dirname "$0")/gpu.sh" "$build" ze rocm || failures=$((failures + 1))
 if [ -x mpi.sh ]; then
     check "Open MPI runs over rc" expect 0 'all cases passed on 2 ranks' "$PWD/mpi.sh"
 else

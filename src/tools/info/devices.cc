@@ -30,10 +30,16 @@ void print_entry(const uct::Catalog::Entry& entry)
     }
 }
 
+std::string names_of(const uct::gpu::Vendor& vendor)
+{
+    return vendor.has_ipc() ? format("%s, %s", vendor.copy_name, vendor.ipc_name)
+                            : vendor.copy_name;
+}
+
 /// Sharing and DMA-BUF are tried on a real allocation, since attributes promise too much.
 void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor)
 {
-    std::printf("#\n#      Transport: %s, %s\n", vendor.copy_name, vendor.ipc_name);
+    std::printf("#\n#      Transport: %s\n", names_of(vendor).c_str());
     try {
         gpus.require(vendor.device_type);
         std::array<char, 4096> devices{};
@@ -41,6 +47,7 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         for (const std::string_view line : split(devices.data(), '\n')) {
             std::printf("#         Device: %s\n", std::string(line).c_str());
         }
+        gpus.check_dmabuf_support(vendor);
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
         const uct::gpu::Location& location = trial->location();
         const char* unshareable = gpus.why_unshareable(location.allocation);
@@ -128,7 +135,7 @@ std::string built_transports()
         names.emplace_back(component->name);
     }
     for (const uct::gpu::Vendor& vendor : uct::gpu::vendors()) {
-        names.insert(names.end(), {vendor.copy_name, vendor.ipc_name});
+        names.push_back(names_of(vendor));
     }
     return join(names, ", ");
 }

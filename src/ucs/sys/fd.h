@@ -32,6 +32,8 @@ public:
     static Fd or_throw(int number, std::string_view action);
 
     int get() const { return number_; }
+    /// Leaves it to the caller to close.
+    int release() { return std::exchange(number_, -1); }
     explicit operator bool() const { return number_ >= 0; }
 
 private:

@@ -85,6 +85,14 @@ protected:
 
 enum class DeviceOption : std::uint8_t { no, yes, attempt };
 
+/// What the settings say about an allocation. A vendor ignores what it has no setting for.
+struct Wishes {
+    /// The export that has to be asked for in advance: CUDA's fabric, or Level Zero's DMA-BUF.
+    DeviceOption exportable;
+    std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
+};
+
+/// "No context" below means none that takes a GPU's memory or time, which Level Zero's do not.
 class Device {
 public:
     /// Starts the driver but makes no context, and describes each GPU in a line of `text`.
@@ -97,8 +105,8 @@ public:
     virtual Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) = 0;
 
     /// In the thread's current context, or else the first device's primary one. The allocation's
-    /// length is what was mapped. `fabric` asks for memory that other hosts could import.
-    virtual Result allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric,
+    /// length is what was mapped.
+    virtual Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
                             Allocation& allocation) = 0;
     /// Takes what allocate() gave.
     virtual void release(const Allocation& allocation) = 0;
@@ -116,9 +124,15 @@ public:
                                  std::span<const int> descriptors, Imported& imported) = 0;
     virtual void close_import(const Place& place, const Imported& imported) = 0;
 
-    /// A DMA-BUF descriptor that the caller closes, in which the range begins at `offset`.
+    /// Fails with UCS_ERR_UNSUPPORTED if there is a GPU that is known not to export DMA-BUF.
+    /// It may start the driver.
+    virtual Result check_dmabuf_support() = 0;
+    /// A DMA-BUF descriptor that the caller closes, in which the range begins at `offset`. It fails
+    /// unless the descriptor is sure to hold the range's bytes, or the application vouches for
+    /// that.
     virtual Result export_dmabuf(const Allocation& allocation, std::uint64_t address,
-                                 std::size_t length, int& descriptor, std::uint64_t& offset) = 0;
+                                 std::size_t length, bool is_vouched_for, int& descriptor,
+                                 std::uint64_t& offset) = 0;
 
     virtual Result open_queue(const Place& place, DeviceQueue*& queue) = 0;
 
@@ -128,7 +142,7 @@ protected:
 
 /// What the library lends to a module. It outlives the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 1;
+    static constexpr unsigned current_version = 2;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);

@@ -39,7 +39,8 @@ const char* why_it_carries_no_messages(std::string_view name)
     const NameList alone{false, false, {std::string(name)}};
     const bool is_gpu =
         std::any_of(gpu::vendors().begin(), gpu::vendors().end(), [&](const auto& vendor) {
-            return is_allowed(alone, vendor.copy_name) || is_allowed(alone, vendor.ipc_name);
+            return is_allowed(alone, vendor.copy_name) ||
+                   (vendor.has_ipc() && is_allowed(alone, vendor.ipc_name));
         });
     return is_gpu ? "it moves only GPU memory, beside another transport"
                   : "this build does not include it";

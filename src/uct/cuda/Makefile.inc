@@ -5,7 +5,6 @@ module_LTLIBRARIES += weft/libweft_cuda.la
 endif
 
 weft_libweft_cuda_la_SOURCES = \
-    $(module_support_sources) \
     src/uct/cuda/base/context.cc \
     src/uct/cuda/base/context.h \
     src/uct/cuda/base/cuda_mem.cc \
@@ -34,5 +33,5 @@ weft_libweft_cuda_la_SOURCES = \
 weft_libweft_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 weft_libweft_cuda_la_CXXFLAGS = $(MODULE_CXXFLAGS)
 weft_libweft_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)
-weft_libweft_cuda_la_LIBADD = -ldl
+weft_libweft_cuda_la_LIBADD = libgpukit.la -ldl
 EXTRA_weft_libweft_cuda_la_DEPENDENCIES = src/module.map

@@ -4,18 +4,29 @@
 #include "ucs/memory/type_names.h"
 #include "uct/base/settings.h"
 
-#include <unistd.h>
-
 namespace weft::uct::gpu {
+namespace {
+
+DeviceOption option_of(Ternary value)
+{
+    return value == Ternary::no    ? DeviceOption::no
+           : value == Ternary::yes ? DeviceOption::yes
+                                   : DeviceOption::attempt;
+}
+
+[[noreturn]] void throw_insisted(const Vendor& vendor, const char* refusal)
+{
+    throw Error(UCS_ERR_UNSUPPORTED,
+                format("%s; set UCX_%s=try to do without", refusal, vendor.dmabuf.name()));
+}
+
+} // namespace
 
 OwnedAllocation::OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                                 Ternary fabric)
+                                 const Wishes& wishes)
     : location_{&vendor, {}}
 {
-    const DeviceOption option = fabric == Ternary::no    ? DeviceOption::no
-                                : fabric == Ternary::yes ? DeviceOption::yes
-                                                         : DeviceOption::attempt;
-    check(vendor.load().allocate(type, length, option, location_.allocation));
+    check(vendor.load().allocate(type, length, wishes, location_.allocation));
 }
 
 BackEnds::BackEnds(const Environment& environment)
@@ -27,9 +38,9 @@ BackEnds::BackEnds(const Environment& environment)
     for (const Vendor& vendor : vendors()) {
         if (is_allowed(wanted, vendor.copy_name)) {
             copy_types_ |= vendor.types;
-            ipc_types_ |= is_allowed(wanted, vendor.ipc_name) ? 1U << vendor.device_type : 0;
-            dmabuf_types_ |=
-                config_.get(vendor.dmabuf) != Ternary::no ? 1U << vendor.device_type : 0;
+            const bool has_ipc = vendor.has_ipc() && is_allowed(wanted, vendor.ipc_name);
+            ipc_types_ |= has_ipc ? 1U << vendor.device_type : 0;
+            dmabuf_types_ |= config_.get(vendor.dmabuf) != Ternary::no ? vendor.dmabuf_types : 0;
         }
     }
 }
@@ -37,7 +48,7 @@ BackEnds::BackEnds(const Environment& environment)
 bool BackEnds::is_usable(const Vendor& vendor) const
 {
     return (copy_types_ & vendor.types) != 0 &&
-           ((notice_drivers() && vendor.loaded() != nullptr) || access(vendor.node, F_OK) == 0);
+           ((notice_drivers() && vendor.loaded() != nullptr) || vendor.has_node());
 }
 
 std::vector<Resource> BackEnds::resources() const
@@ -76,34 +87,68 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
 {
     require(type);
     const Vendor& vendor = vendor_of(type);
-    return std::make_unique<OwnedAllocation>(vendor, type, length, config_.get(vendor.fabric));
+    const Wishes wishes{option_of(config_.get(vendor.exportable)),
+                        vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
+    return std::make_unique<OwnedAllocation>(vendor, type, length, wishes);
 }
 
 DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
 {
     const Vendor& vendor = *location.vendor;
-    if (config_.get(vendor.dmabuf) == Ternary::no) {
-        return {{}, 0, format("UCX_%s is no; set it to try", vendor.dmabuf.name())};
+    const Ternary setting = config_.get(vendor.dmabuf);
+    if ((vendor.dmabuf_types >> location.allocation.type & 1) == 0) {
+        return {.refusal = format("%s memory cannot be exported as a DMA-BUF; use %s memory",
+                                  name_of(location.allocation.type), name_of(vendor.device_type))};
+    }
+    if (setting == Ternary::no) {
+        return {.refusal = format("UCX_%s is no; set it to try", vendor.dmabuf.name())};
     }
     int descriptor = -1;
     std::uint64_t offset = 0;
-    const Result result = vendor.load().export_dmabuf(location.allocation, address_of(range.data()),
-                                                      range.size(), descriptor, offset);
-    return result.status == UCS_OK ? DmaBuf{Fd(descriptor), offset, {}}
-                                   : DmaBuf{{}, 0, result.reason};
+    const Result result =
+        vendor.load().export_dmabuf(location.allocation, address_of(range.data()), range.size(),
+                                    setting == Ternary::yes, descriptor, offset);
+    return result.status == UCS_OK ? DmaBuf{Fd(descriptor), offset}
+                                   : DmaBuf{.refusal = result.reason};
+}
+
+void BackEnds::check_dmabuf_support() const
+{
+    for (const Vendor& vendor : vendors()) {
+        try {
+            check_dmabuf_support(vendor);
+        } catch (const Error& error) {
+            if (error.status() != UCS_ERR_NO_DEVICE) { // One setting may serve a mixed cluster.
+                throw;
+            }
+        }
+    }
+}
+
+void BackEnds::check_dmabuf_support(const Vendor& vendor) const
+{
+    if (!vendor.knows_dmabuf_support || !insists_on_dmabuf(vendor, vendor.device_type)) {
+        return;
+    }
+    const Result result = vendor.load().check_dmabuf_support();
+    if (result.status == UCS_ERR_UNSUPPORTED) {
+        throw_insisted(vendor, result.reason);
+    }
+    check(result);
 }
 
 void BackEnds::check_dmabuf(const Location& location, Bytes range) const
 {
-    const TernarySetting& setting = location.vendor->dmabuf;
-    if (config_.get(setting) != Ternary::yes ||
-        (dmabuf_types_ >> location.allocation.type & 1) == 0) {
-        return;
+    if (insists_on_dmabuf(*location.vendor, location.allocation.type)) {
+        if (const DmaBuf exported = export_dmabuf(location, range); !exported.fd) {
+            throw_insisted(*location.vendor, exported.refusal.c_str());
+        }
     }
-    if (const DmaBuf exported = export_dmabuf(location, range); !exported.fd) {
-        throw Error(UCS_ERR_UNSUPPORTED, format("%s; set UCX_%s=try to do without",
-                                                exported.refusal.c_str(), setting.name()));
-    }
+}
+
+bool BackEnds::insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const
+{
+    return (dmabuf_types_ >> type & 1) != 0 && config_.get(vendor.dmabuf) == Ternary::yes;
 }
 
 const char* BackEnds::why_unshareable(const Allocation& allocation) const

@@ -10,7 +10,7 @@ namespace weft::uct::gpu {
 class OwnedAllocation : Pinned {
 public:
     OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                    Ternary fabric);
+                    const Wishes& wishes);
     ~OwnedAllocation() { location_.vendor->loaded()->release(location_.allocation); }
 
     const Location& location() const { return location_; }
@@ -21,9 +21,9 @@ private:
 
 /// A range of GPU memory in the form in which a network adapter can reach it.
 struct DmaBuf {
-    Fd fd;                    ///< Empty if the range must be staged.
+    Fd fd{};                  ///< Empty if the range must be staged.
     std::uint64_t offset = 0; ///< Where the range begins in it.
-    std::string refusal;      ///< Why there is no descriptor, and how to change that.
+    std::string refusal{};    ///< Why there is no descriptor, and how to change that.
 };
 
 /// Making it loads no driver. Any thread may call it.
@@ -54,6 +54,10 @@ public:
     std::uint32_t dmabuf_types() const { return dmabuf_types_; }
     /// Gives a descriptor only if it is sure to hold the range's bytes. A refusal is no exception.
     DmaBuf export_dmabuf(const Location& location, Bytes range) const;
+    /// Throws if the settings insist on DMA-BUF, and a GPU is known to lack it. Only such a setting
+    /// makes it load a driver.
+    void check_dmabuf_support() const;
+    void check_dmabuf_support(const Vendor& vendor) const;
     /// Throws if the settings insist on a descriptor for this memory, and there is none.
     void check_dmabuf(const Location& location, Bytes range) const;
 
@@ -66,6 +70,7 @@ public:
 private:
     [[noreturn]] static void refuse(ucs_memory_type_t type);
     bool is_usable(const Vendor& vendor) const;
+    bool insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const;
 
     const Config& config_;
     std::uint32_t copy_types_ = 0;

@@ -1,7 +1,5 @@
 #include "uct/gpu/locator.h"
 
-#include <algorithm>
-
 namespace weft::uct::gpu {
 namespace {
 
@@ -25,8 +23,7 @@ Result ask_drivers(const void* pointer, std::size_t length, Location& location)
 Location locate(const void* pointer, std::size_t length)
 {
     Location location;
-    if (std::any_of(vendors().begin(), vendors().end(),
-                    [](const Vendor& one) { return one.loaded() == nullptr; })) {
+    if (!has_all_drivers()) {
         notice_drivers();
     }
     check(ask_drivers(pointer, length, location));
@@ -44,7 +41,7 @@ bool Locator::is_other_host(const void* pointer, std::size_t length) noexcept
     if (cache_.is_registered_host(pointer)) {
         return true;
     }
-    if (vendors().size() > 1 && clock_.has_ticked()) {
+    if (!has_all_drivers() && clock_.has_ticked()) {
         notice_drivers();
     }
     answer_ = {};

@@ -64,24 +64,106 @@ constexpr TernarySetting cuda_dmabuf_setting{
     "CUDA_COPY_DMABUF", "try",
     "Whether CUDA memory may be exported as DMA-BUF. With yes, ucp_mem_map fails for device memory "
     "that cannot be."};
-
-constexpr std::array<Vendor, 1> all_vendors{
-    {{"cuda", "cuda_copy", "cuda_ipc", "libcuda.so", "/dev/nvidiactl", UCS_MEMORY_TYPE_CUDA,
-      1U << UCS_MEMORY_TYPE_CUDA | 1U << UCS_MEMORY_TYPE_CUDA_MANAGED, cuda_fabric_setting,
-      cuda_dmabuf_setting}}};
-#else
-constexpr std::array<Vendor, 0> all_vendors{};
 #endif
 
-constexpr const Setting* setting_list[] = {&fragment_size_setting, &fragment_types_setting,
-                                           &module_folder_setting,
+#ifdef WEFT_HAVE_ROCM
+constexpr TernarySetting rocm_dmabuf_setting{
+    "ROCM_COPY_DMABUF", "try",
+    "Whether ROCm memory may be exported as DMA-BUF. With yes, ucp_init fails if the runtime lacks "
+    "the call, and ucp_mem_map for device memory that cannot be."};
+#endif
+
+#ifdef WEFT_HAVE_ZE
+constexpr TernarySetting ze_dmabuf_setting{
+    "ZE_COPY_DMABUF", "try",
+    "Which ze-host and ze-device memory is exported as DMA-BUF. try: what ucp_mem_map allocates, "
+    "if "
+    "the GPU can. yes: the application's too, which must then all be allocated with "
+    "ze_external_memory_export_desc_t, or peers will silently get wrong bytes. With yes, ucp_init "
+    "fails if a GPU cannot export."};
+constexpr NumberSetting ze_ordinal_setting{"ZE_COPY_DEVICE_ORDINAL", "0",
+                                           "The GPU on which ucp_mem_map allocates Level Zero "
+                                           "memory, as 'ucx_info -d' numbers them."};
+#endif
+
+template <class... Types>
+constexpr std::uint32_t bits(Types... types)
+{
+    return ((1U << types) | ...);
+}
+
+template <class... Vendors>
+constexpr std::array<Vendor, sizeof...(Vendors)> all_after(std::nullptr_t, Vendors... vendors)
+{
+    return {vendors...};
+}
+
+// clang-format off
+constexpr auto all_vendors = all_after(nullptr
 #ifdef WEFT_HAVE_CUDA
-                                           &cuda_fabric_setting, &cuda_dmabuf_setting
+    , Vendor{.name = "cuda",
+             .copy_name = "cuda_copy",
+             .ipc_name = "cuda_ipc",
+             .driver = "libcuda.so",
+             .nodes = {"/dev/nvidiactl"},
+             .device_type = UCS_MEMORY_TYPE_CUDA,
+             .types = bits(UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED),
+             .dmabuf_types = bits(UCS_MEMORY_TYPE_CUDA),
+             .knows_dmabuf_support = false,
+             .dmabuf = cuda_dmabuf_setting,
+             .exportable = cuda_fabric_setting,
+             .ordinal = nullptr}
+#endif
+#ifdef WEFT_HAVE_ROCM
+    , Vendor{.name = "rocm",
+             .copy_name = "rocm_copy",
+             .ipc_name = "rocm_ipc",
+             .driver = "libamdhip64.so",
+             .nodes = {"/dev/kfd"},
+             .device_type = UCS_MEMORY_TYPE_ROCM,
+             .types = bits(UCS_MEMORY_TYPE_ROCM, UCS_MEMORY_TYPE_ROCM_MANAGED),
+             .dmabuf_types = bits(UCS_MEMORY_TYPE_ROCM),
+             .knows_dmabuf_support = true,
+             .dmabuf = rocm_dmabuf_setting,
+             .exportable = rocm_dmabuf_setting,
+             .ordinal = nullptr}
+#endif
+#ifdef WEFT_HAVE_ZE
+    , Vendor{.name = "ze",
+             .copy_name = "ze_copy",
+             .ipc_name = "",
+             .driver = "libze_loader.so",
+             .nodes = {"/sys/module/i915", "/sys/module/xe"},
+             .device_type = UCS_MEMORY_TYPE_ZE_DEVICE,
+             .types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE,
+                           UCS_MEMORY_TYPE_ZE_MANAGED),
+             .dmabuf_types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE),
+             .knows_dmabuf_support = true,
+             .dmabuf = ze_dmabuf_setting,
+             .exportable = ze_dmabuf_setting,
+             .ordinal = &ze_ordinal_setting}
+#endif
+);
+
+constexpr const Setting* setting_list[] = {
+    &fragment_size_setting, &fragment_types_setting, &module_folder_setting,
+#ifdef WEFT_HAVE_CUDA
+    &cuda_fabric_setting, &cuda_dmabuf_setting,
+#endif
+#ifdef WEFT_HAVE_ROCM
+    &rocm_dmabuf_setting,
+#endif
+#ifdef WEFT_HAVE_ZE
+    &ze_dmabuf_setting, &ze_ordinal_setting,
 #endif
 };
+// clang-format on
+
+// These two are on the message path.
+constinit std::array<std::atomic<Device*>, all_vendors.size()> devices{};
+constinit std::atomic<bool> are_all_loaded = false;
 
 struct Modules {
-    std::array<std::atomic<Device*>, all_vendors.size()> devices{};
     std::atomic<unsigned long long> libraries_seen = 0;
     /// Guards `folder`. It is not held across the loader, which has its own lock.
     ProcessMutex mutex;
@@ -97,7 +179,24 @@ Modules& modules()
 
 std::atomic<Device*>& slot_of(const Vendor& vendor)
 {
-    return modules().devices[static_cast<std::size_t>(&vendor - all_vendors.data())];
+    return devices[static_cast<std::size_t>(&vendor - all_vendors.data())];
+}
+
+/// Missing nodes mean nothing where a loaded driver has none either, as under WSL.
+bool finds_all_loaded()
+{
+    bool are_nodes_telling = false;
+    bool is_any_missing = false;
+    for (const Vendor& vendor : all_vendors) {
+        if (vendor.loaded() != nullptr) {
+            are_nodes_telling = are_nodes_telling || vendor.has_node();
+        } else if (vendor.has_node()) {
+            return false;
+        } else {
+            is_any_missing = true;
+        }
+    }
+    return are_nodes_telling || !is_any_missing;
 }
 
 /// Of the library, or of a tool that has it linked in.
@@ -169,6 +268,12 @@ void check(const Result& result)
     }
 }
 
+bool Vendor::has_node() const
+{
+    return std::any_of(nodes.begin(), nodes.end(),
+                       [](const char* node) { return node != nullptr && access(node, F_OK) == 0; });
+}
+
 Device* Vendor::loaded() const
 {
     return slot_of(*this).load(std::memory_order_acquire);
@@ -187,6 +292,9 @@ Device& Vendor::load() const
         }
         check(reinterpret_cast<DeviceEntry>(entry)(services, device));
         slot_of(*this).store(device, std::memory_order_release);
+        if (finds_all_loaded()) {
+            are_all_loaded = true;
+        }
     }
     return *device;
 }
@@ -205,6 +313,11 @@ const Vendor& vendor_of(ucs_memory_type_t type)
     }
     throw Error(UCS_ERR_UNSUPPORTED,
                 format("cannot use %s memory: this build has no back end for it", name_of(type)));
+}
+
+bool has_all_drivers() noexcept
+{
+    return are_all_loaded.load(std::memory_order_acquire);
 }
 
 bool notice_drivers() noexcept

@@ -9,13 +9,20 @@ namespace weft::uct::gpu {
 struct Vendor {
     const char* name;
     const char* copy_name; ///< In UCX_TLS: staging, without which its memory cannot be used.
-    const char* ipc_name;  ///< In UCX_TLS: access to other processes' memory.
+    const char* ipc_name;  ///< In UCX_TLS: access to other processes' memory. Empty if it has none.
     const char* driver;    ///< How the name of its driver's library begins.
-    const char* node;      ///< A file that exists where the machine has such a GPU.
+    std::array<const char*, 2> nodes; ///< Files of which one exists where it has a GPU, or null.
     ucs_memory_type_t device_type;
-    std::uint32_t types; ///< A bit for each type of memory that it has.
-    const TernarySetting& fabric;
+    std::uint32_t types;        ///< A bit for each type of memory that it has.
+    std::uint32_t dmabuf_types; ///< The same for those that can be exported.
+    bool knows_dmabuf_support;  ///< Without trying an export.
     const TernarySetting& dmabuf;
+    const TernarySetting& exportable; ///< These two give the Wishes.
+    const NumberSetting* ordinal;
+
+    bool has_ipc() const { return *ipc_name != '\0'; }
+    /// Whether the machine seems to have such a GPU. It loads nothing.
+    bool has_node() const;
 
     /// Loads the module, and with it the driver. Throws the reason if it cannot.
     Device& load() const;
@@ -31,6 +38,9 @@ const Vendor& vendor_of(ucs_memory_type_t type);
 /// Loads the modules whose drivers the application has loaded. Returns whether there are any.
 /// It makes no system call unless a library has been loaded since it last looked.
 bool notice_drivers() noexcept;
+
+/// Whether there is no point in looking again, since no other vendor has a GPU in this machine.
+bool has_all_drivers() noexcept;
 
 /// Applies what belongs to the whole process.
 void configure(const Config& config);

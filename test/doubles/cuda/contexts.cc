@@ -1,5 +1,5 @@
 // Contexts, and each thread's stack of them.
-#include "controls.h"
+#include "doubles/gpu/controls.h"
 #include "driver.h"
 
 #include <algorithm>
@@ -62,7 +62,7 @@ CUcontext primary(CUdevice device)
 CUcontext revive(CUcontext context, CUdevice device)
 {
     if (!context->alive)
-        *context = {true, device, ++the<Contexts>().last_id};
+        *context = {{true, device, ++the<Contexts>().last_id}};
     return context;
 }
 
@@ -78,7 +78,7 @@ void destroy(CUcontext context)
 CUcontext current_context()
 {
     CUcontext context = alive(top());
-    require(context->fault == CUDA_SUCCESS, context->fault);
+    check_health(context);
     return context;
 }
 
@@ -86,7 +86,7 @@ CUcontext current_context()
 
 using namespace weft::cuda_double;
 
-unsigned cuda_double_contexts()
+unsigned gpu_double_contexts()
 {
     const std::lock_guard guard(the<Driver>().lock);
     const auto& all = the<Contexts>().all;

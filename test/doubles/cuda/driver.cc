@@ -1,46 +1,19 @@
-// The frame of a call, the controls, and the calls that describe the driver and its devices.
+// The calls that describe the driver and its devices.
 #include "driver.h"
 
-#include "controls.h"
-
-#include <pthread.h>
-
 #include <cstdio>
-#include <map>
-#include <thread>
-#include <utility>
+
+const weft::gpu_double::Vendor weft::gpu_double::vendor{.name = "CUDA",
+                                                        .index = 0,
+                                                        .invalid_value = CUDA_ERROR_INVALID_VALUE,
+                                                        .invalid_handle = CUDA_ERROR_INVALID_HANDLE,
+                                                        .out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
+                                                        .not_started = CUDA_ERROR_NOT_INITIALIZED,
+                                                        .illegal_address =
+                                                            CUDA_ERROR_ILLEGAL_ADDRESS};
 
 namespace weft::cuda_double {
 namespace {
-
-struct Failure {
-    CUresult result;
-    unsigned after;
-};
-
-struct Records {
-    std::map<std::string, std::uint64_t> calls;
-    std::map<std::string, Failure> failures;
-    std::string offences;
-    std::string taken_offences;
-    bool forked = false;
-};
-
-void count_or_fail(const std::string& name)
-{
-    auto& records = the<Records>();
-    ++records.calls[name];
-    const auto failure = records.failures.find(name);
-    if (failure == records.failures.end())
-        return;
-    require(failure->second.after > 0, failure->second.result);
-    --failure->second.after;
-}
-
-std::lock_guard<std::mutex> locked()
-{
-    return std::lock_guard(the<Driver>().lock);
-}
 
 const char* name_of(CUresult result)
 {
@@ -94,41 +67,6 @@ CUresult about(CUdevice device, const std::function<void()>& answer,
 
 } // namespace
 
-void require(bool condition, CUresult result)
-{
-    if (!condition)
-        throw CUresult{result};
-}
-
-void offend(const std::string& what)
-{
-    std::fprintf(stderr, "CUDA double: offence: %s\n", what.c_str());
-    the<Records>().offences += what + "\n";
-}
-
-void insist(bool condition, const char* what, CUresult result)
-{
-    if (!condition)
-        offend(what);
-    require(condition, result);
-}
-
-CUresult call(const std::function<void()>& body, Needs needs, const char* name)
-{
-    if (the<Records>().forked)
-        return CUDA_ERROR_NOT_INITIALIZED;
-    const auto guard = locked();
-    try {
-        const std::string_view versioned = name;
-        count_or_fail(std::string(versioned.substr(0, versioned.find("_v"))));
-        require(needs == Needs::nothing || the<Driver>().started, CUDA_ERROR_NOT_INITIALIZED);
-        body();
-        return CUDA_SUCCESS;
-    } catch (CUresult result) {
-        return result;
-    }
-}
-
 void check_device(CUdevice device)
 {
     require(device >= 0 && device < device_count, CUDA_ERROR_INVALID_DEVICE);
@@ -138,64 +76,13 @@ void check_device(CUdevice device)
 
 using namespace weft::cuda_double;
 
-std::uint64_t cuda_double_calls(const char* name)
-{
-    const auto guard = locked();
-    return the<Records>().calls[name];
-}
-
-const char* cuda_double_take_offences()
-{
-    const auto guard = locked();
-    auto& records = the<Records>();
-    records.taken_offences = std::exchange(records.offences, {});
-    return records.taken_offences.c_str();
-}
-
-void cuda_double_fail(const char* name, int result, unsigned after)
-{
-    const auto guard = locked();
-    the<Records>().failures[name] = {static_cast<CUresult>(result), after};
-}
-
-void cuda_double_fault()
-{
-    const auto guard = locked();
-    the<Driver>().fault_wanted = true;
-}
-
-void cuda_double_delay(unsigned milliseconds)
-{
-    const auto guard = locked();
-    the<Driver>().delay = std::chrono::milliseconds(milliseconds);
-}
-
-void cuda_double_allow_fabric(bool allowed)
-{
-    const auto guard = locked();
-    the<Driver>().fabric_allowed = allowed;
-}
-
-void cuda_double_reset()
-{
-    const auto guard = locked();
-    the<Records>().failures.clear();
-    the<Driver>().fault_wanted = the<Driver>().fabric_allowed = false;
-    the<Driver>().delay = {};
-}
-
 CUresult cuInit(unsigned Flags)
 {
-    const auto start = [&] {
+    const auto checked = [&] {
         require(Flags == 0);
-        if (std::exchange(the<Driver>().started, true))
-            return;
-        // A real start takes far longer. Weft relies on its outlasting a tick of the kernel's
-        // clock.
-        std::this_thread::sleep_for(std::chrono::milliseconds(20));
-        pthread_atfork(nullptr, nullptr, [] { the<Records>().forked = true; });
+        start();
     };
-    return call(start, Needs::nothing);
+    return call(checked, Needs::nothing);
 }
 
 CUresult cuGetErrorName(CUresult error, const char** pStr)

@@ -1,7 +1,6 @@
 // The calls that allocate, map, share, pin and describe memory.
-#include "address_space.h"
+#include "driver.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -10,23 +9,10 @@
 namespace weft::cuda_double {
 namespace {
 
-constexpr unsigned all_devices = (1U << device_count) - 1;
-
 struct Handles {
     std::map<CUmemGenericAllocationHandle, std::shared_ptr<Physical>> all;
     CUmemGenericAllocationHandle last = 0;
 };
-
-struct LegacyHandle {
-    Physical::Name name;
-    std::uint64_t base;
-    std::size_t size;
-};
-
-AddressSpace& space()
-{
-    return the<AddressSpace>();
-}
 
 CUmemGenericAllocationHandle new_handle(std::shared_ptr<Physical> physical)
 {
@@ -41,22 +27,6 @@ std::shared_ptr<Physical> behind(CUmemGenericAllocationHandle handle)
     return the<Handles>().all[handle];
 }
 
-Range& range_around(std::uint64_t address)
-{
-    Range* range = space().find(address);
-    require(range != nullptr);
-    return *range;
-}
-
-Range& range_at(std::uint64_t base, Kind kind)
-{
-    Range* range = space().find(base);
-    insist(range != nullptr && range->base == base && range->kind == kind,
-           "an address that does not begin memory of the kind that the call takes",
-           CUDA_ERROR_INVALID_VALUE);
-    return *range;
-}
-
 /// The mappings that make up exactly these bytes.
 std::vector<Range*> mappings(std::uint64_t base, std::size_t size)
 {
@@ -67,39 +37,10 @@ std::vector<Range*> mappings(std::uint64_t base, std::size_t size)
     return found;
 }
 
-CUdeviceptr place(Kind kind, std::size_t size, CUcontext context,
-                  std::shared_ptr<Physical> physical, unsigned devices = 0)
-{
-    const std::uint64_t base = space().reserve(size, page);
-    space().add({kind, base, size, context, std::move(physical), devices});
-    return base;
-}
-
-std::shared_ptr<Physical> unshared_memory(std::size_t size)
-{
-    require(size > 0);
-    return std::make_shared<Physical>(current_context()->device, round_up(size, page), 0);
-}
-
 void check_fabric(unsigned handle_types)
 {
-    require((handle_types & CU_MEM_HANDLE_TYPE_FABRIC) == 0 || the<Driver>().fabric_allowed,
+    require((handle_types & CU_MEM_HANDLE_TYPE_FABRIC) == 0 || has_trait("fabric"),
             CUDA_ERROR_NOT_PERMITTED);
-}
-
-Range* earlier_import(const LegacyHandle& handle, CUcontext context)
-{
-    for (auto& [base, range] : space().ranges)
-        if (range.kind == Kind::imported && range.context == context &&
-            range.origin == std::pair(handle.name.pid, handle.base))
-            return &range;
-    return nullptr;
-}
-
-template <class Value>
-void store(void* where, Value value)
-{
-    std::memcpy(where, &value, sizeof(Value)); // NOLINT(bugprone-sizeof-expression)
 }
 
 int device_of(const Range& range)
@@ -127,7 +68,7 @@ void answer(const Range& range, CUpointer_attribute attribute, void* where)
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         return store<unsigned>(where, range.kind == Kind::managed);
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return store(where, range.context);
+        return store(where, static_cast<CUcontext>(range.context));
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return store(where, device_of(range));
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -189,19 +130,14 @@ CUresult cuMemGetInfo(size_t* free, size_t* total)
 
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize)
 {
-    return call([&] {
-        auto physical = unshared_memory(bytesize);
-        *dptr = place(Kind::plain, bytesize, current_context(), std::move(physical));
-    });
+    return call([&] { *dptr = allocate_plain(current_context(), bytesize); });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned flags)
 {
     return call([&] {
-        require(bytesize > 0 && flags == CU_MEM_ATTACH_GLOBAL);
-        require(bytesize <= device_capacity, CUDA_ERROR_OUT_OF_MEMORY);
-        *dptr = place(Kind::managed, bytesize, current_context(), nullptr, all_devices);
-        mprotect(reinterpret_cast<void*>(*dptr), bytesize, PROT_READ | PROT_WRITE);
+        require(flags == CU_MEM_ATTACH_GLOBAL);
+        *dptr = allocate_managed(current_context(), bytesize);
     });
 }
 
@@ -209,9 +145,7 @@ CUresult cuMemFree(CUdeviceptr dptr)
 {
     return call([&] {
         current_context();
-        const Range* range = space().find(dptr);
-        const bool managed = range != nullptr && range->kind == Kind::managed;
-        space().remove(range_at(dptr, managed ? Kind::managed : Kind::plain).base);
+        free_allocation(dptr);
     });
 }
 
@@ -219,8 +153,9 @@ CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream hStream)
 {
     return call([&] {
         enqueue(hStream, [] {});
-        const unsigned device_bit = 1U << current_context()->device;
-        *dptr = place(Kind::pooled, bytesize, nullptr, unshared_memory(bytesize), device_bit);
+        const int device = current_context()->device;
+        *dptr =
+            place(Kind::pooled, bytesize, nullptr, unshared_memory(device, bytesize), 1U << device);
     });
 }
 
@@ -236,24 +171,14 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags)
 {
     return call([&] {
-        CUcontext context = current_context();
-        const auto base = reinterpret_cast<std::uint64_t>(p);
-        require(bytesize > 0 && base % page == 0 && msync(p, bytesize, MS_ASYNC) == 0);
-        require(space().is_vacant(base, bytesize), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
-        const unsigned devices = (Flags & CU_MEMHOSTREGISTER_PORTABLE) != 0 ? all_devices : 0;
-        space().add({Kind::pinned, base, bytesize, context, nullptr, devices});
+        pin(current_context(), p, bytesize, (Flags & CU_MEMHOSTREGISTER_PORTABLE) != 0,
+            CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     });
 }
 
 CUresult cuMemHostUnregister(void* p)
 {
-    return call([&] {
-        const auto base = reinterpret_cast<std::uint64_t>(p);
-        require(space().find(base) != nullptr, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
-        if (msync(p, range_at(base, Kind::pinned).size, MS_ASYNC) != 0)
-            offend("host memory was unmapped while it was pinned");
-        space().remove(base);
-    });
+    return call([&] { unpin(p, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED); });
 }
 
 // Virtual memory management
@@ -263,7 +188,7 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
 {
     return call([&] {
         check_device(prop->location.id);
-        *granularity = weft::cuda_double::granularity;
+        *granularity = weft::gpu_double::granularity;
     });
 }
 
@@ -390,7 +315,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* pHandle, CUdeviceptr dptr)
         require(range.kind == Kind::plain);
         require(range.context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
         *pHandle = {};
-        store(pHandle, LegacyHandle{range.physical->name(), range.base, range.size});
+        store(pHandle, IpcHandle{range.physical->name(), range.base, range.size});
     });
 }
 
@@ -398,33 +323,15 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
 {
     return call([&] {
         CUcontext context = current_context();
-        LegacyHandle legacy{};
-        std::memcpy(&legacy, &handle, sizeof(legacy));
         require(Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        require(legacy.name.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
-        if (Range* earlier = earlier_import(legacy, context)) {
-            // The exporter may have reused the address since.
-            require(earlier->physical->name().inode == legacy.name.inode,
-                    CUDA_ERROR_ALREADY_MAPPED);
-            ++earlier->openings;
-            *pdptr = earlier->base;
-            return;
-        }
-        auto physical = std::make_shared<Physical>(legacy.name);
-        require(legacy.size > 0 && legacy.size <= physical->bytes.size());
-        *pdptr = place(Kind::imported, legacy.size, context, std::move(physical));
-        range_around(*pdptr).origin = {legacy.name.pid, legacy.base};
+        *pdptr =
+            open_import(context, &handle, CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_ALREADY_MAPPED);
     });
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 {
-    return call([&] {
-        Range& range = range_at(dptr, Kind::imported);
-        require(range.context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
-        if (--range.openings == 0)
-            space().remove(dptr);
-    });
+    return call([&] { close_import(current_context(), dptr, CUDA_ERROR_INVALID_CONTEXT); });
 }
 
 CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, size_t size,
@@ -436,6 +343,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, size_t si
         require(handleType == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags == 0 && size > 0 &&
                 dptr % page == 0 && size % page == 0 && range.physical != nullptr);
         require(dptr + size <= round_up(range.end(), page), CUDA_ERROR_NOT_SUPPORTED);
+        count_dmabuf();
         const int descriptor = range.physical->share();
         lseek(descriptor, static_cast<off_t>(dptr - range.base), SEEK_SET);
         store(handle, descriptor);

@@ -15,6 +15,7 @@ test_gtest_test_agent_LDADD = test/gtest/libsupport.la libweft_agent.la libucp.l
     $(GTEST_LIBS) -ldl
 
 if HAVE_CUDA
-test_gtest_test_agent_SOURCES += test/gtest/agent/test_vram.cc test/gtest/gpu/driver.cc
+test_gtest_test_agent_SOURCES += test/gtest/agent/test_vram.cc test/gtest/gpu/gpu.cc \
+    test/gtest/gpu/cuda_gpu.cc
 EXTRA_test_gtest_test_agent_DEPENDENCIES = test/doubles/cuda/libcuda.la weft/libweft_cuda.la
 endif

@@ -1,11 +1,16 @@
 // GPU memory, to peers and to storage.
 #include "support.h"
 
-#include "gtest/gpu/driver.h"
+#include "gtest/gpu/cuda_gpu.h"
 
 #include <dlfcn.h>
 
 #include <thread>
+
+weft::test::Gpu& weft::test::gpu()
+{
+    return cuda_gpu();
+}
 
 namespace weft::test::agents {
 namespace {
@@ -34,7 +39,7 @@ public:
     {
         const Using context;
         must(DRIVER(cuMemAlloc)(&address, size));
-        upload(address, seed != 0 ? Buffer(size, seed) : Buffer(size));
+        gpu().upload(address, seed != 0 ? Buffer(size, seed) : Buffer(size));
     }
     Allocation(const Allocation&) = delete;
     ~Allocation()
@@ -47,7 +52,7 @@ public:
     Buffer contents() const
     {
         Buffer copy(size);
-        download(address, copy.bytes());
+        gpu().download(address, copy.bytes());
         return copy;
     }
 
@@ -70,13 +75,13 @@ protected:
         return {.ucx = {{"TLS", transports}}};
     }
 
-    Gpu() { EXPECT_EQ(why_no_gpu(), ""); }
+    Gpu() { EXPECT_EQ(gpu().why_absent(), ""); }
     ~Gpu() override
     {
         EXPECT_EQ(current_context(), nullptr);
         if (on_double()) {
-            DRIVER(cuda_double_reset)();
-            EXPECT_STREQ(DRIVER(cuda_double_take_offences)(), "");
+            CONTROL(gpu_double_reset)();
+            EXPECT_STREQ(CONTROL(gpu_double_take_offences)(), "");
         }
     }
 };
@@ -192,7 +197,7 @@ TEST_F(Gpu, StagedTransferReportsAFailureOfEitherLeg)
     Transfer write = a.write(local, whole(a, region));
     EXPECT_REFUSED(write.wait(deadline), io, "");
     EXPECT_TRUE(holds(file.contents(), 2));
-    DRIVER(cuda_double_reset)();
+    CONTROL(gpu_double_reset)();
     write.post();
     finish(write);
     EXPECT_TRUE(holds(file.contents(), 1));

@@ -1,28 +1,45 @@
-# GPU memory. One program runs on whichever libcuda.so.1 it finds: on-double.sh gives it the
-# stand-in, and on-hardware.sh the real driver.
+# GPU memory. Each run of one program tests one vendor, on whichever driver it finds: on-double.sh
+# gives it each stand-in, and on-hardware.sh the real drivers.
 
-EXTRA_DIST += test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh test/tools/perftest-gpu.sh
+gpu_scripts = test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh \
+    test/tools/perftest-gpu.sh test/tools/gpu-drivers.sh
+EXTRA_DIST += $(gpu_scripts) test/tools/beside-drivers.c test/rdma/gpu.sh
 
-if HAVE_CUDA
+if HAVE_GPU
 check_PROGRAMS += test/gtest/test_gpu
-TESTS += test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh test/tools/perftest-gpu.sh
+TESTS += $(gpu_scripts)
 endif
 
 test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/area.cc \
     test/gtest/gpu/area.h \
-    test/gtest/gpu/driver.cc \
-    test/gtest/gpu/driver.h \
+    test/gtest/gpu/choice.cc \
     test/gtest/gpu/fixture.cc \
     test/gtest/gpu/fixture.h \
+    test/gtest/gpu/gpu.cc \
+    test/gtest/gpu/gpu.h \
     test/gtest/gpu/module.cc \
     test/gtest/gpu/module.h \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_lists.cc \
     test/gtest/gpu/test_matrix.cc \
     test/gtest/gpu/test_processes.cc \
-    test/gtest/gpu/test_promises.cc
-test_gtest_test_gpu_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) -I$(top_srcdir)/test
+    test/gtest/gpu/test_promises.cc \
+    test/gtest/gpu/test_rdma.cc
+if HAVE_CUDA
+test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \
+    test/gtest/gpu/test_cuda.cc
+endif
+if HAVE_ROCM
+test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gpu.h \
+    test/gtest/gpu/test_rocm.cc
+endif
+if HAVE_ZE
+test_gtest_test_gpu_SOURCES += test/gtest/gpu/ze_gpu.cc test/gtest/gpu/ze_gpu.h \
+    test/gtest/gpu/test_ze.cc
+endif
+test_gtest_test_gpu_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(ROCM_CPPFLAGS) $(ZE_CPPFLAGS) \
+    -I$(top_srcdir)/test
 test_gtest_test_gpu_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_gpu_LDADD = test/gtest/libsupport.la libucp.la libucs.la $(GTEST_LIBS) -ldl
-EXTRA_test_gtest_test_gpu_DEPENDENCIES = test/doubles/cuda/libcuda.la weft/libweft_cuda.la
+EXTRA_test_gtest_test_gpu_DEPENDENCIES = $(gpu_doubles)

@@ -16,22 +16,45 @@ size_t size_for(const Kind& kind, size_t capacity)
     return (capacity + 4 * guard + unit - 1) / unit * unit;
 }
 
-void map_new_handle(uint64_t address, size_t size, bool is_exportable)
+} // namespace
+
+bool Kind::is_offered() const
 {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    if (is_exportable)
-        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    CUmemGenericAllocationHandle handle = 0;
-    must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
-    must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
-    must(DRIVER(cuMemRelease)(handle));
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
+    if (is_host() || type() == UCS_MEMORY_TYPE_HOST)
+        return is_host();
+    return source == Source::library ||
+           std::count(gpu().sources.begin(), gpu().sources.end(), source) != 0;
 }
 
-} // namespace
+std::vector<Kind> offered(std::vector<Kind> kinds)
+{
+    std::erase_if(kinds, [](const Kind& kind) { return !kind.is_offered(); });
+    return kinds;
+}
+
+std::vector<Kind> application_kinds()
+{
+    return offered({plain, vmm, private_vmm, split_vmm, pooled, managed, pinned});
+}
+
+std::vector<Kind> all_kinds()
+{
+    return offered({host, library_host, plain, library_device, vmm, private_vmm, split_vmm, pooled,
+                    managed, library_managed, pinned, library_pinned});
+}
+
+std::vector<Kind> own_types()
+{
+    return offered({plain, managed, pinned});
+}
+
+std::vector<Kind> foreign_types()
+{
+    std::vector<Kind> kinds;
+    for (Gpu* other : other_gpus())
+        kinds.insert(kinds.end(), {plain.of(*other), managed.of(*other), pinned.of(*other)});
+    return offered(kinds);
+}
 
 ucp_mem_map_params_t allocation_params(ucs_memory_type_t type, size_t length)
 {
@@ -60,50 +83,14 @@ void Area::allocate(const Placement& placement)
         base_ = pages_.emplace(size_, placement.address).address();
         break;
     case Source::library:
-        mapping_.emplace(*placement.node, allocation_params(kind.type, size_));
+        mapping_.emplace(*placement.node, allocation_params(kind.type(), size_));
         base_ = address_of(mapping_->bytes().data());
         break;
-    case Source::plain:
-    case Source::managed:
-    case Source::pool:
-        allocate_from_driver(placement.context != nullptr ? placement.context : primary_context());
-        break;
     default:
-        allocate_vmm(placement.address);
+        Block block = kind.gpu().allocate(kind.role, kind.source, size_, placement);
+        base_ = block.base;
+        free_ = std::move(block.free);
     }
-}
-
-void Area::allocate_from_driver(CUcontext context)
-{
-    const Using scope(context);
-    CUdeviceptr base = 0;
-    if (kind.source == Source::pool) {
-        on_stream([&](CUstream stream) { must(DRIVER(cuMemAllocAsync)(&base, size_, stream)); });
-        free_ = [base] { on_stream([&](CUstream s) { must(DRIVER(cuMemFreeAsync)(base, s)); }); };
-    } else {
-        must(kind.is_cuda() ? DRIVER(cuMemAlloc)(&base, size_)
-                            : DRIVER(cuMemAllocManaged)(&base, size_, CU_MEM_ATTACH_GLOBAL));
-        free_ = [base, context] {
-            const Using owner(context);
-            DRIVER(cuMemFree)(base); // It fails in a context that a test has made fault.
-        };
-    }
-    base_ = base;
-}
-
-void Area::allocate_vmm(uint64_t wish)
-{
-    const Using scope;
-    CUdeviceptr base = 0;
-    must(DRIVER(cuMemAddressReserve)(&base, size_, 0, wish, 0));
-    const size_t piece = kind.source == Source::split_vmm ? size_ / 2 : size_;
-    for (size_t offset = 0; offset < size_; offset += piece)
-        map_new_handle(base + offset, piece, kind.is_shareable());
-    base_ = base;
-    free_ = [this] {
-        EXPECT_EQ(DRIVER(cuMemUnmap)(base_, size_), CUDA_SUCCESS);
-        EXPECT_EQ(DRIVER(cuMemAddressFree)(base_, size_), CUDA_SUCCESS);
-    };
 }
 
 Data Area::filled(size_t payload, uint64_t seed) const
@@ -126,7 +113,7 @@ Data Area::storing(ConstBytes payload) const
     if (kind.is_host())
         memcpy(reinterpret_cast<void*>(first), framed.data(), framed.size());
     else
-        upload(first, framed);
+        kind.gpu().upload(first, framed);
     return data(payload.size());
 }
 
@@ -137,7 +124,7 @@ Buffer Area::contents(size_t payload) const
     if (kind.is_host())
         memcpy(framed.data(), reinterpret_cast<void*>(first), framed.size());
     else
-        download(first, framed.bytes());
+        kind.gpu().download(first, framed.bytes());
     EXPECT_TRUE(holds(framed.bytes().first(guard), guard_seed)) << "write before a payload";
     EXPECT_TRUE(holds(framed.bytes().last(guard), guard_seed)) << "write after a payload";
     Buffer inside(payload);

@@ -1,54 +1,58 @@
 // Memory of every kind, holding one payload at a time between guard bytes.
 #pragma once
 
-#include "driver.h"
+#include "gpu.h"
 #include "gtest/api/support/memory.h"
 
 namespace weft::test {
 
-constexpr size_t granule = 2 * mib; ///< Of virtual memory management (VMM).
-
-enum class Source { heap, library, plain, managed, pool, vmm, private_vmm, split_vmm };
-
 struct Kind {
-    bool is_host() const { return type == UCS_MEMORY_TYPE_HOST; }
-    bool is_cuda() const { return type == UCS_MEMORY_TYPE_CUDA; }
+    Gpu& gpu() const { return vendor != nullptr ? *vendor : test::gpu(); }
+    ucs_memory_type_t type() const { return gpu().type(role); }
+    bool is_host() const { return role == Role::host; }
+    bool is_offered() const;
+    /// Whether it is of a type that its vendor copies between processes.
+    bool has_ipc() const { return role == Role::device && gpu().ipc; }
     /// Whether another process can import it.
     bool is_shareable() const
     {
-        return is_cuda() && source != Source::pool && source != Source::private_vmm;
+        return has_ipc() && source != Source::pool && source != Source::private_vmm;
     }
-    friend std::ostream& operator<<(std::ostream& out, const Kind& k) { return out << k.label; }
+    Kind of(Gpu& other) const { return {label, role, source, &other}; }
+
+    friend std::ostream& operator<<(std::ostream& out, const Kind& kind)
+    {
+        return out << (kind.vendor != nullptr ? kind.vendor->name + "_" : "") << kind.label;
+    }
 
     const char* label;
-    ucs_memory_type_t type;
+    Role role;
     Source source;
+    Gpu* vendor = nullptr; ///< Null for the one under test.
 };
 
-inline constexpr Kind host{"host", UCS_MEMORY_TYPE_HOST, Source::heap};
-inline constexpr Kind library_host{"library_host", UCS_MEMORY_TYPE_HOST, Source::library};
-inline constexpr Kind plain{"plain", UCS_MEMORY_TYPE_CUDA, Source::plain};
-inline constexpr Kind library_cuda{"library_cuda", UCS_MEMORY_TYPE_CUDA, Source::library};
-inline constexpr Kind vmm{"vmm", UCS_MEMORY_TYPE_CUDA, Source::vmm};
-inline constexpr Kind private_vmm{"private_vmm", UCS_MEMORY_TYPE_CUDA, Source::private_vmm};
-inline constexpr Kind split_vmm{"split_vmm", UCS_MEMORY_TYPE_CUDA, Source::split_vmm};
-inline constexpr Kind pooled{"pooled", UCS_MEMORY_TYPE_CUDA, Source::pool};
-inline constexpr Kind managed{"managed", UCS_MEMORY_TYPE_CUDA_MANAGED, Source::managed};
-inline constexpr Kind library_managed{"library_managed", UCS_MEMORY_TYPE_CUDA_MANAGED,
-                                      Source::library};
+inline constexpr Kind host{"host", Role::host, Source::heap};
+inline constexpr Kind library_host{"library_host", Role::host, Source::library};
+inline constexpr Kind plain{"plain", Role::device, Source::plain};
+inline constexpr Kind library_device{"library_device", Role::device, Source::library};
+inline constexpr Kind vmm{"vmm", Role::device, Source::vmm};
+inline constexpr Kind private_vmm{"private_vmm", Role::device, Source::private_vmm};
+inline constexpr Kind split_vmm{"split_vmm", Role::device, Source::split_vmm};
+inline constexpr Kind pooled{"pooled", Role::device, Source::pool};
+inline constexpr Kind managed{"managed", Role::managed, Source::plain};
+inline constexpr Kind library_managed{"library_managed", Role::managed, Source::library};
+inline constexpr Kind pinned{"pinned", Role::pinned, Source::plain};
+inline constexpr Kind library_pinned{"library_pinned", Role::pinned, Source::library};
 
-inline constexpr std::array application_kinds{plain, vmm, private_vmm, split_vmm, pooled, managed};
-inline constexpr std::array all_kinds{host,    library_host,   plain,     library_cuda,
-                                      vmm,     private_vmm,    split_vmm, pooled,
-                                      managed, library_managed};
+/// Those of them that their vendor has.
+std::vector<Kind> offered(std::vector<Kind> kinds);
+std::vector<Kind> application_kinds();
+std::vector<Kind> all_kinds();
+/// One of each type of memory, of the vendor under test or of all of the machine's others.
+std::vector<Kind> own_types();
+std::vector<Kind> foreign_types();
 
 ucp_mem_map_params_t allocation_params(ucs_memory_type_t type, size_t length);
-
-struct Placement {
-    const Node* node = nullptr;  ///< For the library's kinds.
-    CUcontext context = nullptr; ///< For plain memory. Null means the primary one.
-    uint64_t address = 0;        ///< A wish, for host and VMM memory.
-};
 
 /// A payload lies across the middle, at an odd address. That is where split VMM changes handle.
 class Area {
@@ -78,8 +82,6 @@ public:
 
 private:
     void allocate(const Placement& placement);
-    void allocate_from_driver(CUcontext context);
-    void allocate_vmm(uint64_t wish);
 
     uint64_t base_ = 0;
     size_t size_;

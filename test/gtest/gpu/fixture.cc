@@ -14,9 +14,23 @@ int peer_socket = -1;
 
 void expect_no_offence()
 {
-    if (on_double()) {
-        EXPECT_STREQ(DRIVER(cuda_double_take_offences)(), "");
+    for (Gpu* each : all_gpus()) {
+        if (each->is_loaded() && each->is_double()) {
+            using Take = decltype(&gpu_double_take_offences);
+            EXPECT_STREQ(reinterpret_cast<Take>(each->find_control("gpu_double_take_offences"))(),
+                         "");
+        }
     }
+}
+
+/// The suites of the vendors that are not under test.
+void leave_out_other_vendors()
+{
+    std::string& filter = testing::GTEST_FLAG(filter);
+    filter += filter.find('-') == std::string::npos ? "-" : ":";
+    for (const Gpu* other : all_gpus())
+        if (other != &gpu())
+            filter.append(other->suites).append("*:");
 }
 
 [[noreturn]] void be_peer(const std::function<void(const Channel&)>& body)
@@ -31,20 +45,20 @@ void expect_no_offence()
 void GpuTest::TearDown()
 {
     if (on_double())
-        DRIVER(cuda_double_reset)();
+        CONTROL(gpu_double_reset)();
 }
 
 // The members of a derived fixture are destroyed after TearDown(), and they count too.
 GpuTest::~GpuTest()
 {
-    EXPECT_EQ(current_context(), nullptr);
+    EXPECT_EQ(gpu().thread_state(), 0U);
     expect_no_offence();
     ApiTest::TearDown();
 }
 
-Options with_cuda(const Transport& transport, Settings settings)
+Options with_gpus(const Transport& transport, Settings settings)
 {
-    settings.emplace("TLS", std::string(transport.tls) + ",cuda");
+    settings.emplace("TLS", std::string(transport.tls) + ",cuda,rocm,ze");
     settings.emplace("RNDV_THRESH", "auto");
     settings.emplace("RNDV_FRAG_SIZE", std::to_string(fragment));
     return {.settings = std::move(settings), .handle_errors = true};
@@ -54,18 +68,18 @@ Path message_path(const Transport& link, const Kind& from, const Kind& to, size_
 {
     if (size <= segment_size)
         return {link, "eager"};
-    if (from.is_shareable() && to.is_cuda())
-        return {cuda_ipc, "rndv/get/zcopy"};
-    if (from.is_cuda() && to.is_shareable())
-        return {cuda_ipc, "rndv/put/zcopy"};
+    if (from.type() == to.type() && from.is_shareable())
+        return {*from.gpu().ipc, "rndv/get/zcopy"};
+    if (from.type() == to.type() && to.is_shareable())
+        return {*from.gpu().ipc, "rndv/put/zcopy"};
     return {link, "rndv/send/ppln"};
 }
 
 Path access_path(const Transport& link, const std::string& operation, const Kind& local,
                  const Kind& remote)
 {
-    if (local.is_cuda() && remote.is_shareable())
-        return {cuda_ipc, operation + "/zcopy"};
+    if (local.type() == remote.type() && remote.is_shareable())
+        return {*local.gpu().ipc, operation + "/zcopy"};
     return {link, operation + "/ppln"};
 }
 
@@ -78,6 +92,40 @@ void expect_passes(Pair& pair, const Area& from, const Area& to, size_t size)
     EXPECT_OK(both.send.status());
     EXPECT_OK(both.receive.status());
     EXPECT_TRUE(to.has(size, seed)) << size << " bytes from " << from.kind << " to " << to.kind;
+}
+
+void expect_both_ways(Pair& pair, const Area& one, const Area& other)
+{
+    for (const size_t size : eager_and_not) {
+        expect_passes(pair, one, other, size);
+        expect_passes(pair, other, one, size);
+    }
+}
+
+void expect_failure(const Transport& link, const Doomed& message, const Placement& placement,
+                    const std::function<void()>& sabotage)
+{
+    SCOPED_TRACE(testing::Message()
+                 << message.size << " bytes from " << message.from << " to " << message.to);
+    Pair p(link, with_gpus(link, {{"RNDV_THRESH", "8K"}}));
+    const Area from(message.from, message.size, placement);
+    const Area to(message.to, message.size, placement);
+    const Data source = from.filled(message.size, 1);
+    const Request in = tag_recv(p.b, to.blanked(message.size), 1);
+    sabotage();
+    const ucs_status_t sent = tag_send(p.ab, source, 1).wait();
+    settle();
+    if (sent != UCS_OK && !in.done()) // Perhaps nothing left. A matched receive ignores this.
+        ucp_request_cancel(p.b.worker(), in.handle());
+    EXPECT_ERROR(in.wait());
+    EXPECT_TRUE(sent != UCS_OK || !message.to.is_host());
+    CONTROL(gpu_double_reset)();
+}
+
+std::string refusal_to_map(const Node& node, const ucp_mem_map_params_t& params)
+{
+    ucp_mem_h handle = nullptr;
+    return output_of([&] { EXPECT_ERROR(ucp_mem_map(node.context(), &params, &handle)); });
 }
 
 std::string output_of(const std::function<void()>& body)
@@ -129,6 +177,50 @@ std::string Side::swap(const std::string& message) const
     return channel.receive();
 }
 
+void pass(const Side& side, const Area& area, size_t size, uint64_t seed)
+{
+    if (side.is_first) {
+        must(tag_send(side.ep, area.filled(size, seed), seed).wait());
+    } else {
+        must(tag_recv(side.node, area.blanked(size), seed).wait());
+        EXPECT_TRUE(area.has(size, seed));
+    }
+}
+
+Access::Access(const Side& side, Area& own, size_t size)
+    : key(unpack_key(side.ep, side.swap(own.mapping(side.node).packed_key()).data())),
+      remote{std::stoull(side.swap(std::to_string(own.address(size)))), key.get()}
+{}
+
+void put_and_get(const Side& side, const Transport& link, Area& own, const Kind& remote,
+                 uint64_t seed)
+{
+    constexpr size_t size = several_fragments;
+    own.blanked(size);
+    const Access access(side, own, size);
+    const Path put_path = access_path(link, "put", own.kind, remote);
+    if (side.is_first) {
+        const Meter putting(side.node);
+        const Request request = put(side.ep, own.filled(size, seed), access.remote);
+        must(flushed(side.ep, request));
+        EXPECT_TRUE(put_path.started(putting, size));
+        const Meter getting(side.node);
+        must(get(side.ep, own.blanked(size), access.remote).wait());
+        EXPECT_TRUE(access_path(link, "get", own.kind, remote).started(getting, size));
+    }
+    side.meet();
+    EXPECT_TRUE(own.has(size, seed));
+}
+
+void expect_fall_back(const char* call, const Kind& kind)
+{
+    on_both_sides(shm, with_gpus(shm), [&](const Side& side) {
+        const Area own(kind, large);
+        break_call(call);
+        pass(side, own, large, 1);
+    });
+}
+
 void on_both_sides(const Transport& transport, const Options& options,
                    const std::function<void(Side&)>& body)
 {
@@ -148,12 +240,11 @@ int main(int argc, char** argv)
 {
     using namespace weft::test;
     constexpr int skipped = 77;
-    testing::InitGoogleTest(&argc, argv);
-    if (argc > 1 && std::string_view(argv[1]).starts_with(peer_option)) {
-        peer_socket = std::stoi(argv[1] + peer_option.size());
-    } else if (const std::string reason = why_no_gpu(); !reason.empty()) {
-        printf("skipped: the tests on a real GPU, since %s\n", reason.c_str());
+    const bool is_peer = argc > 1 && std::string_view(argv[1]).starts_with(peer_option);
+    peer_socket = is_peer ? std::stoi(argv[1] + peer_option.size()) : -1;
+    if (!choose_gpu(!is_peer))
         return skipped;
-    }
+    testing::InitGoogleTest(&argc, argv); // It asks the chosen vendor for its kinds of memory.
+    leave_out_other_vendors();
     return RUN_ALL_TESTS();
 }

@@ -19,15 +19,16 @@ uct::Device& open_device()
     Dl_info libucp{};
     dladdr(library_function("weft_version"), &libucp);
     const auto directory = std::filesystem::path(libucp.dli_fname).parent_path();
-    for (const char* path : {"weft/libweft_cuda.so", "../weft/.libs/libweft_cuda.so"}) {
-        if (void* module = dlopen((directory / path).c_str(), RTLD_NOW)) {
+    const std::string file = "libweft_" + gpu().name + ".so";
+    for (const char* folder : {"weft", "../weft/.libs"}) {
+        if (void* module = dlopen((directory / folder / file).c_str(), RTLD_NOW)) {
             uct::Device* device = nullptr;
             succeed(reinterpret_cast<uct::DeviceEntry>(dlsym(module, uct::device_entry_name))(
                 services, device));
             return *device;
         }
     }
-    give_up("found no libweft_cuda.so near " + directory.string());
+    give_up("found no " + file + " near " + directory.string());
 }
 
 /// One part, and its descriptor if it has one, as a message on a Unix socket.
@@ -125,10 +126,69 @@ void copy_in(const uct::Place& place, const std::vector<Copy>& copies)
     await(queue, 1);
 }
 
+DmaBuf::DmaBuf(const Area& area, size_t payload, bool is_vouched_for)
+    : length(payload), result(device().export_dmabuf(classify(area), area.address(payload), payload,
+                                                     is_vouched_for, descriptor, offset))
+{}
+
+DmaBuf::~DmaBuf()
+{
+    if (result.status == UCS_OK)
+        close(descriptor);
+}
+
+Buffer DmaBuf::contents() const
+{
+    succeed(result);
+    Buffer found(length);
+    must_syscall(pread(descriptor, found.data(), length, lseek(descriptor, 0, SEEK_CUR) + offset));
+    return found;
+}
+
+void expect_list_is_copied(const uct::Place& place, const Area& from, const Area& to)
+{
+    constexpr std::array<size_t, 9> lengths{1, 2, 15, 16, 17, 31, 255, 2049, 4096};
+    constexpr size_t size = mib;
+    Buffer source(size, 7);
+    Buffer expected(size);
+    from.storing(source);
+    to.blanked(size);
+    std::vector<Copy> copies;
+    for (size_t i = 0, slot = 0; i < 600; ++i) {
+        const size_t length = i == 300 ? 200'001 : lengths[i % lengths.size()];
+        const size_t read = slot + i % 16;
+        const size_t written = slot + i / 16 % 16;
+        copies.push_back({to.address(size) + written, from.address(size) + read, length});
+        memcpy(expected.data() + written, source.data() + read, length);
+        slot += round_up(length, 16) + 32;
+    }
+    copy_in(place, copies);
+    EXPECT_EQ(memcmp(to.contents(size).data(), expected.data(), size), 0)
+        << from.kind << " to " << to.kind;
+}
+
+void exercise(const Placement& placement)
+{
+    const uint64_t before = gpu().thread_state();
+    const Area area(plain, small, placement);
+    const Allocation allocation = classify(area);
+    {
+        const Allocated allocated(small);
+        const auto exported = gpu().ipc ? std::make_unique<Export>(allocation) : nullptr;
+        const Pinned landing(allocation.place, small);
+        area.filled(small, 5);
+        landing.blanked(small);
+        copy_in(allocation.place, {{landing.address(small), area.address(small), small}});
+        EXPECT_TRUE(landing.has(small, 5));
+        EXPECT_EQ(gpu().thread_state(), before);
+    }
+    EXPECT_EQ(gpu().thread_state(), before);
+}
+
 void lend(const Channel& peer, const Allocation& allocation, size_t expected_parts)
 {
     const uint64_t offset = (allocation.length - shared_size) / 2;
-    upload(allocation.base + offset, Buffer(shared_size, 1));
+    gpu().upload(allocation.base + offset, Buffer(shared_size, 1));
     Export exported(allocation);
     EXPECT_EQ(exported.count, expected_parts);
     peer.send(std::to_string(exported.count));
@@ -137,7 +197,7 @@ void lend(const Channel& peer, const Allocation& allocation, size_t expected_par
     peer.send(std::to_string(offset));
     peer.receive();
     Buffer found(shared_size);
-    download(allocation.base + offset, found.bytes());
+    gpu().download(allocation.base + offset, found.bytes());
     EXPECT_TRUE(holds(found, 2));
 }
 
@@ -160,7 +220,7 @@ void borrow(const Channel& owner)
     local.filled(shared_size, 2);
     copy_in(place, {{theirs, local.address(shared_size), shared_size}});
     device().close_import(place, imported);
-    EXPECT_EQ(current_context(), nullptr);
+    EXPECT_EQ(gpu().thread_state(), 0U);
     owner.send();
 }
 

@@ -1,4 +1,4 @@
-// The CUDA module through uct::Device, with each resource held by an object.
+// The module under test through uct::Device, with each resource held by an object.
 #pragma once
 
 #include "fixture.h"
@@ -28,23 +28,14 @@ void await(const Queue& queue, uint64_t submitted);
 void copy_in(const uct::Place& place, const std::vector<Copy>& copies);
 
 struct Allocated : Allocation {
-    explicit Allocated(size_t length, DeviceOption fabric = DeviceOption::attempt,
-                       ucs_memory_type_t type = UCS_MEMORY_TYPE_CUDA)
+    explicit Allocated(size_t length, DeviceOption exportable = DeviceOption::attempt,
+                       ucs_memory_type_t type = plain.type())
         : Allocation{}
     {
-        succeed(device().allocate(type, length, fabric, *this));
+        succeed(device().allocate(type, length, {exportable}, *this));
     }
     Allocated(const Allocated&) = delete;
     ~Allocated() { device().release(*this); }
-
-    uint64_t handle_types() const
-    {
-        uint64_t types = 0;
-        auto attribute = CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES;
-        void* value = &types;
-        must(DRIVER(cuPointerGetAttributes)(1, &attribute, &value, base));
-        return types;
-    }
 };
 
 struct Pinned : Area {
@@ -83,6 +74,27 @@ struct Export {
     std::array<int, uct::max_shared_parts> descriptors{};
     size_t count = 0;
 };
+
+/// The module's DMA-BUF for the payload of an area.
+struct DmaBuf {
+    DmaBuf(const Area& area, size_t payload, bool is_vouched_for = false);
+    DmaBuf(const DmaBuf&) = delete;
+    ~DmaBuf();
+
+    /// What an adapter would read. Only a stand-in's descriptor can be read like this.
+    Buffer contents() const;
+
+    size_t length;
+    int descriptor = -1;
+    uint64_t offset = 0;
+    Result result;
+};
+
+/// Blocks of many lengths, at every pair of alignments, with gaps that must stay blank.
+void expect_list_is_copied(const uct::Place& place, const Area& from, const Area& to);
+
+/// Calls every function that one process can, on memory that is placed so.
+void exercise(const Placement& placement);
 
 /// Exports an allocation to a peer, which calls borrow() to read its middle and to overwrite it.
 void lend(const Channel& peer, const Allocation& allocation, size_t expected_parts);

@@ -1,98 +1,82 @@
-// The contract of uct::Device, on the CUDA module.
+// The contract of uct::Device, which every vendor's module keeps.
 #include "module.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 namespace weft::test {
 namespace {
 
-/// Calls every function that one process can, on memory of `context`.
-void exercise(CUcontext context)
-{
-    CUcontext before = current_context();
-    const Area area(plain, small, {.context = context});
-    const Allocation allocation = classify(area);
-    EXPECT_EQ(allocation.place.context, context);
-    {
-        const Allocated allocated(small);
-        const Export exported(allocation);
-        const Pinned pinned(allocation.place, small);
-        area.filled(small, 5);
-        pinned.blanked(small);
-        copy_in(allocation.place, {{pinned.address(small), area.address(small), small}});
-        EXPECT_TRUE(pinned.has(small, 5));
-        EXPECT_EQ(allocated.place.context, before != nullptr ? before : primary_context());
-        EXPECT_EQ(current_context(), before);
-    }
-    EXPECT_EQ(current_context(), before);
-}
-
-/// Blocks of many lengths, at every pair of alignments, with gaps that must stay blank.
-void expect_list_is_copied(const uct::Place& place, const Area& from, const Area& to)
-{
-    constexpr std::array<size_t, 9> lengths{1, 2, 15, 16, 17, 31, 255, 2049, 4096};
-    constexpr size_t size = mib;
-    Buffer source(size, 7);
-    Buffer expected(size);
-    from.storing(source);
-    to.blanked(size);
-    std::vector<Copy> copies;
-    for (size_t i = 0, slot = 0; i < 600; ++i) {
-        const size_t length = i == 300 ? 200'001 : lengths[i % lengths.size()];
-        const size_t read = slot + i % 16;
-        const size_t written = slot + i / 16 % 16;
-        copies.push_back({to.address(size) + written, from.address(size) + read, length});
-        memcpy(expected.data() + written, source.data() + read, length);
-        slot += round_up(length, 16) + 32;
-    }
-    copy_in(place, copies);
-    EXPECT_EQ(memcmp(to.contents(size).data(), expected.data(), size), 0)
-        << from.kind << " to " << to.kind;
-}
-
 using Device = GpuTest;
 using DeviceThread = GpuTest;
 using DeviceOnKind = GpuTestWith<Kind>;
-INSTANTIATE_OVER(DeviceOnKind, application_kinds);
+INSTANTIATE_OVER(DeviceOnKind, application_kinds());
 
-TEST_F(Device, DescribesEachGpuWithoutMakingAContext)
+TEST_F(Device, StartsTheDriverToDescribeButNotToClassify)
 {
     expect_in_new_process([] {
         std::array<char, 4096> text{};
         EXPECT_EQ(classify(address_of(text.data()), 1).type, UCS_MEMORY_TYPE_HOST);
-        int count = 0;
-        EXPECT_EQ(DRIVER(cuDeviceGetCount)(&count), CUDA_ERROR_NOT_INITIALIZED);
+        EXPECT_FALSE(gpu().is_running());
         succeed(device().describe(text));
-        must(DRIVER(cuDeviceGetCount)(&count));
-        EXPECT_EQ(lines_of(text.data()).size(), static_cast<size_t>(count));
+        EXPECT_TRUE(gpu().is_running());
+        EXPECT_TRUE(contains(text.data(), "GPU 0: "));
+        EXPECT_TRUE(!on_double() || lines_of(text.data()).size() == 2) << text.data();
         EXPECT_EQ(classify(address_of(text.data()), 1).type, UCS_MEMORY_TYPE_HOST);
-        unsigned flags = 0;
-        int is_active = 1;
-        must(DRIVER(cuDevicePrimaryCtxGetState)(0, &flags, &is_active));
-        EXPECT_EQ(is_active, 0);
+        EXPECT_EQ(gpu().thread_state(), 0U);
     });
 }
 
 TEST_F(Device, SaysWhyThereIsNoGpu)
 {
     SKIP_ON_HARDWARE("can fail on request");
-    break_call("cuInit", CUDA_ERROR_NO_DEVICE);
-    std::array<char, 256> text{};
-    EXPECT_TRUE(fails(device().describe(text), "NO_DEVICE"));
+    expect_in_new_process([] {
+        break_call(gpu().starting, gpu().no_device);
+        std::array<char, 256> text{};
+        Allocation none{};
+        const Result described = device().describe(text);
+        EXPECT_EQ(described.status, UCS_ERR_NO_DEVICE);
+        EXPECT_TRUE(fails(described, "; check "));
+        EXPECT_TRUE(
+            fails(device().allocate(plain.type(), 1, {DeviceOption::no}, none), "; check "));
+    });
+}
+
+TEST_F(Device, HostMemoryIsStillKnownInAForkedChild)
+{
+    SKIP_ON_HARDWARE("is sure to answer there");
+    classify(Area(plain, small));
+    Child child([](const Channel&) {
+        EXPECT_EQ(classify(Pages(4 * kib).address(), 1).type, UCS_MEMORY_TYPE_HOST);
+    });
+    EXPECT_TRUE(child.succeeds());
 }
 
 TEST_F(Device, PinnedMemoryIsHostMemory)
 {
-    const Pinned pinned(Allocated(small).place, small);
-    EXPECT_EQ(classify(pinned).type, UCS_MEMORY_TYPE_HOST);
+    const Pinned landing(Allocated(small).place, small);
+    EXPECT_EQ(classify(landing).type, UCS_MEMORY_TYPE_HOST);
+}
+
+TEST_F(Device, PinLastsUntilItsLastUserLetsGo)
+{
+    const Area area(plain, small);
+    const uct::Place place = classify(area).place;
+    const Pinned landing(place, small);
+    succeed(device().pin_host(place, landing.pages()));
+    device().unpin_host(place, landing.pages());
+    area.filled(small, 2);
+    landing.blanked(small);
+    copy_in(place, {{landing.address(small), area.address(small), small}});
+    EXPECT_TRUE(landing.has(small, 2));
 }
 
 TEST_P(DeviceOnKind, IsClassified)
 {
     const Area area(GetParam(), medium);
     const Allocation found = classify(area.address(medium), medium);
-    EXPECT_EQ(found.type, GetParam().type);
-    EXPECT_EQ(found.place.context, primary_context());
+    EXPECT_EQ(found.type, GetParam().type());
+    EXPECT_EQ(found.place, classify(Area(plain, small)).place);
     EXPECT_LE(found.base, area.base());
     EXPECT_GE(found.base + found.length, area.base() + area.size());
     EXPECT_EQ(found.unshareable == nullptr, GetParam().is_shareable());
@@ -114,30 +98,11 @@ TEST_P(DeviceOnKind, CopiesListsAtEveryAlignment)
     const Area area(GetParam(), mib);
     const uct::Place place = classify(area).place;
     const Area other(plain, mib);
-    const Pinned pinned(place, mib);
-    for (const Area* partner : std::array<const Area*, 2>{&other, &pinned}) {
+    const Pinned landing(place, mib);
+    for (const Area* partner : std::array<const Area*, 2>{&other, &landing}) {
         expect_list_is_copied(place, area, *partner);
         expect_list_is_copied(place, *partner, area);
     }
-}
-
-TEST_F(Device, CopiesListsWithoutItsKernel)
-{
-    SKIP_ON_HARDWARE("can fail on request");
-    break_call("cuModuleLoadData", CUDA_ERROR_INVALID_PTX);
-    const OwnContext context = create_context();
-    const Area from(plain, mib, {.context = context.get()});
-    const Area to(plain, mib, {.context = context.get()});
-    expect_list_is_copied(classify(from).place, from, to);
-}
-
-TEST_F(Device, SplitMemoryCoversOnlyTheHandlesThatARangeTouches)
-{
-    const Area area(split_vmm, small);
-    const Allocation second = classify(area.base() + granule + 1, small);
-    EXPECT_EQ(second.base, area.base() + granule);
-    EXPECT_EQ(second.length, granule);
-    EXPECT_NE(second.id, classify(area).id);
 }
 
 TEST_F(Device, ReportsTheLengthThatItMapsAndReleases)
@@ -146,8 +111,8 @@ TEST_F(Device, ReportsTheLengthThatItMapsAndReleases)
         uint64_t last_byte = 0;
         {
             const Allocated memory(length);
-            EXPECT_EQ(memory.length, round_up(length, granule));
-            EXPECT_EQ(memory.unshareable, nullptr);
+            EXPECT_EQ(memory.length, round_up(length, gpu().allocation_unit));
+            EXPECT_EQ(memory.unshareable == nullptr, plain.is_shareable());
             last_byte = memory.base + memory.length - 1;
             EXPECT_EQ(classify(last_byte, 1).id, memory.id);
         }
@@ -157,56 +122,20 @@ TEST_F(Device, ReportsTheLengthThatItMapsAndReleases)
 
 TEST_F(Device, AllocatesManagedMemoryAndRefusesNonsense)
 {
-    const Allocated memory(small, DeviceOption::yes, UCS_MEMORY_TYPE_CUDA_MANAGED);
-    EXPECT_EQ(classify(memory.base, small).type, UCS_MEMORY_TYPE_CUDA_MANAGED);
+    const Allocated memory(small, DeviceOption::yes, managed.type());
+    EXPECT_EQ(classify(memory.base, small).type, managed.type());
     EXPECT_NE(memory.unshareable, nullptr);
     Allocation none{};
-    EXPECT_TRUE(fails(device().allocate(UCS_MEMORY_TYPE_ROCM, small, DeviceOption::no, none)));
+    EXPECT_TRUE(fails(device().allocate(UCS_MEMORY_TYPE_GAUDI, small, {DeviceOption::no}, none)));
     for (const size_t length : {size_t{0}, size_t{1} << 44, SIZE_MAX})
-        EXPECT_TRUE(fails(device().allocate(UCS_MEMORY_TYPE_CUDA, length, DeviceOption::no, none)));
-}
-
-TEST_F(Device, FallsBackFromFabricUnlessToldNotTo)
-{
-    EXPECT_EQ(Allocated(small, DeviceOption::no).handle_types(),
-              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    const uint64_t types = Allocated(small, DeviceOption::attempt).handle_types();
-    if (!on_double() && types == CU_MEM_HANDLE_TYPE_FABRIC)
-        GTEST_SKIP() << "this machine allows fabric memory";
-    EXPECT_EQ(types, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    Allocation none{};
-    EXPECT_TRUE(
-        fails(device().allocate(UCS_MEMORY_TYPE_CUDA, small, DeviceOption::yes, none), "fabric"));
-}
-
-TEST_F(Device, SharesFabricMemoryWhereItIsAllowed)
-{
-    SKIP_ON_HARDWARE("is sure to have fabric memory");
-    DRIVER(cuda_double_allow_fabric)(true);
-    Child peer = spawn(borrow);
-    EXPECT_NE(Allocated(small, DeviceOption::no).handle_types(), CU_MEM_HANDLE_TYPE_FABRIC);
-    EXPECT_EQ(Allocated(small, DeviceOption::attempt).handle_types(), CU_MEM_HANDLE_TYPE_FABRIC);
-    const Allocated memory(mib, DeviceOption::yes);
-    EXPECT_EQ(Export(memory).descriptors[0], -1);
-    lend(peer, memory, 1);
-    EXPECT_TRUE(peer.succeeds());
-}
-
-TEST_F(Device, FallsBackToPlainMemoryAndLeaksNothingOnTheWay)
-{
-    SKIP_ON_HARDWARE("can fail on request");
-    const size_t before = free_device_memory();
-    for (const char* call : {"cuMemCreate", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess"}) {
-        break_call(call, CUDA_ERROR_NOT_SUPPORTED);
-        EXPECT_EQ(Allocated(small).length, small) << call;
-        EXPECT_EQ(free_device_memory(), before) << call;
-        DRIVER(cuda_double_reset)();
-    }
+        EXPECT_TRUE(fails(device().allocate(plain.type(), length, {DeviceOption::no}, none)));
 }
 
 TEST_F(Device, SharesMemoryWithAnotherProcess)
 {
-    constexpr std::array kinds{plain, vmm, split_vmm};
+    if (!gpu().ipc)
+        GTEST_SKIP() << "this vendor has no IPC transport";
+    const std::vector<Kind> kinds = offered({plain, vmm, split_vmm});
     Child peer = spawn([&](const Channel& owner) {
         for (size_t i = 0; i <= kinds.size(); ++i)
             borrow(owner);
@@ -223,7 +152,7 @@ TEST_F(Device, ExportsNothingThatIsUnshareableOrFreed)
         Export none;
         return fails(device().export_memory(allocation, none.parts, none.descriptors, none.count));
     };
-    for (const Kind& kind : {managed, pooled, private_vmm})
+    for (const Kind& kind : offered({managed, pooled, private_vmm, pinned}))
         EXPECT_TRUE(is_refused(classify(Area(kind, small)))) << kind;
     const Allocation freed = classify(Area(plain, mib));
     const Area successor(plain, mib);
@@ -240,78 +169,57 @@ TEST_F(Device, RefusesToImportRubbish)
     EXPECT_TRUE(fails(rubbish.import_to(Allocated(small).place, imported)));
 }
 
-TEST_F(Device, ExportsDmaBuf)
+TEST_F(Device, ExportsDmaBufIfItSaysThatItCan)
 {
-    const Area area(plain, mib);
+    const Area area(offered({{"exportable", Role::device, Source::exportable}, plain}).front(),
+                    mib);
     area.filled(medium, 3);
-    int raw = -1;
-    uint64_t offset = 0;
-    const Result result =
-        device().export_dmabuf(classify(area), area.address(medium), medium, raw, offset);
-    if (result.status == UCS_ERR_UNSUPPORTED && !on_double())
-        GTEST_SKIP() << result.reason;
-    succeed(result);
-    const Descriptor descriptor(raw);
-    EXPECT_EQ(offset % (4 * kib), area.address(medium) % (4 * kib));
-    if (on_double()) {
-        Buffer found(medium);
-        must_syscall(pread(raw, found.data(), medium, lseek(raw, 0, SEEK_CUR) + offset));
-        EXPECT_TRUE(holds(found, 3));
+    const bool is_supported = device().check_dmabuf_support().status == UCS_OK;
+    const DmaBuf exported(area, medium, true);
+    if (!is_supported) {
+        EXPECT_TRUE(fails(exported.result, "DMA-BUF"));
+        return;
     }
+    if (exported.result.status == UCS_ERR_UNSUPPORTED && !on_double())
+        GTEST_SKIP() << exported.result.reason;
+    succeed(exported.result);
+    EXPECT_EQ(exported.offset % (4 * kib), area.address(medium) % (4 * kib));
+    EXPECT_EQ(fcntl(exported.descriptor, F_GETFD), FD_CLOEXEC);
+    EXPECT_TRUE(!on_double() || holds(exported.contents(), 3));
 }
 
-TEST_F(Device, RestoresTheCallersContext)
+TEST_F(Device, ExportsNoDmaBufOfManagedFreedOrMissingMemory)
 {
-    const OwnContext other = create_context();
-    exercise(primary_context());
-    exercise(other.get());
-    const Using scope(other.get());
-    exercise(primary_context());
-    exercise(other.get());
+    const auto is_refused = [](const Allocation& allocation, uint64_t offset, size_t length) {
+        int descriptor = -1;
+        return fails(device().export_dmabuf(allocation, allocation.base + offset, length, true,
+                                            descriptor, offset));
+    };
+    const Allocation freed = Allocated(small);
+    const Allocated successor(small);
+    EXPECT_TRUE(is_refused(freed, 0, small));
+    EXPECT_TRUE(is_refused(successor, 0, 0));
+    EXPECT_TRUE(is_refused(successor, 1, successor.length));
+    EXPECT_TRUE(is_refused(successor, successor.length, 1));
+    EXPECT_TRUE(fails(DmaBuf(Area(managed, small), small, true).result, "managed"));
 }
 
-TEST_F(Device, WorksOnASecondGpu)
+TEST_F(Device, WorksOnASecondGpuAndKeepsTheCallersCurrentOne)
 {
     SKIP_ON_HARDWARE("is sure to have two devices");
-    exercise(primary_context(1));
-    const Using scope(primary_context(1));
-    exercise(primary_context(0));
+    EXPECT_NE(classify(Area(plain, small, {.device = 1})).place,
+              classify(Area(plain, small)).place);
+    exercise({.device = 1});
+    const auto scope = gpu().select(1);
+    exercise({.device = 0});
+    if (scope) {
+        EXPECT_EQ(Allocated(small).place, classify(Area(plain, small, {.device = 1})).place);
+    }
 }
 
 TEST_F(DeviceThread, AnyThreadMayCall)
 {
-    run_threads(4, {}, [](unsigned) { exercise(primary_context()); });
-}
-
-TEST_F(Device, DoesNothingIfTheContextCannotBeReadOrSet)
-{
-    SKIP_ON_HARDWARE("can fail on request");
-    const Area area(plain, small);
-    const Allocation allocation = classify(area);
-    const Queue queue = open_queue(allocation.place);
-    const Pages pages(4 * kib);
-    const std::array<Copy, 1> copies{{{area.base(), area.base() + 8, 8}}};
-    const auto work_done = [] {
-        uint64_t total = submissions();
-        for (const char* call :
-             {"cuMemCreate", "cuMemAlloc", "cuMemHostRegister", "cuStreamCreateWithPriority"})
-            total += DRIVER(cuda_double_calls)(call);
-        return total;
-    };
-    for (const char* call : {"cuCtxGetCurrent", "cuCtxPushCurrent"}) {
-        SCOPED_TRACE(call);
-        const uint64_t before = work_done();
-        Allocation none{};
-        uct::DeviceQueue* no_queue = nullptr;
-        break_call(call);
-        EXPECT_TRUE(fails(device().allocate(area.kind.type, 1, DeviceOption::no, none), "context"));
-        EXPECT_TRUE(
-            fails(device().pin_host(allocation.place, std::as_writable_bytes(pages.bytes))));
-        EXPECT_TRUE(fails(device().open_queue(allocation.place, no_queue), "context"));
-        EXPECT_TRUE(fails(queue->submit(copies), "context"));
-        DRIVER(cuda_double_reset)();
-        EXPECT_EQ(work_done(), before);
-    }
+    run_threads(4, {}, [](unsigned) { exercise({}); });
 }
 
 /// A queue, and a payload that it can pass from one area to another.
@@ -352,6 +260,23 @@ TEST_F(DeviceQueue, SignalsOnceAllHasFinished)
     EXPECT_TRUE(to.has(medium, 6));
 }
 
+TEST_F(DeviceQueue, SignalsWhenIdleAndLosesNoSignalToLaterWork)
+{
+    const Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
+    constexpr size_t rounds = 300;
+    succeed(queue->signal_when_idle(event.get()));
+    for (size_t i = 0; i < rounds; ++i) {
+        succeed(submit());
+        succeed(queue->signal_when_idle(event.get()));
+    }
+    for (size_t i = 0; i <= rounds; ++i) {
+        eventfd_t one = 0;
+        ASSERT_TRUE(is_readable(event.get(), deadline));
+        must_syscall(eventfd_read(event.get(), &one));
+    }
+    await(queue, rounds);
+}
+
 TEST_F(DeviceQueue, WaitsForItsWorkWhenDestroyed)
 {
     from.filled(medium, 8);
@@ -367,35 +292,46 @@ TEST_F(DeviceQueue, CountsASubmissionThatFailed)
     SKIP_ON_HARDWARE("can fail on request");
     break_copies();
     EXPECT_TRUE(fails(submit()));
-    DRIVER(cuda_double_reset)();
+    CONTROL(gpu_double_reset)();
     succeed(submit());
     await(queue, 2);
+}
+
+TEST_F(DeviceQueue, FinishesWhatAFailedSubmissionHadStarted)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    from.filled(medium, 9);
+    const Pinned landing(classify(from).place, medium);
+    landing.blanked(medium);
+    slow_down(2000);
+    break_call(gpu().copying[0], gpu().failure, 1);
+    EXPECT_TRUE(fails(queue->submit(
+        std::array<Copy, 2>{{{landing.address(medium), copies[0].from, medium}, copies[0]}})));
+    await(queue, 1);
+    EXPECT_TRUE(landing.has(medium, 9));
 }
 
 TEST_F(Device, AFaultFinishesEverything)
 {
     SKIP_ON_HARDWARE("can fault on request");
-    const OwnContext context = create_context();
-    const Area area(plain, small, {.context = context.get()});
-    const Queue queue = open_queue(classify(area).place);
-    DRIVER(cuda_double_fault)();
-    slow_down(20);
-    succeed(queue->submit(std::array<Copy, 1>{{{area.base(), area.base() + 8, 8}}}));
-    uint64_t finished = 0;
-    wait_until([&] { return queue->poll(finished).status != UCS_OK; });
-    EXPECT_EQ(finished, 1U);
-}
-
-TEST_F(Device, OutlivesAContext)
-{
-    OwnContext context = create_context();
-    const uct::Place place = classify(Area(plain, small, {.context = context.get()})).place;
-    const Pinned pinned(place, small);
-    const Queue queue = open_queue(place);
-    context.reset();
-    context = create_context();
-    EXPECT_NE(classify(Area(plain, small, {.context = context.get()})).place.id, place.id);
-    EXPECT_TRUE(fails(queue->submit(std::array<Copy, 1>{{{pinned.base(), pinned.base() + 8, 8}}})));
+    expect_in_new_process([] {
+        const Area area(plain, small);
+        const Queue queue = open_queue(classify(area).place);
+        const Descriptor event(eventfd(0, EFD_CLOEXEC));
+        CONTROL(gpu_double_fault)();
+        slow_down(100);
+        uint64_t finished = 0;
+        // A slow thread may find the fault before it has finished asking.
+        if (queue->submit(std::array<Copy, 1>{{{area.base(), area.base() + 8, 8}}}).status ==
+            UCS_OK) {
+            if (queue->signal_when_idle(event.get()).status == UCS_OK) {
+                EXPECT_TRUE(is_readable(event.get(), deadline));
+            }
+            wait_until([&] { return queue->poll(finished).status != UCS_OK; });
+        }
+        succeed(queue->poll(finished));
+        EXPECT_EQ(finished, 1U);
+    });
 }
 
 } // namespace

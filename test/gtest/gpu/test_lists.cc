@@ -60,14 +60,14 @@ private:
 
 class List : public GpuTestWith<Transport> {
 protected:
-    Pair p{GetParam(), with_cuda(GetParam())};
+    Pair p{GetParam(), with_gpus(GetParam())};
 };
 INSTANTIATE_OVER(List, all_transports);
 
 TEST_P(List, MovesEveryBlockAndNothingElse)
 {
     for (const Kind& local : {host, plain, managed}) {
-        for (const Kind& remote : {host, library_host, plain, split_vmm, pooled}) {
+        for (const Kind& remote : offered({host, library_host, plain, split_vmm, pooled, pinned})) {
             SCOPED_TRACE(testing::Message() << local << " and " << remote);
             const Lists lists(p, local, remote);
             const Meter meter(p.a);
@@ -116,7 +116,7 @@ TEST_P(List, BlockOutsideTheRegionIsAnError)
 {
     for (const Kind& kind : {host, plain}) {
         for (const auto call : {weft_put_list, weft_get_list}) {
-            Pair own(GetParam(), with_cuda(GetParam()));
+            Pair own(GetParam(), with_gpus(GetParam()));
             Lists lists(own, kind, kind);
             lists.segments[1].remote = lists.remote.base() + lists.remote.size() - 1;
             EXPECT_ERROR(lists.run(call)) << kind;
@@ -130,7 +130,7 @@ TEST_P(List, OfDeviceBlocksMakesFewSubmissions)
     const Lists lists(p, plain, plain);
     const uint64_t before = submissions();
     ASSERT_OK(lists.run(weft_get_list));
-    EXPECT_LE(submissions() - before, 4U);
+    EXPECT_LE(submissions() - before, gpu().ipc ? 4U : lists.segments.size() / 4);
 }
 
 } // namespace

@@ -10,19 +10,23 @@ constexpr std::array sizes{size_t{1}, segment_size, segment_size + 1, several_fr
 struct Row {
     Transport transport;
     Kind local;
+    bool is_mixed = false; ///< The second node has other vendors' memory.
 
     friend std::ostream& operator<<(std::ostream& out, const Row& row)
     {
-        return out << row.transport << "_" << row.local;
+        return out << row.transport << "_" << row.local << (row.is_mixed ? "_mixed" : "");
     }
 };
 
 std::vector<Row> rows()
 {
     std::vector<Row> all;
-    for (const Transport& transport : all_transports)
-        for (const Kind& kind : all_kinds)
+    for (const Transport& transport : all_transports) {
+        for (const Kind& kind : all_kinds())
             all.push_back({transport, kind});
+        if (all_gpus().size() > 1)
+            all.push_back({transport, plain, true});
+    }
     return all;
 }
 
@@ -65,12 +69,15 @@ protected:
     /// Calls `step` for each size and each kind of memory at the second node.
     void sweep(const std::function<void(Area&, size_t)>& step)
     {
-        for (const Kind& kind : all_kinds) {
+        const std::vector<Kind> kinds = GetParam().is_mixed ? foreign_types() : all_kinds();
+        if (kinds.empty())
+            GTEST_SKIP() << "this machine has one vendor's GPUs";
+        for (const Kind& kind : kinds) {
             if (kind.is_host() && local.kind.is_host())
                 continue;
             Area remote(kind, several_fragments, p.b);
             for (const size_t size : sizes) {
-                SCOPED_TRACE(std::to_string(size) + " bytes, peer's memory " + kind.label);
+                SCOPED_TRACE(testing::Message() << size << " bytes, peer's memory " << kind);
                 ++seed;
                 if (!HasFailure())
                     step(remote, size);
@@ -120,7 +127,7 @@ protected:
     }
 
     Transport link = GetParam().transport;
-    Pair p{link, with_cuda(link, threshold())};
+    Pair p{link, with_gpus(link, threshold())};
     Area local{GetParam().local, several_fragments, p.a};
     uint64_t seed = 0;
 };
@@ -175,10 +182,16 @@ protected:
                      const Path& path)
     {
         SCOPED_TRACE(testing::PrintToString(settings));
-        Pair p(link, with_cuda(link, settings));
+        Pair p(link, with_gpus(link, settings));
         const Meter meter(p.a);
         expect_passes(p, Area(from, size), Area(to, size), size);
         EXPECT_TRUE(path.started(meter, size));
+    }
+
+    /// Between two buffers of device memory.
+    Path direct(const char* protocol) const
+    {
+        return gpu().ipc ? Path{*gpu().ipc, protocol} : staged;
     }
 
     Transport link = GetParam();
@@ -190,22 +203,24 @@ TEST_P(GpuSettings, ThresholdOverridesTheChoice)
 {
     for (const auto& [from, to] : {std::pair(plain, plain), {plain, host}, {host, plain}})
         expect_path({{"RNDV_THRESH", "inf"}}, from, to, large, {link, "eager/multi"});
-    expect_path({{"RNDV_THRESH", "1"}}, plain, plain, 1, {cuda_ipc, "rndv/get/zcopy"});
+    expect_path({{"RNDV_THRESH", "1"}}, plain, plain, 1, direct("rndv/get/zcopy"));
     expect_path({{"RNDV_THRESH", "1"}}, plain, host, 1, staged);
 }
 
 TEST_P(GpuSettings, SchemeCanAskForPut)
 {
     const Settings scheme{{"RNDV_SCHEME", "put_zcopy"}};
-    expect_path(scheme, plain, split_vmm, large, {cuda_ipc, "rndv/put/zcopy"});
+    expect_path(scheme, plain, offered({split_vmm, plain}).front(), large,
+                direct("rndv/put/zcopy"));
     expect_path(scheme, managed, plain, large, staged);
 }
 
 TEST_P(GpuSettings, BackEndsAreNamedOneByOne)
 {
-    const std::string tls = std::string(link.tls) + ",cuda_copy";
+    const std::string tls = std::string(link.tls) + "," + gpu().name + "_copy";
     expect_path({{"TLS", tls}}, plain, plain, large, staged);
-    expect_path({{"TLS", tls + ",cuda_ipc"}}, plain, plain, large, {cuda_ipc, "rndv/get/zcopy"});
+    expect_path({{"TLS", tls + "," + gpu().name + "_ipc"}}, plain, plain, large,
+                direct("rndv/get/zcopy"));
 }
 
 TEST_P(GpuSettings, FragmentsHaveAnySize)
@@ -229,26 +244,38 @@ TEST_P(GpuSettings, ProtoInfoSaysWhyMemoryIsStaged)
     const auto info = [&](const Kind& kind) {
         return output_of([&] { expect_path({{"PROTO_INFO", "y"}}, kind, kind, large, staged); });
     };
-    const std::string of_pool = info(pooled);
-    EXPECT_TRUE(contains(of_pool, "frag host"));
-    EXPECT_TRUE(contains(of_pool, "stream-ordered"));
-    EXPECT_TRUE(contains(info(managed), "managed"));
-    EXPECT_TRUE(contains(info(private_vmm), "cuMemCreate"));
+    const std::string of_managed = info(managed);
+    EXPECT_TRUE(contains(of_managed, "frag host"));
+    EXPECT_TRUE(contains(of_managed, "managed"));
+    for (const Kind& kind : offered({pooled, private_vmm}))
+        EXPECT_TRUE(
+            contains(info(kind), kind.source == Source::pool ? "stream-ordered" : "cuMemCreate"));
 }
 
 class GpuMemory : public GpuTest {
 protected:
-    Pair p{shm, with_cuda(shm)};
+    Pair p{shm, with_gpus(shm)};
 };
 
 TEST_F(GpuMemory, QueryReportsTheDetectedType)
 {
-    for (const Kind& kind : all_kinds) {
+    for (const Kind& kind : all_kinds()) {
         Area area(kind, small, p.a);
         const ucp_mem_attr_t attr = area.mapping(p.a).query();
-        EXPECT_EQ(attr.mem_type, kind.type) << kind;
+        EXPECT_EQ(attr.mem_type, kind.type()) << kind;
         EXPECT_EQ(address_of(attr.address), area.base()) << kind;
         EXPECT_GE(attr.length, area.size()) << kind;
+    }
+}
+
+TEST_F(GpuMemory, ContextOffersTheTypesThatItsSettingsAllow)
+{
+    const auto types_of = [](const Node& node) {
+        return node.context_attr(UCP_ATTR_FIELD_MEMORY_TYPES).memory_types;
+    };
+    for (const Kind& kind : own_types()) {
+        EXPECT_NE(types_of(p.a) & UCS_BIT(kind.type()), 0U) << kind;
+        EXPECT_EQ(types_of(Node(shm)) & UCS_BIT(kind.type()), 0U) << kind;
     }
 }
 
@@ -257,25 +284,12 @@ TEST_F(GpuMemory, TypeMayComeFromTheCallerOrAHandle)
     Area from(plain, large);
     const Area to(managed, large);
     Params typed;
-    typed.attr(UCP_OP_ATTR_FIELD_MEMORY_TYPE).raw.memory_type = UCS_MEMORY_TYPE_CUDA_MANAGED;
+    typed.attr(UCP_OP_ATTR_FIELD_MEMORY_TYPE).raw.memory_type = managed.type();
     const Request in = tag_recv(p.b, to.blanked(large), 1, exact, typed);
     const Params handle = Params().memh(from.mapping(p.a).handle());
     EXPECT_OK(tag_send(p.ab, from.filled(large, 1), 1, handle).wait());
     EXPECT_OK(in.wait());
     EXPECT_TRUE(to.has(large, 1));
-}
-
-TEST_F(GpuMemory, FabricCanBeDemanded)
-{
-    SKIP_ON_HARDWARE("is sure to refuse fabric memory, and then to allow it");
-    Pair fabric(shm, with_cuda(shm, {{"CUDA_COPY_ENABLE_FABRIC", "yes"}}));
-    const ucp_mem_map_params_t params = allocation_params(UCS_MEMORY_TYPE_CUDA, small);
-    ucp_mem_h handle = nullptr;
-    EXPECT_TRUE(contains(
-        output_of([&] { EXPECT_ERROR(ucp_mem_map(fabric.a.context(), &params, &handle)); }),
-        "fabric"));
-    DRIVER(cuda_double_allow_fabric)(true);
-    expect_passes(fabric, Area(library_cuda, large, fabric.a), Area(plain, large), large);
 }
 
 TEST_F(GpuMemory, AtomicsAreUnsupported)
@@ -301,7 +315,7 @@ TEST_F(GpuMemory, IovMayNotMixTypes)
 
 TEST_F(GpuMemory, IovMaySpanAllocations)
 {
-    const std::array<Area, 2> from{{{plain, medium}, {vmm, medium}}};
+    const std::array<Area, 2> from{{{plain, medium}, {offered({vmm, plain}).front(), medium}}};
     const Area to(plain, 2 * medium);
     Buffer payload(2 * medium, 9);
     std::vector<ucp_dt_iov_t> entries{

@@ -6,46 +6,30 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The first side sends from `area`, and the second receives into its own.
-void pass(const Side& side, const Area& area, size_t size, uint64_t seed)
+void pass_each_way(const Side& side, const Transport& link, const Kind& from, const Kind& to,
+                   uint64_t& seed)
 {
-    if (side.is_first) {
-        must(tag_send(side.ep, area.filled(size, seed), seed).wait());
-    } else {
-        must(tag_recv(side.node, area.blanked(size), seed).wait());
-        EXPECT_TRUE(area.has(size, seed));
+    SCOPED_TRACE(testing::Message() << from << " to " << to);
+    Area own(side.is_first ? from : to, several_fragments, side.node);
+    for (const size_t size : eager_and_not) {
+        const Meter meter(side.node);
+        pass(side, own, size, ++seed);
+        EXPECT_TRUE(message_path(link, from, to, size).started(meter, size, side.is_first));
     }
+    put_and_get(side, link, own, to, ++seed);
 }
 
-/// Gives each side a key to the other's area, and the place of a payload in it.
-struct Access {
-    Access(const Side& side, Area& own, size_t size)
-        : key(unpack_key(side.ep, side.swap(own.mapping(side.node).packed_key()).data())),
-          remote{std::stoull(side.swap(std::to_string(own.address(size)))), key.get()}
-    {}
-
-    RemoteKey key;
-    Remote remote;
-};
-
-void put_and_get(const Side& side, const Transport& link, Area& own, const Kind& remote,
-                 uint64_t seed)
+void sweep(const Transport& link, const std::vector<Kind>& sources,
+           const std::vector<Kind>& targets)
 {
-    constexpr size_t size = several_fragments;
-    own.blanked(size);
-    const Access access(side, own, size);
-    const Path put_path = access_path(link, "put", own.kind, remote);
-    if (side.is_first) {
-        const Meter putting(side.node);
-        const Request request = put(side.ep, own.filled(size, seed), access.remote);
-        must(flushed(side.ep, request));
-        EXPECT_TRUE(put_path.started(putting, size));
-        const Meter getting(side.node);
-        must(get(side.ep, own.blanked(size), access.remote).wait());
-        EXPECT_TRUE(access_path(link, "get", own.kind, remote).started(getting, size));
-    }
-    side.meet();
-    EXPECT_TRUE(own.has(size, seed));
+    const Settings threshold{{"RNDV_THRESH", std::to_string(segment_size + 1)}};
+    on_both_sides(link, with_gpus(link, threshold), [&](const Side& side) {
+        uint64_t seed = 0;
+        for (const Kind& from : sources)
+            for (const Kind& to : targets)
+                if (!from.is_host() || !to.is_host())
+                    pass_each_way(side, link, from, to, seed);
+    });
 }
 
 using GpuProcessMatrix = GpuTestWith<Transport>;
@@ -53,34 +37,32 @@ INSTANTIATE_OVER(GpuProcessMatrix, remote_transports);
 
 TEST_P(GpuProcessMatrix, EveryPairOfKinds)
 {
-    const Transport link = GetParam();
-    const Settings threshold{{"RNDV_THRESH", std::to_string(segment_size + 1)}};
-    on_both_sides(link, with_cuda(link, threshold), [&](const Side& side) {
-        uint64_t seed = 0;
-        for (const Kind& from : all_kinds) {
-            for (const Kind& to : all_kinds) {
-                if (from.is_host() && to.is_host())
-                    continue;
-                SCOPED_TRACE(std::string(from.label) + " to " + to.label);
-                Area own(side.is_first ? from : to, several_fragments, side.node);
-                for (const size_t size : eager_and_not) {
-                    const Meter meter(side.node);
-                    pass(side, own, size, ++seed);
-                    EXPECT_TRUE(
-                        message_path(link, from, to, size).started(meter, size, side.is_first));
-                }
-                put_and_get(side, link, own, to, ++seed);
-            }
-        }
-    });
+    sweep(GetParam(), all_kinds(), all_kinds());
+}
+
+TEST_P(GpuProcessMatrix, ToOtherVendors)
+{
+    if (foreign_types().empty())
+        GTEST_SKIP() << "this machine has one vendor's GPUs";
+    sweep(GetParam(), own_types(), foreign_types());
 }
 
 using GpuProcesses = GpuTest;
 
-TEST_F(GpuProcesses, ZeroCopyNeedsNoProgressAtTheTarget)
+class GpuIpc : public GpuTest {
+protected:
+    void SetUp() override
+    {
+        GpuTest::SetUp();
+        if (!gpu().ipc)
+            GTEST_SKIP() << "this vendor has no IPC transport";
+    }
+};
+
+TEST_F(GpuIpc, ZeroCopyNeedsNoProgressAtTheTarget)
 {
-    on_both_sides(tcp, with_cuda(tcp), [](const Side& side) {
-        for (const Kind& kind : {plain, split_vmm, library_cuda}) {
+    on_both_sides(tcp, with_gpus(tcp), [](const Side& side) {
+        for (const Kind& kind : offered({plain, split_vmm, library_device})) {
             Area own(kind, large, side.node);
             own.filled(large, side.is_first ? 1 : 2);
             const std::string key = side.swap(own.mapping(side.node).packed_key());
@@ -104,7 +86,7 @@ TEST_F(GpuProcesses, ZeroCopyNeedsNoProgressAtTheTarget)
 
 TEST_F(GpuProcesses, StaleKeyIsRefused)
 {
-    on_both_sides(shm, with_cuda(shm), [](const Side& side) {
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
         std::optional<Area> own(std::in_place, plain, large);
         own->filled(large, 1);
         const Access access(side, *own, large);
@@ -131,10 +113,10 @@ void progress_for(std::chrono::milliseconds time, const Condition& unless)
 }
 
 // The sender's addresses are reused in every round, so a stale import would also show.
-TEST_F(GpuProcesses, FreedMemoryComesBack)
+TEST_F(GpuIpc, FreedMemoryComesBack)
 {
-    on_both_sides(shm, with_cuda(shm), [](const Side& side) {
-        constexpr std::array kinds{plain, vmm, library_cuda};
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        const std::vector<Kind> kinds = offered({plain, vmm, library_device});
         const Area landing(plain, medium);
         const auto run_rounds = [&](size_t count) {
             for (size_t round = 0; round < count && !HasFailure(); ++round) {
@@ -147,80 +129,57 @@ TEST_F(GpuProcesses, FreedMemoryComesBack)
         };
         run_rounds(kinds.size());
         progress_for(1500ms, [] { return false; }); // The warm-up's imports expire.
-        const size_t before = free_device_memory();
+        const size_t before = gpu().free_memory();
         side.meet();
         const Meter meter(side.node);
         run_rounds(1000);
         EXPECT_EQ(meter.count("rndv/get/zcopy"), side.is_first ? 1000U : 0U);
 
         const Pause idle(side.node);
-        progress_for(2s, [&] { return free_device_memory() >= before; });
-        EXPECT_GE(free_device_memory(), before);
+        progress_for(2s, [&] { return gpu().free_memory() >= before; });
+        EXPECT_GE(gpu().free_memory(), before);
         side.meet();
     });
 }
 
-TEST_F(GpuProcesses, ImportsAreReused)
+TEST_F(GpuIpc, ImportsAreReused)
 {
     SKIP_ON_HARDWARE("counts calls");
-    on_both_sides(shm, with_cuda(shm), [](const Side& side) {
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
         const Area own(plain, medium);
-        const uint64_t before = DRIVER(cuda_double_calls)("cuIpcOpenMemHandle");
+        const uint64_t before = CONTROL(gpu_double_calls)(gpu().sharing[1]);
         for (uint64_t seed = 0; seed < 50; ++seed)
             pass(side, own, medium, seed);
-        EXPECT_LT(DRIVER(cuda_double_calls)("cuIpcOpenMemHandle") - before, 10U);
+        EXPECT_LT(CONTROL(gpu_double_calls)(gpu().sharing[1]) - before, 10U);
     });
 }
 
-TEST_F(GpuProcesses, EachMayUseAnotherGpuAndFabricMemory)
+TEST_F(GpuProcesses, EachMayUseAnotherGpu)
 {
-    SKIP_ON_HARDWARE("is sure to have two devices and fabric memory");
-    DRIVER(cuda_double_allow_fabric)(true);
-    on_both_sides(shm, with_cuda(shm), [](const Side& side) {
-        CUcontext context = primary_context(side.is_first ? 0 : 1);
-        const Using scope(context);
-        for (const Kind& kind : {plain, library_cuda}) {
-            Area own(kind, large, {&side.node, context});
-            pass(side, own, large, 1);
-            put_and_get(side, shm, own, kind, 2);
-        }
+    SKIP_ON_HARDWARE("is sure to have two devices");
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        Area own(plain, large, {.device = side.is_first ? 0 : 1});
+        pass(side, own, large, 1);
+        put_and_get(side, shm, own, plain, 2);
     });
 }
 
-struct BrokenCall {
-    const char* name;
-    Kind kind;
-
-    friend std::ostream& operator<<(std::ostream& out, const BrokenCall& call)
-    {
-        return out << call.name;
-    }
-};
-
-using GpuSharingFailure = GpuTestWith<BrokenCall>;
-constexpr std::array broken_calls{
-    BrokenCall{"cuIpcGetMemHandle", plain}, BrokenCall{"cuIpcOpenMemHandle", plain},
-    BrokenCall{"cuMemExportToShareableHandle", vmm},
-    BrokenCall{"cuMemImportFromShareableHandle", split_vmm}, BrokenCall{"cuMemSetAccess", vmm}};
-INSTANTIATE_OVER(GpuSharingFailure, broken_calls);
-
-TEST_P(GpuSharingFailure, IsAnErrorOrFallsBack)
+TEST_F(GpuIpc, FailedExportFallsBack)
 {
     SKIP_ON_HARDWARE("can fail on request");
-    on_both_sides(shm, with_cuda(shm), [](const Side& side) {
-        const Area own(GetParam().kind, large);
-        const Data data = side.is_first ? own.filled(large, 1) : own.blanked(large);
-        break_call(GetParam().name);
-        const ucs_status_t status =
-            (side.is_first ? tag_send(side.ep, data, 1) : tag_recv(side.node, data, 1)).wait();
-        EXPECT_TRUE(status != UCS_OK || own.has(large, 1));
-    });
+    expect_fall_back(gpu().sharing[0], plain);
+}
+
+TEST_F(GpuIpc, FailedImportFallsBack)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    expect_fall_back(gpu().sharing[1], plain);
 }
 
 TEST_F(GpuProcesses, DeathOfTheSenderEndsTheReceive)
 {
     const auto connect = [](bool is_first, const Channel& channel) {
-        return Side(is_first, channel, shm, with_cuda(shm));
+        return Side(is_first, channel, shm, with_gpus(shm));
     };
     Child sender = spawn([&](const Channel& channel) {
         const Side side = connect(false, channel);

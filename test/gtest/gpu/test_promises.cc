@@ -1,19 +1,12 @@
 // What Weft promises about device memory beyond moving it: detection, threads, wake-ups, failures.
 #include "fixture.h"
 
+#include <dlfcn.h>
+
 #include <deque>
 
 namespace weft::test {
 namespace {
-
-/// Eager and rendezvous messages each way between two areas.
-void expect_both_ways(Pair& pair, const Area& one, const Area& other)
-{
-    for (const size_t size : eager_and_not) {
-        expect_passes(pair, one, other, size);
-        expect_passes(pair, other, one, size);
-    }
-}
 
 using GpuDetection = GpuTest;
 
@@ -21,8 +14,8 @@ TEST_F(GpuDetection, FindsBuffersAllocatedBeforeInit)
 {
     expect_in_new_process([] {
         const Area one(plain, large);
-        const Area other(split_vmm, large);
-        Pair p(shm, with_cuda(shm));
+        const Area other(offered({split_vmm, pinned, managed}).front(), large);
+        Pair p(shm, with_gpus(shm));
         expect_both_ways(p, one, other);
     });
 }
@@ -30,48 +23,56 @@ TEST_F(GpuDetection, FindsBuffersAllocatedBeforeInit)
 TEST_F(GpuDetection, NoticesADriverLoadedAfterTheEndpointsExist)
 {
     expect_in_new_process([] {
-        Pair p(shm, with_cuda(shm));
+        Pair p(shm, with_gpus(shm));
         const Area heap(host, large);
         expect_both_ways(p, heap, Area(host, large));
         expect_both_ways(p, heap, Area(plain, large));
     });
 }
 
-TEST_F(GpuDetection, ProcessThatUsesNoGpuGetsNoContext)
+TEST_F(GpuDetection, NoticesASecondVendorsDriver)
 {
+    SKIP_ON_HARDWARE("is sure to have the company of other vendors'");
+    if (all_gpus().size() == 1)
+        GTEST_SKIP() << "this build has one vendor";
     expect_in_new_process([] {
-        const auto use_host_memory = [] {
-            Pair p(shm, with_cuda(shm));
-            Area mapped(host, large);
-            EXPECT_EQ(mapped.mapping(p.a).query().mem_type, UCS_MEMORY_TYPE_HOST);
-            expect_both_ways(p, mapped, Area(library_host, large, p.b));
-        };
-        unsigned flags = 0;
-        int is_active = 1;
-        const auto read_state = DRIVER(cuDevicePrimaryCtxGetState);
-        use_host_memory();
-        EXPECT_EQ(read_state(0, &flags, &is_active), CUDA_ERROR_NOT_INITIALIZED);
-        must(DRIVER(cuInit)(0));
-        use_host_memory();
-        must(read_state(0, &flags, &is_active));
-        EXPECT_EQ(is_active, 0);
-        EXPECT_EQ(current_context(), nullptr);
-        EXPECT_TRUE(!on_double() || DRIVER(cuda_double_contexts)() == 0);
+        Pair p(shm, with_gpus(shm));
+        const Area own(plain, large);
+        expect_both_ways(p, own, Area(host, large));
+        for (const Kind& kind : foreign_types())
+            expect_both_ways(p, own, Area(kind, large));
     });
 }
 
-TEST_F(GpuDetection, FollowsAnAddressFromDeviceToHostAndBack)
+TEST_F(GpuDetection, HostMemoryNeitherLoadsNorStartsTheDriver)
 {
-    Pair p(shm, with_cuda(shm));
+    expect_in_new_process([] {
+        const auto use_host_memory = [] {
+            Pair p(shm, with_gpus(shm));
+            Area mapped(host, large);
+            EXPECT_EQ(mapped.mapping(p.a).query().mem_type, UCS_MEMORY_TYPE_HOST);
+            expect_both_ways(p, mapped, Area(host, large));
+        };
+        use_host_memory();
+        for (const char* library : gpu().libraries)
+            EXPECT_EQ(dlopen(library, RTLD_NOW | RTLD_NOLOAD), nullptr);
+        EXPECT_FALSE(gpu().is_running());
+        use_host_memory();
+        EXPECT_FALSE(gpu().is_running());
+    });
+}
+
+TEST_F(GpuDetection, FollowsAnAddressThatChangesType)
+{
+    SKIP_ON_HARDWARE("is sure to reuse an address at once");
+    Pair p(shm, with_gpus(shm));
     const Area other(plain, large);
-    const uint64_t address = Area(vmm, large).base();
-    for (const Kind& kind : {vmm, host, private_vmm, host, vmm}) {
-        Area area(kind, granule - 4 * kib + (kind.is_host() ? 1 : 0), {.address = address});
-        if (area.base() != address && !on_double())
-            GTEST_SKIP() << "this driver does not hand freed addresses to and fro";
+    const uint64_t address = Area(plain, large).base();
+    for (const Kind& kind : offered({plain, host, managed, pinned, host, plain})) {
+        Area area(kind, large, {.address = address});
         ASSERT_EQ(area.base(), address);
         expect_both_ways(p, area, other);
-        EXPECT_EQ(area.mapping(p.a).query().mem_type, kind.type);
+        EXPECT_EQ(area.mapping(p.a).query().mem_type, kind.type());
     }
 }
 
@@ -80,7 +81,7 @@ TEST_F(GpuDetection, BackEndLeftOutIsAnErrorThatNamesIt)
     const Area area(plain, large);
     const auto expect_named = [](const std::function<ucs_status_t(Pair&)>& call) {
         Pair p(shm);
-        EXPECT_TRUE(contains(output_of([&] { EXPECT_ERROR(call(p)); }), "cuda_copy"));
+        EXPECT_TRUE(contains(output_of([&] { EXPECT_ERROR(call(p)); }), gpu().name + "_copy"));
     };
     for (const size_t size : {size_t{1}, large}) {
         const Data data = area.data(size);
@@ -95,7 +96,7 @@ TEST_F(GpuDetection, BackEndLeftOutIsAnErrorThatNamesIt)
             });
     }
     for (const auto& params :
-         {map_params(area.data(1).buffer, 1), allocation_params(UCS_MEMORY_TYPE_CUDA, 1)})
+         {map_params(area.data(1).buffer, 1), allocation_params(plain.type(), 1)})
         expect_named([&](const Pair& p) {
             ucp_mem_h handle = nullptr;
             return ucp_mem_map(p.a.context(), &params, &handle);
@@ -107,7 +108,7 @@ protected:
     static Options options(uint64_t features = data_features,
                            ucs_thread_mode_t mode = UCS_THREAD_MODE_SINGLE)
     {
-        Options made = with_cuda(GetParam());
+        Options made = with_gpus(GetParam());
         made.features = features;
         made.thread_mode = mode;
         return made;
@@ -120,39 +121,16 @@ INSTANTIATE_OVER(GpuLink, all_transports);
 using GpuThread = GpuLink;
 INSTANTIATE_OVER(GpuThread, all_transports);
 
-TEST_P(GpuLink, BuffersMayBeOfAnyContextAndTheCallersIsRestored)
-{
-    const OwnContext own = create_context();
-    Pair p(link, options());
-    const Area first(plain, large);
-    const Area second(plain, large, {.context = own.get()});
-    const Using scope(own.get());
-    expect_both_ways(p, first, second);
-    expect_both_ways(p, first, Area(host, large));
-    expect_both_ways(p, second, Area(host, large));
-    EXPECT_EQ(current_context(), own.get());
-}
-
 TEST_P(GpuLink, BuffersMayBeOnTwoGpus)
 {
     SKIP_ON_HARDWARE("is sure to have two devices");
     Pair p(link, options());
-    const Area second(plain, large, {.context = primary_context(1)});
-    for (const Kind& kind : {host, plain, vmm, managed})
+    const Area second(plain, large, {.device = 1});
+    for (const Kind& kind : offered({host, plain, vmm, managed, pinned}))
         expect_both_ways(p, Area(kind, large), second);
 }
 
-TEST_P(GpuLink, WorkerOutlivesAContext)
-{
-    SKIP_ON_HARDWARE("makes contexts quickly and reuses their handles");
-    Pair p(link, options());
-    for (int round = 0; round < 3; ++round) {
-        const OwnContext own = create_context();
-        expect_both_ways(p, Area(plain, large, {.context = own.get()}), Area(host, large));
-    }
-}
-
-TEST_P(GpuThread, OneThatNeverCalledCudaCanRegisterSendAndProgress)
+TEST_P(GpuThread, OneThatNeverCalledTheDriverCanRegisterSendAndProgress)
 {
     Pair p(link, options(data_features, UCS_THREAD_MODE_SERIALIZED));
     Area from(plain, large);
@@ -165,7 +143,7 @@ TEST_P(GpuThread, OneThatNeverCalledCudaCanRegisterSendAndProgress)
             to.mapping(p.b);
             EXPECT_OK(exchange_by_tag(p, source, target, Arrival::expected).receive.status());
             from.unmap();
-            EXPECT_EQ(current_context(), nullptr);
+            EXPECT_EQ(gpu().thread_state(), 0U);
         });
         EXPECT_TRUE(to.has(large, 1));
     }
@@ -254,7 +232,7 @@ TEST_P(GpuLink, ManySmallOperationsMakeFewSubmissions)
 
 TEST_P(GpuLink, StaleKeyIsRefused)
 {
-    for (const Kind& kind : {plain, managed, library_cuda}) {
+    for (const Kind& kind : {plain, managed, library_device}) {
         for (const auto access : {put, get}) {
             Pair p(link, options());
             const Area local(plain, medium);
@@ -271,50 +249,30 @@ TEST_P(GpuLink, StaleKeyIsRefused)
     }
 }
 
-/// A message with device memory at one end or both, on which a test makes the driver fail.
-struct Doomed {
-    Kind from;
-    Kind to;
-    size_t size;
-};
-
-constexpr std::array doomed_messages{Doomed{plain, host, small}, Doomed{host, plain, small},
-                                     Doomed{plain, host, mib},   Doomed{host, plain, mib},
-                                     Doomed{plain, plain, mib},  Doomed{pooled, plain, mib}};
-
-void expect_failure(const Transport& link, const Doomed& message, CUcontext context,
-                    const std::function<void()>& sabotage)
-{
-    SCOPED_TRACE(testing::Message()
-                 << message.size << " bytes from " << message.from << " to " << message.to);
-    Pair p(link, with_cuda(link, {{"RNDV_THRESH", "8K"}}));
-    const Area from(message.from, message.size, {.context = context});
-    const Area to(message.to, message.size, {.context = context});
-    const Data source = from.filled(message.size, 1);
-    const Request in = tag_recv(p.b, to.blanked(message.size), 1);
-    sabotage();
-    const ucs_status_t sent = tag_send(p.ab, source, 1).wait();
-    settle();
-    if (sent != UCS_OK && !in.done()) // Perhaps nothing left. A matched receive ignores this.
-        ucp_request_cancel(p.b.worker(), in.handle());
-    EXPECT_ERROR(in.wait());
-    EXPECT_TRUE(sent != UCS_OK || !message.to.is_host());
-    DRIVER(cuda_double_reset)();
-}
-
 TEST_P(GpuLink, CopyThatCannotStartIsAnError)
 {
     SKIP_ON_HARDWARE("can fail on request");
     for (const Doomed& message : doomed_messages)
-        expect_failure(link, message, nullptr, break_copies);
+        expect_failure(link, message, {}, break_copies);
 }
 
 TEST_P(GpuLink, CopyThatFaultsIsAnError)
 {
     SKIP_ON_HARDWARE("can fault on request");
-    // The last is left out: pooled memory is the primary context's, which other tests need.
-    for (const Doomed& message : std::span(doomed_messages).first(doomed_messages.size() - 1))
-        expect_failure(link, message, create_context().get(), DRIVER(cuda_double_fault));
+    expect_in_new_process(
+        [&] { // Each fault ruins a GPU for good, and the second holds nothing else.
+            expect_failure(link, {host, plain, mib}, {.device = 1}, CONTROL(gpu_double_fault));
+            expect_failure(link, {plain, host, mib}, {.device = 0}, CONTROL(gpu_double_fault));
+        });
+}
+
+TEST_P(GpuLink, FailureToPrepareForCopiesIsAnError)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    for (const char* call : gpu().preparing) {
+        SCOPED_TRACE(call);
+        expect_failure(link, {plain, host, mib}, {.device = 1}, [&] { break_call(call); });
+    }
 }
 
 TEST_P(GpuLink, FailedCopyFailsPutAndGet)
@@ -330,16 +288,9 @@ TEST_P(GpuLink, FailedCopyFailsPutAndGet)
             const Remote there{remote.address(operation.size), key.get()};
             EXPECT_ERROR(flushed(p.ab, access(p.ab, local.data(operation.size), there, {})))
                 << local.kind << " and " << remote.kind;
-            DRIVER(cuda_double_reset)();
+            CONTROL(gpu_double_reset)();
         }
     }
-}
-
-TEST_P(GpuLink, FailureToPinOrToSetTheContextIsAnError)
-{
-    SKIP_ON_HARDWARE("can fail on request");
-    for (const char* call : {"cuMemHostRegister", "cuStreamCreateWithPriority", "cuCtxPushCurrent"})
-        expect_failure(link, {plain, host, mib}, create_context().get(), [&] { break_call(call); });
 }
 
 using GpuRemote = GpuLink;
@@ -379,7 +330,7 @@ TEST_P(GpuRemote, ForcedCloseLeavesNoCopyBehind)
 TEST_P(GpuRemote, LongStagedTransfersCrossEachOther)
 {
     constexpr size_t size = 40 * fragment;
-    Pair p(link, with_cuda(link));
+    Pair p(link, with_gpus(link));
     const Area at_a(plain, size);
     const Area at_b(plain, size);
     const Transfer to_a = receiving(p.a, size, 1);
@@ -395,7 +346,7 @@ TEST_P(GpuRemote, LongStagedTransfersCrossEachOther)
 TEST_P(GpuRemote, StalledPeerDoesNotStallOthers)
 {
     constexpr size_t size = 256 * kib;
-    const Options tiny = with_cuda(link, {{"RNDV_FRAG_SIZE", "8K"}});
+    const Options tiny = with_gpus(link, {{"RNDV_FRAG_SIZE", "8K"}});
     Pair p(link, tiny);
     const Node third(link, tiny);
     const Area from(plain, size);

@@ -138,7 +138,7 @@ TEST(GpuSettings, FragmentsMayBeAskedForInAnyKnownMemory)
 TEST(GpuSettings, FabricAndDmabufTakeYesNoOrTry)
 {
     const uct::gpu::Vendor& cuda = uct::gpu::vendor_of(UCS_MEMORY_TYPE_CUDA);
-    EXPECT_EQ(with("CUDA_COPY_ENABLE_FABRIC", "yes").get(cuda.fabric), Ternary::yes);
+    EXPECT_EQ(with("CUDA_COPY_ENABLE_FABRIC", "yes").get(cuda.exportable), Ternary::yes);
     EXPECT_EQ(with("CUDA_COPY_DMABUF", "n").get(cuda.dmabuf), Ternary::no);
     EXPECT_EQ(with("CUDA_COPY_DMABUF", "try").get(cuda.dmabuf), Ternary::attempt);
     expect_refused("CUDA_COPY_ENABLE_FABRIC", "maybe", "try");

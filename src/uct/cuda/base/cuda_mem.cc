@@ -10,9 +10,6 @@
 namespace weft::uct::cuda {
 namespace {
 
-/// No GPU comes near this, and below it rounding up cannot overflow.
-constexpr std::size_t max_length = std::size_t{1} << 56;
-
 CUmemAllocationProp properties_for(CUdevice device, CUmemAllocationHandleType handle_type)
 {
     CUmemAllocationProp properties{};
@@ -112,10 +109,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fab
     if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED) {
         throw Error(UCS_ERR_UNSUPPORTED, format("CUDA has no memory of type %d", type));
     }
-    if (length == 0 || length > max_length) {
-        throw Error(length == 0 ? UCS_ERR_INVALID_PARAM : UCS_ERR_NO_MEMORY,
-                    format("cannot allocate %zu bytes of CUDA memory", length));
-    }
+    kit::require_plausible("CUDA", length);
     check(driver.cuInit(0), "start the CUDA driver");
     const Place place = default_place();
     const ContextScope scope(place);

@@ -4,28 +4,11 @@
 
 #include <dlfcn.h>
 
-#include <cstdio>
-
 namespace weft::uct::cuda {
 
 Driver driver;
 
 namespace {
-
-constexpr const char* library_name = "libcuda.so.1";
-
-void (*write_log)(ucs_log_level_t, const char*);
-
-template <class Function>
-void bind(void* library, const char* name, Function& function)
-{
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) {
-        throw Error(
-            UCS_ERR_UNSUPPORTED,
-            format("%s lacks %s; install a driver for CUDA 12.0 or newer", library_name, name));
-    }
-}
 
 struct Meaning {
     Status status;
@@ -61,23 +44,17 @@ Meaning meaning_of(CUresult result)
     }
 }
 
-Result failure(Status status, const char* text)
-{
-    thread_local std::array<char, 512> reason;
-    std::snprintf(reason.data(), reason.size(), "%s", text);
-    return {status, reason.data()};
-}
-
 } // namespace
 
-void load_driver(const DeviceServices& services)
+void load_driver()
 {
-    write_log = services.log;
-    void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) {
+    constexpr const char* name = "libcuda.so.1";
+    const kit::Library library{dlopen(name, RTLD_NOW | RTLD_LOCAL), name,
+                               "install a driver for CUDA 12.0 or newer"};
+    if (library.handle == nullptr) {
         throw Error(UCS_ERR_NO_DEVICE, format("cannot load NVIDIA's driver: %s", dlerror()));
     }
-#define WEFT_CUDA_BIND(name) bind(library, #name, driver.name);
+#define WEFT_CUDA_BIND(function) library.bind(#function, driver.function);
     WEFT_CUDA_CALLS(WEFT_CUDA_BIND)
 #undef WEFT_CUDA_BIND
 }
@@ -100,26 +77,6 @@ void warn_unless_done(CUresult result, std::string_view action) noexcept
     // An exiting process shuts the driver down, and that frees everything.
     if (result != CUDA_ERROR_DEINITIALIZED) {
         guarded_clean_up([&] { check(result, action); });
-    }
-}
-
-void log(ucs_log_level_t level, const char* text)
-{
-    if (write_log != nullptr) {
-        write_log(level, text);
-    }
-}
-
-Result current_failure() noexcept
-{
-    try {
-        throw;
-    } catch (const Error& error) {
-        return failure(error.status(), error.what());
-    } catch (const std::bad_alloc&) {
-        return {UCS_ERR_NO_MEMORY, "the CUDA module has run out of host memory"};
-    } catch (const std::exception& error) {
-        return failure(UCS_ERR_IO_ERROR, error.what());
     }
 }
 

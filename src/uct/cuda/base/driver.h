@@ -1,13 +1,17 @@
 // The CUDA driver, bound at run time so that the module loads on a machine without one.
 #pragma once
 
-#include "uct/api/device.h"
+#include "uct/gpu/kit/edge.h"
 
 #include <cuda.h>
 
 #include <string_view>
 
 namespace weft::uct::cuda {
+
+using kit::guarded;
+using kit::guarded_clean_up;
+using kit::log;
 
 // By their versioned names, which mean the same in every toolkit. CUDA 12.0 has them all.
 #define WEFT_CUDA_CALLS(X)                                                                         \
@@ -75,7 +79,7 @@ extern Driver driver;
 constexpr auto fabric_handle = static_cast<CUmemAllocationHandleType>(8);
 
 /// Fills `driver`, once, before anything else here is used. It does not start the driver.
-void load_driver(const DeviceServices& services);
+void load_driver();
 
 /// "cannot ACTION: cause (name); remedy".
 Error driver_error(CUresult result, std::string_view action);
@@ -89,29 +93,5 @@ inline void check(CUresult result, std::string_view action)
 
 /// For clean-up, which has nobody to tell but the log.
 void warn_unless_done(CUresult result, std::string_view action) noexcept;
-
-void log(ucs_log_level_t level, const char* text);
-
-/// The exception that is being handled, in a form that may leave the module.
-Result current_failure() noexcept;
-
-template <class Action>
-Result guarded(const Action& action) noexcept
-{
-    try {
-        action();
-        return {};
-    } catch (...) {
-        return current_failure();
-    }
-}
-
-template <class Action>
-void guarded_clean_up(const Action& action) noexcept
-{
-    if (const Result result = guarded(action); result.status != UCS_OK) {
-        log(UCS_LOG_LEVEL_WARN, result.reason);
-    }
-}
 
 } // namespace weft::uct::cuda

@@ -43,7 +43,7 @@ std::string describe_gpus()
 
 class CudaDevice final : public Device {
 public:
-    explicit CudaDevice(const DeviceServices& services) { load_driver(services); }
+    CudaDevice() { load_driver(); }
 
     Result describe(std::span<char> text) override
     {
@@ -56,10 +56,10 @@ public:
         return guarded([&] { allocation = cuda::classify(address, length); });
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
                     Allocation& allocation) override
     {
-        return guarded([&] { allocation = cuda::allocate(type, length, fabric); });
+        return guarded([&] { allocation = cuda::allocate(type, length, wishes.exportable); });
     }
 
     void release(const Allocation& allocation) override
@@ -94,8 +94,11 @@ public:
         guarded_clean_up([&] { cuda::close_import(place, imported); });
     }
 
+    // A device may claim it and still refuse, so only an export tells.
+    Result check_dmabuf_support() override { return {}; }
+
     Result export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
-                         int& descriptor, std::uint64_t& offset) override
+                         bool /*is_vouched_for*/, int& descriptor, std::uint64_t& offset) override
     {
         return guarded(
             [&] { descriptor = cuda::export_dmabuf(allocation, address, length, offset); });
@@ -118,15 +121,7 @@ Result open_device(const DeviceServices& services, Device*& device) asm("weft_op
 
 Result open_device(const DeviceServices& services, Device*& device)
 {
-    if (services.version != DeviceServices::current_version) {
-        return {UCS_ERR_UNSUPPORTED,
-                "libweft_cuda.so is from another release than libucp; install Weft again"};
-    }
-    return guarded([&] {
-        // Never destroyed: exit handlers and other threads may use it to the very end.
-        static auto* const only = new CudaDevice(services);
-        device = only;
-    });
+    return kit::open_only<CudaDevice>(services, device);
 }
 
 static_assert(std::is_same_v<decltype(&open_device), DeviceEntry>);

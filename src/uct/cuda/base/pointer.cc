@@ -1,10 +1,8 @@
 #include "uct/cuda/base/pointer.h"
 
-#include "ucs/base/text.h"
 #include "uct/cuda/base/context.h"
 
 #include <bit>
-#include <cinttypes>
 
 namespace weft::uct::cuda {
 namespace {
@@ -113,14 +111,6 @@ bool extend(Allocation& allocation, int ordinal)
     return true;
 }
 
-[[noreturn]] void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available)
-{
-    throw Error(UCS_ERR_INVALID_PARAM,
-                format("the CUDA buffer of %zu bytes at 0x%" PRIx64
-                       " runs past the end of its allocation, which comes after %zu bytes",
-                       length, address, available));
-}
-
 } // namespace
 
 Extent extent_at(std::uint64_t address)
@@ -166,7 +156,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
     const std::uint64_t offset = address - first.base;
     for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
         if (first.kind != Kind::vmm || !extend(allocation, first.ordinal)) {
-            throw_overrun(address, length, allocation.length - offset);
+            kit::throw_overrun("CUDA", address, length, allocation.length - offset);
         }
         if (parts == max_shared_parts) {
             allocation.unshareable = "it spans too many cuMemCreate handles";
@@ -177,11 +167,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
 
 void require_unchanged(const Allocation& allocation)
 {
-    const Allocation now = classify(allocation.base, allocation.length);
-    if (now.type != allocation.type || now.id != allocation.id) {
-        throw Error(UCS_ERR_INVALID_ADDR,
-                    format("the CUDA memory at 0x%" PRIx64 " has been freed", allocation.base));
-    }
+    kit::require_unchanged("CUDA", allocation, classify(allocation.base, allocation.length));
 }
 
 } // namespace weft::uct::cuda

@@ -1,4 +1,4 @@
-#include "address_space.h"
+#include "doubles/gpu/address_space.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -11,18 +11,22 @@
 #include <filesystem>
 #include <vector>
 
-namespace weft::cuda_double {
+namespace weft::gpu_double {
 namespace {
 
-constexpr std::string_view file_prefix = "cuda-double-";
+constexpr std::string_view file_prefix = "gpu-double-";
+constexpr std::uint64_t window_size = 16 * device_capacity;
+
 /// Away from what the kernel hands out, and allowed by the sanitizers.
-constexpr std::uint64_t first_address = 0x5500'0000'0000;
-constexpr std::uint64_t last_address = first_address + 16 * device_capacity;
+std::uint64_t first_address()
+{
+    return 0x5500'0000'0000 + vendor.index * window_size;
+}
 
 /// Memory that this process has freed while another held it.
 struct Ghost {
     int descriptor;
-    CUdevice device;
+    int device;
     std::size_t size;
 };
 
@@ -50,7 +54,7 @@ struct stat status_of(int descriptor)
 }
 
 /// The device whose memory a descriptor is, or -1.
-CUdevice device_of(int descriptor)
+int device_of(int descriptor)
 {
     std::error_code ignored;
     const std::string name = std::filesystem::read_symlink(path_of(getpid(), descriptor), ignored);
@@ -69,7 +73,7 @@ void lay_ghosts()
     });
 }
 
-bool may_use(CUcontext context, Engine engine, const Range& range)
+bool may_use(const Context* context, Engine engine, const Range& range)
 {
     if (range.context == context || (range.devices >> context->device & 1) != 0)
         return true;
@@ -79,13 +83,13 @@ bool may_use(CUcontext context, Engine engine, const Range& range)
 
 } // namespace
 
-Physical::Physical(CUdevice device, std::size_t size, unsigned handle_types)
+Physical::Physical(int device, std::size_t size, unsigned handle_types)
     : handle_types(handle_types), own_(true)
 {
-    require(size <= device_capacity - used_memory(device), CUDA_ERROR_OUT_OF_MEMORY);
+    require(size <= device_capacity - used_memory(device), vendor.out_of_memory);
     const std::string name = std::string(file_prefix) + std::to_string(device);
     const int descriptor = memfd_create(name.c_str(), MFD_CLOEXEC);
-    require(descriptor >= 0 && ftruncate(descriptor, size) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    require(descriptor >= 0 && ftruncate(descriptor, size) == 0, vendor.out_of_memory);
     adopt(descriptor, status_of(descriptor).st_ino);
     the<Ledger>().used[device] += size;
 }
@@ -101,7 +105,7 @@ Physical::Physical(int descriptor)
 
 void Physical::adopt(int descriptor, std::uint64_t inode)
 {
-    require(descriptor >= 0, CUDA_ERROR_INVALID_HANDLE);
+    require(descriptor >= 0, vendor.invalid_handle);
     const struct stat status = status_of(descriptor);
     device = device_of(descriptor);
     void* view = MAP_FAILED;
@@ -109,7 +113,7 @@ void Physical::adopt(int descriptor, std::uint64_t inode)
         view = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (view == MAP_FAILED)
         close(descriptor);
-    require(view != MAP_FAILED, CUDA_ERROR_INVALID_HANDLE);
+    require(view != MAP_FAILED, vendor.invalid_handle);
     descriptor_ = descriptor;
     bytes = {static_cast<std::byte*>(view), static_cast<std::size_t>(status.st_size)};
 }
@@ -131,21 +135,26 @@ Physical::Name Physical::name() const
 int Physical::share() const
 {
     const int descriptor = reopen(getpid(), descriptor_);
-    require(descriptor >= 0 && flock(descriptor, LOCK_SH) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    require(descriptor >= 0 && flock(descriptor, LOCK_SH) == 0, vendor.out_of_memory);
     return descriptor;
 }
 
-std::size_t used_memory(CUdevice device)
+std::size_t used_memory(int device)
 {
     lay_ghosts();
     return the<Ledger>().used[device];
+}
+
+bool is_in_window(std::uint64_t address)
+{
+    return address - first_address() < window_size;
 }
 
 bool AddressSpace::claim(std::uint64_t base, std::size_t size)
 {
     void* wanted = reinterpret_cast<void*>(base);
     void* given = mmap(wanted, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    require(given != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    require(given != MAP_FAILED, vendor.out_of_memory);
     if (given == wanted)
         reservations_[base] = size;
     else
@@ -159,7 +168,7 @@ std::uint64_t AddressSpace::reserve(std::size_t size, std::size_t alignment, std
     size = round_up(size, page);
     if (wanted != 0 && claim(wanted, size))
         return wanted;
-    for (std::uint64_t base = first_address; base < last_address;) {
+    for (std::uint64_t base = first_address(); is_in_window(base);) {
         const auto next = reservations_.lower_bound(base);
         if (next != reservations_.end() && next->first <= base + size)
             base = round_up(next->first + next->second + page, alignment);
@@ -168,7 +177,7 @@ std::uint64_t AddressSpace::reserve(std::size_t size, std::size_t alignment, std
         else
             base += granularity;
     }
-    throw CUresult{CUDA_ERROR_OUT_OF_MEMORY};
+    throw Refusal{vendor.out_of_memory};
 }
 
 void AddressSpace::unreserve(std::uint64_t base)
@@ -216,7 +225,7 @@ bool AddressSpace::is_vacant(std::uint64_t base, std::size_t size)
     return find(base) == nullptr && ranges.lower_bound(base) == ranges.lower_bound(base + size);
 }
 
-bool reaches(CUcontext context, Engine engine, std::uint64_t address, std::size_t size)
+bool reaches(const Context* context, Engine engine, std::uint64_t address, std::size_t size)
 {
     for (const std::uint64_t end = address + size; address < end;) {
         const Range* range = the<AddressSpace>().find(address);
@@ -247,4 +256,4 @@ void move_bytes(std::uint64_t to, std::uint64_t from, std::size_t size)
     }
 }
 
-} // namespace weft::cuda_double
+} // namespace weft::gpu_double

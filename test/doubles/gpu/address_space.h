@@ -1,13 +1,13 @@
 // Device memory, and the addresses at which a process sees it.
 #pragma once
 
-#include "driver.h"
+#include "doubles/gpu/frame.h"
 
 #include <map>
 #include <memory>
 #include <span>
 
-namespace weft::cuda_double {
+namespace weft::gpu_double {
 
 constexpr std::size_t page = 4096;
 constexpr std::size_t granularity = 2 << 20;
@@ -28,7 +28,7 @@ public:
         std::uint64_t inode;
     };
 
-    Physical(CUdevice device, std::size_t size, unsigned handle_types);
+    Physical(int device, std::size_t size, unsigned handle_types);
     explicit Physical(const Name& name);
     explicit Physical(int descriptor);
     Physical(const Physical&) = delete;
@@ -38,7 +38,7 @@ public:
     /// A descriptor that holds the memory.
     int share() const;
 
-    CUdevice device = 0;
+    int device = 0;
     unsigned handle_types = 0;
     std::span<std::byte> bytes;
 
@@ -50,9 +50,13 @@ private:
 };
 
 /// What this process has allocated on a device, and some process still holds.
-std::size_t used_memory(CUdevice device);
+std::size_t used_memory(int device);
 
-enum class Kind { plain, managed, pooled, mapped, imported, pinned };
+/// Whether the address is among those that this driver hands out unasked.
+bool is_in_window(std::uint64_t address);
+
+enum class Kind { plain, managed, pooled, mapped, imported, pinned, host };
+constexpr unsigned all_devices = (1U << device_count) - 1;
 
 struct Range {
     std::uint64_t end() const { return base + size; }
@@ -60,7 +64,7 @@ struct Range {
     Kind kind;
     std::uint64_t base;
     std::size_t size;
-    CUcontext context = nullptr;             ///< Null for pooled and mapped memory.
+    Context* context = nullptr;              ///< Null for pooled and mapped memory.
     std::shared_ptr<Physical> physical = {}; ///< Null where the processor can reach the memory.
     unsigned devices = 0;                    ///< A bit for each that may use it from any context.
     unsigned openings = 1;
@@ -94,10 +98,10 @@ private:
 enum class Engine { copy, kernel };
 
 /// Whether work in `context` may touch all of these bytes.
-bool reaches(CUcontext context, Engine engine, std::uint64_t address, std::size_t size);
+bool reaches(const Context* context, Engine engine, std::uint64_t address, std::size_t size);
 /// Both ends must be reachable.
 void move_bytes(std::uint64_t to, std::uint64_t from, std::size_t size);
 /// Where the bytes from a reachable address to the end of its range really are.
 std::span<std::byte> bytes_behind(std::uint64_t address);
 
-} // namespace weft::cuda_double
+} // namespace weft::gpu_double

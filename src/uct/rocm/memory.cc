@@ -1,0 +1,217 @@
+#include "uct/rocm/memory.h"
+
+#include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+namespace weft::uct::rocm {
+namespace {
+
+constexpr const char* asking = "ask the HIP runtime about an address";
+
+/// ROCm 6 renamed the first member, and renumbered it: 1 was device memory, and became the host's.
+ucs_memory_type_t type_of(const hipPointerAttribute_t& attributes)
+{
+    if (attributes.isManaged != 0) {
+        return UCS_MEMORY_TYPE_ROCM_MANAGED;
+    }
+    const int number = load<int>(&attributes);
+    if (version().major < 6) {
+        return number == 1 ? UCS_MEMORY_TYPE_ROCM : UCS_MEMORY_TYPE_HOST;
+    }
+    return number == 2   ? UCS_MEMORY_TYPE_ROCM
+           : number == 3 ? UCS_MEMORY_TYPE_ROCM_MANAGED
+                         : UCS_MEMORY_TYPE_HOST;
+}
+
+/// ROCm 5 answers an address that it does not know with an error.
+bool means_host(hipError_t result)
+{
+    return result == hipErrorInvalidValue || result == hipErrorNoDevice ||
+           result == hipErrorNotInitialized || result == hipErrorDeinitialized;
+}
+
+std::uint64_t id_of(void* base)
+{
+    static_assert(std::endian::native == std::endian::little); // It may write just 32 bits.
+    std::uint64_t id = 0;
+    check(hip.hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, base), asking);
+    return id;
+}
+
+Allocation allocation_at(std::uint64_t address)
+{
+    hipPointerAttribute_t attributes{};
+    const hipError_t result = hip.hipPointerGetAttributes(&attributes, pointer_to(address));
+    if (means_host(forgotten(result))) {
+        return {};
+    }
+    check(result, asking);
+    const ucs_memory_type_t type = type_of(attributes);
+    if (type == UCS_MEMORY_TYPE_HOST) {
+        return {};
+    }
+    void* base = nullptr;
+    std::size_t length = 0;
+    check(hip.hipMemGetAddressRange(&base, &length, pointer_to(address)), asking);
+    return {.type = type,
+            .place = place_of(std::max(attributes.device, 0)), // Managed memory may have none.
+            .base = address_of(base),
+            .length = length,
+            .id = id_of(base),
+            .unshareable = type == UCS_MEMORY_TYPE_ROCM
+                               ? nullptr
+                               : "ROCm cannot share managed memory between processes"};
+}
+
+void require_unchanged(const Allocation& allocation)
+{
+    kit::require_unchanged(vendor, allocation, allocation_at(allocation.base));
+}
+
+void free_memory(void* base)
+{
+    warn_unless_done(hip.hipFree(base), "free ROCm memory");
+}
+
+void close_handle(void* base)
+{
+    warn_unless_done(hip.hipIpcCloseMemHandle(base), "close a peer's ROCm memory");
+}
+
+/// Memory that is given back unless it is released.
+using Held = std::unique_ptr<void, void (*)(void*)>;
+
+/// The only flag that the call takes, hipIpcMemLazyEnablePeerAccess, was 0 before it became 1.
+Held open_handle(const hipIpcMemHandle_t& handle)
+{
+    void* base = nullptr;
+    hipError_t result = forgotten(hip.hipIpcOpenMemHandle(&base, handle, 1));
+    if (result == hipErrorInvalidValue && version().major < 6) {
+        result = hip.hipIpcOpenMemHandle(&base, handle, 0);
+    }
+    check(result, "import a peer's ROCm memory");
+    return {base, close_handle};
+}
+
+[[noreturn]] void refuse_import(const char* why)
+{
+    throw Error(UCS_ERR_INVALID_PARAM, format("cannot import a peer's ROCm memory: %s", why));
+}
+
+[[noreturn]] void refuse_dmabuf(const std::string& why)
+{
+    throw Error(UCS_ERR_UNSUPPORTED, "cannot export ROCm memory as a DMA-BUF: " + why);
+}
+
+} // namespace
+
+Allocation classify(std::uint64_t address, std::size_t length)
+{
+    const Allocation found = is_running() ? allocation_at(address) : Allocation{};
+    if (found.type != UCS_MEMORY_TYPE_HOST) {
+        kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
+    }
+    return found;
+}
+
+Allocation allocate(ucs_memory_type_t type, std::size_t length)
+{
+    if (type != UCS_MEMORY_TYPE_ROCM && type != UCS_MEMORY_TYPE_ROCM_MANAGED) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("ROCm has no memory of type %d", type));
+    }
+    kit::require_plausible(vendor, length);
+    count_gpus();
+    void* base = nullptr;
+    check(type == UCS_MEMORY_TYPE_ROCM ? hip.hipMalloc(&base, length)
+                                       : hip.hipMallocManaged(&base, length, hipMemAttachGlobal),
+          format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]));
+    Held held(base, free_memory);
+    const Allocation allocation = allocation_at(address_of(base));
+    if (allocation.type != type) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("cannot allocate %s memory: this GPU has none",
+                                                memory_type_names[type]));
+    }
+    static_cast<void>(held.release());
+    return allocation;
+}
+
+void release(const Allocation& allocation)
+{
+    // It may have gone in a reset of its GPU, and the address may be someone else's by now.
+    if (const Allocation now = allocation_at(allocation.base);
+        now.type == allocation.type && now.id == allocation.id) {
+        free_memory(pointer_to(allocation.base));
+    }
+}
+
+SharedPart export_memory(const Allocation& allocation)
+{
+    if (allocation.unshareable != nullptr) {
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    format("cannot export ROCm memory: %s", allocation.unshareable));
+    }
+    const DeviceScope scope(allocation.place);
+    require_unchanged(allocation);
+    hipIpcMemHandle_t handle{};
+    check(hip.hipIpcGetMemHandle(&handle, pointer_to(allocation.base)), "export ROCm memory");
+    static_assert(sizeof(handle) <= sizeof(SharedPart::handle));
+    SharedPart part{allocation.length, {}};
+    store(part.handle.data(), handle);
+    return part;
+}
+
+Imported import_memory(const Place& place, std::span<const SharedPart> parts)
+{
+    if (parts.size() != 1) {
+        refuse_import("it is not in one part");
+    }
+    const DeviceScope scope(place);
+    Held held = open_handle(load<hipIpcMemHandle_t>(parts[0].handle.data()));
+    void* base = nullptr;
+    std::size_t length = 0;
+    check(hip.hipMemGetAddressRange(&base, &length, held.get()), asking);
+    if (parts[0].length > length - (address_of(held.get()) - address_of(base))) {
+        refuse_import("it is shorter than the peer says");
+    }
+    return {address_of(held.release()), nullptr};
+}
+
+void close_import(const Place& place, const Imported& imported)
+{
+    const DeviceScope scope(place);
+    close_handle(pointer_to(imported.base));
+}
+
+void require_dmabuf_support()
+{
+    if (hip.hsa_amd_portable_export_dmabuf == nullptr) {
+        refuse_dmabuf("this ROCm lacks hsa_amd_portable_export_dmabuf, which ROCm 6 has");
+    }
+}
+
+int export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
+                  std::uint64_t& offset)
+{
+    kit::require_within(vendor, allocation, address, length);
+    if (allocation.type != UCS_MEMORY_TYPE_ROCM) {
+        refuse_dmabuf("it is managed memory");
+    }
+    require_dmabuf_support();
+    require_unchanged(allocation);
+    int descriptor = -1;
+    if (const int status =
+            hip.hsa_amd_portable_export_dmabuf(pointer_to(address), length, &descriptor, &offset)) {
+        refuse_dmabuf(format("hsa_status_t 0x%x; that needs a recent amdgpu kernel module",
+                             static_cast<unsigned>(status)));
+    }
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC); // A child that inherited it would hold the memory.
+    return descriptor;
+}
+
+} // namespace weft::uct::rocm

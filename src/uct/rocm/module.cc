@@ -1,0 +1,124 @@
+// The entry point of the ROCm module, which is rocm_copy and rocm_ipc.
+#include "ucs/base/text.h"
+#include "uct/gpu/kit/shared_pins.h"
+#include "uct/rocm/memory.h"
+#include "uct/rocm/queue.h"
+
+#include <cstdio>
+
+namespace weft::uct::rocm {
+namespace {
+
+using kit::guarded;
+using kit::guarded_clean_up;
+
+void pin(const Place& place, MutableBytes pages)
+{
+    const DeviceScope scope(place);
+    check(hip.hipHostRegister(pages.data(), pages.size(), hipHostRegisterPortable),
+          format("pin %s of host memory for ROCm", size_text(pages.size()).c_str()));
+}
+
+void unpin(void* start)
+{
+    warn_unless_done(hip.hipHostUnregister(start), "unpin host memory");
+}
+
+class RocmDevice final : public Device {
+public:
+    RocmDevice() { bind_runtime(); }
+
+    Result describe(std::span<char> text) override
+    {
+        return guarded(
+            [&] { std::snprintf(text.data(), text.size(), "%s", describe_gpus().c_str()); });
+    }
+
+    Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) override
+    {
+        return guarded([&] { allocation = rocm::classify(address, length); });
+    }
+
+    Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& /*wishes*/,
+                    Allocation& allocation) override
+    {
+        return guarded([&] { allocation = rocm::allocate(type, length); });
+    }
+
+    void release(const Allocation& allocation) override
+    {
+        guarded_clean_up([&] { rocm::release(allocation); });
+    }
+
+    Result pin_host(const Place& place, MutableBytes pages) override
+    {
+        return guarded([&] { pins_.add(pages, [&] { pin(place, pages); }); });
+    }
+
+    void unpin_host(const Place& /*place*/, MutableBytes pages) override
+    {
+        guarded_clean_up([&] { pins_.remove(pages, unpin); });
+    }
+
+    Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
+                         std::span<int> descriptors, std::size_t& count) override
+    {
+        return guarded([&] {
+            parts[0] = rocm::export_memory(allocation);
+            descriptors[0] = -1;
+            count = 1;
+        });
+    }
+
+    Result import_memory(const Place& place, std::span<const SharedPart> parts,
+                         std::span<const int> /*descriptors*/, Imported& imported) override
+    {
+        return guarded([&] { imported = rocm::import_memory(place, parts); });
+    }
+
+    void close_import(const Place& place, const Imported& imported) override
+    {
+        guarded_clean_up([&] { rocm::close_import(place, imported); });
+    }
+
+    Result check_dmabuf_support() override
+    {
+        // Only where the call is missing does it matter whether there is a GPU, which takes a
+        // start.
+        return guarded([] {
+            if (hip.hsa_amd_portable_export_dmabuf == nullptr) {
+                count_gpus();
+                require_dmabuf_support();
+            }
+        });
+    }
+
+    Result export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
+                         bool /*is_vouched_for*/, int& descriptor, std::uint64_t& offset) override
+    {
+        return guarded(
+            [&] { descriptor = rocm::export_dmabuf(allocation, address, length, offset); });
+    }
+
+    Result open_queue(const Place& place, DeviceQueue*& queue) override
+    {
+        return guarded([&] { queue = rocm::open_queue(place); });
+    }
+
+private:
+    kit::SharedPins pins_;
+};
+
+} // namespace
+
+// A label gives it the plain name, since Result is no type for C linkage.
+Result open_device(const DeviceServices& services, Device*& device) asm("weft_open_device");
+
+Result open_device(const DeviceServices& services, Device*& device)
+{
+    return kit::open_only<RocmDevice>(services, device);
+}
+
+static_assert(std::is_same_v<decltype(&open_device), DeviceEntry>);
+
+} // namespace weft::uct::rocm

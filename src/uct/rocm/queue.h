@@ -1,0 +1,10 @@
+// Copies on a private HIP stream.
+#pragma once
+
+#include "uct/api/device.h"
+
+namespace weft::uct::rocm {
+
+DeviceQueue* open_queue(const Place& place);
+
+} // namespace weft::uct::rocm

@@ -1,0 +1,43 @@
+// Level Zero calls nobody back, so it takes a thread to turn an event into a wake-up.
+#pragma once
+
+#include "ucs/base/pinned.h"
+#include "uct/ze/loader.h"
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+namespace weft::uct::ze {
+
+/// Only a queue whose worker sleeps has one.
+class Alarm : Pinned {
+public:
+    Alarm();
+    ~Alarm();
+
+    /// Has the eventfd written once the event is signalled, or the GPU has failed.
+    void set(ze_event_handle_t event, int eventfd);
+    /// Rings for the events that have been signalled. It must come before any is reset.
+    void ring_due();
+    /// For a queue that has nothing under way, whatever its events say.
+    void ring_all();
+
+private:
+    struct Wish {
+        ze_event_handle_t event;
+        int eventfd;
+    };
+
+    void run();
+    void ring(bool is_all_due);
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::deque<Wish> wishes_;
+    bool is_ending_ = false;
+    std::thread thread_;
+};
+
+} // namespace weft::uct::ze

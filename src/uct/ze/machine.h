@@ -1,0 +1,65 @@
+// The drivers and their GPUs, which are surveyed once.
+//
+// The module has one context for each driver, and uses it for the application's memory too. The
+// specification confines an allocation to its own context, but gives no way to find that context,
+// and Intel's driver shares allocations among all of its own.
+#pragma once
+
+#include "uct/gpu/kit/shared_pins.h"
+#include "uct/ze/loader.h"
+
+#include <list>
+#include <memory>
+
+namespace weft::uct::ze {
+
+struct Platform;
+
+/// A device or a sub-device. It is what a Place points to.
+struct Gpu {
+    static Gpu& at(const Place& place) { return *static_cast<Gpu*>(place.context); }
+    Place place() { return {this, 1}; }
+
+    Platform& platform;
+    ze_device_handle_t handle;
+    std::string name;
+    bool is_root;
+    std::uint32_t copy_group; ///< The group of engines that is best for copies.
+    bool exports_dmabuf;
+};
+
+/// One driver.
+struct Platform {
+    explicit Platform(ze_driver_handle_t driver);
+
+    /// Memory that is tied to no GPU goes through the first.
+    Gpu& gpu_of(ze_device_handle_t handle);
+
+    /// Only a matter of speed: a copy pins what is not pinned, each time.
+    void pin(MutableBytes pages);
+    void unpin(MutableBytes pages);
+
+    ze_context_handle_t context() const { return context_.get(); }
+
+    std::list<Gpu> gpus;
+
+private:
+    void add_with_parts(ze_device_handle_t handle, bool is_root);
+
+    ze_driver_handle_t driver_;
+    std::unique_ptr<_ze_context_handle_t, DestroyWith<&Loader::zeContextDestroy>> context_;
+    // An extension of Intel's driver, which may be null.
+    ze_result_t (*import_pointer_)(ze_driver_handle_t, void*, std::size_t) = nullptr;
+    ze_result_t (*release_pointer_)(ze_driver_handle_t, void*) = nullptr;
+    kit::SharedPins pins_;
+};
+
+/// Null until somebody has started the drivers. It is on the message path.
+std::list<Platform>* running_platforms();
+
+/// Starts the drivers, and throws if they have no GPU.
+std::vector<Gpu*> root_gpus();
+
+std::string describe_gpus();
+
+} // namespace weft::uct::ze

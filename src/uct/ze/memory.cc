@@ -1,0 +1,282 @@
+#include "uct/ze/memory.h"
+
+#include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
+#include "ucs/sys/mapping.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace weft::uct::ze {
+namespace {
+
+constexpr const char* unsupported = "the GPU or its driver cannot export memory";
+
+ucs_memory_type_t type_of(ze_memory_type_t type)
+{
+    switch (type) {
+    case ZE_MEMORY_TYPE_HOST:
+        return UCS_MEMORY_TYPE_ZE_HOST;
+    case ZE_MEMORY_TYPE_DEVICE:
+        return UCS_MEMORY_TYPE_ZE_DEVICE;
+    case ZE_MEMORY_TYPE_SHARED:
+        return UCS_MEMORY_TYPE_ZE_MANAGED;
+    default:
+        return UCS_MEMORY_TYPE_HOST;
+    }
+}
+
+ze_memory_allocation_properties_t blank_properties()
+{
+    return blank<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+}
+
+Allocation allocation_at(Platform& platform, std::uint64_t address)
+{
+    constexpr const char* action = "ask Level Zero about an address";
+    auto properties = blank_properties();
+    ze_device_handle_t device = nullptr;
+    const ze_result_t result = loader.zeMemGetAllocProperties(
+        platform.context(), pointer_to(address), &properties, &device);
+    // The driver is gone in a forked child, and in a process that is exiting.
+    check(result == ZE_RESULT_ERROR_UNINITIALIZED ? ZE_RESULT_SUCCESS : result, action);
+    if (type_of(properties.type) == UCS_MEMORY_TYPE_HOST) {
+        return {};
+    }
+    void* base = nullptr;
+    std::size_t length = 0;
+    check(loader.zeMemGetAddressRange(platform.context(), pointer_to(address), &base, &length),
+          action);
+    return {.type = type_of(properties.type),
+            .place = platform.gpu_of(device).place(),
+            .base = address_of(base),
+            .length = length,
+            .id = properties.id,
+            .unshareable = "Weft has no IPC transport for Level Zero"};
+}
+
+Gpu& gpu_numbered(std::size_t ordinal)
+{
+    const std::vector<Gpu*> gpus = root_gpus();
+    if (ordinal >= gpus.size()) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    format("UCX_ZE_COPY_DEVICE_ORDINAL is %zu, and Level Zero has %zu GPUs, which "
+                           "are numbered from 0; see 'ucx_info -d'",
+                           ordinal, gpus.size()));
+    }
+    return *gpus[ordinal];
+}
+
+void require_dmabuf_support(const Gpu& gpu)
+{
+    if (!gpu.exports_dmabuf) {
+        throw Error(
+            UCS_ERR_UNSUPPORTED,
+            format("the Level Zero GPU '%s' cannot export memory as a DMA-BUF", gpu.name.c_str()));
+    }
+}
+
+/// One call of an allocator, whose memory is freed unless it is kept.
+class Attempt {
+public:
+    Attempt(const Gpu& gpu, ucs_memory_type_t type, std::size_t length, bool asks_for_export)
+        : memory_(nullptr, {gpu.platform.context()})
+    {
+        auto exportable =
+            blank<ze_external_memory_export_desc_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC);
+        exportable.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+        auto host = blank<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+        auto device = blank<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
+        host.pNext = device.pNext = asks_for_export ? &exportable : nullptr;
+        ze_context_handle_t context = gpu.platform.context();
+        const std::size_t page = page_size();
+        void* base = nullptr;
+        if (type == UCS_MEMORY_TYPE_ZE_HOST) {
+            result = loader.zeMemAllocHost(context, &host, length, page, &base);
+        } else if (type == UCS_MEMORY_TYPE_ZE_DEVICE) {
+            result = loader.zeMemAllocDevice(context, &device, length, page, gpu.handle, &base);
+        } else {
+            result =
+                loader.zeMemAllocShared(context, &device, &host, length, page, gpu.handle, &base);
+        }
+        memory_.reset(result == ZE_RESULT_SUCCESS ? base : nullptr);
+    }
+
+    bool may_be_refused_for_export() const
+    {
+        return result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY &&
+               result != ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY &&
+               result != ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+    }
+
+    std::uint64_t base() const { return address_of(memory_.get()); }
+    std::uint64_t keep() { return address_of(memory_.release()); }
+
+    ze_result_t result;
+
+private:
+    struct Free {
+        void operator()(void* base) const { loader.zeMemFree(context, base); }
+        ze_context_handle_t context;
+    };
+
+    std::unique_ptr<void, Free> memory_;
+};
+
+const char* why_not_ask_for_export(const Gpu& gpu, ucs_memory_type_t type, DeviceOption option)
+{
+    if (type == UCS_MEMORY_TYPE_ZE_MANAGED) {
+        return "it is managed memory";
+    }
+    if (option == DeviceOption::no) {
+        return "it was allocated while UCX_ZE_COPY_DMABUF was no";
+    }
+    if (option == DeviceOption::yes) {
+        require_dmabuf_support(gpu);
+    }
+    return gpu.exports_dmabuf ? nullptr : unsupported;
+}
+
+int ask_for_descriptor(const Allocation& allocation)
+{
+    auto exported =
+        blank<ze_external_memory_export_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+    exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+    exported.fd = -1;
+    auto properties = blank_properties();
+    properties.pNext = &exported;
+    constexpr const char* action = "export Level Zero memory as a DMA-BUF";
+    check(loader.zeMemGetAllocProperties(Gpu::at(allocation.place).platform.context(),
+                                         pointer_to(allocation.base), &properties, nullptr),
+          action);
+    check(exported.fd >= 0 ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, action);
+    return exported.fd;
+}
+
+/// The specification does not say who closes the descriptor. A driver that gives the same one twice
+/// keeps it, and would go on giving its number, by then some other file's, if it were closed here.
+Fd own_descriptor_of(const Allocation& allocation)
+{
+    const int first = ask_for_descriptor(allocation);
+    const int second = ask_for_descriptor(allocation);
+    const std::array given_away{Fd(first != second ? first : -1),
+                                Fd(first != second ? second : -1)};
+    return Fd::or_throw(fcntl(first, F_DUPFD_CLOEXEC, 0), "keep a DMA-BUF descriptor");
+}
+
+/// A DMA-BUF allows just these two seeks.
+std::uint64_t length_of(const Fd& dmabuf)
+{
+    const off_t end = lseek(dmabuf.get(), 0, SEEK_END);
+    lseek(dmabuf.get(), 0, SEEK_SET);
+    return std::max<off_t>(end, 0);
+}
+
+[[noreturn]] void refuse_export(const char* why)
+{
+    throw Error(UCS_ERR_UNSUPPORTED,
+                format("cannot export Level Zero memory as a DMA-BUF: %s", why));
+}
+
+} // namespace
+
+Allocation classify(std::uint64_t address, std::size_t length)
+{
+    if (std::list<Platform>* platforms = running_platforms()) {
+        for (Platform& platform : *platforms) {
+            if (const Allocation found = allocation_at(platform, address);
+                found.type != UCS_MEMORY_TYPE_HOST) {
+                kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
+                return found;
+            }
+        }
+    }
+    return {};
+}
+
+void require_dmabuf_support()
+{
+    for (const Gpu* gpu : root_gpus()) {
+        require_dmabuf_support(*gpu);
+    }
+}
+
+Allocation OwnMemory::allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes)
+{
+    if (type < UCS_MEMORY_TYPE_ZE_HOST || type > UCS_MEMORY_TYPE_ZE_MANAGED) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("Level Zero has no memory of type %d", type));
+    }
+    kit::require_plausible(vendor, length);
+    length = round_up(length, page_size());
+    Gpu& gpu = gpu_numbered(wishes.ordinal);
+    const char* refusal = why_not_ask_for_export(gpu, type, wishes.exportable);
+    std::string action =
+        format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]);
+
+    Attempt attempt(gpu, type, length, refusal == nullptr);
+    if (refusal == nullptr && attempt.may_be_refused_for_export()) {
+        if (wishes.exportable == DeviceOption::yes) {
+            throw Error(UCS_ERR_UNSUPPORTED,
+                        format("%s; set UCX_ZE_COPY_DMABUF=try to do without",
+                               driver_error(attempt.result, action + " for export").what()));
+        }
+        refusal = "the driver refused to allocate it for export";
+        attempt = Attempt(gpu, type, length, false);
+    }
+    check(attempt.result, action);
+    const Allocation allocation = allocation_at(gpu.platform, attempt.base());
+    const std::lock_guard held(mutex_);
+    const char*& entry = refusals_[attempt.base()];
+    entry = refusal;
+    attempt.keep();
+    return allocation;
+}
+
+void OwnMemory::release(const Allocation& allocation)
+{
+    {
+        const std::lock_guard held(mutex_);
+        refusals_.erase(allocation.base);
+    }
+    const ze_result_t result =
+        loader.zeMemFree(Gpu::at(allocation.place).platform.context(), pointer_to(allocation.base));
+    // An exiting process shuts the driver down, and that frees everything.
+    check(result == ZE_RESULT_ERROR_UNINITIALIZED ? ZE_RESULT_SUCCESS : result,
+          "free Level Zero memory");
+}
+
+const char* OwnMemory::why_unexportable(const Allocation& allocation, bool is_vouched_for)
+{
+    const std::lock_guard held(mutex_);
+    if (const auto own = refusals_.find(allocation.base); own != refusals_.end()) {
+        return own->second;
+    }
+    if (const char* why = why_not_ask_for_export(Gpu::at(allocation.place), allocation.type,
+                                                 DeviceOption::attempt)) {
+        return why;
+    }
+    return is_vouched_for
+               ? nullptr
+               : "the application allocated it, and its descriptor may hold other bytes; allocate "
+                 "it with ucp_mem_map, or with ze_external_memory_export_desc_t and set "
+                 "UCX_ZE_COPY_DMABUF=yes";
+}
+
+Fd OwnMemory::export_dmabuf(const Allocation& allocation, bool is_vouched_for)
+{
+    kit::require_unchanged(vendor, allocation, classify(allocation.base, 1));
+    if (const char* why = why_unexportable(allocation, is_vouched_for)) {
+        refuse_export(why);
+    }
+    // These two prove that the descriptor is wrong. Nothing can prove that it is right.
+    if (allocation.base % page_size() != 0) {
+        refuse_export("it shares its pages with other allocations, so it was not made for export");
+    }
+    Fd dmabuf = own_descriptor_of(allocation);
+    if (length_of(dmabuf) < allocation.length) {
+        refuse_export("its descriptor is shorter than it is, as when it spans a GPU's tiles");
+    }
+    return dmabuf;
+}
+
+} // namespace weft::uct::ze

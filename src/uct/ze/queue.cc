@@ -1,0 +1,138 @@
+#include "uct/ze/queue.h"
+
+#include "uct/gpu/kit/marked_queue.h"
+#include "uct/ze/alarm.h"
+
+#include <sys/eventfd.h>
+
+#include <optional>
+
+namespace weft::uct::ze {
+namespace {
+
+using CommandList =
+    std::unique_ptr<_ze_command_list_handle_t, DestroyWith<&Loader::zeCommandListDestroy>>;
+using EventPool =
+    std::unique_ptr<_ze_event_pool_handle_t, DestroyWith<&Loader::zeEventPoolDestroy>>;
+using Event = std::unique_ptr<_ze_event_handle_t, DestroyWith<&Loader::zeEventDestroy>>;
+
+CommandList create_list(const Gpu& gpu)
+{
+    auto description = blank<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+    description.ordinal = gpu.copy_group;
+    description.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+    ze_command_list_handle_t list = nullptr;
+    check(loader.zeCommandListCreateImmediate(gpu.platform.context(), gpu.handle, &description,
+                                              &list),
+          "create a Level Zero command list");
+    return CommandList(list);
+}
+
+EventPool create_pool(const Gpu& gpu, std::uint32_t count)
+{
+    auto description = blank<ze_event_pool_desc_t>(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+    description.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
+    description.count = count;
+    ze_device_handle_t device = gpu.handle;
+    ze_event_pool_handle_t pool = nullptr;
+    check(loader.zeEventPoolCreate(gpu.platform.context(), &description, 1, &device, &pool),
+          "create a pool of Level Zero events");
+    return EventPool(pool);
+}
+
+/// Its scope has the GPU flush its caches, so that the host and every engine see the bytes.
+Event create_event(const EventPool& pool, std::uint32_t index)
+{
+    auto description = blank<ze_event_desc_t>(ZE_STRUCTURE_TYPE_EVENT_DESC);
+    description.index = index;
+    description.signal = description.wait = ZE_EVENT_SCOPE_FLAG_HOST;
+    ze_event_handle_t event = nullptr;
+    check(loader.zeEventCreate(pool.get(), &description, &event), "create a Level Zero event");
+    return Event(event);
+}
+
+/// A list's commands may overtake each other, so each mark is a barrier.
+class Queue final : public kit::MarkedQueue {
+public:
+    explicit Queue(const Gpu& gpu)
+        : pool_(create_pool(gpu, max_marks + 1)), end_(create_event(pool_, max_marks)),
+          list_(create_list(gpu))
+    {}
+
+    Result signal_when_idle(int eventfd) override
+    {
+        return kit::guarded([&] {
+            if (is_idle()) {
+                eventfd_write(eventfd, 1);
+            } else {
+                (alarm_ ? *alarm_ : alarm_.emplace()).set(marks_[last_mark()].get(), eventfd);
+            }
+        });
+    }
+
+private:
+    void start(std::span<const Copy> copies, std::size_t mark) override
+    {
+        ze_event_handle_t event = unsignalled(mark);
+        for (const Copy& copy : copies) {
+            check(copy.length == 0 ? ZE_RESULT_SUCCESS
+                                   : loader.zeCommandListAppendMemoryCopy(
+                                         list_.get(), pointer_to(copy.to), pointer_to(copy.from),
+                                         copy.length, nullptr, 0, nullptr),
+                  "start a Level Zero copy");
+        }
+        check(loader.zeCommandListAppendBarrier(list_.get(), event, 0, nullptr),
+              "mark the end of a Level Zero copy");
+    }
+
+    ze_event_handle_t unsignalled(std::size_t mark)
+    {
+        Event& event = marks_[mark];
+        if (alarm_) {
+            alarm_->ring_due();
+        }
+        if (event) {
+            check(loader.zeEventHostReset(event.get()), "reset a Level Zero event");
+        } else {
+            event = create_event(pool_, mark);
+        }
+        return event.get();
+    }
+
+    bool has_passed(std::size_t mark) override
+    {
+        const ze_result_t result = loader.zeEventQueryStatus(marks_[mark].get());
+        if (result != ZE_RESULT_NOT_READY) {
+            check(result, "finish a Level Zero copy");
+        }
+        return result == ZE_RESULT_SUCCESS;
+    }
+
+    /// Where even this fails, the GPU has stopped.
+    void drain() noexcept override
+    {
+        if (loader.zeEventHostReset(end_.get()) == ZE_RESULT_SUCCESS &&
+            loader.zeCommandListAppendBarrier(list_.get(), end_.get(), 0, nullptr) ==
+                ZE_RESULT_SUCCESS) {
+            loader.zeEventHostSynchronize(end_.get(), UINT64_MAX);
+        }
+        if (alarm_) {
+            alarm_->ring_all();
+        }
+    }
+
+    EventPool pool_;
+    Event end_;
+    std::array<Event, max_marks> marks_;
+    CommandList list_;
+    std::optional<Alarm> alarm_;
+};
+
+} // namespace
+
+DeviceQueue* open_queue(const Gpu& gpu)
+{
+    return new Queue(gpu);
+}
+
+} // namespace weft::uct::ze

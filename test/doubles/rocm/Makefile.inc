@@ -1,0 +1,25 @@
+EXTRA_DIST += test/doubles/rocm/README.md test/doubles/rocm/exports.map
+
+if HAVE_ROCM
+check_LTLIBRARIES += test/doubles/rocm/libcalls.la test/doubles/rocm/5/libamdhip64.la \
+    test/doubles/rocm/6/libamdhip64.la
+gpu_doubles += test/doubles/rocm/5/libamdhip64.la test/doubles/rocm/6/libamdhip64.la \
+    weft/libweft_rocm.la
+
+test_doubles_rocm_libcalls_la_SOURCES = test/doubles/rocm/calls.cc test/doubles/rocm/release.h
+test_doubles_rocm_libcalls_la_CPPFLAGS = $(GPU_DOUBLE_CPPFLAGS) $(ROCM_CPPFLAGS)
+test_doubles_rocm_libcalls_la_LIBADD = test/doubles/gpu/libparts.la
+test_doubles_rocm_libcalls_la_LDFLAGS =
+
+rocm_double_ldflags = $(GPU_DOUBLE_LDFLAGS) -Wl,--version-script=$(srcdir)/test/doubles/rocm/exports.map
+
+test_doubles_rocm_5_libamdhip64_la_SOURCES = test/doubles/rocm/5/release.cc
+test_doubles_rocm_5_libamdhip64_la_CPPFLAGS = $(GPU_DOUBLE_CPPFLAGS)
+test_doubles_rocm_5_libamdhip64_la_LIBADD = test/doubles/rocm/libcalls.la
+test_doubles_rocm_5_libamdhip64_la_LDFLAGS = $(rocm_double_ldflags) -version-info 5:0:0
+
+test_doubles_rocm_6_libamdhip64_la_SOURCES = test/doubles/rocm/6/release.cc
+test_doubles_rocm_6_libamdhip64_la_CPPFLAGS = $(GPU_DOUBLE_CPPFLAGS)
+test_doubles_rocm_6_libamdhip64_la_LIBADD = test/doubles/rocm/libcalls.la
+test_doubles_rocm_6_libamdhip64_la_LDFLAGS = $(rocm_double_ldflags) -version-info 6:0:0
+endif

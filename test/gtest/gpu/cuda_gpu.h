@@ -1,0 +1,30 @@
+// What CUDA's own tests need of its driver.
+#pragma once
+
+#include "gpu.h"
+
+#include <cuda.h>
+
+#define DRIVER(function) CALL_OF(::weft::test::cuda_gpu(), function)
+
+namespace weft::test {
+
+void must(CUresult result, Caller caller = Caller());
+
+CUcontext primary_context(int device = 0);
+CUcontext current_context();
+size_t free_device_memory();
+
+/// Makes a context current for a while. Otherwise a test's threads have none.
+class Using {
+public:
+    explicit Using(CUcontext context = primary_context());
+    Using(const Using&) = delete;
+    ~Using();
+};
+
+using OwnContext = std::unique_ptr<CUctx_st, void (*)(CUcontext)>;
+/// A context that is neither primary nor current.
+OwnContext create_context(int device = 0);
+
+} // namespace weft::test

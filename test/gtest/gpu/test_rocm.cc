@@ -1,0 +1,85 @@
+// What only ROCm has.
+#include "module.h"
+#include "rocm_gpu.h"
+
+namespace weft::test {
+namespace {
+
+int major_version()
+{
+    int version = 0;
+    must(HIP(hipRuntimeGetVersion)(&version));
+    return version / 10'000'000;
+}
+
+/// The number that the runtime gives for the type of memory at an address.
+int number_of(uint64_t address)
+{
+    hipPointerAttribute_t attributes{};
+    must(HIP(hipPointerGetAttributes)(&attributes, pointer_to(address)));
+    return load<int>(&attributes);
+}
+
+using RocmDevice = GpuTest;
+
+TEST_F(RocmDevice, KnowsWhatTheNumberOneMeansInThisRelease)
+{
+    const Area on_device(plain, small);
+    const Pinned on_host(classify(on_device).place, small);
+    EXPECT_EQ(number_of((major_version() < 6 ? on_device : on_host).base()), 1);
+    EXPECT_EQ(classify(on_device).type, UCS_MEMORY_TYPE_ROCM);
+    EXPECT_EQ(classify(on_host).type, UCS_MEMORY_TYPE_HOST);
+}
+
+TEST_F(RocmDevice, RefusesToPinPartOfAPinAgain)
+{
+    const uct::Place place = Allocated(small).place;
+    const Pages pages(8 * kib);
+    const MutableBytes whole = std::as_writable_bytes(pages.bytes);
+    succeed(device().pin_host(place, whole.last(4 * kib)));
+    EXPECT_TRUE(fails(device().pin_host(place, whole), "part of it is pinned"));
+    device().unpin_host(place, whole.last(4 * kib));
+    succeed(device().pin_host(place, whole));
+    device().unpin_host(place, whole);
+}
+
+TEST_F(RocmDevice, RefusesAnImportThatIsShorterThanItsOwnerSays)
+{
+    Child peer = spawn([](const Channel& owner) {
+        Export received;
+        received.count = 1;
+        memcpy(received.parts.data(), owner.receive().data(), sizeof(uct::SharedPart));
+        uct::Imported imported{};
+        EXPECT_TRUE(fails(received.import_to(Allocated(small).place, imported), "shorter"));
+    });
+    const Allocated memory(mib);
+    uct::SharedPart part = Export(memory).parts[0];
+    part.length = 64 * mib;
+    peer.send({reinterpret_cast<const char*>(&part), sizeof(part)});
+    EXPECT_TRUE(peer.succeeds());
+}
+
+using RocmSettings = GpuTest;
+
+TEST_F(RocmSettings, DmaBufCanBeDemandedWhereTheRuntimeHasTheCall)
+{
+    SKIP_ON_HARDWARE("has the call in ROCm 6 and in no other");
+    const Options insisting = with_gpus(shm, {{"ROCM_COPY_DMABUF", "yes"}});
+    if (major_version() < 6) {
+        Context none;
+        const std::string said =
+            output_of([&] { EXPECT_EQ(try_context(shm, insisting, none), UCS_ERR_UNSUPPORTED); });
+        EXPECT_TRUE(contains(said, "lacks hsa_amd_portable_export_dmabuf"));
+        EXPECT_TRUE(contains(said, "UCX_ROCM_COPY_DMABUF=try"));
+        return;
+    }
+    const Node node(shm, insisting);
+    EXPECT_EQ(Area(plain, small).mapping(node).query().mem_type, UCS_MEMORY_TYPE_ROCM);
+    break_call("hsa_amd_portable_export_dmabuf");
+    EXPECT_TRUE(contains(refusal_to_map(node, allocation_params(UCS_MEMORY_TYPE_ROCM, small)),
+                         "UCX_ROCM_COPY_DMABUF=try"));
+    EXPECT_EQ(Area(managed, small).mapping(node).query().mem_type, UCS_MEMORY_TYPE_ROCM_MANAGED);
+}
+
+} // namespace
+} // namespace weft::test
