@@ -20,6 +20,8 @@ libweft_la_SOURCES += \
     src/ucs/sys/clock.h \
     src/ucs/sys/events.cc \
     src/ucs/sys/events.h \
+    src/ucs/sys/far_copy.cc \
+    src/ucs/sys/far_copy.h \
     src/ucs/sys/fd.cc \
     src/ucs/sys/fd.h \
     src/ucs/sys/fork.cc \

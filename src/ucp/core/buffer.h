@@ -24,6 +24,7 @@ inline std::size_t element_size(ucp_datatype_t contiguous)
 }
 
 /// Whether the parameters describe contiguous host memory, and if so its length in bytes.
+template <bool at_a_glance = false>
 [[gnu::always_inline]] inline bool is_plain(Devices& devices, const void* data, std::size_t count,
                                             const ucp_request_param_t& params, std::size_t& length)
 {
@@ -33,7 +34,7 @@ inline std::size_t element_size(ucp_datatype_t contiguous)
          __builtin_mul_overflow(count, element_size(params.datatype), &length))) {
         return false;
     }
-    return devices.is_known_host(data, length, params);
+    return devices.is_known_host<at_a_glance>(data, length, params);
 }
 
 /// It is read or written once, from start to end. It has no destructor, since it lies in requests
@@ -108,7 +109,7 @@ public:
     [[nodiscard]] bool pack(MutableBytes to);
 
     /// Writes `from`, which must not be longer than left(). On a device the bytes arrive later.
-    [[nodiscard]] Status unpack(Bytes from)
+    [[nodiscard, gnu::always_inline]] Status unpack(Bytes from)
     {
         if (!is_contiguous() || is_on_device()) [[unlikely]] {
             return unpack_other(from);

@@ -16,11 +16,13 @@ namespace weft::ucp {
 /// One thread at a time counts, and any thread may read.
 class Traffic {
 public:
-    void count_outgoing(Protocol protocol, std::size_t bytes, std::size_t operations = 1)
+    [[gnu::always_inline]] void count_outgoing(Protocol protocol, std::size_t bytes,
+                                               std::size_t operations = 1)
     {
         add(row(protocol).outgoing, operations, bytes);
     }
-    void count_incoming(Protocol protocol, std::size_t bytes, std::size_t operations = 1)
+    [[gnu::always_inline]] void count_incoming(Protocol protocol, std::size_t bytes,
+                                               std::size_t operations = 1)
     {
         add(row(protocol).incoming, operations, bytes);
     }
@@ -38,7 +40,8 @@ private:
         Tally incoming;
     };
 
-    static void add(Tally& tally, std::uint64_t operations, std::uint64_t bytes)
+    [[gnu::always_inline]] static void add(Tally& tally, std::uint64_t operations,
+                                           std::uint64_t bytes)
     {
         constexpr auto relaxed = std::memory_order_relaxed;
         tally.operations.store(tally.operations.load(relaxed) + operations, relaxed);

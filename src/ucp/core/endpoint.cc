@@ -92,6 +92,7 @@ void Endpoint::connect(uct::Connection connection)
     link = std::move(connection.link);
     link_info = info;
     mover = link->mover();
+    ring = link->as_ring();
     profile = &chosen;
     eager_limit = limit;
     if (remote_address.empty()) {
@@ -255,6 +256,7 @@ void Endpoint::shed_link()
 {
     worker.budget.forget(*this);
     if (profile != nullptr) {
+        ring = nullptr;
         link = std::make_unique<Backlog>(*this);
         link->close();
         mover = nullptr;

@@ -82,6 +82,7 @@ struct Endpoint final : ucp_ep,
 
     Worker& worker;
     std::unique_ptr<uct::Link> link;
+    uct::RingLink* ring = nullptr; ///< The same, if it is one.
     /// What the application began, in order.
     Queue pending;
     /// A contiguous message below this size is eager. 0 once the endpoint has failed.

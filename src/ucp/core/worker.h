@@ -50,6 +50,9 @@ public:
         return is_shared_ ? run_locked(body) : body();
     }
 
+    /// Whether its calls need the lock.
+    bool is_shared() const { return is_shared_; }
+
     Context& context() const { return *context_; }
     ucs_thread_mode_t thread_mode() const { return thread_mode_; }
     std::span<const uct::OpenTransport> transports() const { return transports_; }

@@ -13,6 +13,8 @@ public:
     {}
 
     /// False if locate() must decide. It believes the caller and the memory handle.
+    /// With `at_a_glance` it calls nothing, and so knows less.
+    template <bool at_a_glance = false>
     [[gnu::always_inline]] bool is_known_host(const void* data, std::size_t length,
                                               const ucp_request_param_t& params) noexcept
     {
@@ -23,7 +25,8 @@ public:
         if (const Memory* memory = memory_of(params)) {
             return memory->location.vendor == nullptr;
         }
-        return locator_.is_known_host(data, length);
+        return at_a_glance ? locator_.is_always_host(data, length)
+                           : locator_.is_known_host(data, length);
     }
 
     bool is_host(const void* word, const ucp_request_param_t& params)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/core/posting.h"
+#include "uct/base/ring_link.h"
 
 namespace weft::ucp {
 
@@ -21,13 +22,35 @@ inline Bytes header_of(const Request::Sending& envelope)
     return bytes_at(envelope.header, envelope.header_length);
 }
 
+constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+
+/// The shortest way of all, for a tagged message that fits a ring's slot. False if it is not open.
+/// A store to the ring holds up all that follow, so even saving a register would slow a burst.
+[[gnu::always_inline]] inline bool send_in_slot(Endpoint& endpoint, ucp_tag_t tag, const void* data,
+                                                std::size_t count,
+                                                const ucp_request_param_t& params)
+{
+    std::size_t length = 0;
+    if (endpoint.ring == nullptr || has(params, needs_request) ||
+        !is_plain<true>(endpoint.worker.devices, data, count, params, length) ||
+        length >= endpoint.eager_limit || !endpoint.ring->has_slot_for(sizeof tag + length) ||
+        !endpoint.pending.empty()) [[unlikely]] {
+        return false;
+    }
+    uct::RingLink& ring = *endpoint.ring;
+    endpoint.traffic->count_outgoing(Protocol::eager, length);
+    std::byte* slot = ring.slot_for(sizeof tag + length);
+    copy_few_bytes(store(slot, tag), bytes_at(data, length));
+    ring.commit_slot(slot, id_of(message_of(Channel::tag, Form::eager)), sizeof tag + length);
+    return true;
+}
+
 /// A short message from plain memory needs no request.
 [[gnu::always_inline]] inline ucs_status_ptr_t send(Endpoint& endpoint,
                                                     const Request::Sending& envelope,
                                                     const void* data, std::size_t count,
                                                     const ucp_request_param_t& params)
 {
-    constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     std::size_t length = 0;
     const auto by_request = [&] { // With a copy, so that the envelope can stay in registers.
         return send_by_request(endpoint, Request::Sending(envelope), data, count, params);
@@ -39,13 +62,21 @@ inline Bytes header_of(const Request::Sending& envelope)
         return by_request();
     }
     const std::size_t size = sizeof envelope.word + length + envelope.header_length;
-    std::byte* room = endpoint.link->reserve(size);
-    if (room == nullptr) [[unlikely]] {
+    const uct::MessageId id = id_of(message_of(envelope.channel, Form::eager));
+    Status status = UCS_ERR_NO_RESOURCE;
+    if (endpoint.ring != nullptr && envelope.header_length == 0 &&
+        length >= FarCopier::min_length) {
+        const std::uint64_t word = envelope.word;
+        status =
+            endpoint.ring->send_bulk(id, bytes_of(word), bytes_at(data, length), uct::Hint::more);
+    } else if (std::byte* room = endpoint.link->reserve(size)) {
+        copy_bytes(copy_bytes(store(room, envelope.word), bytes_at(data, length)),
+                   header_of(envelope));
+        status = endpoint.link->commit(id, size, uct::Hint::more);
+    }
+    if (status == UCS_ERR_NO_RESOURCE) [[unlikely]] {
         return by_request();
     }
-    copy_bytes(copy_bytes(store(room, envelope.word), bytes_at(data, length)), header_of(envelope));
-    const Status status = endpoint.link->commit(id_of(message_of(envelope.channel, Form::eager)),
-                                                size, uct::Hint::more);
     endpoint.credit.available -= charge_for(envelope.channel, length);
     endpoint.traffic->count_outgoing(Protocol::eager, length);
     return status == UCS_OK ? nullptr : track_held(endpoint, params);

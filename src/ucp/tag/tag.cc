@@ -58,22 +58,45 @@ bool must_report_later(const Request& request, ucp_tag_t mask, const ucp_request
 }
 
 /// The usual receive: of plain memory, with no message waiting. Nothing in it can fail.
-[[gnu::always_inline]] inline ucs_status_ptr_t post_receive(Worker& worker, void* buffer,
-                                                            size_t count, ucp_tag_t tag,
-                                                            ucp_tag_t mask,
-                                                            const ucp_request_param_t& params)
+template <bool at_a_glance>
+[[gnu::always_inline]] inline void* try_post_receive(Worker& worker, void* buffer, size_t count,
+                                                     ucp_tag_t tag, ucp_tag_t mask,
+                                                     const ucp_request_param_t& params)
 {
     std::size_t length = 0;
-    if (!is_plain(worker.devices, buffer, count, params, length) ||
+    if (!is_plain<at_a_glance>(worker.devices, buffer, count, params, length) ||
         has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || !worker.unexpected.empty() ||
         !worker.requests.has_spare()) [[unlikely]] {
-        return receive_tagged(worker, buffer, count, tag, mask, params);
+        return nullptr;
     }
     Request& request = make_request(worker, params, Request::Kind::tag_receive);
     request.reset(Request::posting);
     request.buffer.open({static_cast<std::byte*>(buffer), length});
     worker.receives.post(request, tag, mask);
     return request.handle();
+}
+
+// The calls themselves do only what needs no other call, and jump to these for the rest.
+
+[[gnu::noinline]] ucs_status_ptr_t send_otherwise(Endpoint& endpoint, const void* buffer,
+                                                  size_t count, ucp_tag_t tag,
+                                                  const ucp_request_param_t& params)
+{
+    const Worker::Lock held(endpoint.worker);
+    if (endpoint.worker.is_shared() && send_in_slot(endpoint, tag, buffer, count, params)) {
+        return nullptr;
+    }
+    return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer, count,
+                params);
+}
+
+[[gnu::noinline]] ucs_status_ptr_t receive_otherwise(Worker& worker, void* buffer, size_t count,
+                                                     ucp_tag_t tag, ucp_tag_t mask,
+                                                     const ucp_request_param_t& params)
+{
+    const Worker::Lock held(worker);
+    void* handle = try_post_receive<false>(worker, buffer, count, tag, mask, params);
+    return handle != nullptr ? handle : receive_tagged(worker, buffer, count, tag, mask, params);
 }
 
 } // namespace
@@ -96,10 +119,9 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void* buffer, size_t count,
                                   const ucp_request_param_t* param)
 {
     Endpoint& endpoint = Endpoint::from(ep);
-    return endpoint.worker.locked([ =, &endpoint ]() __attribute__((always_inline)) {
-        return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer,
-                    count, *param);
-    });
+    return !endpoint.worker.is_shared() && send_in_slot(endpoint, tag, buffer, count, *param)
+               ? nullptr
+               : send_otherwise(endpoint, buffer, count, tag, *param);
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void* buffer, size_t count, ucp_tag_t tag,
@@ -115,9 +137,11 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t coun
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
-    return self.locked([ =, &self ]() __attribute__((always_inline)) {
-        return post_receive(self, buffer, count, tag, tag_mask, *param);
-    });
+    void* handle = self.is_shared()
+                       ? nullptr
+                       : try_post_receive<true>(self, buffer, count, tag, tag_mask, *param);
+    return handle != nullptr ? handle
+                             : receive_otherwise(self, buffer, count, tag, tag_mask, *param);
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,

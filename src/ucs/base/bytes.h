@@ -61,6 +61,31 @@ inline std::byte* pointer_to(std::uint64_t address)
     return to + length;
 }
 
+/// For up to 48 bytes. It calls nothing, so its caller need save no registers.
+[[gnu::always_inline]] inline void copy_few_bytes(std::byte* to, Bytes from)
+{
+    const std::size_t length = from.size();
+    const auto copy_ends = [&]<std::size_t size>() __attribute__((always_inline))
+    {
+        std::memcpy(to, from.data(), size);
+        std::memcpy(to + length - size, from.data() + length - size, size);
+    };
+    if (length == 8) {
+        std::memcpy(to, from.data(), 8);
+    } else if (length >= 32) {
+        copy_ends.operator()<32>();
+    } else if (length >= 16) {
+        copy_ends.operator()<16>();
+    } else if (length >= 8) {
+        copy_ends.operator()<8>();
+    } else if (length >= 4) {
+        copy_ends.operator()<4>();
+    } else if (length != 0) {
+        copy_ends.operator()<1>();
+        to[length / 2] = from[length / 2];
+    }
+}
+
 /// Writes a record, and returns the place after it.
 template <Record T>
 std::byte* store(std::byte* to, const T& record)

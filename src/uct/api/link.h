@@ -11,6 +11,7 @@
 namespace weft::uct {
 
 class Mover;
+class RingLink;
 
 /// The sender's own label for a message.
 using MessageId = std::uint8_t;
@@ -110,6 +111,8 @@ public:
 
     /// One-sided access to the same peer, or null. It lives as long as the link.
     virtual Mover* mover() { return nullptr; }
+    /// Itself, if it is a ring, which has a shorter way for short messages.
+    virtual RingLink* as_ring() { return nullptr; }
 };
 
 } // namespace weft::uct

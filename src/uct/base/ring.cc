@@ -7,8 +7,13 @@ namespace {
 
 constexpr std::size_t max_narrow_message = 2 * kib + cache_line;
 
+/// A ring that has carried this much goes deep, while fewer than so many in the process have.
+constexpr std::uint32_t busy_bytes = 4 * mib;
+constexpr unsigned max_deep_rings = 16;
+constinit std::atomic<unsigned> deep_rings = 0;
+
 static_assert(sizeof(Announcement) == sizeof(std::uint64_t) && sizeof(RingMemory) < 1U << 24);
-static_assert(RingMemory::slot_count >= Link::early_messages);
+static_assert(RingMemory::slot_count >= 3 * Link::early_messages);
 static_assert(sizeof(RingMemory::wide) >= 2 * std::max(max_message, Link::early_bytes));
 
 } // namespace
@@ -27,59 +32,84 @@ std::byte* RingWriter::Arena::take(std::size_t length)
 }
 
 RingWriter::RingWriter(RingMemory& memory, RingSignals& signals)
-    : memory_(memory), signals_(signals), narrow_{memory.narrow}, wide_{memory.wide}
+    : memory_(memory), signals_(signals), arenas_{{{memory.narrow}, {memory.wide}, {memory.deep}}}
 {}
+
+RingWriter::~RingWriter()
+{
+    deep_rings -= is_deep_ ? 1 : 0;
+}
 
 std::byte* RingWriter::reserve_slowly(std::size_t length)
 {
-    if (is_full()) {
+    const bool fits_line = length <= RingMemory::max_in_line;
+    const auto must_wait = [&] {
+        return is_full() || (!fits_line && marks_made_ - marks_passed_ == marks_.size());
+    };
+    if (must_wait()) {
         reclaim();
     }
-    if (is_full()) {
+    if (must_wait()) {
         return nullptr;
     }
-    if (length <= sizeof(RingMemory::Slot::data)) {
-        return reserved_ = slot().data.data();
+    if (fits_line) {
+        return reserved_ = slot_for(length);
     }
     const auto sequence = static_cast<std::uint32_t>(written_);
     const auto last_mark = [this] { return marks_[(marks_made_ - 1) % marks_.size()]; };
     if (marks_made_ != marks_passed_ && last_mark().sequence == sequence) [[unlikely]] {
         --marks_made_; // That reservation was never committed, so its room is taken back.
-        narrow_.head = last_mark().narrow_head;
-        wide_.head = last_mark().wide_head;
+        for (const Size size : {narrow, wide, deep}) {
+            arenas_[size].head = last_mark().heads[size];
+        }
     }
     reserved_ = take_from_arenas(length);
     if (reserved_ != nullptr) {
-        marks_[marks_made_++ % marks_.size()] = {sequence, narrow_.head, wide_.head};
+        marks_[marks_made_++ % marks_.size()] = {
+            sequence, {arenas_[narrow].head, arenas_[wide].head, arenas_[deep].head}};
     }
     return reserved_;
 }
 
+RingWriter::Size RingWriter::size_for(std::size_t length)
+{
+    if (length <= max_narrow_message && written_ >= wide_until_) {
+        return narrow;
+    }
+    if (!is_deep_ && arenas_[wide].head >= busy_bytes &&
+        deep_rings.load(std::memory_order_relaxed) < max_deep_rings) {
+        is_deep_ = true;
+        ++deep_rings;
+    }
+    return is_deep_ ? deep : wide;
+}
+
 std::byte* RingWriter::take_from_arenas(std::size_t length)
 {
-    const bool is_narrow = length <= max_narrow_message && written_ >= wide_until_;
-    Arena& arena = is_narrow ? narrow_ : wide_;
-    if (std::byte* room = arena.take(length)) {
+    const Size size = size_for(length);
+    if (std::byte* room = arenas_[size].take(length)) {
         return room;
     }
     reclaim();
-    if (std::byte* room = arena.take(length); room != nullptr || !is_narrow) {
+    if (std::byte* room = arenas_[size].take(length); room != nullptr || size != narrow) {
         return room;
     }
     wide_until_ = written_ + RingMemory::slot_count; // A stream outruns the narrow arena.
-    return wide_.take(length);
+    return take_from_arenas(length);
 }
 
 void RingWriter::reclaim()
 {
     consumed_ = std::clamp(signals_.consumed.load(std::memory_order_acquire), consumed_, written_);
+    slots_until_ = consumed_ + usable_slots;
     for (; marks_passed_ != marks_made_; ++marks_passed_) {
         const Mark& mark = marks_[marks_passed_ % marks_.size()];
         if (static_cast<std::int32_t>(mark.sequence - static_cast<std::uint32_t>(consumed_)) >= 0) {
             break;
         }
-        narrow_.tail = mark.narrow_head;
-        wide_.tail = mark.wide_head;
+        for (const Size size : {narrow, wide, deep}) {
+            arenas_[size].tail = mark.heads[size];
+        }
     }
 }
 

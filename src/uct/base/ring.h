@@ -1,8 +1,9 @@
 // A queue of messages from one writer to one reader, in memory that they may share.
 //
 // A short message sits in one cache line with the word that announces it, so it crosses between
-// cores in one transfer, and neither side needs an atomic read-modify-write. A longer one lies in
-// an arena, to which that word points.
+// cores in one transfer, and neither side needs an atomic read-modify-write. Transfers of lines
+// bound the rate of a burst, so a line has two slots, and only a message that needs both takes
+// both. A longer one lies in an arena, to which its word points.
 #pragma once
 
 #include "uct/api/link.h"
@@ -19,26 +20,38 @@ struct RingSignals {
     std::atomic<bool> writer_sleeps;
 };
 
-/// All zeros to begin with. The pages of `wide` stay untouched while messages are few and small.
+/// All zeros to begin with. The pages of `wide` stay untouched while messages are few and small,
+/// and those of `deep` unless the ring is one of the process's busiest.
 struct RingMemory {
-    static constexpr std::size_t slot_count = 256;
+    static constexpr std::size_t slot_count = 512;
 
-    struct alignas(cache_line) Slot {
+    struct alignas(cache_line / 2) Slot {
         std::atomic<std::uint64_t> announcement;
-        std::array<std::byte, cache_line - sizeof announcement> data;
+        std::array<std::byte, cache_line / 2 - sizeof announcement> data;
     };
 
-    std::array<Slot, slot_count> slots;
+    static constexpr std::size_t max_in_slot = sizeof(Slot::data);
+    static constexpr std::size_t max_in_line = max_in_slot + sizeof(Slot);
+
+    alignas(cache_line) std::array<Slot, slot_count> slots;
     std::array<std::byte, 8 * kib> narrow;
-    std::array<std::byte, 512 * kib> wide;
+    std::array<std::byte, 256 * kib> wide;
+    /// Writing a line that is still in the reader's own cache costs about three times as much as
+    /// one that has left it. This is long enough for lines to have left before they are used again.
+    std::array<std::byte, 2 * mib> deep;
 };
 
 /// The fields of Slot::announcement.
 struct Announcement {
     std::uint64_t length : 24;
-    std::uint64_t offset : 24; ///< From the start of the RingMemory.
+    std::uint64_t offset : 24; ///< From the start of the RingMemory. 0 only skips a slot.
     std::uint64_t id : 8;
     std::uint64_t lap : 8; ///< Tells a new message from that of the previous time round.
+
+    bool fills_line() const
+    {
+        return length > RingMemory::max_in_slot && offset < sizeof(RingMemory::slots);
+    }
 
     static std::uint8_t lap_of(std::uint64_t sequence)
     {
@@ -46,13 +59,39 @@ struct Announcement {
     }
 };
 
-class RingWriter {
+class RingWriter : Pinned {
 public:
     RingWriter(RingMemory& memory, RingSignals& signals);
+    ~RingWriter();
 
     bool has_slot_for(std::size_t length) const
     {
-        return length <= sizeof(RingMemory::Slot::data) && !is_full();
+        return length <= RingMemory::max_in_line && !is_full();
+    }
+
+    /// After has_slot_for, a message can be written here and announced without a reservation.
+    [[gnu::always_inline]] std::byte* slot_for(std::size_t length)
+    {
+        if (length > RingMemory::max_in_slot && written_ % 2 != 0) [[unlikely]] {
+            publish({0, 0, 0, Announcement::lap_of(written_)}, 1);
+        }
+        return reinterpret_cast<std::byte*>(&memory_) +
+               written_ % RingMemory::slot_count * sizeof(RingMemory::Slot) + sizeof(Announcement);
+    }
+
+    [[gnu::always_inline]] void announce(const std::byte* data, MessageId id, std::size_t length)
+    {
+        constexpr std::uint64_t field = 0xffffff;
+        const std::uint64_t offset = address_of(data) - address_of(&memory_);
+        const Announcement announcement{length & field, offset & field, id,
+                                        Announcement::lap_of(written_)};
+        if (announcement.fills_line()) {
+            return publish(announcement, 2);
+        }
+        // The line's second word may hold an old payload, which must not be taken for news.
+        const Announcement old{0, 0, 0, static_cast<std::uint8_t>(announcement.lap - 1)};
+        word_of(written_ | 1).store(load<std::uint64_t>(&old), std::memory_order_relaxed);
+        publish(announcement, 1);
     }
 
     /// Null if there is no room.
@@ -61,18 +100,13 @@ public:
         if (!has_slot_for(length)) [[unlikely]] {
             return reserve_slowly(length);
         }
-        return reserved_ = slot().data.data();
+        return reserved_ = slot_for(length);
     }
 
-    void commit(MessageId id, std::size_t length)
-    {
-        constexpr std::uint64_t field = 0xffffff;
-        const std::uint64_t offset = address_of(reserved_) - address_of(&memory_);
-        const Announcement announcement{length & field, offset & field, id,
-                                        Announcement::lap_of(written_)};
-        slot().announcement.store(load<std::uint64_t>(&announcement), std::memory_order_release);
-        ++written_;
-    }
+    void commit(MessageId id, std::size_t length) { announce(reserved_, id, length); }
+
+    /// There is no slot from now on.
+    void close() { slots_until_ = 0; }
 
     /// Whether the reader has made room since the last reserve.
     bool has_reader_moved() const { return signals_.consumed.load() != consumed_; }
@@ -87,30 +121,46 @@ private:
         std::byte* take(std::size_t length);
     };
 
+    enum Size { narrow, wide, deep };
+
     /// Where the arenas' heads stood after the message with some sequence number.
     struct Mark {
         std::uint32_t sequence;
-        std::uint32_t narrow_head;
-        std::uint32_t wide_head;
+        std::array<std::uint32_t, 3> heads;
     };
 
-    RingMemory::Slot& slot() { return memory_.slots[written_ % RingMemory::slot_count]; }
-    bool is_full() const { return written_ - consumed_ >= RingMemory::slot_count; }
+    /// A message may take a slot to skip and a line, so the last few wait for the reader.
+    static constexpr std::size_t usable_slots = RingMemory::slot_count - 3;
+
+    [[gnu::always_inline]] std::atomic<std::uint64_t>& word_of(std::uint64_t sequence)
+    {
+        return memory_.slots[sequence % RingMemory::slot_count].announcement;
+    }
+
+    [[gnu::always_inline]] void publish(Announcement announcement, unsigned slots)
+    {
+        const std::uint64_t sequence = std::exchange(written_, written_ + slots);
+        word_of(sequence).store(load<std::uint64_t>(&announcement), std::memory_order_release);
+    }
+
+    bool is_full() const { return written_ >= slots_until_; }
     std::byte* reserve_slowly(std::size_t length);
     std::byte* take_from_arenas(std::size_t length);
+    Size size_for(std::size_t length);
     void reclaim();
 
     RingMemory& memory_;
     RingSignals& signals_;
     std::byte* reserved_ = nullptr;
     std::uint64_t written_ = 0;
+    std::uint64_t slots_until_ = usable_slots;
     std::uint64_t consumed_ = 0; ///< As last seen: looking costs a cache miss.
     std::uint64_t wide_until_ = 0;
-    Arena narrow_;
-    Arena wide_;
+    std::array<Arena, 3> arenas_;
+    bool is_deep_ = false;
     std::uint32_t marks_made_ = 0;
     std::uint32_t marks_passed_ = 0;
-    std::array<Mark, RingMemory::slot_count> marks_{};
+    std::array<Mark, 256> marks_{};
 };
 
 class RingReader {
@@ -143,7 +193,11 @@ public:
                 announcement.length};
     }
 
-    void pop() { signals_.consumed.store(++read_, std::memory_order_release); }
+    void pop(Announcement announcement)
+    {
+        read_ += announcement.fills_line() ? 2 : 1;
+        signals_.consumed.store(read_, std::memory_order_release);
+    }
 
 private:
     RingMemory& memory_;

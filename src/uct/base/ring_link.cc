@@ -7,6 +7,7 @@ namespace {
 
 /// So that one busy peer cannot keep a progress call from returning.
 constexpr unsigned max_batch = 64;
+const int g_nopeek = !getenv("K_PEEK"); // EXP
 
 } // namespace
 
@@ -18,7 +19,7 @@ RingLink::RingLink(RingPair& pair, unsigned side, bool peer_sleeps)
 
 std::byte* RingLink::reserve(std::size_t length) noexcept
 {
-    return !closed_ && writer_.has_slot_for(length) ? writer_.reserve(length) : reserve_slowly(length);
+    return writer_.has_slot_for(length) ? writer_.reserve(length) : reserve_slowly(length);
 }
 
 [[gnu::noinline]] std::byte* RingLink::reserve_slowly(std::size_t length) noexcept
@@ -55,14 +56,16 @@ Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
     if (room == nullptr) {
         return UCS_ERR_NO_RESOURCE;
     }
-    copy_bytes(copy_bytes(room, header), payload);
+    room = copy_bytes(room, header);
+    payload.size() >= FarCopier::min_length ? copier_.copy(room, payload)
+                                            : void(copy_bytes(room, payload));
     return commit(id, header.size() + payload.size(), hint);
 }
 
 unsigned RingLink::deliver()
 {
     unsigned count = 0;
-    for (; count < max_batch && !closed_; ++count) {
+    while (count < max_batch && !closed_) {
         const Announcement next = reader_.front();
         if (!reader_.is_new(next)) {
             break;
@@ -71,8 +74,11 @@ unsigned RingLink::deliver()
             fail(UCS_ERR_IO_ERROR);
             return count + 1;
         }
-        sink_->on_message(next.id, reader_.data_of(next));
-        reader_.pop();
+        if (next.offset != 0) [[likely]] {
+            sink_->on_message(next.id, reader_.data_of(next));
+            ++count;
+        }
+        reader_.pop(next);
     }
     if (peer_sleeps_ && count != 0) [[unlikely]] {
         wake_peer_if(incoming_.writer_sleeps);
@@ -108,6 +114,7 @@ bool RingLink::has_ring_work() const
 void RingLink::close_rings()
 {
     closed_ = true;
+    writer_.close();
     blocked_ = false;
 }
 

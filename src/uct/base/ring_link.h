@@ -1,6 +1,7 @@
 // A link made of two rings, one each way.
 #pragma once
 
+#include "ucs/sys/far_copy.h"
 #include "uct/base/ring.h"
 
 namespace weft::uct {
@@ -21,13 +22,31 @@ public:
     Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) final;
     Status flush(Completion& /*completion*/) final { return UCS_OK; }
     bool is_closed() const { return closed_; }
+    RingLink* as_ring() final { return this; }
+
+    /// In place of reserve and commit, for a short message to a peer that never sleeps.
+    bool has_slot_for(std::size_t length) const
+    {
+        return writer_.has_slot_for(length) && !peer_sleeps_;
+    }
+    [[gnu::always_inline]] std::byte* slot_for(std::size_t length)
+    {
+        return writer_.slot_for(length);
+    }
+    [[gnu::always_inline]] void commit_slot(const std::byte* slot, MessageId id, std::size_t length)
+    {
+        writer_.announce(slot, id, length);
+    }
 
 protected:
     /// This end writes the ring numbered `side`. `peer_sleeps`: the other end may be armed.
     RingLink(RingPair& pair, unsigned side, bool peer_sleeps);
 
     /// Delivers messages and news of room. Returns how many.
-    unsigned poll_rings() { return reader_.has_message() || blocked_ ? deliver() : 0; }
+    [[gnu::always_inline]] unsigned poll_rings()
+    {
+        return reader_.has_message() || blocked_ ? deliver() : 0;
+    }
 
     /// Asks the peer for a wake-up. The caller then needs a full fence, and has_ring_work().
     void arm_rings();
@@ -47,15 +66,18 @@ private:
     [[gnu::noinline]] std::byte* block(std::size_t length);
     std::byte* reserve_slowly(std::size_t length) noexcept;
     unsigned deliver();
+
     void wake_peer_if(std::atomic<bool>& sleeps);
 
     RingReader reader_;
     Sink* sink_ = nullptr;
+
     bool blocked_ = false;
     bool closed_ = false;
     bool peer_sleeps_;
     RingSignals& incoming_;
     RingSignals& outgoing_;
+    FarCopier copier_;
     RingWriter writer_;
 };
 

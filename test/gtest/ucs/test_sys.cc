@@ -2,6 +2,7 @@
 #include "log_capture.h"
 #include "waiting.h"
 
+#include "ucs/sys/far_copy.h"
 #include "ucs/sys/mapping.h"
 #include "ucs/sys/network.h"
 #include "ucs/sys/service.h"
@@ -233,6 +234,22 @@ TEST(SpinLockThreads, ExcludesOthersButNotItsHolder)
         thread.join();
     }
     EXPECT_EQ(count, 3 * turns);
+}
+
+TEST(FarCopier, CopiesEveryByteAndNoOtherWhicheverWayItTakes)
+{
+    FarCopier copier;
+    ByteVector from(FarCopier::min_length + 300);
+    for (std::size_t round = 0; round < 300; ++round) { // Each way is timed twice.
+        std::generate(from.begin(), from.end(),
+                      [next = round]() mutable { return std::byte(next++ % 251 + 1); });
+        const Bytes payload = Bytes(from).first(FarCopier::min_length + round);
+        ByteVector to(from.size() + 2 * cache_line);
+        ByteVector expected = to;
+        copy_bytes(&expected[round % 61], payload);
+        copier.copy(&to[round % 61], payload);
+        ASSERT_TRUE(to == expected) << round;
+    }
 }
 
 } // namespace

@@ -202,6 +202,19 @@ TEST_P(LinkTest, KeepsOrderInARandomMix)
     expect_delivery();
 }
 
+/// A ring reuses lines whose second half has held a payload, which may look like anything.
+TEST_P(LinkTest, TakesNoOldPayloadForAMessage)
+{
+    for (std::size_t lap = 1; lap < 6; ++lap) {
+        for (std::size_t i = 0; i < 260; ++i) {
+            send({1, ByteVector(lap % 2 == 0 ? 8 : 56, static_cast<std::byte>(lap + 1))});
+            ASSERT_TRUE(workers->progress_until([&] { return b.messages.size() >= sent.size(); }));
+        }
+    }
+    workers->settle();
+    expect_delivery();
+}
+
 TEST_P(LinkTest, OutlastsItsCountersWrappingRound)
 {
     for (std::size_t i = 0; i < 70000; ++i) {
