@@ -19,6 +19,11 @@ has_rail() {
     expect 0 ":ffff:c612:000$(($1 + 1))$" cat "$port/gids/1"
 }
 
+# unless_all TEXT: the part of a filter that leaves out what is slow here, and runs on the stand-in.
+unless_all() {
+    [ -e all ] || echo "$1"
+}
+
 perftest() {
     expect 0 ^Final: "$build/ucx_perftest" --pair -V -n 20 -w 2 "$@"
 }
@@ -46,9 +51,10 @@ check "ucx_info says why rc_mlx5 is absent" \
     expect 0 'Unavailable: mlx5dv does not support rxe0' "$build/ucx_info" -d
 gtest 'Fabric*' "$build/test/gtest/test_rdma"
 without_tcp gtest 'WithoutSockets.*' "$build/test/gtest/test_rdma"
-gtest '*/rc' "$build/test/gtest/test_uct"
-gtest '*/rc*' "$build/test/gtest/test_api"
-UCX_RCACHE_ENABLE=no gtest '*Matrix*/rc*' "$build/test/gtest/test_api"
+gtest "*/rc$(unless_all '-*.Outlasts*:*.TakesNoOld*:*.MovesScattered*:LinkThreads.*')" "$build/test/gtest/test_uct"
+gtest "$(unless_all '*Matrix')*/rc*:KilledPeer.*/rc" "$build/test/gtest/test_api"
+UCX_RCACHE_ENABLE=no gtest "$(unless_all 'MessageMatrix.Tag/rc*zcopy:Rma')*Matrix.*/rc*" "$build/test/gtest/test_api"
+gtest 'Death.*/rc:Close.*/rc:BadKeys.*/rc:Fork.*/rc:Host.*/rc' "$build/test/gtest/test_faults"
 UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
 for test in am_bw put_bw get_bw; do
     check "ucx_perftest -t $test -x rc" perftest -t $test -x rc -s 100000
