@@ -29,7 +29,7 @@ stage: all
 	    $(MAKE) install DESTDIR='$(stage)' >stage.log 2>&1 || { cat stage.log; exit 1; }
 
 # Builds all that `make check` would, and runs nothing.
-programs: all-am $(check_PROGRAMS)
+programs: all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 .PHONY: stage programs
 

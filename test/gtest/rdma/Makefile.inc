@@ -2,6 +2,7 @@
 # the suites that all transports share, and test/rdma/in-guest.sh on Soft-RoCE.
 
 EXTRA_DIST += test/gtest/rdma.h test/rdma/on-double.sh test/rdma/prepare-mpi.sh
+EXTRA_DIST += test/rdma/threads.sh
 
 if HAVE_VERBS
 check_PROGRAMS += test/gtest/test_rdma
