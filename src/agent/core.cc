@@ -15,7 +15,7 @@ void require(bool is_sound, const char* text)
     }
 }
 
-const std::string& checked_name(const std::string& name)
+std::string checked_name(std::string name)
 {
     require(!name.empty() && name.size() <= max_name, "an agent's name has 1 to 1024 bytes");
     return name;
@@ -102,13 +102,13 @@ std::shared_ptr<Registration> Core::add_memory(Kind kind, const void* address, s
     require(length != 0, "a region cannot be empty");
     std::unique_lock held(mutex_);
     require_open();
-    Context context = context_;
+    const Context context = context_;
     held.unlock();
 
     auto made = std::make_shared<Registration>();
     made->keep_alive = options.keep_alive;
-    made->memory = std::make_unique<MappedMemory>(std::move(context), kind, address, length,
-                                                  options.read_only);
+    made->memory =
+        std::make_unique<MappedMemory>(context, kind, address, length, options.read_only);
     made->area->info = {
         kind, made->memory->address(), length, options.device, options.read_only, options.label,
         {}};
@@ -273,8 +273,8 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
 {
     const Plan& plan = *job->plan;
     const auto done = [job](std::optional<Error> error) {
-        const std::shared_ptr<Job> held = job; // This closure may go with its operation.
-        held->core->end(held, std::move(error));
+        // A copy, since this closure may go with its operation.
+        job->core->end(std::shared_ptr(job), std::move(error));
     };
     try {
         if (is_memory(plan.remote_kind)) {

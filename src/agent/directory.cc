@@ -110,6 +110,7 @@ std::vector<std::string> Directory::peer_names() const
 {
     const std::lock_guard held(mutex_);
     std::vector<std::string> names;
+    names.reserve(peers_.size());
     for (const auto& [name, peer] : peers_) {
         names.push_back(name);
     }

@@ -94,6 +94,7 @@ void Engine::close(Duration linger)
 std::vector<std::string> Engine::addresses() const
 {
     std::vector<std::string> all;
+    all.reserve(workers_.size());
     for (const Worker& worker : workers_) {
         all.push_back(worker.address());
     }

@@ -182,7 +182,8 @@ private:
 
     std::shared_ptr<const Plan> plan_copy(const Chunk& chunk) const
     {
-        const std::shared_ptr<Plan> copy(new Plan{plan_->op, Kind::vram, Kind::dram, plan_->peer});
+        const auto copy =
+            std::make_shared<Plan>(Plan{plan_->op, Kind::vram, Kind::dram, plan_->peer});
         PlanBuilder builder(*copy);
         const auto host = reinterpret_cast<std::uintptr_t>(chunk.buffer->pages.data());
         const Area* local = nullptr;

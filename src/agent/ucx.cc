@@ -99,8 +99,8 @@ Context open_context(const Settings& settings)
     return {context, ucp_cleanup};
 }
 
-MappedMemory::MappedMemory(Context context, Kind kind, const void* address, std::size_t length,
-                           bool read_only)
+MappedMemory::MappedMemory(const Context& context, Kind kind, const void* address,
+                           std::size_t length, bool read_only)
     : handle_(nullptr, {context})
 {
     const bool allocates_vram = address == nullptr && kind == Kind::vram;

@@ -24,7 +24,7 @@ Context open_context(const Settings& settings);
 class MappedMemory : Pinned {
 public:
     /// With a null `address` it allocates. Throws unless the memory is of `kind`.
-    MappedMemory(Context context, Kind kind, const void* address, std::size_t length,
+    MappedMemory(const Context& context, Kind kind, const void* address, std::size_t length,
                  bool read_only);
 
     ucp_mem_h handle() const { return handle_.get(); }

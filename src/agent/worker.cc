@@ -133,8 +133,10 @@ Connection& Worker::connection_to(const std::shared_ptr<const Peer>& peer)
 std::shared_ptr<Operation> Worker::start(std::shared_ptr<const Plan> plan,
                                          std::optional<std::string> notification, Done done)
 {
-    const std::shared_ptr<Passage> passage(
-        new Passage{std::move(plan), std::move(notification), std::move(done)});
+    const auto passage = std::make_shared<Passage>();
+    passage->plan = std::move(plan);
+    passage->notification = std::move(notification);
+    passage->done = std::move(done);
     auto ticket = std::make_shared<Ticket>(*this, passage);
     const std::lock_guard held(mutex_);
     Connection& connection = connection_to(passage->plan->peer);
@@ -237,6 +239,7 @@ void Worker::close(Clock::time_point deadline)
                            [](const auto& entry) { return entry.second.is_idle(); });
     });
     std::vector<ucs_status_ptr_t> closings;
+    closings.reserve(connections_.size());
     for (auto& [peer, connection] : connections_) {
         closings.push_back(connection.is_idle() ? connection.close() : nullptr);
     }

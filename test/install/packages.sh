@@ -16,6 +16,15 @@ builds_with_pkg_config() {
     builds_with_flags "${flags[@]}"
 }
 
+agent_builds_with_pkg_config() {
+    read -ra flags <<<"$(pkg-config --cflags --libs weft-agent)"
+    CC=${CXX:-c++} compile -std=c++20 -o named -xc++ - -xnone "${flags[@]}" <<<'
+        #include <weft/agent.hpp>
+        #include <cstdio>
+        int main() { return std::puts(weft::agent::Agent("hello").name().c_str()) < 0; }'
+    LD_LIBRARY_PATH=$staged_libdir expect_output hello ./named
+}
+
 # configure_cmake PACKAGE VERSION TARGETS
 configure_cmake() {
     cmake -S "$sources" -B . -DLIBDIR="$staged_libdir" -DCMAKE_C_FLAGS="${SANITIZER_FLAGS:-}" \
@@ -46,6 +55,7 @@ nothing_names_the_prefix() {
 check "-lucp -lucs is enough" builds_with_flags -I"${staged_includedir:?}" -L"$staged_libdir" -lucp -lucs
 check "pkg-config ucx" builds_with_pkg_config ucx
 check "pkg-config weft" builds_with_pkg_config weft
+check "pkg-config weft-agent" agent_builds_with_pkg_config
 check "pkg-config ucx has UCP's version" expect_output 1.22.0 pkg-config --modversion ucx
 check "installed programs find their libraries" programs_find_their_libraries
 check "no installed file names the prefix" nothing_names_the_prefix

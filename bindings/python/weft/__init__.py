@@ -1,5 +1,9 @@
 """Moves lists of blocks between GPUs, hosts, files and object storage. Start with weft.Agent."""
 
+# The library needs OpenSSL for S3. A Python that brings its own, as conda's does, has to load that
+# one first: its other parts could not work with the system's older one.
+import hashlib  # noqa: F401
+
 from weft._agent import Agent
 from weft._errors import (
     BusyError,

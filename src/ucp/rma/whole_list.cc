@@ -165,7 +165,8 @@ bool try_whole_list(Request& request, std::span<const weft_segment_t> segments, 
         !open_hull(buffer, request.worker.devices, segments.front(), survey.local, params)) {
         return false;
     }
-    std::unique_ptr<WholeList> list(new WholeList{request, right == uct::may_write, survey.bytes});
+    auto list =
+        std::make_unique<WholeList>(WholeList{request, right == uct::may_write, survey.bytes});
     if (buffer.is_on_device() ? !list_for_device(*list, segments, survey.remote, buffer, key)
                               : !list_for_mover(*list, segments, endpoint, key)) {
         return false;
