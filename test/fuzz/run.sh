@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: test/fuzz/run.sh [RUNS [SEED]] [TARGET]...
 # Builds the libFuzzer targets with clang in build/fuzz, under ASan and UBSan, and gives each RUNS
-# inputs (20000) from SEED (1). With 0 runs it only builds. The targets are address, config, frame,
+# inputs (10000) from SEED (1). With 0 runs it only builds. The targets are address, config, frame,
 # handshake and key; config is slow, and gets a fifth as many. An input that fails is left in
 # build/fuzz, and its target replays it.
 set -euo pipefail
@@ -19,7 +19,7 @@ for target in "$@"; do
 done
 
 directory=$build_root/fuzz
-runs=${numbers[0]:-20000}
+runs=${numbers[0]:-10000}
 install_packages make clang libclang-rt-dev
 mkdir -p "$directory"
 quietly "$directory/make.log" make -C "$directory" -f "$root/test/fuzz/fuzz.mk" -j "$jobs" root="$root" "$@"

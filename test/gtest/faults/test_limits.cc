@@ -147,7 +147,7 @@ public:
         check(ucp_mem_map(context_.get(), &params, &memory));
         memories_.emplace_back(memory,
                                [this](ucp_mem_h one) { ucp_mem_unmap(context_.get(), one); });
-        ucp_mem_attr_t attr = uninitialised<ucp_mem_attr_t>();
+        auto attr = uninitialised<ucp_mem_attr_t>();
         attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
         check(ucp_mem_query(memory, &attr));
         ucp_rkey_h key = key_to(memory);
@@ -260,7 +260,7 @@ std::set<std::string> fail_each_call(const std::function<void()>& scenario)
         note("calls failed in turn", static_cast<double>(allowed), "");
     }
     EXPECT_TRUE(sanitizer_finds_no_leak());
-    EXPECT_TRUE(victims.count("malloc") + victims.count("operator new") != 0);
+    EXPECT_TRUE(victims.contains("malloc") || victims.contains("operator new"));
     return victims;
 }
 
@@ -275,8 +275,8 @@ TEST_P(Shortages, AtAnyCallOfAConversationAreErrorsThatLeakNothing)
             conversation.by_address();
             conversation.hold();
         });
-        EXPECT_TRUE(victims.count("mmap") != 0);
-        EXPECT_TRUE(GetParam() == self || victims.count("accept4") != 0);
+        EXPECT_TRUE(victims.contains("mmap"));
+        EXPECT_TRUE(GetParam() == self || victims.contains("accept4"));
     });
 }
 
@@ -318,11 +318,19 @@ TEST_F(StartUp, ShortagesAtAnyCallAreErrorsThatLeakNothing)
             const Trial trial(Context(context, ucp_cleanup));
         });
         for (const char* name : {"pthread_create", "eventfd", "memfd_create", "socket"})
-            EXPECT_TRUE(victims.count(name) != 0) << name;
+            EXPECT_TRUE(victims.contains(name)) << name;
     });
 }
 
-using Descriptors = TransportTest;
+class Descriptors : public TransportTest {
+protected:
+    void SetUp() override
+    {
+        TransportTest::SetUp();
+        if (has_sanitizer())
+            GTEST_SKIP() << "UndefinedBehaviorSanitizer needs descriptors to check a dynamic type";
+    }
+};
 
 /// Uses up this process's descriptors while it lives.
 class Hoard {
