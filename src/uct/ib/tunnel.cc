@@ -2,7 +2,10 @@
 
 #include "ucs/base/hash.h"
 #include "ucs/base/log.h"
+#include "ucs/sys/fork.h"
 #include "uct/ib/library.h"
+
+#include <unistd.h>
 
 #include <list>
 #include <optional>
@@ -136,6 +139,12 @@ private:
     }
 
     Owned<rdma_event_channel, void> channel_;
+    /// The kernel tells the peers of this process's death when the channel's last copy closes.
+    InForkedChild let_go_{[this, is_open = true]() mutable {
+        if (std::exchange(is_open, false)) {
+            close(channel_->fd);
+        }
+    }};
     std::list<Tunnel> tunnels_;
     std::optional<Service::Watch> watch_;
 };

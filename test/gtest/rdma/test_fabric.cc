@@ -205,8 +205,11 @@ TEST_F(WithoutSockets, APeersDeathIsNoticed)
 {
     Child child([](const Channel& parent) {
         const Node node(rc, on_device(1));
-        parent.send(node.address());
-        parent.receive();
+        const pid_t heir = fork(); // It must not hide the death.
+        if (heir != 0)
+            parent.send(node.address());
+        is_readable(parent.descriptor(), deadline + deadline);
+        _exit(0);
     });
     const Node node(rc, on_device(0));
     Failures failures;
