@@ -132,12 +132,12 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
                                        : hip.hipMallocManaged(&base, length, hipMemAttachGlobal),
           format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]));
     Held held(base, free_memory);
-    const Allocation allocation = allocation_at(address_of(base));
+    Allocation allocation = allocation_at(address_of(base));
     if (allocation.type != type) {
         throw Error(UCS_ERR_UNSUPPORTED, format("cannot allocate %s memory: this GPU has none",
                                                 memory_type_names[type]));
     }
-    static_cast<void>(held.release());
+    allocation.base = address_of(held.release());
     return allocation;
 }
 

@@ -40,6 +40,7 @@ Result open_only(const DeviceServices& services, Device*& device) noexcept
 {
     return guarded([&] {
         // Never destroyed: exit handlers and other threads may use it to the very end.
+        // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it
         static auto* const only = (accept(services), new VendorsDevice);
         device = only;
     });
