@@ -7,7 +7,6 @@ namespace {
 
 /// So that one busy peer cannot keep a progress call from returning.
 constexpr unsigned max_batch = 64;
-const int g_nopeek = !getenv("K_PEEK"); // EXP
 
 } // namespace
 
