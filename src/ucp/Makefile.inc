@@ -12,6 +12,8 @@ libweft_la_SOURCES += \
     src/ucp/core/counters.h \
     src/ucp/core/endpoint.cc \
     src/ucp/core/endpoint.h \
+    src/ucp/core/explanation.cc \
+    src/ucp/core/explanation.h \
     src/ucp/core/legacy.cc \
     src/ucp/core/posting.h \
     src/ucp/core/profile.cc \
@@ -21,6 +23,8 @@ libweft_la_SOURCES += \
     src/ucp/core/request.h \
     src/ucp/core/settings.cc \
     src/ucp/core/settings.h \
+    src/ucp/core/slow_paths.cc \
+    src/ucp/core/slow_paths.h \
     src/ucp/core/wakeup.cc \
     src/ucp/core/wakeup.h \
     src/ucp/core/worker.cc \
@@ -69,6 +73,8 @@ libweft_la_SOURCES += \
     src/ucp/rma/whole_list.cc \
     src/ucp/rma/whole_list.h \
     src/ucp/select/explain.cc \
+    src/ucp/select/explain.h \
+    src/ucp/select/obstacles.h \
     src/ucp/select/plan.cc \
     src/ucp/select/plan.h \
     src/ucp/select/protocol.h \

@@ -51,6 +51,50 @@ size_t weft_worker_counters(ucp_worker_h worker, weft_counter_t* counters, size_
  */
 size_t weft_process_counters(weft_counter_t* counters, size_t capacity);
 
+typedef enum weft_operation {                  /* NOLINT(modernize-use-using) */
+                              WEFT_OP_SEND,    /**< Of a tagged, active or stream message. */
+                              WEFT_OP_RECEIVE, /**< Of the same. */
+                              WEFT_OP_PUT,
+                              WEFT_OP_GET,
+                              WEFT_OP_ATOMIC
+} weft_operation_t;
+
+enum weft_question_flags {
+    WEFT_QUESTION_SCATTERED = 1, /**< The data is not contiguous. */
+    WEFT_QUESTION_ALLOCATED = 2  /**< Host memory is from ucp_mem_map with UCP_MEM_MAP_ALLOCATE. */
+};
+
+/** A transfer to be explained. All zeros is a send from host memory to host memory. */
+typedef struct weft_question { /* NOLINT(modernize-use-using) */
+    weft_operation_t operation;
+    ucs_memory_type_t local_memory;
+    ucs_memory_type_t remote_memory;
+    unsigned flags; /**< Of weft_question_flags. */
+} weft_question_t;
+
+/**
+ * Prints the path that such a transfer takes at each size and, for each faster transport or
+ * protocol, why it is not taken and what would enable it. It ends with what has kept real buffers
+ * off a faster path so far. The text is for people, and may change.
+ *
+ * It follows the worker's threading rules, sends nothing, and waits up to 2 s for an endpoint that
+ * is still connecting. What the peer decides is told as if its settings were this side's.
+ *
+ * @return UCS_ERR_NOT_CONNECTED if the endpoint has never had a connection, UCS_ERR_UNSUPPORTED if
+ *         the context cannot use the local type of memory, or UCS_ERR_INVALID_PARAM.
+ */
+ucs_status_t weft_ep_explain(ucp_ep_h ep, const weft_question_t* question, FILE* stream);
+
+/** Static strings, as in weft_counter_t. The protocol is "none" if the transfer is impossible. */
+typedef struct weft_path { /* NOLINT(modernize-use-using) */
+    const char* transport;
+    const char* protocol;
+} weft_path_t;
+
+/** The path for one size, for a program to read. Otherwise it is like weft_ep_explain(). */
+ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t size,
+                          weft_path_t* path);
+
 /** One run of bytes in a list: where it is here, where it is in the peer's region, and how long. */
 typedef struct weft_segment { /* NOLINT(modernize-use-using) */
     void* local;

@@ -1,6 +1,7 @@
 #include "ucp/core/endpoint.h"
 
 #include "ucp/core/posting.h"
+#include "ucp/core/slow_paths.h"
 #include "ucp/mem/remote_key.h"
 #include "ucp/proto/loan.h"
 #include "ucp/proto/parcel.h"
@@ -99,7 +100,9 @@ void Endpoint::connect(uct::Connection connection)
         local_address = connection.local;
         remote_address = connection.remote;
     }
+    origin.setbacks = std::move(connection.setbacks);
     worker.call_attention_to(*this);
+    police_link(*this);
 }
 
 Endpoint& Endpoint::face()

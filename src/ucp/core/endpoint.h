@@ -155,6 +155,12 @@ struct Endpoint final : ucp_ep,
         std::string failure_reason;
     } life;
 
+    /// What tells why the link is not a better transport's.
+    struct Origin {
+        std::unique_ptr<const uct::Address> address; ///< The peer's, if this side was given it.
+        std::vector<uct::Setback> setbacks;
+    } origin;
+
     std::uint64_t id = 0;
     std::uint64_t face_id = 0;
     std::uint64_t peer = 0; ///< The uid of the peer's worker.

@@ -1,5 +1,6 @@
 #include "ucp/core/profile.h"
 
+#include "ucp/select/explain.h"
 #include "ucs/base/log.h"
 
 #include <algorithm>
@@ -43,6 +44,14 @@ void Profile::remark(std::string_view subject, std::string_view reason)
         std::printf("weft: %s\n", text.c_str());
         std::fflush(stdout);
     }
+}
+
+bool Profile::is_first_staging(const PlanKey& key)
+{
+    auto seen = staged_pairs_[key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory];
+    const bool is_first = !seen;
+    seen = true;
+    return is_first;
 }
 
 void Profile::print_remarks(FILE* stream, const char* prefix) const

@@ -3,7 +3,9 @@
 
 #include "ucp/select/plan.h"
 
+#include <bitset>
 #include <memory>
+#include <string>
 
 namespace weft::ucp {
 
@@ -13,6 +15,8 @@ public:
     Profile(const Lanes& lanes, const Overrides& overrides, bool announces);
 
     const Lanes& lanes() const { return lanes_; }
+    const Costs& costs() const { return costs_; }
+    const Overrides& overrides() const { return overrides_; }
     bool has_forced_threshold() const { return overrides_.rendezvous_threshold.has_value(); }
     std::size_t segment() const { return segment_size(costs_, overrides_); }
 
@@ -25,6 +29,9 @@ public:
     /// Records why some buffer missed a faster path, and says so once.
     void remark(std::string_view subject, std::string_view reason);
     void print_remarks(FILE* stream, const char* prefix) const;
+    const std::vector<std::string>& remarks() const { return remarks_; }
+    /// True once for each pair of memory types.
+    bool is_first_staging(const PlanKey& key);
 
     /// Prints the table without keeping it, each line after `prefix`.
     void print(const PlanKey& key, FILE* stream, const char* prefix) const;
@@ -47,6 +54,7 @@ private:
     Overrides overrides_;
     bool announces_;
     std::vector<std::string> remarks_;
+    std::bitset<std::size_t{UCS_MEMORY_TYPE_LAST} * UCS_MEMORY_TYPE_LAST> staged_pairs_;
     std::vector<std::unique_ptr<const Table>> tables_;
 };
 

@@ -32,13 +32,14 @@ ProtoInfo parse_proto_info(std::string_view text)
 constexpr SizeSetting segment_setting{
     "SEG_SIZE", "auto",
     "The longest payload that is sent in one message with its envelope. It is kept between 256 "
-    "bytes and 56K."};
+    "bytes and 56K. auto is 8K."};
 constexpr ScopedSizeSetting threshold_setting{
     "RNDV_THRESH", "auto",
     "Messages of at least this size wait at the sender until they are received (rendezvous)."};
 constexpr EnumSetting scheme_setting{
     "RNDV_SCHEME", "auto",
-    "How a rendezvous moves its bytes. get_zcopy: the receiver reads them. put_zcopy: the sender "
+    "How a rendezvous moves its bytes, at the receiver's choice. get_zcopy: the receiver reads "
+    "them. put_zcopy: the sender "
     "writes them. rkey_ptr: the receiver maps them. am, get_ppln, put_ppln: as messages, which is "
     "also what a scheme falls back to where it cannot run.",
     "auto|get_zcopy|put_zcopy|rkey_ptr|am|get_ppln|put_ppln"};
@@ -63,6 +64,20 @@ constexpr std::array<const Setting*, 7> setting_list{
     &segment_setting, &threshold_setting,  &scheme_setting, &budget_setting,
     &secret_setting,  &proto_info_setting, &report_setting};
 constexpr SettingTable setting_table{"Protocols", setting_list};
+
+constexpr const char* policies = "allow|warn|error";
+constexpr EnumSetting staging_setting{
+    "ON_STAGING", "allow",
+    "What happens when a rendezvous, a put or a get stages GPU memory through the host. warn: the "
+    "log says why, once. error: it says why, and the endpoint fails.",
+    policies};
+constexpr EnumSetting local_tcp_setting{
+    "ON_LOCAL_TCP", "allow",
+    "What happens when a peer on this host is connected over TCP. warn: the log says why, once. "
+    "error: it says why, and the endpoint fails.",
+    policies};
+constexpr std::array<const Setting*, 2> slow_path_list{&staging_setting, &local_tcp_setting};
+constexpr SettingTable slow_path_table{"Slow paths", slow_path_list};
 
 std::optional<std::size_t> unless_auto(std::size_t size)
 {
@@ -92,6 +107,7 @@ Config read_config(const char* env_prefix, const char* filename)
 {
     std::vector<const SettingTable*> tables = uct::setting_tables();
     tables.push_back(&setting_table);
+    tables.push_back(&slow_path_table);
     tables.push_back(&log::settings);
     return Config::read(tables, env_prefix != nullptr ? env_prefix : "", filename);
 }
@@ -104,7 +120,9 @@ Settings::Settings(const Config& config)
       listener_secret(secret_of(config.get(secret_setting))),
       prints_tables(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::tables),
       prints_use(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::used),
-      reports_at_exit(config.get(report_setting))
+      reports_at_exit(config.get(report_setting)),
+      on_staging(static_cast<Policy>(config.get(staging_setting))),
+      on_local_tcp(static_cast<Policy>(config.get(local_tcp_setting)))
 {}
 
 } // namespace weft::ucp

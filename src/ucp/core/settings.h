@@ -13,6 +13,9 @@ namespace weft::ucp {
 /// Those of every layer.
 Config read_config(const char* env_prefix, const char* filename);
 
+/// What to do about a slow path.
+enum class Policy : std::uint8_t { allow, warn, error };
+
 struct Settings {
     explicit Settings(const Config& config);
 
@@ -26,6 +29,8 @@ struct Settings {
     bool prints_tables;
     bool prints_use;
     bool reports_at_exit;
+    Policy on_staging;
+    Policy on_local_tcp;
 };
 
 } // namespace weft::ucp

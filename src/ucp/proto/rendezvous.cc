@@ -1,5 +1,6 @@
 #include "ucp/proto/rendezvous.h"
 
+#include "ucp/core/slow_paths.h"
 #include "ucp/mem/lease.h"
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
@@ -78,9 +79,21 @@ bool send_clear(Request& request)
     return true;
 }
 
+/// For when the peer has asked for the link, or a direct copy has failed.
+Protocol by_link(const Request& request, ucs_memory_type_t peer_memory)
+{
+    const Buffer& buffer = request.buffer;
+    if (!buffer.is_on_device() && peer_memory == UCS_MEMORY_TYPE_HOST) {
+        return Protocol::rndv_link;
+    }
+    police_staging(*request.endpoint, {Operation::receive, buffer.is_contiguous(), true, true,
+                                       buffer.memory_type(), peer_memory});
+    return Protocol::rndv_staged;
+}
+
 Protocol by_link(const Request& request)
 {
-    return request.buffer.is_on_device() ? Protocol::rndv_staged : Protocol::rndv_link;
+    return by_link(request, request.buffer.memory_type());
 }
 
 void ask_sender(Request& request, Protocol protocol)
@@ -225,17 +238,23 @@ bool prepare(Request& request, const Table::Range& choice, PlanKey& key)
     return key.is_registered;
 }
 
+PlanKey key_for(const Request& request, std::uint32_t flags, std::uint32_t remote_memory)
+{
+    return {Operation::receive,
+            request.buffer.is_contiguous() && (flags & Offer::contiguous) != 0,
+            (flags & Offer::has_key) != 0,
+            (flags & Offer::can_put) != 0,
+            request.buffer.memory_type(),
+            static_cast<ucs_memory_type_t>(remote_memory),
+            (flags & Offer::registered) != 0 ||
+                request.endpoint->profile->lanes().adapter_types == 0};
+}
+
 /// What the receiver's own buffer allows costs a question to a driver, so that is asked last.
 Protocol choose(Request& request, std::uint32_t flags, std::uint32_t remote_memory)
 {
     Profile& profile = *request.endpoint->profile;
-    PlanKey key{Operation::receive,
-                request.buffer.is_contiguous() && (flags & Offer::contiguous) != 0,
-                (flags & Offer::has_key) != 0,
-                (flags & Offer::can_put) != 0,
-                request.buffer.memory_type(),
-                static_cast<ucs_memory_type_t>(remote_memory),
-                (flags & Offer::registered) != 0 || profile.lanes().adapter_types == 0};
+    PlanKey key = key_for(request, flags, remote_memory);
     for (;;) {
         const Table::Range choice = profile.table(key).range_of(request.info.length);
         if (prepare(request, choice, key)) {
@@ -325,9 +344,11 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
     uct::Key key{};
     const bool has_key = take(body, key);
     if (protocol != Protocol::rndv_get) {
-        request.tie.lends = protocol == Protocol::rndv_staged &&
-                            (offer.flags & Offer::can_lend) != 0 && has_key &&
-                            open_lender(endpoint, key);
+        if (protocol == Protocol::rndv_staged) {
+            request.tie.lends =
+                (offer.flags & Offer::can_lend) != 0 && has_key && open_lender(endpoint, key);
+            police_staging(endpoint, key_for(request, offer.flags, offer.memory_type));
+        }
         ask_sender(request, protocol);
     } else if (request.tie.is_across) {
         start_device_copy(request, key.allocation, offer.address, request.info.length, false);
@@ -339,7 +360,7 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
 bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body)
 {
     Request* request = endpoint.find(clear.sender, Request::clear);
-    if (request == nullptr) {
+    if (request == nullptr || clear.memory_type >= UCS_MEMORY_TYPE_LAST) {
         return false;
     }
     const Buffer& buffer = request->buffer;
@@ -347,8 +368,8 @@ bool on_clear(Endpoint& endpoint, const Clear& clear, Bytes body)
     request->tie.peer_id = clear.receiver;
     if (clear.address == 0) {
         request->tie.lends = clear.borrows != 0 && buffer.is_on_device();
-        send_by_link(*request, clear.memory_type != UCS_MEMORY_TYPE_HOST ? Protocol::rndv_staged
-                                                                         : by_link(*request));
+        send_by_link(*request,
+                     by_link(*request, static_cast<ucs_memory_type_t>(clear.memory_type)));
         return true;
     }
     request->protocol = Protocol::rndv_put;

@@ -1,5 +1,6 @@
 #include "ucp/rma/access.h"
 
+#include "ucp/core/slow_paths.h"
 #include "ucp/mem/lease.h"
 #include "ucp/mem/remote_key.h"
 #include "ucp/proto/data.h"
@@ -210,10 +211,13 @@ Protocol choose(const Kind& kind, Request& request, std::size_t length)
         planned = profile.table(plan_key).range_of(length);
     }
     request.tie.is_across = planned.is_across;
-    const bool needs_lease =
-        planned.protocol == kind.zcopy && !planned.is_across && buffer.is_on_device();
+    const bool needs_lease = !planned.is_across && buffer.is_on_device();
     const std::uint32_t rights = kind.operation == Operation::get ? uct::may_land : 0U;
-    return !needs_lease || lease_buffer(request, length, rights) ? planned.protocol : kind.staged;
+    if (planned.protocol == kind.zcopy && (!needs_lease || lease_buffer(request, length, rights))) {
+        return kind.zcopy;
+    }
+    police_staging(*request.endpoint, plan_key);
+    return kind.staged;
 }
 
 void move_across(Request& request, bool is_put)

@@ -1,37 +1,172 @@
-// A selection table in words.
-#include "ucp/select/plan.h"
+#include "ucp/select/explain.h"
+
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+
+#include <algorithm>
+#include <utility>
 
 namespace weft::ucp {
 namespace {
 
-std::string title_of(const PlanKey& key, const Lanes& lanes)
+bool is_message(const PlanKey& key)
 {
-    constexpr std::array operations{"send (tag, am, stream)", "rendezvous receive", "put", "get",
-                                    "atomic"};
-    return format("%s over %s: %s %s memory, peer's %s%s memory",
-                  operations[static_cast<std::size_t>(key.operation)],
+    return key.operation == Operation::send || key.operation == Operation::receive;
+}
+
+/// The key by which the receiver of a message plans, whichever side asks.
+PlanKey receivers_key(PlanKey key)
+{
+    if (std::exchange(key.operation, Operation::receive) == Operation::send) {
+        std::swap(key.local_memory, key.remote_memory);
+    }
+    return key;
+}
+
+/// Adds the ranges of `part`, as far as they lie from `first` to `last`.
+void add_overlap(Table& whole, const Table& part, std::size_t first, std::size_t last)
+{
+    for (const Table::Range* range = &part.range_of(first);; ++range) {
+        whole.ranges.push_back(*range);
+        if (range->last >= last) {
+            whole.ranges.back().last = last;
+            return;
+        }
+    }
+}
+
+std::string title_of(const char* operation, const PlanKey& key, const Lanes& lanes)
+{
+    return format("%s over %s: %s %s memory, peer's %s%s memory", operation,
                   std::string(lanes.transport).c_str(), key.contiguous ? "contiguous" : "scattered",
                   weft::name_of(key.local_memory), key.remote_is_shared ? "shared " : "",
                   weft::name_of(key.remote_memory));
 }
 
+const char* meaning_of(const Table::Range& range, const PlanKey& key)
+{
+    if (range.is_across) {
+        return "one copy from device to device";
+    }
+    if (is_staged(range.protocol)) {
+        return "STAGED through pinned host memory";
+    }
+    const bool is_host_only =
+        key.local_memory == UCS_MEMORY_TYPE_HOST && key.remote_memory == UCS_MEMORY_TYPE_HOST;
+    switch (range.protocol) {
+    case Protocol::eager:
+        return is_host_only ? "sent at once, in one message" : "sent at once, by way of the host";
+    case Protocol::eager_multi:
+        return is_host_only ? "sent at once, in fragments" : "in fragments, by way of the host";
+    case Protocol::rndv_mapped:
+        return "the receiver copies from its mapping of the sender's memory";
+    case Protocol::rndv_get:
+        return "the receiver reads the sender's buffer";
+    case Protocol::rndv_put:
+        return "the sender writes the receiver's buffer";
+    case Protocol::rndv_link:
+        return "sent as messages, once the receiver asks";
+    case Protocol::put_mapped:
+    case Protocol::get_mapped:
+    case Protocol::atomic_mapped:
+        return "loads and stores on mapped memory";
+    case Protocol::put_zcopy:
+    case Protocol::get_zcopy:
+    case Protocol::atomic_adapter:
+        return "needs nothing of the target's worker";
+    case Protocol::none:
+        return "IMPOSSIBLE";
+    default:
+        return "waits for the target's worker to progress";
+    }
+}
+
+std::string span_of(const Table& table, const Table::Range& range)
+{
+    const std::size_t first = &range == table.ranges.data() ? 0 : (&range - 1)->last + 1;
+    const std::string last = range.last == SIZE_MAX ? "inf" : std::to_string(range.last);
+    return format("  %10zu..%-10s ", first, last.c_str());
+}
+
+void add_rejections(Lines& lines, const Table& table)
+{
+    for (const Table::Rejection& rejection : table.rejections) {
+        add_rejection(lines, name_of(rejection.protocol), rejection);
+    }
+}
+
+/// Protocols with the same obstacle share its lines.
+void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
+{
+    while (!left.empty()) {
+        const Table::Rejection first = left.front();
+        Lines names;
+        std::erase_if(left, [&](const Table::Rejection& one) {
+            const bool is_alike = one.reason == first.reason && one.is_across == first.is_across;
+            if (is_alike) {
+                names.emplace_back(name_of(one.protocol));
+            }
+            return is_alike;
+        });
+        add_rejection(lines, join(names, " or ") + (first.is_across ? " by IPC" : ""), first);
+    }
+}
+
 } // namespace
 
-std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const Table& table)
+Table plan_whole(const PlanKey& key, const Lanes& lanes, const Costs& costs,
+                 const Overrides& overrides)
 {
-    std::vector<std::string> lines{title_of(key, lanes)};
+    if (!is_message(key)) {
+        return plan(key, lanes, costs, overrides);
+    }
+    const PlanKey receiving = receivers_key(key);
+    const ucs_memory_type_t source = receiving.remote_memory;
+    const Table sent = plan({Operation::send, key.contiguous, false, false, source, source}, lanes,
+                            costs, overrides);
+    const Table received = plan(receiving, lanes, costs, overrides);
+    Table whole{{},
+                sent.ranges.back().protocol == Protocol::rendezvous ? received.rejections
+                                                                    : sent.rejections};
     std::size_t first = 0;
-    for (const Table::Range& range : table.ranges) {
-        const std::string last = range.last == SIZE_MAX ? "inf" : std::to_string(range.last);
-        lines.push_back(format("  %10zu..%-10s %s%s", first, last.c_str(), name_of(range.protocol),
-                               is_staged(range.protocol) ? " (frag host)" : ""));
+    for (const Table::Range& range : sent.ranges) {
+        add_overlap(whole, range.protocol == Protocol::rendezvous ? received : sent, first,
+                    range.last);
         first = range.last + 1;
     }
-    for (const auto& [protocol, reason] : table.rejections) {
-        lines.push_back(format("  not %s: %s", name_of(protocol), std::string(reason).c_str()));
+    return whole;
+}
+
+void add_rejection(Lines& lines, std::string_view path, const Obstacle& obstacle)
+{
+    lines.push_back("  not " + std::string(path) + ": " + std::string(obstacle.reason));
+    lines.push_back("    remedy: " + std::string(obstacle.remedy));
+}
+
+Lines explain(const PlanKey& key, const Lanes& lanes, const Table& table)
+{
+    constexpr std::array operations{"send (tag, am, stream)", "rendezvous receive", "put", "get",
+                                    "atomic"};
+    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], key, lanes)};
+    for (const Table::Range& range : table.ranges) {
+        lines.push_back(span_of(table, range) + name_of(range.protocol) +
+                        (is_staged(range.protocol) ? " (frag host)" : ""));
     }
+    add_rejections(lines, table);
+    return lines;
+}
+
+Lines explain_whole(const PlanKey& key, const Lanes& lanes, const Table& table)
+{
+    constexpr std::array operations{"send", "receive", "put", "get", "atomic"};
+    PlanKey named = key;
+    named.remote_is_shared = false; // The question has said as much.
+    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], named, lanes)};
+    for (const Table::Range& range : table.ranges) {
+        lines.push_back(span_of(table, range) +
+                        format("%-15s %s", name_of(range.protocol), meaning_of(range, key)));
+    }
+    add_grouped_rejections(lines, table.rejections);
     return lines;
 }
 

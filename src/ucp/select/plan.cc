@@ -1,5 +1,6 @@
 #include "ucp/select/plan.h"
 
+#include "ucp/select/obstacles.h"
 #include "ucs/base/bytes.h"
 
 #include <algorithm>
@@ -21,15 +22,12 @@ constexpr double unexpected_share = 0.5;
 struct Candidate {
     Protocol protocol;
     Cost cost;
-    std::string_view rejection = {};
+    Obstacle rejection = {};
     std::size_t first = 0;
     std::size_t last = endless;
     bool is_across = false;
 
-    bool takes(std::size_t size) const
-    {
-        return rejection.empty() && first <= size && size <= last;
-    }
+    bool takes(std::size_t size) const { return !rejection && first <= size && size <= last; }
 };
 
 using Candidates = std::vector<Candidate>;
@@ -44,68 +42,61 @@ bool is_host_only(const PlanKey& key)
     return key.local_memory == UCS_MEMORY_TYPE_HOST && key.remote_memory == UCS_MEMORY_TYPE_HOST;
 }
 
-std::string_view why_not_mapped(const PlanKey& key, const Lanes& lanes)
+Obstacle why_not_mapped(const PlanKey& key, const Lanes& lanes)
 {
     if (!lanes.maps_shared) {
-        return "the transport cannot map the peer's memory";
+        return obstacles::cannot_map;
     }
-    return lanes.maps_all || key.remote_is_shared
-               ? ""
-               : "the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE";
+    return lanes.maps_all || key.remote_is_shared ? Obstacle{} : obstacles::not_allocated;
 }
 
-std::string_view why_not_zcopy(const PlanKey& key, const Lanes& lanes, bool is_permitted)
+Obstacle why_not_zcopy(const PlanKey& key, const Lanes& lanes, bool is_permitted)
 {
     if (!is_host_only(key) && !lanes.adapter_takes(key.local_memory)) {
-        return "DMA-BUF is off for this type of memory, or the adapter does not take it";
+        return obstacles::no_dmabuf;
     }
     if (!key.contiguous && (is_permitted || lanes.adapter_types != 0)) {
-        return "the data is not contiguous";
+        return obstacles::scattered;
     }
     if (lanes.adapter_types != 0 && !(key.is_registered && is_permitted)) {
-        return "a side could not register its buffer with the adapter; its log says why, with "
-               "UCX_LOG_LEVEL=diag";
+        return obstacles::not_registered;
     }
-    if (!is_permitted) {
-        return lanes.copy_limit.empty() ? "the peer cannot write to this process"
-                                        : lanes.copy_limit;
+    if (is_permitted) {
+        return {};
     }
-    return "";
+    return lanes.copy_limit.empty() ? obstacles::peer_cannot_write
+                                    : Obstacle::from(lanes.copy_limit, obstacles::use_shm_or_rc);
 }
 
-Candidate across(Protocol protocol, Cost cost, std::string_view rejection)
+Candidate across(Protocol protocol, Cost cost, Obstacle rejection)
 {
     return {protocol, cost, rejection, 0, endless, true};
 }
 
-std::string_view why_not_ipc(const PlanKey& key, const Lanes& lanes, bool is_shared)
+Obstacle why_not_ipc(const PlanKey& key, const Lanes& lanes, bool is_shared)
 {
     if (key.local_memory != key.remote_memory) {
-        return "the two buffers are in different types of memory";
+        return obstacles::different_types;
     }
     if ((lanes.ipc_types >> key.local_memory & 1) == 0) {
-        return !lanes.local ? "the peer is on another host"
-                            : "this type of memory has no IPC transport, or UCX_TLS leaves it out";
+        return lanes.local ? obstacles::no_ipc : obstacles::another_host;
     }
     if (!is_shared) {
-        return "the memory cannot be shared: it is stream-ordered or was made without an "
-               "exportable "
-               "handle, or a side's UCX_TLS leaves out IPC";
+        return obstacles::unshareable;
     }
-    return key.contiguous ? "" : "the data is not contiguous";
+    return key.contiguous ? Obstacle{} : obstacles::scattered;
 }
 
 /// A scheme that cannot run falls back to the last candidate, which always can.
 void force(Candidates& candidates, Protocol scheme)
 {
     const bool can_run =
-        std::any_of(candidates.begin(), candidates.end(), [&](const Candidate& one) {
-            return one.protocol == scheme && one.rejection.empty();
-        });
+        std::any_of(candidates.begin(), candidates.end(),
+                    [&](const Candidate& one) { return one.protocol == scheme && !one.rejection; });
     const Protocol chosen = can_run ? scheme : candidates.back().protocol;
     for (Candidate& candidate : candidates) {
-        if (candidate.rejection.empty() && candidate.protocol != chosen) {
-            candidate.rejection = "UCX_RNDV_SCHEME names another";
+        if (!candidate.rejection && candidate.protocol != chosen) {
+            candidate.rejection = obstacles::forced_scheme;
         }
     }
 }
@@ -135,9 +126,9 @@ Candidates for_host_receive(const PlanKey& key, const Lanes& lanes, const Costs&
 {
     Lanes by_key = lanes;
     by_key.maps_all = false; // A sender's buffer has a key only if the library allocated it.
-    const std::string_view unmapped = why_not_mapped(key, by_key);
+    const Obstacle unmapped = why_not_mapped(key, by_key);
     return {{Protocol::rndv_mapped, costs.copy + latency_of(costs, 2),
-             unmapped.empty() && !key.contiguous ? "the data is not contiguous" : unmapped},
+             !unmapped && !key.contiguous ? obstacles::scattered : unmapped},
             {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
              why_not_zcopy(key, lanes, lanes.can_get)},
             {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
@@ -161,12 +152,12 @@ Candidates for_receive(const PlanKey& key, const Lanes& lanes, const Costs& cost
 /// The target's part is a last resort at any cost, since it waits for the target to progress.
 Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs)
 {
-    const std::string_view unmapped = why_not_mapped(key, lanes);
+    const Obstacle unmapped = why_not_mapped(key, lanes);
     const Cost by_target = costs.link + latency_of(costs, 1);
     Candidates candidates;
     const bool is_put = key.operation == Operation::put;
     if (!is_host_only(key) && key.operation == Operation::atomic) {
-        return {{Protocol::atomic_link, by_target, "atomics work only on host memory"}};
+        return {{Protocol::atomic_link, by_target, obstacles::device_atomic}};
     }
     if (!is_host_only(key)) {
         const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
@@ -180,10 +171,7 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
         candidates = {{Protocol::atomic_mapped, costs.copy, unmapped}};
         if (lanes.adapter_types != 0) {
             candidates.push_back({Protocol::atomic_adapter, costs.zcopy,
-                                  key.is_registered
-                                      ? ""
-                                      : "it is not a 64-bit add or compare-and-swap, or the "
-                                        "target's adapter lacks IBV_ATOMIC_GLOB"});
+                                  key.is_registered ? Obstacle{} : obstacles::unsuited_atomic});
         }
         candidates.push_back({Protocol::atomic_link, by_target});
     } else if (is_put) {
@@ -196,7 +184,7 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
                       {Protocol::get_link, by_target}};
     }
     const auto best = std::find_if(candidates.begin(), candidates.end(),
-                                   [](const Candidate& one) { return one.rejection.empty(); });
+                                   [](const Candidate& one) { return !one.rejection; });
     candidates.erase(best + 1, candidates.end());
     return candidates;
 }
@@ -214,7 +202,7 @@ Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
     Candidates candidates{{Protocol::eager, eager, {}, 0, std::min(segment, last_eager)},
                           {Protocol::eager_multi, eager, {}, segment + 1, last_eager}};
     if (last_eager == endless) {
-        candidates.push_back({Protocol::rendezvous, {}, "UCX_RNDV_THRESH is inf"});
+        candidates.push_back({Protocol::rendezvous, {}, obstacles::endless_threshold});
         return candidates;
     }
     PlanKey receive = key;
@@ -237,7 +225,7 @@ std::size_t end_of_reign(const Candidate* best, std::size_t size, const Candidat
 {
     std::size_t last = best != nullptr ? best->last : endless;
     for (const Candidate& rival : candidates) {
-        if (rival.rejection.empty() && rival.first > size) {
+        if (!rival.rejection && rival.first > size) {
             last = std::min(last, rival.first - 1);
         } else if (best != nullptr && rival.takes(size) &&
                    rival.cost.per_byte < best->cost.per_byte) {
@@ -277,14 +265,22 @@ Table lower_envelope(const Candidates& candidates)
                                 best != nullptr ? best->cost : Cost{}, is_across});
     }
     for (const Candidate& candidate : candidates) {
-        if (!candidate.rejection.empty()) {
-            table.rejections.push_back({candidate.protocol, candidate.rejection});
+        if (candidate.rejection) {
+            table.rejections.push_back(
+                {candidate.rejection, candidate.protocol, candidate.is_across});
         }
     }
     return table;
 }
 
 } // namespace
+
+Obstacle Obstacle::from(std::string_view text, std::string_view usual)
+{
+    const std::size_t gap = text.rfind("; ");
+    return gap == std::string_view::npos ? Obstacle{text, usual}
+                                         : Obstacle{text.substr(0, gap), text.substr(gap + 2)};
+}
 
 Costs Costs::typical_of(const Lanes& lanes)
 {

@@ -6,7 +6,6 @@
 #include <ucs/memory/memory_type.h>
 
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +27,17 @@ struct PlanKey {
     ucs_memory_type_t local_memory = UCS_MEMORY_TYPE_HOST;
     ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
     bool is_registered = true; ///< Neither buffer has failed to be registered with an adapter.
+};
+
+/// Why a path is not taken, and what would enable it.
+struct Obstacle {
+    std::string_view reason;
+    std::string_view remedy;
+
+    /// Takes apart "REASON; REMEDY", the form that errors have. `usual` stands in for a remedy.
+    static Obstacle from(std::string_view text, std::string_view usual);
+
+    explicit operator bool() const { return !reason.empty(); }
 };
 
 /// What an endpoint's link and mover can do. The strings are static.
@@ -89,9 +99,9 @@ struct Table {
         bool is_across = false; ///< It is a copy between two devices, and not the mover's.
     };
 
-    struct Rejection {
+    struct Rejection : Obstacle {
         Protocol protocol;
-        std::string_view reason;
+        bool is_across;
     };
 
     std::vector<Range> ranges;
@@ -113,8 +123,5 @@ struct Table {
 std::size_t segment_size(const Costs& costs, const Overrides& overrides);
 
 Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Overrides& overrides);
-
-/// For people: a title, a line for each range, and a line for each rejection.
-std::vector<std::string> explain(const PlanKey& key, const Lanes& lanes, const Table& table);
 
 } // namespace weft::ucp

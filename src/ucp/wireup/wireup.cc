@@ -85,11 +85,14 @@ Endpoint& Wireup::connect_to_worker(const uct::Address& address, bool is_its_own
     if (peer == worker_.identity.uid) {
         return connect_to_self(address, is_its_own_peer);
     }
+    auto kept = std::make_unique<const uct::Address>(address);
     const Service::Lock held = service_.lock(); // No call may slip in between claim and dial.
     if (Endpoint* claimed = claim(peer)) {
+        claimed->origin.address = std::move(kept);
         return *claimed;
     }
     NewEndpoint endpoint(worker_, peer);
+    endpoint->origin.address = std::move(kept);
     Caller caller = make_caller(*endpoint, call_to(address, pairing, 0));
     lines_[peer].callers.push_back(std::move(caller));
     advance(peer);
@@ -150,6 +153,7 @@ Endpoint& Wireup::accept_client(uct::Knock knock)
         }
     }
     NewEndpoint endpoint(worker_, address.identity().uid);
+    endpoint->origin.address = std::make_unique<const uct::Address>(address);
     endpoint->life.is_exclusive = true;
     endpoint->local_address = knock.addresses().local;
     endpoint->remote_address = knock.addresses().remote;

@@ -86,16 +86,15 @@ Address::Address(const void* packed, std::size_t limit)
     }
 }
 
-std::vector<Route> Address::routes_from(const Identity& local,
-                                        std::span<const OpenTransport> transports) const
+std::vector<Setback> Address::survey(const Identity& local,
+                                     std::span<const OpenTransport> transports,
+                                     std::vector<Route>& routes) const
 {
-    std::vector<Route> routes;
-    std::vector<std::string> reasons;
+    std::vector<Setback> setbacks;
     for (const OpenTransport& via : transports) {
-        const std::string name = via.component->name;
         const auto part = parts_.find(via.component->id);
         if (part == parts_.end()) {
-            reasons.push_back(name + ": the peer does not use it");
+            setbacks.push_back({via.component, "the peer does not use it"});
             continue;
         }
         try {
@@ -107,10 +106,30 @@ std::vector<Route> Address::routes_from(const Identity& local,
                 routes.push_back({&via, socket, via.transport->tunnels()});
             }
         } catch (const Error& error) {
-            reasons.push_back(name + ": " + error.what());
+            setbacks.push_back({via.component, error.what()});
         }
     }
+    return setbacks;
+}
+
+std::vector<Setback> Address::setbacks_from(const Identity& local,
+                                            std::span<const OpenTransport> transports) const
+{
+    std::vector<Route> routes;
+    return survey(local, transports, routes);
+}
+
+std::vector<Route> Address::routes_from(const Identity& local,
+                                        std::span<const OpenTransport> transports) const
+{
+    std::vector<Route> routes;
+    const std::vector<Setback> setbacks = survey(local, transports, routes);
     if (routes.empty()) {
+        std::vector<std::string> reasons;
+        reasons.reserve(setbacks.size());
+        for (const auto& [component, reason] : setbacks) {
+            reasons.push_back(component->name + (": " + reason));
+        }
         throw Error(UCS_ERR_UNREACHABLE, "no transport reaches the peer (" + join(reasons, "; ") +
                                              "); check UCX_TLS and UCX_NET_DEVICES on both sides");
     }

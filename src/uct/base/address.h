@@ -29,6 +29,12 @@ struct Route {
     Tunnels* tunnels = nullptr; ///< If the socket is to be reached through one.
 };
 
+/// Why a transport did not reach a peer.
+struct Setback {
+    const Component* component;
+    std::string reason;
+};
+
 class Address {
 public:
     static ByteVector pack(const Identity& identity, std::span<const OpenTransport> transports);
@@ -43,8 +49,14 @@ public:
     /// Best first. Throws, with each transport's reason, if there is none.
     std::vector<Route> routes_from(const Identity& local,
                                    std::span<const OpenTransport> transports) const;
+    /// The transports that give no route.
+    std::vector<Setback> setbacks_from(const Identity& local,
+                                       std::span<const OpenTransport> transports) const;
 
 private:
+    std::vector<Setback> survey(const Identity& local, std::span<const OpenTransport> transports,
+                                std::vector<Route>& routes) const;
+
     Identity identity_{};
     std::map<std::uint16_t, ByteVector> parts_;
 };

@@ -268,6 +268,9 @@ void Dial::note_failure(std::size_t route, const Error& error)
     status_ = error.status();
     failures_.push_back(call_.routes[route].socket.text() + ": " + error.what());
     log::debug("cannot use %s", failures_.back().c_str());
+    if (const OpenTransport* via = call_.routes[route].via) {
+        setbacks_.push_back({via->component, error.what()});
+    }
 }
 
 /// A peer on this host may be stopped for as long as it likes, since its death would be reported.
@@ -301,6 +304,7 @@ void Dial::finish(Outcome outcome)
     attempts_.clear();
     challenge_ = 0;
     timer_.stop();
+    outcome.connection.setbacks = std::move(setbacks_);
     std::exchange(done_, {})(std::move(outcome));
 }
 

@@ -77,6 +77,7 @@ private:
     std::uint64_t challenge_ = 0;
     Status status_ = UCS_ERR_UNREACHABLE;
     std::vector<std::string> failures_;
+    std::vector<Setback> setbacks_;
     Clock::time_point started_ = Clock::now();
     Service::Timer timer_;
 };

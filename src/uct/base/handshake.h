@@ -88,6 +88,7 @@ struct Connection {
     std::unique_ptr<Link> link;
     SocketAddress local;
     SocketAddress remote;
+    std::vector<Setback> setbacks = {}; ///< Of the routes that were dialled in vain.
 
     static Connection over(const Fd& socket)
     {

@@ -67,8 +67,9 @@ bool is_proof_of_access(std::uint64_t proof)
 Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
 {
     if (probe == 0 || pid_ == 0) {
-        limit_ = probe == 0 ? "UCX_TLS leaves out cma on one side"
-                            : "the peer is in another PID namespace";
+        limit_ = probe == 0 ? "UCX_TLS leaves out cma on one side; name sm or cma in it on both"
+                            : "the peer is in another PID namespace; start both in one, as with "
+                              "'docker run --pid'";
         return;
     }
     std::uint64_t word = 0;
@@ -76,7 +77,8 @@ Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
     const Segment scratch{address_of(&word), probe + offsetof(Probe, scratch), sizeof word};
     proof_ = copy({&cookie, 1}, false) == UCS_OK ? word : 0;
     can_write_ = copy({&scratch, 1}, true) == UCS_OK;
-    limit_ = "the kernel refuses the cross-process copy; see kernel.yama.ptrace_scope and seccomp";
+    limit_ = "the kernel refuses the cross-process copy; run both as one user, with "
+             "kernel.yama.ptrace_scope=0 and a seccomp profile that allows process_vm_readv";
 }
 
 Status Process::copy(std::span<const Segment> segments, bool is_put) const

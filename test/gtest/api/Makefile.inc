@@ -32,6 +32,7 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/test_datatype.cc \
     test/gtest/api/test_deprecated.cc \
     test/gtest/api/test_endpoint.cc \
+    test/gtest/api/test_explain.cc \
     test/gtest/api/test_matrix.cc \
     test/gtest/api/test_progress.cc \
     test/gtest/api/test_request.cc \

@@ -1,5 +1,5 @@
 // Protocol selection as a function: which table comes of which lanes, costs and overrides.
-#include "ucp/select/plan.h"
+#include "ucp/select/explain.h"
 #include "ucs/base/bytes.h"
 #include "ucs/base/text.h"
 
@@ -118,8 +118,9 @@ const char* flaw_of(const PlanKey& key, const Table& table)
             return "a range has no protocol, or an impossible one";
         }
         for (const Table::Rejection& rejection : table.rejections) {
-            if (rejection.protocol == range.protocol || rejection.reason.empty()) {
-                return "it uses what it rejects, or gives no reason";
+            if (rejection.protocol == range.protocol || rejection.reason.empty() ||
+                rejection.remedy.empty()) {
+                return "it uses what it rejects, or gives no reason or no remedy";
             }
         }
         previous = &range;
@@ -354,7 +355,8 @@ TEST(Explain, GivesATitleThenRangesThenRejections)
               "send (tag, am, stream) over tcp: contiguous host memory, peer's host memory\n"
               "           0..8192       eager\n"
               "        8193..inf        eager/multi\n"
-              "  not rndv: UCX_RNDV_THRESH is inf");
+              "  not rndv: UCX_RNDV_THRESH is inf\n"
+              "    remedy: set it to auto at the sender");
 }
 
 TEST(Explain, NamesBothMemoriesAndMarksStaging)
@@ -362,7 +364,50 @@ TEST(Explain, NamesBothMemoriesAndMarksStaging)
     EXPECT_EQ(explained(scattered(between(Operation::get, managed, cuda)), shm),
               "get over shm: scattered cuda-managed memory, peer's shared cuda memory\n"
               "           0..inf        get/ppln (frag host)\n"
-              "  not get/zcopy: the two buffers are in different types of memory");
+              "  not get/zcopy: the two buffers are in different types of memory\n"
+              "    remedy: keep both in device memory of one type, or both on the host");
+}
+
+std::string whole(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {})
+{
+    return join(explain_whole(key, lanes, plan_whole(key, lanes, round_costs, overrides)), "\n");
+}
+
+TEST(ExplainWhole, NarrowsARendezvousToWhatTheReceiverChooses)
+{
+    PlanKey key = send;
+    key.peer_can_put = true;
+    EXPECT_EQ(
+        whole(key, shm, threshold(1000)),
+        "send over shm: contiguous host memory, peer's host memory\n"
+        "           0..999        eager           sent at once, in one message\n"
+        "        1000..14400      rndv/am         sent as messages, once the receiver asks\n"
+        "       14401..inf        rndv/get/zcopy  the receiver reads the sender's buffer\n"
+        "  not rndv/rkey_ptr: the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE\n"
+        "    remedy: let ucp_mem_map allocate it, as MPI_Win_allocate and Agent::allocate do");
+}
+
+TEST(ExplainWhole, TheSendersMemoryDecidesWhatIsEager)
+{
+    const auto last_eager = [](Operation operation, ucs_memory_type_t local,
+                               ucs_memory_type_t remote) {
+        const Table table = plan_whole(between(operation, local, remote), tcp, round_costs, {});
+        return (&table.ranges.back() - 1)->last;
+    };
+    EXPECT_EQ(last_eager(Operation::send, cuda, host), 8192U);
+    EXPECT_EQ(last_eager(Operation::receive, host, cuda), 8192U);
+    EXPECT_GT(last_eager(Operation::send, host, cuda), 8192U);
+    EXPECT_GT(last_eager(Operation::receive, cuda, host), 8192U);
+}
+
+TEST(ExplainWhole, ALimitOfTheMoverBringsItsOwnRemedy)
+{
+    Lanes lanes = shm_with(false, false);
+    lanes.copy_limit = "it is locked; unlock it";
+    EXPECT_TRUE(
+        whole(send, lanes)
+            .ends_with(
+                "  not rndv/get/zcopy or rndv/put/zcopy: it is locked\n    remedy: unlock it"));
 }
 
 } // namespace

@@ -438,7 +438,7 @@ TEST(ShmMover, SaysWhyItCannotCopy)
     workers.join(a, b);
     const uct::MoverInfo info = a.link->mover()->describe();
     EXPECT_FALSE(info.can_get || info.can_put);
-    EXPECT_STREQ(info.limit, "UCX_TLS leaves out cma on one side");
+    EXPECT_STREQ(info.limit, "UCX_TLS leaves out cma on one side; name sm or cma in it on both");
     const auto region = workers.far().memory().allocate(100, all_rights);
     EXPECT_NE(a.link->mover()->import_key(region->key()).base, nullptr);
 }

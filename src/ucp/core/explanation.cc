@@ -1,0 +1,207 @@
+#include "ucp/core/explanation.h"
+
+#include "ucp/core/worker.h"
+#include "ucs/base/text.h"
+
+#include <algorithm>
+
+namespace weft::ucp {
+namespace {
+
+constexpr Obstacle peer_lacks_it{
+    "the peer does not use it",
+    "allow it in the peer's UCX_TLS, and run 'ucx_info --doctor' where the peer runs"};
+constexpr Obstacle peer_chose{"the peer made the connection, and did not or could not use it",
+                              "ask for the explanation at the peer"};
+constexpr Obstacle no_verbs{"this build has no RDMA transport",
+                            "install libibverbs-dev and librdmacm-dev, and build Weft again"};
+
+std::string_view usual_remedy(std::string_view transport)
+{
+    return transport == "shm" ? "run both on one host, and give containers one network namespace "
+                                "or one UCX_SHM_SOCKET_DIR"
+                              : "give both hosts an active RDMA port on one fabric; 'ucx_info "
+                                "--doctor' checks each";
+}
+
+PassedOver passed(std::string_view transport, const Obstacle& obstacle)
+{
+    return {std::string(transport), std::string(obstacle.reason), std::string(obstacle.remedy)};
+}
+
+/// What the peer's address rules out, and then what was dialled in vain.
+std::vector<uct::Setback> setbacks_of(const Endpoint& endpoint)
+{
+    const auto& [address, dialled] = endpoint.origin;
+    std::vector<uct::Setback> all;
+    if (address) {
+        all = address->setbacks_from(endpoint.worker.identity, endpoint.worker.transports());
+    }
+    all.insert(all.end(), dialled.begin(), dialled.end());
+    return all;
+}
+
+Obstacle why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint,
+                 const std::vector<uct::Setback>& setbacks)
+{
+    if (!entry.driver) {
+        return obstacle_of_absence(entry.absence);
+    }
+    if (endpoint.origin.address && !endpoint.origin.address->offers(*entry.component)) {
+        return peer_lacks_it;
+    }
+    const auto setback = std::find_if(setbacks.begin(), setbacks.end(), [&](const auto& one) {
+        return one.component == entry.component;
+    });
+    return setback == setbacks.end()
+               ? peer_chose
+               : Obstacle::from(setback->reason, usual_remedy(entry.component->name));
+}
+
+bool is_memory_type(ucs_memory_type_t type)
+{
+    return static_cast<unsigned>(type) < UCS_MEMORY_TYPE_LAST;
+}
+
+/// Waits for the connection, and throws unless the question can be answered.
+void prepare(Endpoint& endpoint, const weft_question_t* question)
+{
+    constexpr unsigned known_flags = WEFT_QUESTION_SCATTERED | WEFT_QUESTION_ALLOCATED;
+    require(question != nullptr && static_cast<unsigned>(question->operation) <= WEFT_OP_ATOMIC &&
+                is_memory_type(question->local_memory) && is_memory_type(question->remote_memory) &&
+                (question->flags & ~known_flags) == 0,
+            "a weft_question_t needs a known operation, two known memory types and known flags");
+    if (question->local_memory != UCS_MEMORY_TYPE_HOST) {
+        endpoint.worker.context().gpus.require(question->local_memory);
+    }
+    endpoint.worker.wireup.await(endpoint);
+    if (endpoint.profile == nullptr) {
+        refuse(UCS_ERR_NOT_CONNECTED, "cannot explain an endpoint that has not connected");
+    }
+}
+
+/// Buffers are taken to be ordinary ones, which can be registered and, on a device, exported.
+PlanKey key_of(const weft_question_t& question, const Lanes& lanes)
+{
+    static_assert(WEFT_OP_RECEIVE == static_cast<int>(Operation::receive) &&
+                  WEFT_OP_ATOMIC == static_cast<int>(Operation::atomic));
+    const bool has_device = question.local_memory != UCS_MEMORY_TYPE_HOST ||
+                            question.remote_memory != UCS_MEMORY_TYPE_HOST;
+    return {static_cast<Operation>(question.operation),
+            (question.flags & WEFT_QUESTION_SCATTERED) == 0,
+            has_device || (question.flags & WEFT_QUESTION_ALLOCATED) != 0,
+            has_device || lanes.can_put,
+            question.local_memory,
+            question.remote_memory};
+}
+
+/// Whether an adapter takes atomics is in the target's key, which a question does not have.
+/// So this is told of the adapter here.
+bool has_adapter_atomics(const Endpoint& endpoint)
+{
+    const std::vector<uct::Resource> ports = endpoint.worker.context().catalog.resources();
+    return std::any_of(ports.begin(), ports.end(), [&](const uct::Resource& port) {
+        return port.device == endpoint.link_info.device &&
+               port.detail.find("atomics by the adapter") != std::string::npos;
+    });
+}
+
+Table table_for(const Endpoint& endpoint, PlanKey key)
+{
+    const Profile& profile = *endpoint.profile;
+    key.is_registered = key.operation != Operation::atomic || has_adapter_atomics(endpoint);
+    return plan_whole(key, profile.lanes(), profile.costs(), profile.overrides());
+}
+
+Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question)
+{
+    const Lanes& lanes = endpoint.profile->lanes();
+    const PlanKey key = key_of(question, lanes);
+    Lines lines = explain_link(endpoint);
+    for (std::string& line : explain_whole(key, lanes, table_for(endpoint, key))) {
+        lines.push_back(std::move(line));
+    }
+    for (const std::string& remark : endpoint.profile->remarks()) {
+        lines.push_back("seen so far: " + remark);
+    }
+    return lines;
+}
+
+} // namespace
+
+Obstacle obstacle_of_absence(std::string_view absence)
+{
+    if (absence.starts_with("UCX_TLS")) {
+        return {absence, "add it to UCX_TLS, or unset that"};
+    }
+    // It may list several devices, between semicolons.
+    return {absence, "'ucx_info --doctor' says what this machine lacks"};
+}
+
+std::vector<PassedOver> passed_over(const Endpoint& endpoint)
+{
+    const std::vector<uct::Setback> setbacks = setbacks_of(endpoint);
+    const std::string_view chosen = endpoint.link_info.transport;
+    std::vector<PassedOver> better;
+    bool is_rc_built = false;
+    for (const uct::Catalog::Entry& entry : endpoint.worker.context().catalog.entries()) {
+        const std::string_view name = entry.component->name;
+        if (name == chosen) {
+            break;
+        }
+        is_rc_built = is_rc_built || name == "rc";
+        if (name != "self" || endpoint.peer == endpoint.worker.identity.uid) {
+            better.push_back(passed(name, why_not(entry, endpoint, setbacks)));
+        }
+    }
+    if (chosen == "tcp" && !is_rc_built) {
+        better.push_back(passed("rc", no_verbs));
+    }
+    return better;
+}
+
+Lines explain_link(const Endpoint& endpoint)
+{
+    const uct::LinkInfo& link = endpoint.link_info;
+    Lines lines{format("transport %s on %s, to a peer on %s host", link.transport, link.device,
+                       link.local ? "this" : "another")};
+    for (const auto& [transport, reason, remedy] : passed_over(endpoint)) {
+        add_rejection(lines, transport, {reason, remedy});
+    }
+    return lines;
+}
+
+} // namespace weft::ucp
+
+using namespace weft;
+using namespace weft::ucp;
+
+ucs_status_t weft_ep_explain(ucp_ep_h ep, const weft_question_t* question, FILE* stream)
+{
+    Endpoint& endpoint = Endpoint::from(ep);
+    const Worker::Lock held(endpoint.worker);
+    return guarded([&] {
+        require(stream != nullptr, "weft_ep_explain needs a stream to print to");
+        prepare(endpoint, question);
+        if (std::fputs((join(explain_transfer(endpoint, *question), "\n") + "\n").c_str(), stream) <
+            0) {
+            throw_errno("write an explanation");
+        }
+    });
+}
+
+ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t size,
+                          weft_path_t* path)
+{
+    Endpoint& endpoint = Endpoint::from(ep);
+    const Worker::Lock held(endpoint.worker);
+    return guarded([&] {
+        require(path != nullptr, "weft_ep_path needs a place for its result");
+        prepare(endpoint, question);
+        const Table table = table_for(endpoint, key_of(*question, endpoint.profile->lanes()));
+        const Table::Range& range = table.range_of(size);
+        *path = {range.is_across ? uct::gpu::vendor_of(question->local_memory).ipc_name
+                                 : endpoint.link_info.transport,
+                 name_of(range.protocol)};
+    });
+}
