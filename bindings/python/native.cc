@@ -432,6 +432,13 @@ void bind_peers(nb::class_<Agent>& agent)
                 unlocked([&, copy = string_of(message)] { self.notify(peer, copy, worker_id); });
             },
             nb::arg(), nb::arg(), nb::arg().none())
+        .def(
+            "explain",
+            [](Agent& self, const std::string& peer, Op op, Kind local, Kind remote,
+               std::optional<unsigned> worker_id) {
+                return unlocked([&] { return self.explain(peer, op, local, remote, worker_id); });
+            },
+            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
         .def("notifications", take_notifications, nb::arg().none());
 }
 

@@ -284,6 +284,13 @@ Transfer Agent::write(Selection local, Selection remote, const TransferOptions& 
     return transfer;
 }
 
+std::string Agent::explain(std::string_view peer, Op op, Kind local, Kind remote,
+                           std::optional<unsigned> worker_id)
+{
+    Core& core = open(self_);
+    return core.engine.worker_for(worker_id).explain(core.directory.find(peer), op, local, remote);
+}
+
 void Agent::notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id)
 {
     Core& core = open(self_);

@@ -65,6 +65,7 @@ public:
     /// Ends the canceled passages that have not begun, and frees the keys to regions that are gone.
     void sweep();
 
+    ucp_ep_h endpoint() const { return endpoint_.get(); }
     bool is_broken() const { return status_ != UCS_OK || peer_->is_gone; }
     bool is_idle() const { return waiting_.empty() && ending_.empty() && unsent_ == 0; }
     /// Whether advance() has more to do, with no event to announce it.

@@ -1,5 +1,7 @@
 #include "agent/ucx.h"
 
+#include <cstdlib>
+
 namespace weft::agent::detail {
 namespace {
 
@@ -67,7 +69,7 @@ ucs_status_t map(ucp_context_h context, const void* address, std::size_t length,
 }
 
 /// The device memory of the first vendor that the context can use.
-ucs_memory_type_t device_type(ucp_context_h context)
+std::optional<ucs_memory_type_t> find_device_type(ucp_context_h context)
 {
     ucp_context_attr_t attributes{};
     attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
@@ -78,10 +80,42 @@ ucs_memory_type_t device_type(ucp_context_h context)
             return type;
         }
     }
+    return {};
+}
+
+ucs_memory_type_t device_type(ucp_context_h context)
+{
+    if (const auto type = find_device_type(context)) {
+        return *type;
+    }
     throw Error(Errc::unsupported, "cannot allocate vram: there is no GPU; 'ucx_info -d' says why");
 }
 
 } // namespace
+
+ucs_memory_type_t type_of(const Context& context, Kind kind)
+{
+    if (kind != Kind::dram && kind != Kind::vram) {
+        throw Error(Errc::invalid_argument, "only dram and vram move between peers");
+    }
+    return kind == Kind::dram ? UCS_MEMORY_TYPE_HOST
+                              : find_device_type(context.get()).value_or(UCS_MEMORY_TYPE_CUDA);
+}
+
+std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question)
+{
+    char* text = nullptr;
+    std::size_t length = 0;
+    FILE* stream = open_memstream(&text, &length);
+    if (stream == nullptr) {
+        throw std::bad_alloc();
+    }
+    const ucs_status_t status = weft_ep_explain(endpoint, &question, stream);
+    std::fclose(stream);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
+    check(status, "explain the connection to a peer");
+    return {text, length};
+}
 
 Error error_of(ucs_status_t status, const std::string& action)
 {

@@ -21,6 +21,10 @@ inline void check(ucs_status_t status, const char* action)
 using Context = std::shared_ptr<ucp_context>;
 Context open_context(const Settings& settings);
 
+/// Throws unless it is dram or vram. A context with no GPU takes a peer's vram to be CUDA's.
+ucs_memory_type_t type_of(const Context& context, Kind kind);
+std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question);
+
 class MappedMemory : Pinned {
 public:
     /// With a null `address` it allocates. Throws unless the memory is of `kind`.

@@ -150,6 +150,17 @@ void Worker::notify(const std::shared_ptr<const Peer>& peer, std::string message
     with_lock([&](ucp_worker_h /*worker*/) { connection_to(peer).notify(std::move(message)); });
 }
 
+std::string Worker::explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local, Kind remote)
+{
+    std::string text;
+    with_lock([&](ucp_worker_h /*worker*/) {
+        const weft_question_t question{op == Op::write ? WEFT_OP_PUT : WEFT_OP_GET,
+                                       type_of(context_, local), type_of(context_, remote), 0};
+        text = explanation_of(connection_to(peer).endpoint(), question);
+    });
+    return text;
+}
+
 void Worker::cut(const Peer& peer)
 {
     const std::lock_guard held(mutex_);

@@ -31,6 +31,7 @@ public:
     std::shared_ptr<Operation> start(std::shared_ptr<const Plan> plan,
                                      std::optional<std::string> notification, Done done);
     void notify(const std::shared_ptr<const Peer>& peer, std::string message);
+    std::string explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local, Kind remote);
     /// Fails all that is on its way to the peer. The next transfer connects anew.
     void cut(const Peer& peer);
     /// Has a later progress call look for what is gone or canceled.

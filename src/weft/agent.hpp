@@ -311,6 +311,11 @@ public:
     Transfer read(Selection local, Selection remote, const TransferOptions& options = {});
     Transfer write(Selection local, Selection remote, const TransferOptions& options = {});
 
+    /// For people: the path that such a transfer takes, and for each faster one why it is not taken
+    /// and what would enable it. Both kinds are dram or vram. It connects if need be.
+    std::string explain(std::string_view peer, Op op = Op::write, Kind local = Kind::dram,
+                        Kind remote = Kind::dram, std::optional<unsigned> worker_id = {});
+
     // Notifications. Those that one worker sends to one peer arrive in the order sent.
 
     /// Sends a message by itself, and returns at once. It does not wait for earlier transfers.

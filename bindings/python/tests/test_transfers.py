@@ -218,3 +218,11 @@ def test_asyncio_cancels_and_raises() -> None:
             await listening
 
     run(main())
+
+
+def test_explain_says_why_a_peer_is_slow(p: Pair) -> None:
+    assert p.a.write(p.local, p.remote).wait(PATIENCE)
+    assert "not shm: UCX_TLS leaves it out\n    remedy: " in p.a.explain("b")
+    assert " get/ppln " in p.a.explain("b", weft.Op.READ, remote=weft.Kind.VRAM, worker_id=0)
+    with pytest.raises(weft.InvalidArgumentError, match="only dram and vram"):
+        p.a.explain("b", remote=weft.Kind.FILE)

@@ -268,6 +268,18 @@ class Agent:
         )
         return transfer.post()
 
+    def explain(
+        self,
+        peer: str,
+        op: Op = Op.WRITE,
+        local: Kind = Kind.DRAM,
+        remote: Kind = Kind.DRAM,
+        *,
+        worker_id: int | None = None,
+    ) -> str:
+        """The path that such a transfer takes, why no faster one, and what would enable that."""
+        return self._agent.explain(peer, op, local, remote, _worker(worker_id))
+
     # Notifications
 
     def notify(self, peer: str, message: bytes, *, worker_id: int | None = None) -> None:

@@ -331,5 +331,18 @@ TEST(Workers, HaveConnectionsOfTheirOwn)
     }
 }
 
+TEST(Explain, SaysWhyAPeerIsSlow)
+{
+    Agent a("a", over(tcp));
+    Agent b("b", over(tcp));
+    introduce(a, b);
+    a.notify("b", "connected");
+    messages(b);
+    EXPECT_TRUE(contains(a.explain("b"), "not shm: UCX_TLS leaves it out\n    remedy: "));
+    EXPECT_TRUE(contains(a.explain("b", Op::read, Kind::dram, Kind::vram), " get/ppln "));
+    EXPECT_REFUSED(a.explain("b", Op::read, Kind::dram, Kind::file), invalid_argument,
+                   "only dram and vram");
+}
+
 } // namespace
 } // namespace weft::test::agents
