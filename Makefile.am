@@ -65,6 +65,7 @@ include src/compat/Makefile.inc
 include src/agent/Makefile.inc
 include src/agent/storage/Makefile.inc
 include src/package/Makefile.inc
+include src/tools/Makefile.inc
 include src/tools/bench/Makefile.inc
 include src/tools/info/Makefile.inc
 include src/tools/perf/Makefile.inc

@@ -31,6 +31,7 @@ WEFT_ZE
 AM_CONDITIONAL([HAVE_GPU], [test -z "$HAVE_CUDA_TRUE" || test -z "$HAVE_ROCM_TRUE" || test -z "$HAVE_ZE_TRUE"])
 WEFT_VERBS
 WEFT_STORAGE
+WEFT_TOOLS
 
 PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
@@ -49,4 +50,6 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     Level Zero module:       $ze_summary
     io_uring for files:      $liburing_summary
     S3 objects:              $libcurl_summary
+    JSON results:            $json_summary
+    man pages:               $man_summary
     GoogleTest (make check): $have_gtest])

@@ -13,7 +13,7 @@ jobs=${JOBS:-$(nproc)}
 # shellcheck disable=SC2034 # for the scripts
 build_packages=(g++ make autoconf automake libtool pkg-config iproute2
     libibverbs-dev librdmacm-dev libnuma-dev liburing-dev libcurl4-openssl-dev
-    libssl-dev) test_packages=(libgtest-dev nftables cmake libze-dev libamdhip64-dev)
+    libssl-dev nlohmann-json3-dev) test_packages=(libgtest-dev nftables cmake libze-dev libamdhip64-dev)
 
 say() {
     echo "== $*"

@@ -10,7 +10,7 @@ AC_DEFUN([WEFT_OPTIONAL_LIBRARY], [
         [yes|auto], [PKG_CHECK_MODULES([$2], [$3], [$1_summary=yes], [$1_summary="no (install $5)"])],
         [AC_MSG_ERROR([--with-$1 takes no directory; add its lib/pkgconfig to PKG_CONFIG_PATH])])
     AS_IF([test "$$1_summary" = yes],
-        [AC_DEFINE([WEFT_HAVE_$2], [1], [Whether the agent uses $1.])],
+        [AC_DEFINE([WEFT_HAVE_$2], [1], [Whether Weft uses $1.])],
         [test "$with_$1" = yes],
         [AC_MSG_ERROR([--with-$1 needs $3; install $5, or use --without-$1])])
     AM_CONDITIONAL([HAVE_$2], [test "$$1_summary" = yes])

@@ -24,9 +24,12 @@ void initiate(const Options& options, const OwnPeer* own_peer)
     agent::Agent agent(unique_name("initiator"), options.agent);
     const auto target = open_target(agent, options, own_peer);
     Sweep sweep(agent, *target, options);
-    print_heading(options);
-    for (const Point& point : options.points)
-        print_row(options, sweep.measure(point));
+    Report report(options);
+    for (const Point& point : options.points) {
+        report.begin(point);
+        report.add(sweep.measure(point));
+    }
+    report.save();
     if (options.check && !options.csv)
         std::puts("The consistency check passed.");
 }
@@ -37,6 +40,7 @@ void run(const Options& options)
         return print_usage();
     if (options.listen)
         return serve(options);
+    options.outputs.check();
     if (options.backend != Backend::ucx || options.peer)
         return initiate(options, nullptr);
     OwnPeer own_peer(options);

@@ -78,6 +78,8 @@ void read_peers(const Arguments& arguments, Options& options)
     options.listen = address_of(arguments, "listen");
     if (options.peer && options.listen)
         refuse("--peer and --listen are the two ends of a run; give each to one process");
+    if (options.listen && options.outputs.wants_a_file())
+        refuse("--listen has no results to save; give --json, --csv and --plot to the other end");
 }
 
 void read_files(const Arguments& arguments, Options& options)
@@ -137,6 +139,8 @@ Options::Options(const std::vector<std::string>& words)
     agent_allocates = arguments.choice("allocator", {"user", "agent"}) == 1;
     check = arguments.flag("check_consistency");
     csv = arguments.choice("output", {"table", "csv"}) == 1;
+    outputs = {arguments.text("json"), arguments.text("csv"), arguments.text("plot"),
+               arguments.text("label")};
     timeout = std::chrono::seconds(arguments.number("timeout", 1, 1'000'000));
     agent.workers = threads;
     agent.progress_thread = arguments.flag("enable_pt");

@@ -1,6 +1,8 @@
 // The command line. Where nixlbench has an option for the same purpose, this has its name.
 #pragma once
 
+#include "tools/report/outputs.h"
+
 #include <weft/agent.hpp>
 
 namespace weft::bench {
@@ -45,6 +47,7 @@ struct Options {
     bool agent_allocates = false;
     bool check = false;
     bool csv = false;
+    report::Outputs outputs;
     std::chrono::seconds timeout{};
 
     std::optional<Address> peer;

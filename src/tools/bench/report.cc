@@ -30,32 +30,25 @@ const char* name_of(agent::Kind kind)
     return names[static_cast<int>(kind)];
 }
 
-int width(const Options& options)
-{
-    return options.csv ? 0 : 10;
-}
-
-char separator_after(const Column& column, const Options& options)
-{
-    return &column == std::end(columns) - 1 ? '\n' : options.csv ? ',' : ' ';
-}
-
-} // namespace
-
-void print_heading(const Options& options)
+std::string title_of(const Options& options)
 {
     const bool reads = options.op == agent::Op::read;
-    if (!options.csv)
-        std::printf("%s %s %s %s%s; threads: %zu; pipeline depth: %zu%s\n",
-                    reads ? "READ" : "WRITE", name_of(options.initiator_kind),
-                    reads ? "from" : "to", name_of(options.target_kind),
-                    options.direct ? " with O_DIRECT" : "", options.threads, options.pipeline_depth,
-                    options.check ? "; checking consistency, which lowers the bandwidth" : "");
-    for (const Column& column : columns)
-        std::printf("%*s%c", width(options), column.name, separator_after(column, options));
+    return std::string(reads ? "READ " : "WRITE ") + name_of(options.initiator_kind) +
+           (reads ? " from " : " to ") + name_of(options.target_kind) +
+           (options.direct ? " with O_DIRECT" : "") +
+           "; threads: " + std::to_string(options.threads) +
+           "; pipeline depth: " + std::to_string(options.pipeline_depth) +
+           (options.check ? "; checking consistency, which lowers the bandwidth" : "");
 }
 
-void print_row(const Options& options, Measurement measurement)
+std::string decimal(double value, int decimals)
+{
+    char text[64];
+    std::snprintf(text, sizeof text, "%.*f", decimals, value);
+    return text;
+}
+
+report::Row row_of(Measurement measurement)
 {
     std::vector<double>& samples = measurement.latencies;
     std::sort(samples.begin(), samples.end());
@@ -73,9 +66,43 @@ void print_row(const Options& options, Measurement measurement)
         percentile(samples, 90) / microsecond,
         percentile(samples, 99) / microsecond,
         samples.back() / microsecond};
+    report::Row row;
     for (const Column& column : columns)
-        std::printf("%*.*f%c", width(options), column.decimals, values[&column - columns],
-                    separator_after(column, options));
+        row.push_back(decimal(values[&column - columns], column.decimals));
+    return row;
+}
+
+} // namespace
+
+Report::Report(const Options& options) : options_(options), progress_(options.points.size())
+{
+    sheet_.title = title_of(options);
+    for (const Column& column : columns)
+        sheet_.columns.emplace_back(column.name);
+    if (!options.csv)
+        std::puts(sheet_.title.c_str());
+    print(sheet_.columns);
+}
+
+void Report::begin(const Point& point)
+{
+    progress_.show(static_cast<double>(sheet_.rows.size()),
+                   std::to_string(point.batch_size) + " x " + std::to_string(point.block_size) +
+                       " bytes");
+}
+
+void Report::add(Measurement measurement)
+{
+    progress_.clear();
+    print(sheet_.rows.emplace_back(row_of(std::move(measurement))));
+}
+
+void Report::print(const report::Row& row) const
+{
+    const char separator = options_.csv ? ',' : ' ';
+    for (const std::string& cell : row)
+        std::printf("%*s%c", options_.csv ? 0 : 10, cell.c_str(),
+                    &cell == &row.back() ? '\n' : separator);
     std::fflush(stdout);
 }
 

@@ -2,6 +2,14 @@ bin_PROGRAMS += ucx_info
 ucx_info_SOURCES = \
     src/tools/info/devices.cc \
     src/tools/info/devices.h \
+    src/tools/info/doctor.cc \
+    src/tools/info/doctor.h \
+    src/tools/info/explain.cc \
+    src/tools/info/explain.h \
+    src/tools/info/handles.cc \
+    src/tools/info/handles.h \
+    src/tools/info/line.cc \
+    src/tools/info/line.h \
     src/tools/info/main.cc \
     src/tools/info/options.cc \
     src/tools/info/options.h

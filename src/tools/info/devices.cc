@@ -1,12 +1,10 @@
 #include "tools/info/devices.h"
 
+#include "tools/info/line.h"
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "uct/base/bare.h"
 #include "uct/gpu/back_ends.h"
-
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstdio>
 
@@ -61,69 +59,23 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
     }
 }
 
-/// One end of a socket pair that keeps messages apart. A wait ends when the other end closes.
-class Line {
-public:
-    explicit Line(int socket) : socket_(socket) {}
-
-    void send(Bytes message) const { uct::send_record(socket_.get(), message); }
-
-    ByteVector receive() const
-    {
-        ByteVector message(uct::max_address);
-        const ssize_t length = recv(socket_.get(), message.data(), message.size(), 0);
-        message.resize(length > 0 ? static_cast<std::size_t>(length) : 0);
-        return message;
-    }
-
-    void close() { socket_ = {}; }
-
-private:
-    Fd socket_;
-};
-
 void be_target(const Line& line)
 {
     const uct::Bare worker("shm", "");
-    line.send(worker.address());
+    const ByteVector address = worker.address();
+    line.send({reinterpret_cast<const char*>(address.data()), address.size()});
     line.receive();
 }
 
-void be_initiator(const Line& line)
+/// Answers with a letter for the get, one for the put, and the limit.
+std::string be_initiator(const Line& line)
 {
     uct::Bare worker("shm", "");
-    const uct::MoverInfo info = worker.connect(line.receive())->mover()->describe();
-    std::printf("#\n# Cross-process copy between sibling processes\n");
-    std::printf("#            get: %s\n", info.can_get ? "works" : "unavailable");
-    std::printf("#            put: %s\n", info.can_put ? "works" : "unavailable");
-    if (!info.can_get || !info.can_put) {
-        std::printf("#         Reason: %s\n", info.limit);
-    }
-}
-
-pid_t spawn(void (*role)(const Line&), const Line& own, Line& other)
-{
-    const pid_t child = fork();
-    if (child < 0) {
-        throw_errno("start a process");
-    }
-    if (child > 0) {
-        return child;
-    }
-    other.close();
-    try {
-        role(own);
-    } catch (const std::exception& error) {
-        std::fprintf(stderr, "ucx_info: %s\n", error.what());
-        _exit(1);
-    }
-    _exit(std::fflush(stdout) == 0 ? 0 : 1);
-}
-
-bool succeeds(pid_t child)
-{
-    int status = 0;
-    return waitpid(child, &status, 0) != child || status == 0; // SIGCHLD may be ignored.
+    const std::string address = line.receive();
+    const uct::MoverInfo info =
+        worker.connect(bytes_at(address.data(), address.size()))->mover()->describe();
+    line.part();
+    return format("%c%c%s", info.can_get ? 'y' : 'n', info.can_put ? 'y' : 'n', info.limit);
 }
 
 } // namespace
@@ -158,22 +110,20 @@ bool print_transports()
     return !catalog.resources().empty();
 }
 
+CopyProbe probe_copy()
+{
+    const std::string answer = ask_siblings(be_initiator, be_target);
+    return {answer.at(0) == 'y', answer.at(1) == 'y', answer.substr(2)};
+}
+
 void print_copy_probe()
 {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
-        throw_errno("open a socket");
-    }
-    Line one(ends[0]);
-    Line other(ends[1]);
-    std::fflush(stdout);
-    const pid_t target = spawn(be_target, one, other);
-    const pid_t initiator = spawn(be_initiator, other, one);
-    one.close();
-    other.close();
-    const bool has_answered = succeeds(initiator);
-    if (!succeeds(target) || !has_answered) {
-        throw Error(UCS_ERR_IO_ERROR, "the probe of the cross-process copy did not finish");
+    const CopyProbe probe = probe_copy();
+    std::printf("#\n# Cross-process copy between sibling processes\n");
+    std::printf("#            get: %s\n", probe.can_get ? "works" : "unavailable");
+    std::printf("#            put: %s\n", probe.can_put ? "works" : "unavailable");
+    if (!probe.can_get || !probe.can_put) {
+        std::printf("#         Reason: %s\n", probe.limit.c_str());
     }
 }
 

@@ -1,99 +1,29 @@
 // ucx_info: shows the version, devices and settings, and what UCP makes of them.
 #include "tools/info/devices.h"
+#include "tools/info/doctor.h"
+#include "tools/info/explain.h"
+#include "tools/info/handles.h"
 #include "tools/info/options.h"
-#include "ucs/base/status.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
 #include "ucs/sys/fd.h"
-#include "ucs/sys/service.h"
 
 #include <weft/ext.h>
 
 #include <cstdlib>
-#include <memory>
 
 namespace weft::info {
 namespace {
 
 constexpr int exit_bad_usage = 2;
-
-template <class T>
-using Handle = std::unique_ptr<T, void (*)(T*)>;
-
-/// The library has logged the details.
-void require(Status status, const char* action)
-{
-    if (status != UCS_OK) {
-        throw Error(status, format("cannot %s: %s", action, status_text(status)));
-    }
-}
-
-Handle<ucp_config_t> read_config()
-{
-    ucp_config_t* config = nullptr;
-    require(ucp_config_read(nullptr, nullptr, &config), "read the settings");
-    return {config, ucp_config_release};
-}
-
-Handle<ucp_context> make_context(const ucp_config_t* config, std::uint64_t features)
-{
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = features;
-    ucp_context_h context = nullptr;
-    require(ucp_init(&params, config, &context), "make a context");
-    return {context, ucp_cleanup};
-}
-
-Handle<ucp_worker> make_worker(ucp_context_h context)
-{
-    const ucp_worker_params_t params{};
-    ucp_worker_h worker = nullptr;
-    require(ucp_worker_create(context, &params, &worker), "make a worker");
-    return {worker, ucp_worker_destroy};
-}
-
-/// Its worker owns the endpoint.
-Status connect(ucp_worker_h from, ucp_worker_h to, bool handles_errors, ucp_ep_h& endpoint)
-{
-    ucp_address_t* address = nullptr;
-    std::size_t length = 0;
-    require(ucp_worker_get_address(to, &address, &length), "get a worker's address");
-    ucp_ep_params_t params{};
-    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
-    params.address = address;
-    params.err_mode = handles_errors ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
-    const Status status = ucp_ep_create(from, &params, &endpoint);
-    ucp_worker_release_address(to, address);
-    return status;
-}
-
-/// An endpoint's protocols are known only once it is connected.
-Status finish_connecting(ucp_ep_h endpoint, std::initializer_list<ucp_worker_h> workers)
-{
-    const ucp_request_param_t params{};
-    void* request = ucp_ep_flush_nbx(endpoint, &params);
-    if (!UCS_PTR_IS_PTR(request)) {
-        return UCS_PTR_STATUS(request);
-    }
-    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(30);
-    while (ucp_request_check_status(request) == UCS_INPROGRESS && Clock::now() < deadline) {
-        for (ucp_worker_h worker : workers) {
-            ucp_worker_progress(worker);
-        }
-    }
-    const Status status = ucp_request_check_status(request);
-    ucp_request_free(request);
-    return status == UCS_INPROGRESS ? UCS_ERR_TIMED_OUT : status;
-}
+constexpr int exit_findings = 3;
 
 void print_endpoint(ucp_context_h context, bool handles_errors)
 {
     const Handle<ucp_worker> peer = make_worker(context);
     const Handle<ucp_worker> worker = make_worker(context);
-    ucp_ep_h endpoint = nullptr;
-    require(connect(worker.get(), peer.get(), handles_errors, endpoint), "make an endpoint");
-    require(finish_connecting(endpoint, {worker.get(), peer.get()}), "connect an endpoint");
+    ucp_ep_h endpoint = connect(worker.get(), address_of_worker(peer.get()), handles_errors);
+    finish_connecting(endpoint, {worker.get(), peer.get()});
     ucp_ep_print_info(endpoint, stdout);
 }
 
@@ -173,10 +103,6 @@ void print_configured(const Options& options)
 
 void print(const Options& options)
 {
-    if (options.help) {
-        std::fputs(usage, stdout);
-        return;
-    }
     if (options.version) {
         print_version();
     }
@@ -186,6 +112,22 @@ void print(const Options& options)
     if (options.devices || options.settings || options.needs_context()) {
         print_configured(options);
     }
+}
+
+int run(const Options& options)
+{
+    if (options.help) {
+        std::fputs(usage, stdout);
+    } else if (options.doctor) {
+        return print_findings() ? EXIT_SUCCESS : exit_findings;
+    } else if (options.explain) {
+        print_explanation(options.question, options.place);
+    } else if (options.serve) {
+        serve(options.place.value_or(Place::parse("")));
+    } else {
+        print(options);
+    }
+    return EXIT_SUCCESS;
 }
 
 } // namespace
@@ -198,11 +140,11 @@ int main(int argc, char** argv)
     try {
         const info::Options options = info::parse_options(argc, argv);
         has_parsed = true;
-        info::print(options);
+        const int status = info::run(options);
         if (std::fflush(stdout) != 0) {
             throw_errno("write the output");
         }
-        return EXIT_SUCCESS;
+        return status;
     } catch (const std::exception& error) {
         std::fprintf(stderr, "ucx_info: %s%s\n", error.what(),
                      has_parsed ? "" : " ('ucx_info --help' lists the options)");

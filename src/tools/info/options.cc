@@ -2,10 +2,12 @@
 
 #include "ucs/base/error.h"
 #include "ucs/base/text.h"
+#include "ucs/memory/type_names.h"
 
 #include <getopt.h>
 #include <ucp/api/ucp.h>
 
+#include <algorithm>
 #include <array>
 
 namespace weft::info {
@@ -31,15 +33,37 @@ These make a context, and need -u:
                  r (put and get), a (atomics), x (exported memory handles) and
                  d (device calls), perhaps with w (wake-up) and e (error handling)
 
+Why is this slow?
+  --explain OPERATION [LOCAL [REMOTE]]
+                 the path for each size, and for each faster one why it is not
+                 taken and what would enable it. OPERATION is send, receive, put,
+                 get or atomic. LOCAL and REMOTE are memory types, such as host or
+                 cuda: LOCAL is host by default, and REMOTE is like LOCAL
+  --peer HOST[:PORT]
+                 explain the way to a 'ucx_info --serve' there, and not to another
+                 process on this host
+  --scattered    explain it for data that is not contiguous
+  --allocated    explain it for host memory that ucp_mem_map has allocated
+  --serve [HOST][:PORT]
+                 be the peer of one --explain, on all IPv4 addresses and port 13338
+                 by default; with port 0 it picks one and prints it
+  --doctor       check this machine, and give the remedy for each finding
+
 Examples:
+  ucx_info --doctor
+  ucx_info --explain put cuda host --peer node2
   ucx_info -d
   ucx_info -c -f > ucx.conf
   UCX_TLS=tcp ucx_info -e -u t
 
-The exit status is 0, or 1 after a failure, or 2 if the command line is wrong.
+The exit status is 0, or 1 after a failure, 2 if the command line is wrong, and 3
+if --doctor finds a problem.
 )";
 
 namespace {
+
+/// Of the options that have no letter.
+enum Key { key_explain = 256, key_peer, key_scattered, key_allocated, key_serve, key_doctor };
 
 [[noreturn]] void refuse(const std::string& reason)
 {
@@ -124,10 +148,60 @@ void apply(int letter, const char* word, Options& options)
         return add_settings(UCS_CONFIG_PRINT_COMMENT_DEFAULT, options);
     case 'a':
         return add_settings(UCS_CONFIG_PRINT_HIDDEN, options);
-    case ':':
-        refuse(format("-%c needs a value", optopt));
+    case key_explain:
+        options.explain = true;
+        break;
+    case key_peer:
+        options.place = Place::parse(optarg);
+        break;
+    case key_scattered:
+        options.question.flags |= WEFT_QUESTION_SCATTERED;
+        break;
+    case key_allocated:
+        options.question.flags |= WEFT_QUESTION_ALLOCATED;
+        break;
+    case key_serve:
+        options.serve = true;
+        break;
+    case key_doctor:
+        options.doctor = true;
+        break;
     default:
-        refuse("unknown option " + (optopt != 0 ? format("-%c", optopt) : word));
+        const std::string name = optopt != 0 && optopt < key_explain ? format("-%c", optopt) : word;
+        refuse(letter == ':' ? name + " needs a value" : "unknown option " + name);
+    }
+}
+
+weft_operation_t parse_operation(std::string_view name)
+{
+    constexpr std::array<std::pair<const char*, weft_operation_t>, 9> names{
+        {{"send", WEFT_OP_SEND},
+         {"tag", WEFT_OP_SEND},
+         {"am", WEFT_OP_SEND},
+         {"stream", WEFT_OP_SEND},
+         {"receive", WEFT_OP_RECEIVE},
+         {"recv", WEFT_OP_RECEIVE},
+         {"put", WEFT_OP_PUT},
+         {"get", WEFT_OP_GET},
+         {"atomic", WEFT_OP_ATOMIC}}};
+    for (const auto& [known, operation] : names) {
+        if (equals_ignoring_case(name, known)) {
+            return operation;
+        }
+    }
+    refuse("--explain needs an operation: send, receive, put, get or atomic");
+}
+
+/// Reads the words that are not options.
+void apply(std::span<char*> words, Options& options)
+{
+    if (options.explain) {
+        weft_question_t& question = options.question;
+        question.operation = parse_operation(words.empty() ? "" : words[0]);
+        question.local_memory = parse_memory_type(words.size() > 1 ? words[1] : "host");
+        question.remote_memory = parse_memory_type(words.size() > 1 ? words.back() : "host");
+    } else if (!words.empty()) {
+        options.place = Place::parse(words[0]);
     }
 }
 
@@ -136,9 +210,16 @@ void check(const Options& options)
     if (options.needs_context() && (options.features & ~std::uint64_t{UCP_FEATURE_WAKEUP}) == 0) {
         refuse("-p, -w, -e and -m need features to use, as in '-u t'");
     }
-    if (!options.version && !options.build && !options.devices && !options.settings &&
-        !options.needs_context()) {
-        refuse("nothing to show; try -v, -d or -c");
+    if (!options.explain && (options.place || options.question.flags != 0)) {
+        refuse("--peer, --scattered and --allocated go with --explain");
+    }
+    if (options.place && options.place->host.empty()) {
+        refuse("--peer needs a host");
+    }
+    const std::array jobs{options.shows_machine(), options.explain, options.serve, options.doctor};
+    if (const auto count = std::count(jobs.begin(), jobs.end(), true); count != 1) {
+        refuse(count == 0 ? "nothing to show; try -v, -d, -c or --doctor"
+                          : "--explain, --serve and --doctor each run alone");
     }
 }
 
@@ -146,18 +227,29 @@ void check(const Options& options)
 
 Options parse_options(int argc, char** argv)
 {
-    static constexpr std::array<option, 3> long_options{
-        {{"help", no_argument, nullptr, 'h'}, {"version", no_argument, nullptr, 'v'}, {}}};
+    static constexpr std::array<option, 9> long_options{
+        {{"help", no_argument, nullptr, 'h'},
+         {"version", no_argument, nullptr, 'v'},
+         {"explain", no_argument, nullptr, key_explain},
+         {"peer", required_argument, nullptr, key_peer},
+         {"scattered", no_argument, nullptr, key_scattered},
+         {"allocated", no_argument, nullptr, key_allocated},
+         {"serve", no_argument, nullptr, key_serve},
+         {"doctor", no_argument, nullptr, key_doctor},
+         {}}};
     Options options;
     for (int letter = 0; (letter = getopt_long(argc, argv, ":hvbdcfCapwem:u:", long_options.data(),
                                                nullptr)) != -1;) {
         apply(letter, argv[optind - 1], options);
     }
-    if (optind < argc) {
-        refuse(format("unexpected argument '%s'", argv[optind]));
-    }
     if (!options.help) {
+        const std::span words(argv + optind, argv + argc);
+        const std::size_t most = options.explain ? 3 : options.serve ? 1 : 0;
+        if (words.size() > most) {
+            refuse(format("unexpected argument '%s'", words[most]));
+        }
         check(options);
+        apply(words, options);
     }
     return options;
 }

@@ -1,7 +1,11 @@
 // The command line of ucx_info.
 #pragma once
 
-#include <cstdint>
+#include "tools/info/line.h"
+
+#include <weft/ext.h>
+
+#include <optional>
 
 namespace weft::info {
 
@@ -22,6 +26,16 @@ struct Options {
     std::uint64_t features = 0; ///< For ucp_init.
     bool handles_errors = false;
 
+    bool doctor = false;
+    bool explain = false;
+    bool serve = false;
+    weft_question_t question{};
+    std::optional<Place> place; ///< Of the peer, or where to serve.
+
+    bool shows_machine() const
+    {
+        return version || build || devices || settings || needs_context();
+    }
     bool needs_context() const { return context || worker || endpoint || memory != nullptr; }
 };
 

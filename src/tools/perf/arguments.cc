@@ -79,6 +79,10 @@ constexpr Spelling output_options[] = {
     {'N', nullptr, "separate thousands"},
     {'R', "RANK", "the percentile to show (50)"},
     {'X', nullptr, "show the protocols and transports that carried the data"},
+    {key_json, "FILE", "save the final rows as JSON", "json"},
+    {key_csv, "FILE", "save them as CSV", "csv"},
+    {key_plot, "FILE", "draw them as SVG; weft-plot draws several saved runs", "plot"},
+    {key_label, "TEXT", "what names this run in JSON and in plots", "label"},
     {'q', nullptr, "print no error message"},
     {'h', nullptr, "print this help", "help"},
 };

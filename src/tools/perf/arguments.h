@@ -10,7 +10,16 @@
 namespace weft::perf {
 
 /// Keys of what has no option letter.
-enum Key : char { key_host = 1, key_pair, key_sweep, key_timeout };
+enum Key : char {
+    key_host = 1,
+    key_pair,
+    key_sweep,
+    key_timeout,
+    key_json,
+    key_csv,
+    key_plot,
+    key_label
+};
 
 /// One option with its value. The readers throw an error that names both.
 struct Argument {

@@ -84,6 +84,13 @@ Fd await_client(const Options& options)
     return socket;
 }
 
+void serve(const Options& options)
+{
+    if (options.outputs.wants_a_file())
+        refuse("the server has no results to save; give --json, --csv and --plot to the client");
+    follow(await_client(options), options, true);
+}
+
 void run(const Options& options)
 {
     if (options.help)
@@ -94,7 +101,7 @@ void run(const Options& options)
         return run_rank(options, plan_jobs(options));
     pin(options.cpus);
     if (options.host.empty() && !options.loopback)
-        return follow(await_client(options), options, true);
+        return serve(options);
     const auto jobs = plan_jobs(options);
     if (options.loopback)
         return lead(Fd(), loopback, options, jobs);

@@ -139,6 +139,10 @@ void Options::set(const Argument& argument)
     case key_pair: pair = true; break;
     case key_sweep: sweep = read_sweep(argument); break;
     case key_timeout: timeout = decltype(timeout)(argument.real(0, 86400)); break;
+    case key_json: outputs.json = argument.value; break;
+    case key_csv: outputs.csv = argument.value; break;
+    case key_plot: outputs.plot = argument.value; break;
+    case key_label: outputs.label = argument.value; break;
     case 'l': loopback = true; break;
     case 'p': port = argument.number(0, UINT16_MAX); break;
     case '6': ipv6 = true; break;

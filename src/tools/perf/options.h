@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/perf/params.h"
+#include "tools/report/outputs.h"
 
 #include <chrono>
 
@@ -37,6 +38,7 @@ struct Options {
     bool thousands = false;
     bool show_paths = false;
     double percentile = 50;
+    report::Outputs outputs;
     bool help = false;
 
 private:

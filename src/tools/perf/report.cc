@@ -1,9 +1,11 @@
 #include "tools/perf/report.h"
 
+#include "tools/report/progress.h"
 #include "ucs/base/text.h"
 #include "ucs/sys/fd.h"
 
 #include <array>
+#include <mutex>
 #include <utility>
 
 namespace weft::perf {
@@ -50,6 +52,14 @@ std::array<std::string, 8> cells_of(const Figures& figures)
             decimal(recent.latency_us, 3),           decimal(overall.latency_us, 3),
             decimal(recent.megabytes_per_second, 2), decimal(overall.megabytes_per_second, 2),
             decimal(recent.messages_per_second, 0),  decimal(overall.messages_per_second, 0)};
+}
+
+std::array<std::string, 8> columns_of_figures(const Options& options)
+{
+    return {"iterations", decimal(options.percentile, 1) + "_percentile_lat",
+            "avg_lat",    "overall_lat",
+            "avg_bw",     "overall_bw",
+            "avg_mr",     "overall_mr"};
 }
 
 /// What tells a job from the others: its names in the batch files, then its size in a sweep.
@@ -141,11 +151,9 @@ public:
             return;
         std::string line;
         for (const std::string& path : options_.batch_files)
-            line += field(path.substr(path.rfind('/') + 1)) + ",";
-        print_line(out_, line + (options_.sweep ? "size," : "") + "iterations," +
-                             decimal(options_.percentile, 1) +
-                             "_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,"
-                             "overall_mr" +
+            line += report::csv_field(path.substr(path.rfind('/') + 1)) + ",";
+        print_line(out_, line + (options_.sweep ? "size," : "") +
+                             join(columns_of_figures(options_), ",") +
                              (options_.show_paths ? ",paths" : ""));
     }
 
@@ -159,33 +167,100 @@ public:
     {
         std::string line;
         for (const std::string& label : labels_of(job, options_))
-            line += field(label) + ",";
+            line += report::csv_field(label) + ",";
         for (const std::string& cell : cells_of(result.figures))
             line += cell + ",";
         if (options_.show_paths)
-            line += field(result.paths);
+            line += report::csv_field(result.paths);
         else
             line.pop_back();
         print_line(out_, line);
     }
 
 private:
-    static std::string field(const std::string& text)
-    {
-        if (text.find_first_of(",\"") == std::string::npos)
-            return text;
-        std::string quoted;
-        for (const char c : text)
-            quoted.append(c == '"' ? 2 : 1, c);
-        return '"' + quoted + '"';
-    }
-
     const Options& options_;
     std::FILE* out_;
     bool started_ = false;
 };
 
+/// Shows progress below another report, and saves the final rows after the last job.
+class Recording : public Report {
+public:
+    Recording(std::unique_ptr<Report> printed, const Options& options, std::size_t jobs)
+        : printed_(std::move(printed)), options_(options), jobs_(jobs), progress_(jobs)
+    {
+        options.outputs.check();
+        sheet_.columns = {"test", "size"};
+        for (const std::string& column : columns_of_figures(options))
+            sheet_.columns.push_back(column);
+        sheet_.columns.emplace_back("paths");
+    }
+
+    void begin(const Job& job) override
+    {
+        printed_->begin(job);
+        show(job, 0);
+    }
+
+    void interim(const Job& job, unsigned thread, const Figures& figures) override
+    {
+        const std::lock_guard held(mutex_);
+        progress_.clear();
+        printed_->interim(job, thread, figures);
+        show(job, figures.iterations);
+    }
+
+    void finish(const Job& job, const Result& result) override
+    {
+        progress_.clear();
+        printed_->finish(job, result);
+        record(job, result);
+        if (sheet_.rows.size() == jobs_)
+            options_.outputs.write(sheet_);
+    }
+
+private:
+    static std::string name_of(const Job& job)
+    {
+        return job.names.empty() ? job.params.test->name : join(job.names, "/");
+    }
+
+    void show(const Job& job, std::uint64_t iterations)
+    {
+        const double share =
+            static_cast<double>(iterations) / static_cast<double>(job.params.iterations());
+        progress_.show(static_cast<double>(sheet_.rows.size()) + share,
+                       name_of(job) + ", " + size_text(job.params.size()));
+    }
+
+    void record(const Job& job, const Result& result)
+    {
+        const std::string title = job.params.test->description;
+        sheet_.title = sheet_.rows.empty() || sheet_.title == title ? title : "";
+        report::Row& row = sheet_.rows.emplace_back();
+        // A batch file of sizes, which OpenUCX's tool needs for a sweep, is one test.
+        const bool is_named_by_size = job.names.size() == 1 && report::number_in(job.names[0]);
+        row = {is_named_by_size ? job.params.test->name : name_of(job),
+               std::to_string(job.params.size())};
+        for (const std::string& cell : cells_of(result.figures))
+            row.push_back(cell);
+        row.push_back(result.paths);
+    }
+
+    std::unique_ptr<Report> printed_;
+    const Options& options_;
+    std::size_t jobs_;
+    std::mutex mutex_;
+    report::Progress progress_;
+    report::Sheet sheet_;
+};
+
 } // namespace
+
+std::unique_ptr<Report> make_recording(const Options& options, std::size_t jobs)
+{
+    return std::make_unique<Recording>(make_report(options, stdout), options, jobs);
+}
 
 std::unique_ptr<Report> make_report(const Options& options, std::FILE* out)
 {

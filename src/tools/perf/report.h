@@ -26,6 +26,8 @@ public:
 };
 
 std::unique_ptr<Report> make_report(const Options& options, std::FILE* out);
+/// That report on stdout, with progress on a terminal, and the files that the options ask for.
+std::unique_ptr<Report> make_recording(const Options& options, std::size_t jobs);
 
 /// Prints the box that describes a test.
 void describe(const Params& params, std::FILE* out);

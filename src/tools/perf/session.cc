@@ -66,7 +66,7 @@ private:
 
 void run_client(Control& control, const Options& options, const std::vector<Job>& jobs)
 {
-    const auto report = make_report(options, stdout);
+    const auto report = make_recording(options, jobs.size());
     const bool loopback = control.role().server;
     for (const Job& job : jobs) {
         if (!loopback)

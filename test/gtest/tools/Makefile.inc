@@ -1,7 +1,8 @@
 check_PROGRAMS += test/gtest/test_tools test/gtest/perftest_with_faults
 TESTS += test/gtest/test_tools
 
-test_gtest_test_tools_SOURCES = test/gtest/tools/perftest_parts.cc test/gtest/tools/perftest_runs.cc
+test_gtest_test_tools_SOURCES = test/gtest/tools/perftest_parts.cc test/gtest/tools/perftest_runs.cc \
+    test/gtest/tools/report.cc
 test_gtest_test_tools_CPPFLAGS = $(AM_CPPFLAGS) -DPERFTEST='"$(abs_top_builddir)/ucx_perftest"' \
     -DPERFTEST_WITH_FAULTS='"$(abs_top_builddir)/test/gtest/perftest_with_faults"'
 test_gtest_test_tools_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)

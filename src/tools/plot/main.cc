@@ -1,0 +1,123 @@
+// weft-plot: draws saved results side by side.
+#include "tools/report/chart.h"
+
+#include <getopt.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <stdexcept>
+
+namespace weft::report {
+namespace {
+
+constexpr const char* usage = R"(Usage: weft-plot -o FILE.svg [OPTION]... [LABEL=]RESULTS...
+Draws the sweeps that ucx_perftest and weft-bench have saved, in one SVG picture.
+
+  -o, --output FILE  where the picture goes
+  -t, --title TEXT   its title, by default that of the first results
+  -x COLUMN          what goes along the bottom, by default the size
+  -y COLUMN[:SCALE]  what a panel shows, on a log or linear SCALE. Repeat it for
+                     more panels; the default is the time and the bandwidth
+  -h, --help         print this text
+
+RESULTS is a file from --json or --csv, or any CSV with a header. That includes
+the output of OpenUCX's 'ucx_perftest -v -f -b FILE', if the names in FILE are
+the sizes. Without a LABEL, it has the one from --label, or else its file's name.
+Files with one label are repetitions: the curve is their median, in a band from
+the least to the most.
+
+Examples:
+  weft-plot -o both.svg shm.json tcp.json
+  weft-plot -o bw.svg -y overall_bw Weft=weft.csv OpenUCX=openucx.csv
+
+The exit status is 0, or 1 after a failure, or 2 if the command line is wrong.
+)";
+
+struct Options {
+    bool help = false;
+    std::string output;
+    Wishes wishes;
+    std::vector<std::string> inputs;
+};
+
+/// `word` is the argument that was read last.
+void apply(int letter, const std::string& word, Options& options)
+{
+    switch (letter) {
+    // clang-format off
+    case 'o': options.output = optarg; break;
+    case 't': options.wishes.title = optarg; break;
+    case 'x': options.wishes.x = optarg; break;
+    case 'y': options.wishes.y.emplace_back(optarg); break;
+    case 'h': options.help = true; break;
+    case ':': throw std::invalid_argument(word + " needs a value");
+    // clang-format on
+    default:
+        throw std::invalid_argument(
+            "unknown option " + (optopt != 0 ? std::string{'-', static_cast<char>(optopt)} : word));
+    }
+}
+
+Options parse_options(int argc, char** argv)
+{
+    static constexpr std::array<option, 4> long_options{
+        {{"output", required_argument, nullptr, 'o'},
+         {"title", required_argument, nullptr, 't'},
+         {"help", no_argument, nullptr, 'h'},
+         {}}};
+    Options options;
+    for (int letter = 0;
+         (letter = getopt_long(argc, argv, ":o:t:x:y:h", long_options.data(), nullptr)) != -1;) {
+        apply(letter, argv[optind - 1], options);
+    }
+    options.inputs.assign(argv + optind, argv + argc);
+    if (!options.help && (options.output.empty() || options.inputs.empty())) {
+        throw std::invalid_argument("name the picture with -o, and then the results to draw");
+    }
+    return options;
+}
+
+/// A label may have an equals sign of its own, as in UCX_TLS=tcp=tcp.csv, and so may a path.
+Sheet load_labelled(const std::string& input)
+{
+    std::size_t start = 0;
+    while (access(input.c_str() + start, F_OK) != 0 &&
+           input.find('=', start) != std::string::npos) {
+        start = input.find('=', start) + 1;
+    }
+    Sheet sheet = load(input.substr(start));
+    sheet.label = start > 1 ? input.substr(0, start - 1) : sheet.label;
+    return sheet;
+}
+
+void run(const Options& options)
+{
+    if (options.help) {
+        std::fputs(usage, stdout);
+        return;
+    }
+    std::vector<Sheet> sheets;
+    sheets.reserve(options.inputs.size());
+    for (const std::string& input : options.inputs) {
+        sheets.push_back(load_labelled(input));
+    }
+    save(options.output, to_svg(make_chart(sheets, options.wishes)));
+}
+
+} // namespace
+} // namespace weft::report
+
+int main(int argc, char** argv)
+{
+    try {
+        weft::report::run(weft::report::parse_options(argc, argv));
+    } catch (const std::invalid_argument& error) {
+        std::fprintf(stderr, "weft-plot: %s ('weft-plot --help' lists the options)\n",
+                     error.what());
+        return 2;
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "weft-plot: %s\n", error.what());
+        return 1;
+    }
+}
