@@ -6,8 +6,15 @@ source "$(dirname "$0")/common.sh"
 cd "${1:?usage: tidy.sh BUILD [PATTERN]}"
 tidy=$(clang_tidy)
 
-# Every object depends on config.h, so this dry run shows every compilation. Going without the
-# precompiled headers also shows that each source includes what it uses.
+# Parsing the standard library for every source would take a third of the time.
+precompile() {
+    local compiler=${tidy/clang-tidy/clang++}
+    "$compiler" -std=c++20 -pthread -fPIC -fno-semantic-interposition -fvisibility-inlines-hidden "-O$2" \
+        -fpch-instantiate-templates -x c++-header "$root/buildlib/pch/$1.h" -o "tidy-$1.pch" 2>/dev/null &&
+        echo "-O$2 -include-pch tidy-$1.pch"
+}
+
+# Every object depends on config.h, so this dry run shows every compilation.
 compilations() {
     make --dry-run --what-if=config.h programs V=1 CC=COMPILER CXX=COMPILER LTO_FLAGS= PCH_FLAGS= |
         sed -nE 's/.*\bCOMPILER (.*) -MT .* -c -o [^ ]+ ([^&]*).*/\2 -- \1/p'
@@ -26,6 +33,9 @@ distinct() {
 }
 
 make --silent config.h
-compilations | grep -E "(${2:-}).* -- " | distinct | sed "s|^|$tidy --quiet |" |
+standard=$(precompile standard 2) || true
+testing=$(precompile testing 0) || true
+compilations | grep -E "(${2:-}).* -- " | distinct |
+    sed -E -e "/-std=c[+][+]20/ { /test\/gtest.* -- / { s/\$/ $testing/; b }; s/\$/ $standard/ }" | sed "s|^|$tidy --quiet |" |
     xargs --delimiter='\n' --max-args=1 --max-procs="$jobs" sh -c 2>&1 |
     sed '/^[0-9]* warnings\? generated\.$/d'

@@ -11,7 +11,7 @@ extern "C" {
 /**
  * The traffic that one protocol carried over one transport. Both names are static strings.
  *
- * Transports are "self", "shm", "tcp", and "cuda_ipc" for copies from device to device.
+ * Transports are "self", "shm", "rc" and "tcp", and between devices "cuda_ipc" and "rocm_ipc".
  * Protocols are:
  *
  * | Name             | What happened                                                      |

@@ -7,12 +7,12 @@ export UCX_NET_DEVICES=lo
 shows_version_and_build() {
     expect 0 '^# Library version: 1\.22\.0$' ucx_info -v
     expect 0 '^# Implementation: Weft [0-9]+\.[0-9]+' env UCX_TLS=broken ucx_info --version
-    expect 0 '^# Transports: self, shm, tcp' ucx_info -b
+    expect 0 '^# Transports: self, shm, (rc, )?tcp' ucx_info -b
 }
 
 lists_devices() {
     ucx_info -d >out
-    expect_output $'self\nshm\ntcp' sed -n 's/^# *Transport: \([a-z]*\)$/\1/p' out
+    expect_output $'self\nshm\ntcp' sed -nE 's/^# *Transport: (self|shm|tcp)$/\1/p' out
     expect 0 'Device: lo$' cat out
     expect 0 'Memory types: host' cat out
     expect_output 2 grep -cE '(get|put): (works|unavailable)$' out

@@ -18,8 +18,8 @@
  *   until the call returns.
  *
  * Memory types
- *   A buffer may be in host, CUDA or CUDA managed memory, and the library finds out which. Work
- *   that the program has queued on a device buffer must be finished before it is passed. What is
+ *   A buffer may be in host memory or that of any supported GPU, and the library finds out which.
+ * Work that the program has queued on a device buffer must be finished before it is passed. What is
  *   received is visible to every stream on completion. A type that the build or UCX_TLS leaves out
  *   gives UCS_ERR_UNSUPPORTED.
  *

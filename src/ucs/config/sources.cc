@@ -4,6 +4,7 @@
 #include "ucs/base/text.h"
 #include "ucs/config/machine.h"
 #include "ucs/config/text_file.h"
+#include "ucs/sys/fork.h"
 
 #include <link.h>
 #include <unistd.h>
@@ -48,7 +49,7 @@ std::string own_path()
         }
         return found ? 1 : 0;
     };
-    dl_iterate_phdr(visit, static_cast<void*>(&library));
+    visit_libraries(visit, static_cast<void*>(&library));
     if (*library != '\0') {
         return library;
     }

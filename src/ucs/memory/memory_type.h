@@ -5,7 +5,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
-/** Weft has the first three. ucp_context_query() tells which a context can use. */
+/** ucp_context_query() tells which of these a context can use. */
 typedef enum ucs_memory_type {
     UCS_MEMORY_TYPE_HOST = 0,         /**< Ordinary process memory. */
     UCS_MEMORY_TYPE_CUDA = 1,         /**< On an NVIDIA GPU. */

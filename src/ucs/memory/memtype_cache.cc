@@ -90,7 +90,7 @@ MemtypeCache::Fixed MemtypeCache::find_fixed_ranges()
         }
         return 1;
     };
-    dl_iterate_phdr(note_first_object, &fixed.executable);
+    visit_libraries(note_first_object, &fixed.executable);
     return fixed;
 }
 

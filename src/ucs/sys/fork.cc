@@ -142,6 +142,12 @@ InForkedChild::~InForkedChild()
     unlink();
 }
 
+void visit_libraries(int (*visit)(dl_phdr_info*, std::size_t, void*), void* argument)
+{
+    const ForkDelay delay;
+    dl_iterate_phdr(visit, argument);
+}
+
 Fd unshared_socket(const std::function<int()>& open)
 {
     const ForkDelay delay;

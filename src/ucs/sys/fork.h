@@ -8,6 +8,8 @@
 #include "ucs/containers/list.h"
 #include "ucs/sys/fd.h"
 
+#include <link.h>
+
 #include <functional>
 #include <mutex>
 
@@ -53,5 +55,8 @@ private:
 /// Takes the result of `open`, a call that makes a socket, which no forked child will keep.
 /// If the call fails, errno is its own.
 Fd unshared_socket(const std::function<int()>& open);
+
+/// As dl_iterate_phdr, whose lock a forked child would otherwise find held.
+void visit_libraries(int (*visit)(dl_phdr_info*, std::size_t, void*), void* argument);
 
 } // namespace weft

@@ -323,7 +323,7 @@ bool has_all_drivers() noexcept
 bool notice_drivers() noexcept
 {
     Survey survey;
-    dl_iterate_phdr(survey_library, &survey);
+    visit_libraries(survey_library, &survey);
     bool any = false;
     for (std::size_t i = 0; i < survey.has_driver.size(); ++i) {
         try {
