@@ -22,7 +22,9 @@ public:
     {
         EXPECT_EQ(exports() > exports_, has_used_dmabuf);
         if (on_rdma("double")) {
-            EXPECT_EQ(bytes() - bytes_, has_used_dmabuf ? size : 0);
+            // A write over the second rail is confirmed by reading its last byte.
+            const uint64_t moved = bytes() - bytes_;
+            EXPECT_TRUE(has_used_dmabuf ? moved == size || moved == size + 1 : moved == 0) << moved;
         }
     }
 
