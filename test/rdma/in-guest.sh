@@ -46,7 +46,7 @@ check "rxe1 is up, with an IPv4 GID" has_rail 1
 gtest 'Verbs.*' env LD_PRELOAD="$dmabuf" "$build/test/doubles/verbs/check_verbs"
 gtest 'Rcache*' "$build/test/gtest/test_ucs"
 
-export WEFT_TEST_RDMA=devices UCX_RC_RX_QUEUE_LEN=160
+export WEFT_TEST_RDMA=devices UCX_RC_RX_QUEUE_LEN=160 GTEST_COLOR=no
 check "ucx_info says why rc_mlx5 is absent" \
     expect 0 'Unavailable: mlx5dv does not support rxe0' "$build/ucx_info" -d
 gtest 'Fabric*' "$build/test/gtest/test_rdma"
