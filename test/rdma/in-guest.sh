@@ -24,6 +24,8 @@ unless_all() {
     [ -e all ] || echo "$1"
 }
 
+slow_uct='*.Outlasts*:*.TakesNoOld*:*RandomMix*:*.MovesScattered*:*.MixesMany*:LinkThreads.*'
+
 perftest() {
     expect 0 ^Final: "$build/ucx_perftest" --pair -V -n 20 -w 2 "$@"
 }
@@ -51,10 +53,11 @@ check "ucx_info says why rc_mlx5 is absent" \
     expect 0 'Unavailable: mlx5dv does not support rxe0' "$build/ucx_info" -d
 gtest 'Fabric*' "$build/test/gtest/test_rdma"
 without_tcp gtest 'WithoutSockets.*' "$build/test/gtest/test_rdma"
-gtest "*/rc$(unless_all '-*.Outlasts*:*.TakesNoOld*:*.MovesScattered*:LinkThreads.*')" "$build/test/gtest/test_uct"
-gtest "$(unless_all '*Matrix')*/rc*:KilledPeer.*/rc" "$build/test/gtest/test_api"
+gtest "*/rc$(unless_all "-$slow_uct")" "$build/test/gtest/test_uct"
+gtest "$(unless_all 'MessageMatrix.Tag/rc*:Rma*Matrix.')*/rc*:KilledPeer.*/rc" "$build/test/gtest/test_api"
 UCX_RCACHE_ENABLE=no gtest "$(unless_all 'MessageMatrix.Tag/rc*zcopy:Rma')*Matrix.*/rc*" "$build/test/gtest/test_api"
-gtest 'Death.*/rc:Close.*/rc:BadKeys.*/rc:Fork.*/rc:Host.*/rc' "$build/test/gtest/test_faults"
+gtest "Death.*/rc:Close.*/rc:BadKeys.*/rc:Fork.*/rc:Host.*/rc$(unless_all '-*EveryProtocol*')" \
+    "$build/test/gtest/test_faults"
 UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
 for test in am_bw put_bw get_bw; do
     check "ucx_perftest -t $test -x rc" perftest -t $test -x rc -s 100000
