@@ -14,7 +14,7 @@ points() {
 saves_what_it_prints() {
     "${sweep[@]}" -v --csv out.csv --plot out.svg --label mine >printed
     expect_output "$(cat printed)" cut -d, -f2-10 out.csv
-    expect 0 '^tag_bw,32768,20,.*eager/multi over self' cat out.csv
+    expect 0 '^tag_bw,32768,20,.*rndv/rkey_ptr over self' cat out.csv
     expect_output 10 points out.svg mine
 }
 
