@@ -23,7 +23,7 @@ TESTS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/quickstart.sh \
-    contrib/run-tests.sh contrib/soak.sh contrib/yardstick test/fuzz src/module.map README.md AGENTS.md NEWS
+    contrib/run-tests.sh buildlib/unified.mk contrib/soak.sh contrib/yardstick test/fuzz src/module.map README.md AGENTS.md NEWS
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
