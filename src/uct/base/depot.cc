@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto patience = 2000ms;
-constexpr std::size_t max_visitors = 128;
+constexpr std::size_t max_askers = 128;
 
 using RequestBuffer = std::array<std::byte, 128>;
 
@@ -96,7 +96,7 @@ void Depot::admit(Fd socket)
     visitor->watch.emplace(service_, visitor->socket.get(), EPOLLIN,
                            [this, visitor] { hear(visitor); });
     visitors_.splice(visitors_.end(), fresh);
-    if (visitors_.size() > max_visitors) {
+    if (visitors_.size() > max_askers) {
         visitors_.pop_front();
     }
 }
