@@ -317,8 +317,10 @@ TEST_F(StartUp, ShortagesAtAnyCallAreErrorsThatLeakNothing)
             check(ucp_init(&params, raw, &context));
             const Trial trial(Context(context, ucp_cleanup));
         });
-        for (const char* name : {"pthread_create", "eventfd", "memfd_create", "socket"})
+        for (const char* name : {"eventfd", "memfd_create", "socket"})
             EXPECT_TRUE(victims.contains(name)) << name;
+        // A sanitizer's build starts threads in the shared C++ run time, out of the test's reach.
+        EXPECT_EQ(victims.contains("pthread_create"), !has_sanitizer());
     });
 }
 
