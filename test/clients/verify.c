@@ -78,7 +78,7 @@ int on_reference(void)
 }
 
 /* Looked up at run time: the programs are linked with MPI alone, as a user's would be. */
-static __typeof__(weft_process_counters)* counter_reader(void)
+static __typeof__(&weft_process_counters) counter_reader(void)
 {
     void* function = dlsym(RTLD_DEFAULT, "weft_process_counters");
     if (function == NULL)

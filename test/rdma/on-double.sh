@@ -12,6 +12,10 @@ export UCX_RC_RX_QUEUE_LEN=160
 status=0
 "$build/test/gtest/test_rdma" || status=1
 "$build/test/gtest/test_uct" --gtest_filter='*/rc' || status=1
+if [ -n "${WEFT_TEST_BRIEF:-}" ]; then
+    "$build/test/gtest/test_api" --gtest_filter='*Matrix*/rc*zcopy:Rma*/rc_heap:Endpoints*/rc' || status=1
+    exit $status
+fi
 "$build/test/gtest/test_api" --gtest_filter='*/rc*' || status=1
 UCX_RCACHE_ENABLE=no "$build/test/gtest/test_api" --gtest_filter='*Matrix*/rc*' || status=1
 "$(dirname "$0")/gpu.sh" "$build" cuda rocm ze || status=1

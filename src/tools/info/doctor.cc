@@ -180,8 +180,9 @@ void check_transport(const uct::Catalog::Entry& entry, bool has_adapters, Findin
     }
     std::vector<std::string> devices;
     for (const auto& [transport, device, detail] : entry.driver->resources()) {
-        devices.push_back(entry.driver->registry() != nullptr ? device + " (" + detail + ")"
-                                                              : device);
+        devices.push_back(entry.driver->registry() != nullptr
+                              ? format("%s (%s)", device.c_str(), detail.c_str())
+                              : device);
     }
     findings.push_back(
         {Level::ok, format("transport %s", entry.component->name), join(devices, ", ")});

@@ -102,12 +102,12 @@ std::optional<double> number_in(std::string_view cell)
 {
     const std::size_t unit = std::string_view("kmgKMG").find(cell.empty() ? ' ' : cell.back());
     const int shift = unit == std::string_view::npos ? 0 : 10 * static_cast<int>(unit % 3 + 1);
-    const char* end = cell.data() + cell.size() - (shift != 0 ? 1 : 0);
+    cell.remove_suffix(shift != 0 ? 1 : 0);
     double value = 0;
-    const auto [stop, error] = std::from_chars(cell.data(), end, value);
+    const auto [stop, error] = std::from_chars(cell.begin(), cell.end(), value);
     value = std::ldexp(value, shift);
-    return error == std::errc() && stop == end && std::isfinite(value) ? std::optional(value)
-                                                                       : std::nullopt;
+    return error == std::errc() && stop == cell.end() && std::isfinite(value) ? std::optional(value)
+                                                                              : std::nullopt;
 }
 
 std::string csv_field(const std::string& text)

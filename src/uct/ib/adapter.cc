@@ -280,6 +280,7 @@ Adapters open_adapters(const Options& options)
         !Library::is_loaded(Verbs::file)) {
         throw Error(UCS_ERR_NO_DEVICE, "the kernel has no RDMA devices");
     }
+    loaded<Verbs>();
     int count = 0;
     const Owned<ibv_device*, void> list(verbs().get_device_list(&count),
                                         {verbs().free_device_list});

@@ -107,7 +107,8 @@ const Table& loaded()
     return table;
 }
 
-inline const Verbs& verbs()
+/// Only after loaded<Verbs>() has succeeded, as it has wherever there is an adapter.
+inline const Verbs& verbs() noexcept // NOLINT(bugprone-exception-escape)
 {
     return loaded<Verbs>();
 }

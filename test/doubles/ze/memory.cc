@@ -60,8 +60,10 @@ std::uint64_t allocate_on_host(std::size_t size)
 {
     const auto physical = unshared_memory(0, size);
     const std::uint64_t base = place(Kind::host, size, nullptr, physical, all_devices);
-    mmap(pointer_to(base), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-         physical->name().descriptor, 0);
+    if (mmap(pointer_to(base), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             physical->name().descriptor, 0) == MAP_FAILED) {
+        throw std::bad_alloc();
+    }
     return base;
 }
 

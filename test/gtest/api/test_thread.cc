@@ -169,6 +169,16 @@ TEST_P(OwnWorkerThreads, SerializedWorkerPassesFromThreadToThread)
 
 using AtomicThreads = ApiTest;
 
+/// Returns how much it added.
+uint64_t add_while(const std::atomic<size_t>& working, uint64_t& word)
+{
+    uint64_t added = 0;
+    for (; working > 0; std::this_thread::yield())
+        for (int burst = 0; burst < 100; ++burst, ++added)
+            std::atomic_ref(word).fetch_add(1);
+    return added;
+}
+
 TEST_F(AtomicThreads, EveryPathToOneWordIsMutuallyAtomic)
 {
     constexpr uint64_t each = 1000;
@@ -206,9 +216,7 @@ TEST_F(AtomicThreads, EveryPathToOneWordIsMutuallyAtomic)
                     return working > 0 && ++own > 0;
                 });
             } else { // So does a plain processor, which OpenSHMEM relies on.
-                for (; working > 0; std::this_thread::yield())
-                    for (int burst = 0; burst < 100; ++burst, ++own)
-                        std::atomic_ref(region.word()).fetch_add(1);
+                own = add_while(working, region.word());
             }
             total += own;
         });

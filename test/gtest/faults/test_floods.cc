@@ -4,7 +4,7 @@
 namespace weft::test {
 namespace {
 
-constexpr uint64_t seed = 9;
+constexpr uint64_t flood_seed = 9;
 constexpr size_t per_message = 512;
 
 /// Message i has tag i, and goes on connection i modulo their number. All come from one buffer.
@@ -38,7 +38,7 @@ struct Flood {
     void receive_the_last(const Node& node) const
     {
         for (size_t i = count - connections; i < count; ++i)
-            EXPECT_TRUE(receiving(node, size, i).brings(size, seed));
+            EXPECT_TRUE(receiving(node, size, i).brings(size, flood_seed));
     }
 
     void receive_the_rest(const Node& node) const
@@ -54,7 +54,7 @@ struct Flood {
             for (size_t i = 0; i < batch.size(); ++i) {
                 must(batch[i].wait());
                 ASSERT_EQ(batch[i]->tag / connections, next[batch[i]->tag % connections]++);
-                ASSERT_TRUE(holds(buffers[i], seed));
+                ASSERT_TRUE(holds(buffers[i], flood_seed));
                 blank(buffers[i].bytes());
             }
         }
@@ -83,7 +83,7 @@ void flood_between_processes(const Transport& transport, const Flood& flood, con
         std::vector<ucp_ep_h> eps{side.ep};
         while (eps.size() < flood.connections)
             must(flush(eps.emplace_back(side.node.connect(side.peer_address))).wait());
-        const Buffer buffer(flood.size, seed);
+        const Buffer buffer(flood.size, flood_seed);
         meet(receiver);
         const size_t before = heap_in_use();
         const std::vector<void*> requests = flood.send(eps, buffer);
@@ -132,7 +132,7 @@ protected:
 TEST_P(Budget, HoldsWithinOneProcess)
 {
     const Flood flood{8 * kib, 8'000};
-    const Buffer buffer(flood.size, seed);
+    const Buffer buffer(flood.size, flood_seed);
     const size_t before = heap_in_use();
     const std::vector<void*> requests = flood.send({p.ab}, buffer);
     flood.receive_the_last(p.b);
@@ -144,16 +144,17 @@ TEST_P(Budget, HoldsWithinOneProcess)
 TEST_P(Budget, LeavesForcedActiveMessagesEagerAndDoesNotCountWhatIsKept)
 {
     Keeper keeper(p.b);
-    const Buffer buffer(mib, seed);
+    const Buffer buffer(mib, flood_seed);
     std::vector<AmCall> kept;
     while (kept.size() * mib < 3 * budget) {
         EXPECT_OK(am_send(p.ab, am_id, {}, buffer, Params().flags(UCP_AM_SEND_FLAG_EAGER)).wait());
         ASSERT_TRUE(kept.emplace_back(keeper.take()).may_keep_data());
     }
     for (size_t i = 0; i < budget / 2 / segment_size; ++i)
-        must(sending(p.ab, segment_size, 1, seed).wait()); // Only an eager send ends unreceived.
+        must(sending(p.ab, segment_size, 1, flood_seed)
+                 .wait()); // Only an eager send ends unreceived.
     for (const AmCall& call : kept) {
-        EXPECT_TRUE(holds(bytes_at(call.data, call.length), seed));
+        EXPECT_TRUE(holds(bytes_at(call.data, call.length), flood_seed));
         ucp_am_data_release(p.b.worker(), call.data);
     }
 }
@@ -166,7 +167,7 @@ protected:
 
     static void expect_refusals(ucp_ep_h ep, Remote place, size_t length, bool writes, bool reads)
     {
-        const Buffer out(length, seed + 1);
+        const Buffer out(length, flood_seed + 1);
         Buffer in(length);
         const ConstBytes word = ConstBytes(out).first(8);
         const Remote last{place.address + length - 8, place.key};
@@ -190,15 +191,15 @@ protected:
                               local_rights | UCP_MEM_MAP_PROT_REMOTE_WRITE);
         Region gone(side.node, memory, size);
         for (const Region* region : {&open, &readable, &writable, &std::as_const(gone)}) {
-            fill(region->bytes(), seed);
+            fill(region->bytes(), flood_seed);
             channel.send(*region);
         }
         channel.receive();
         gone.unmap();
         meet(channel);
         for (const Region* region : {&open, &readable, &writable})
-            EXPECT_TRUE(holds(region->bytes(), seed));
-        EXPECT_TRUE(memory == Memory::allocated || holds(gone.bytes(), seed));
+            EXPECT_TRUE(holds(region->bytes(), flood_seed));
+        EXPECT_TRUE(memory == Memory::allocated || holds(gone.bytes(), flood_seed));
     }
 
     static void trespass(Side& side, const Channel& channel)
@@ -218,7 +219,7 @@ protected:
             expect_refusals(side.ep, gone.at(), length, true, true);
         }
         EXPECT_OK(get(side.ep, proof, open.at()).wait());
-        EXPECT_TRUE(holds(proof, seed));
+        EXPECT_TRUE(holds(proof, flood_seed));
         EXPECT_EQ(side.failures.count, 0);
         channel.send();
     }

@@ -8,7 +8,7 @@ namespace {
 /// The number of the stand-in's last sub-device, after its two GPUs and another sub-device.
 constexpr int sub_device = 3;
 
-Options with_dmabuf(const char* value)
+Options with_export(const char* value)
 {
     return with_gpus(shm, {{"ZE_COPY_DMABUF", value}});
 }
@@ -105,17 +105,17 @@ TEST_P(ZeExport, ApplicationsMemoryNeedsItsWord)
 TEST_P(ZeExport, LibrarysMemoryIsExportableUnlessTheSettingWasNo)
 {
     for (const char* value : {"try", "yes"}) {
-        const Node node(shm, with_dmabuf(value));
+        const Node node(shm, with_export(value));
         expect_exported(Area(from(Source::library), medium, node), false);
     }
-    const Node node(shm, with_dmabuf("no"));
+    const Node node(shm, with_export("no"));
     EXPECT_TRUE(fails(DmaBuf(Area(from(Source::library), medium, node), medium, true).result,
                       "UCX_ZE_COPY_DMABUF was no"));
 }
 
 TEST_P(ZeExport, ApplicationsMemoryAtAnAddressThatWasTheLibrarysIsStillUnknown)
 {
-    const Node node(shm, with_dmabuf("try"));
+    const Node node(shm, with_export("try"));
     const uint64_t address = Area(from(Source::library), medium, node).base();
     const Area successor(from(Source::plain), medium);
     ASSERT_EQ(successor.base(), address);
@@ -125,12 +125,12 @@ TEST_P(ZeExport, ApplicationsMemoryAtAnAddressThatWasTheLibrarysIsStillUnknown)
 TEST_P(ZeExport, RefusedAllocationIsMadeAgainOnlyUnderTry)
 {
     CONTROL(gpu_double_add_trait)("refuses_export");
-    Pair p(shm, with_dmabuf("try"));
+    Pair p(shm, with_export("try"));
     const Area area(from(Source::library), large, p.a);
     EXPECT_TRUE(fails(DmaBuf(area, medium, true).result, "refused to allocate it for export"));
     expect_both_ways(p, area, Area(host, large));
     EXPECT_TRUE(contains(
-        refusal_to_map(Node(shm, with_dmabuf("yes")), allocation_params(GetParam().type(), small)),
+        refusal_to_map(Node(shm, with_export("yes")), allocation_params(GetParam().type(), small)),
         "UCX_ZE_COPY_DMABUF=try"));
 }
 
@@ -140,12 +140,12 @@ TEST_P(ZeExport, GpuWithoutSupportFailsYesAndIsAskedOnce)
         CONTROL(gpu_double_add_trait)("no_dmabuf");
         Context none;
         const std::string said = output_of(
-            [&] { EXPECT_EQ(try_context(shm, with_dmabuf("yes"), none), UCS_ERR_UNSUPPORTED); });
+            [&] { EXPECT_EQ(try_context(shm, with_export("yes"), none), UCS_ERR_UNSUPPORTED); });
         EXPECT_TRUE(contains(said, "'Stand-in Intel GPU 0' cannot export memory as a DMA-BUF"));
         EXPECT_TRUE(contains(said, "UCX_ZE_COPY_DMABUF=try"));
         EXPECT_OK(try_context(shm, {.settings = {{"ZE_COPY_DMABUF", "yes"}}}, none)); // No ze_copy.
 
-        const Node node(shm, with_dmabuf("try"));
+        const Node node(shm, with_export("try"));
         for (const Source source : {Source::library, Source::plain})
             EXPECT_TRUE(fails(DmaBuf(Area(from(source), medium, node), medium, true).result,
                               "cannot export memory"));
@@ -160,7 +160,7 @@ TEST_P(ZeExport, DescriptorThatIsTooShortIsRefused)
     Area area(from(Source::exportable), medium);
     EXPECT_TRUE(fails(DmaBuf(area, small, true).result, "shorter"));
     EXPECT_TRUE(contains(
-        refusal_to_map(Node(shm, with_dmabuf("yes")), map_params(pointer_to(area.base()), small)),
+        refusal_to_map(Node(shm, with_export("yes")), map_params(pointer_to(area.base()), small)),
         "shorter"));
 }
 
@@ -194,7 +194,7 @@ TEST_F(ZeSettings, OrdinalChoosesTheGpu)
 TEST_F(ZeSettings, YesDoesNotConcernManagedMemory)
 {
     SKIP_ON_HARDWARE("is sure to export");
-    Pair p(shm, with_dmabuf("yes"));
+    Pair p(shm, with_export("yes"));
     Area own(managed, large);
     own.mapping(p.b);
     expect_both_ways(p, Area(library_managed, large, p.a), own);
