@@ -153,7 +153,12 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
 
 void Dial::give_up_on(const Attempt& attempt, const Error& error)
 {
-    note_failure(attempt.route, error);
+    // A tunnel's only way to say that nobody answers is to close.
+    const bool is_unanswered = call_.routes[attempt.route].tunnels != nullptr && !has_spoken() &&
+                               error.status() == UCS_ERR_CONNECTION_RESET;
+    note_failure(attempt.route, is_unanswered
+                                    ? Error(UCS_ERR_NOT_CONNECTED, "no answer through librdmacm")
+                                    : error);
     attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
     challenge_ = 0;
 }
