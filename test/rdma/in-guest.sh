@@ -3,6 +3,7 @@
 # The tests that need real RDMA devices, or the guest's kernel. BUILD is an absolute path.
 source "$(dirname "$0")/../check.sh"
 build=${1:?usage: in-guest.sh BUILD}
+all=$([ ! -e all ] || echo yes)
 dmabuf=$build/test/doubles/verbs/.libs/rxe_dmabuf.so
 
 # gtest FILTER COMMAND...: shows the cases of a GoogleTest program. Passing none is a failure.
@@ -21,7 +22,7 @@ has_rail() {
 
 # unless_all TEXT: the part of a filter that leaves out what is slow here, and runs on the stand-in.
 unless_all() {
-    [ -e all ] || echo "$1"
+    [ -n "$all" ] || echo "$1"
 }
 
 slow_uct='*.Outlasts*:*.TakesNoOld*:*RandomMix*:*.MovesScattered*:*.MixesMany*:LinkThreads.*'
@@ -45,7 +46,7 @@ without_tcp() {
 
 check "rxe0 is up, with an IPv4 GID" has_rail 0
 check "rxe1 is up, with an IPv4 GID" has_rail 1
-gtest 'Verbs.*' env LD_PRELOAD="$dmabuf" "$build/test/doubles/verbs/check_verbs"
+[ -z "$all" ] || gtest 'Verbs.*' env LD_PRELOAD="$dmabuf" "$build/test/doubles/verbs/check_verbs"
 gtest 'Rcache*' "$build/test/gtest/test_ucs"
 
 export WEFT_TEST_RDMA=devices UCX_RC_RX_QUEUE_LEN=160 GTEST_COLOR=no
@@ -62,7 +63,7 @@ UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
 for test in am_bw put_bw get_bw; do
     check "ucx_perftest -t $test -x rc" perftest -t $test -x rc -s 100000
 done
-LD_PRELOAD=$dmabuf "$(dirname "$0")/gpu.sh" "$build" ze rocm || failures=$((failures + 1))
+LD_PRELOAD=$dmabuf "$(dirname "$0")/gpu.sh" "$build" ze ${all:+rocm} || failures=$((failures + 1))
 if [ -x mpi.sh ]; then
     check "Open MPI runs over rc" expect 0 'all cases passed on 2 ranks' "$PWD/mpi.sh"
 else
