@@ -12,9 +12,12 @@ trap 'rm "$profile"' EXIT
 # total TRANSPORT SENDS
 total() {
     UCX_TLS=$1 isolated "$root/test/rdma/on-double.sh" valgrind --quiet --tool=callgrind --fair-sched=yes \
-        --callgrind-out-file="$profile" --toggle-collect=ucp_tag_send_nbx --toggle-collect='*::post_send(*)' \
+        --callgrind-out-file="$profile" --toggle-collect=ucp_tag_send_nbx \
         "$abs_top_builddir/ucx_perftest" -l -t tag_lat -s 8 -w 0 -n "$2" >/dev/null
-    sed -n 's/^totals: //p' "$profile"
+    callgrind_annotate --inclusive=yes --auto=no --threshold=100 "$profile" | tr -d , | awk '
+        /PROGRAM TOTALS/ { all = $1 }
+        /wire.cc:weft::verbs_double::post_send\([^)]*\) \[/ { adapter = $1 }
+        END { print all - adapter }'
 }
 
 # The difference of two runs leaves out what happens only once.
