@@ -110,7 +110,8 @@ TEST_F(Explanation, NeedsAConnection)
 {
     const Node node(shm);
     Failures failures;
-    ucp_ep_h ep = node.connect(std::string(Node(shm).address()), &failures);
+    const std::string gone(Node(shm).address()); // Its worker ends here, before the call.
+    ucp_ep_h ep = node.connect(gone, &failures);
     wait_until([&] { return failures.count != 0; });
     const weft_question_t question{};
     EXPECT_EQ(WEFT_FUNCTION(weft_ep_explain)(ep, &question, stdout), UCS_ERR_NOT_CONNECTED);
