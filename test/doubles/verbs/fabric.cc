@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <utility>
 
 namespace weft::verbs_double {
@@ -52,10 +53,23 @@ void choose_pair_numbers(Fabric& all)
     all.last_pair = static_cast<std::uint32_t>(getpid()) % 2048 * 4096 + 1;
 }
 
+/// Any entry point may be the first, and no exception may leave one.
+void follow_environment(Fabric& all)
+{
+    try {
+        reset(all, nullptr);
+    } catch (const std::exception& error) {
+        std::fprintf(stderr,
+                     "cannot follow VERBS_DOUBLE_DEVICES or VERBS_DOUBLE_LOCKED_LIMIT: %s\n",
+                     error.what());
+        std::_Exit(EXIT_FAILURE);
+    }
+}
+
 Fabric& start()
 {
     Fabric& all = *new Fabric;
-    reset(all, nullptr);
+    follow_environment(all);
     choose_pair_numbers(all);
     pthread_atfork([] { fabric().lock.lock(); }, [] { fabric().lock.unlock(); },
                    [] {
