@@ -57,17 +57,6 @@ public:
         hook.unlink();
     }
 
-    /// Calls `visit` on the oldest item of each key.
-    template <class Visitor>
-    void for_each_front(Visitor&& visit) const
-    {
-        for (const Slot& slot : slots_) {
-            if (slot.oldest != nullptr) {
-                visit(static_cast<T&>(*slot.oldest));
-            }
-        }
-    }
-
 private:
     struct Slot {
         std::uint64_t key = 0;

@@ -146,12 +146,6 @@ public:
         });
     }
 
-    bool has_devices()
-    {
-        const Visit visit(*this);
-        return !devices_.empty();
-    }
-
     /// Takes no lock, which in a forked child may be held for ever.
     void count_uncached() { ++bypasses_; }
 
@@ -405,11 +399,6 @@ bool RegistrationCache::evict_unused()
 void RegistrationCache::expire_devices()
 {
     table_->expire_devices();
-}
-
-bool RegistrationCache::has_devices() const
-{
-    return table_->has_devices();
 }
 
 RegistrationCache::Stats RegistrationCache::stats() const

@@ -60,7 +60,6 @@ public:
     /// Drops the device regions that were not used since the previous call, because they keep
     /// freed memory alive. It also lets go of unmapped host pages, as every other call does.
     void expire_devices();
-    bool has_devices() const;
 
     Stats stats() const;
 

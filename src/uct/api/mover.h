@@ -118,8 +118,10 @@ public:
     [[nodiscard]] virtual Status put(Transfer& transfer, Hint hint) = 0;
     [[nodiscard]] virtual Status get(Transfer& transfer, Hint hint) = 0;
 
-    /// For a mover that works through an adapter: as Registry::lend, and a transfer of one word.
+    // Only for a mover that works through an adapter.
+    /// Any registration that covers the extent, for one transfer. A failure throws.
     virtual LeaseRef lend(const Extent& /*extent*/, std::uint32_t /*rights*/) { return {}; }
+    /// A transfer of one word.
     [[nodiscard]] virtual Status atomic(Transfer& /*transfer*/, const Atomic& /*operation*/,
                                         Hint /*hint*/)
     {

@@ -51,8 +51,6 @@ class Registry {
 public:
     /// An exact registration of its own, so that a peer's access ends with it.
     virtual LeaseRef expose(const Extent& extent, std::uint32_t rights) = 0;
-    /// Any registration that covers the extent, for one transfer.
-    virtual LeaseRef lend(const Extent& extent, std::uint32_t rights) = 0;
 
 protected:
     ~Registry() = default;

@@ -143,11 +143,6 @@ LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t right
     return nullptr;
 }
 
-LeaseRef AdapterRegistry::lend(const Extent& extent, std::uint32_t rights)
-{
-    return lend_through(every_adapter, extent, rights);
-}
-
 LeaseRef AdapterRegistry::lend_through(std::uint32_t adapters, const Extent& extent,
                                        std::uint32_t rights)
 {

@@ -90,14 +90,12 @@ protected:
         queues.erase(item.key, item);
         if (std::erase(model[item.key], &item); model[item.key].empty()) {
             model.erase(item.key);
+            EXPECT_EQ(queues.front(item.key), nullptr);
         }
     }
 
     void expect_same_fronts()
     {
-        std::size_t count = 0;
-        queues.for_each_front([&](Item& item) { count += model.at(item.key).front() == &item; });
-        EXPECT_EQ(count, model.size());
         EXPECT_EQ(queues.empty(), model.empty());
         for (const auto& [key, queue] : model) {
             ASSERT_EQ(queues.front(key), queue.front());

@@ -398,9 +398,9 @@ TEST_F(Rcache, IdleDeviceRegionsExpire)
     EXPECT_EQ(adapter.locked, 6U);
     held.reset();
     cache->expire_devices();
-    EXPECT_TRUE(cache->has_devices());
+    EXPECT_EQ(cache->stats().regions, 1U);
     cache->expire_devices();
-    EXPECT_FALSE(cache->has_devices());
+    EXPECT_EQ(cache->stats().regions, 0U);
     EXPECT_EQ(adapter.locked, 0U);
 }
 
