@@ -25,9 +25,12 @@ constexpr std::size_t largest_growth = 4;
 /// milliseconds in a large program. Nothing tells when one goes, so each is soon forgotten.
 class Obstacles {
 public:
-    void add(Extent extent) { recent_[count_++ % recent_.size()] = {extent, Clock::now() + 200ms}; }
+    void add(AddressRange extent)
+    {
+        recent_[count_++ % recent_.size()] = {extent, Clock::now() + 200ms};
+    }
 
-    bool overlap(Extent extent) const
+    bool overlap(AddressRange extent) const
     {
         return std::ranges::any_of(recent_, [&](const auto& each) {
             return each.first.overlaps(extent) && Clock::now() < each.second;
@@ -35,11 +38,11 @@ public:
     }
 
 private:
-    std::array<std::pair<Extent, Clock::time_point>, 16> recent_{};
+    std::array<std::pair<AddressRange, Clock::time_point>, 16> recent_{};
     std::size_t count_ = 0;
 };
 
-Extent pages_around(Extent extent)
+AddressRange pages_around(AddressRange extent)
 {
     const std::size_t page = page_size();
     return {extent.start / page * page, round_up(extent.end, page)};
@@ -58,7 +61,7 @@ Ref share(std::unique_ptr<Handle> handle)
 } // namespace
 
 struct RegistrationCache::Request {
-    Extent extent;
+    AddressRange extent;
     unsigned rights;
     std::uint64_t device_id;
 
@@ -87,7 +90,7 @@ public:
 
     Answer look_up(const Request& request)
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         if (request.is_host() && watcher_ == nullptr) {
             watcher_ = &UnmapWatcher::instance();
             mark_ = watcher_->now();
@@ -102,15 +105,15 @@ public:
         return {nullptr, merge(request), mark_, obstacles_.overlap(request.extent)};
     }
 
-    void note_obstacle(Extent extent)
+    void note_obstacle(AddressRange extent)
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         obstacles_.add(extent);
     }
 
     void keep(const Request& made, const Ref& handle, UnmapWatcher::Mark mark)
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         if (made.is_host() && was_unmapped(made.extent, mark)) {
             ++stats_.uncached;
             return;
@@ -129,14 +132,14 @@ public:
 
     bool evict_unused()
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         evict_while([] { return true; });
         return !leaving_.empty();
     }
 
     void expire_devices()
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         for_overlapping(devices_, {0, UINT64_MAX}, [&](Region& region) {
             const bool is_used = region.is_used();
             if (!std::exchange(region.is_fresh, is_used) && !is_used) {
@@ -151,7 +154,7 @@ public:
 
     Stats stats()
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         Stats all = stats_;
         all.uncached += bypasses_;
         return all;
@@ -172,10 +175,10 @@ private:
 
     /// Holds the lock, over a table that is up to date. What leaves the table meanwhile is released
     /// after the lock is.
-    class Visit : Pinned {
+    class Locked : Pinned {
     public:
-        explicit Visit(Table& table) : table_(table), held_(table.mutex_) { table.catch_up(); }
-        ~Visit() { released_.swap(table_.leaving_); }
+        explicit Locked(Table& table) : table_(table), held_(table.mutex_) { table.catch_up(); }
+        ~Locked() { released_.swap(table_.leaving_); }
 
     private:
         Table& table_;
@@ -187,7 +190,7 @@ private:
 
     /// The visitor may remove the region that it is given.
     template <class Visitor>
-    static void for_overlapping(Index& index, Extent extent, Visitor visit)
+    static void for_overlapping(Index& index, AddressRange extent, Visitor visit)
     {
         auto next = index.lower_bound(extent.start);
         while (next != index.begin() && std::prev(next)->second.covers.extent.overlaps(extent)) {
@@ -203,15 +206,15 @@ private:
         if (watcher_ == nullptr) {
             return;
         }
-        mark_ = watcher_->replay(mark_, [&](Extent lost) {
+        mark_ = watcher_->replay(mark_, [&](AddressRange lost) {
             for_overlapping(host_, lost, [&](Region& region) { invalidate(region); });
         });
     }
 
-    bool was_unmapped(Extent extent, UnmapWatcher::Mark since) const
+    bool was_unmapped(AddressRange extent, UnmapWatcher::Mark since) const
     {
         bool was = false;
-        watcher_->replay(since, [&](Extent lost) { was = was || lost.overlaps(extent); });
+        watcher_->replay(since, [&](AddressRange lost) { was = was || lost.overlaps(extent); });
         return was;
     }
 
@@ -233,7 +236,7 @@ private:
         Request merged = request;
         const std::size_t most = std::min(request.extent.size() * largest_growth, limits_.bytes);
         for_overlapping(index_of(request), request.extent, [&](const Region& region) {
-            const Extent both = merged.extent.joined(region.covers.extent);
+            const AddressRange both = merged.extent.joined(region.covers.extent);
             if (both.size() <= most || both == region.covers.extent) {
                 merged.extent = both;
                 merged.rights |= region.covers.rights;
@@ -315,7 +318,7 @@ RegistrationCache::~RegistrationCache() = default;
 Ref RegistrationCache::get(Bytes range, unsigned rights, std::uint64_t device_id,
                            const Registrar& registrar)
 {
-    Request request{Extent::of(range), rights, device_id};
+    Request request{AddressRange::of(range), rights, device_id};
     if (request.is_host() && !range.empty()) {
         request.extent = pages_around(request.extent);
     }
@@ -345,7 +348,7 @@ Ref RegistrationCache::get_cached(const Request& request, const Registrar& regis
         }
     }
     if (!handle) {
-        handle = enrol(request, registrar);
+        handle = register_making_room(request, registrar);
     }
     table_->keep(made, handle, mark);
     return std::move(handle);
@@ -362,12 +365,12 @@ bool RegistrationCache::watch(const Request& request)
 
 Ref RegistrationCache::get_uncached(const Request& request, const Registrar& registrar)
 {
-    Ref handle = enrol(request, registrar);
+    Ref handle = register_making_room(request, registrar);
     table_->count_uncached();
     return handle;
 }
 
-Ref RegistrationCache::enrol(const Request& request, const Registrar& registrar)
+Ref RegistrationCache::register_making_room(const Request& request, const Registrar& registrar)
 {
     try {
         return share(registrar(request.extent.bytes(), request.rights));

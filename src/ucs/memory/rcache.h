@@ -70,7 +70,7 @@ private:
     Ref get_cached(const Request& request, const Registrar& registrar);
     bool watch(const Request& request);
     Ref get_uncached(const Request& request, const Registrar& registrar);
-    Ref enrol(const Request& request, const Registrar& registrar);
+    Ref register_making_room(const Request& request, const Registrar& registrar);
 
     const Limits limits_;
     const std::unique_ptr<Table> table_;

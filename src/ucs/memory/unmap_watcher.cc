@@ -41,14 +41,14 @@ void give_way(Backoff& backoff)
 }
 
 struct Area {
-    Extent extent;
+    AddressRange extent;
     bool is_private_anonymous = false;
 };
 
 /// Reads a line of /proc/self/maps.
 std::optional<Area> next_area(std::FILE* maps)
 {
-    Extent extent;
+    AddressRange extent;
     char sharing = 0;
     std::uint64_t inode = 0;
     // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote them
@@ -66,7 +66,7 @@ struct AreaQuery {
     std::uint64_t size = sizeof(AreaQuery);
     std::uint64_t options = 0;
     std::uint64_t address = 0;
-    Extent extent{};
+    AddressRange extent{};
     std::uint64_t flags = 0;
     std::uint64_t page_size_and_offset[2]{};
     std::uint64_t inode = 0;
@@ -88,11 +88,11 @@ std::optional<Area> area_at(std::FILE* maps, std::uint64_t address)
 }
 
 /// The whole of the mappings that hold `pages`, or else the first that is of the wrong kind.
-Area areas_around(Extent pages)
+Area areas_around(AddressRange pages)
 {
     const auto close = [](std::FILE* file) { std::fclose(file); };
     const std::unique_ptr<std::FILE, decltype(close)> maps(std::fopen("/proc/self/maps", "re"));
-    Extent found{pages.start, pages.start};
+    AddressRange found{pages.start, pages.start};
     while (found.end < pages.end) {
         const std::optional<Area> area = maps ? area_at(maps.get(), found.end) : std::nullopt;
         if (!area || !area->is_private_anonymous) {
@@ -103,9 +103,9 @@ Area areas_around(Extent pages)
     return {found, true};
 }
 
-Extent extent_of(const Mapping& mapping)
+AddressRange extent_of(const Mapping& mapping)
 {
-    return Extent::of({mapping.data(), mapping.size()});
+    return AddressRange::of({mapping.data(), mapping.size()});
 }
 
 } // namespace
@@ -166,7 +166,7 @@ void UnmapWatcher::start_thread()
 
 void UnmapWatcher::probe() const
 {
-    if (!enrol(extent_of(idle_page_))) {
+    if (!register_with_kernel(extent_of(idle_page_))) {
         throw_errno("watch memory in userfaultfd's write-protect mode");
     }
     if (!watch(extent_of(Mapping::of_zeros(page_size()))).is_watched) {
@@ -186,15 +186,17 @@ std::string UnmapWatcher::why_not() const
                       : "this process is a forked child";
 }
 
-UnmapWatcher::Verdict UnmapWatcher::watch(Extent pages) const
+UnmapWatcher::Verdict UnmapWatcher::watch(AddressRange pages) const
 {
     // Watching part of a mapping would split it, and the program's mremap() of it would then fail.
     // That is the last resort, for when another thread has just changed the rest.
     const Area whole = areas_around(pages);
-    return {whole.is_private_anonymous && (enrol(whole.extent) || enrol(pages)), whole.extent};
+    return {whole.is_private_anonymous &&
+                (register_with_kernel(whole.extent) || register_with_kernel(pages)),
+            whole.extent};
 }
 
-bool UnmapWatcher::enrol(Extent pages) const
+bool UnmapWatcher::register_with_kernel(AddressRange pages) const
 {
     uffdio_register request{{pages.start, pages.size()}, UFFDIO_REGISTER_MODE_WP, 0};
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
@@ -258,7 +260,7 @@ bool UnmapWatcher::read_events()
     return is_open;
 }
 
-void UnmapWatcher::record(Extent lost)
+void UnmapWatcher::record(AddressRange lost)
 {
     Slot& slot = journal_[written_ % journal_length];
     slot.start = lost.start;

@@ -12,25 +12,25 @@
 namespace weft {
 
 /// The addresses from `start` up to, and without, `end`.
-struct Extent {
+struct AddressRange {
     std::uint64_t start = 0;
     std::uint64_t end = 0;
 
-    static Extent of(Bytes range)
+    static AddressRange of(Bytes range)
     {
         return {address_of(range.data()), address_of(range.data()) + range.size()};
     }
 
     std::size_t size() const { return end - start; }
     Bytes bytes() const { return {pointer_to(start), size()}; }
-    bool holds(Extent other) const { return start <= other.start && other.end <= end; }
-    bool overlaps(Extent other) const { return start < other.end && other.start < end; }
-    Extent joined(Extent other) const
+    bool holds(AddressRange other) const { return start <= other.start && other.end <= end; }
+    bool overlaps(AddressRange other) const { return start < other.end && other.start < end; }
+    AddressRange joined(AddressRange other) const
     {
         return {std::min(start, other.start), std::max(end, other.end)};
     }
 
-    bool operator==(const Extent&) const = default;
+    bool operator==(const AddressRange&) const = default;
 };
 
 /// A range is watched in write-protect mode with nothing protected, so no access to it ever waits
@@ -48,7 +48,7 @@ public:
 
     struct Verdict {
         bool is_watched;
-        Extent obstacle; ///< If it is not: the mapping that is to blame, or nothing.
+        AddressRange obstacle; ///< If it is not: the mapping that is to blame, or nothing.
     };
 
     /// The first call starts it.
@@ -60,7 +60,7 @@ public:
 
     /// Watches these pages, which the caller keeps mapped meanwhile, until they are unmapped.
     /// All must be private and anonymous: a file can lose its pages with no event.
-    Verdict watch(Extent pages) const;
+    Verdict watch(AddressRange pages) const;
 
     /// Waits until the journal has every unmap that has taken effect. The kernel frees an address
     /// before it reports that, so another thread may already have it again. False if it cannot
@@ -76,9 +76,9 @@ public:
     {
         for (const Mark end = now(); mark != end; ++mark) {
             const Slot& slot = journal_[mark % journal_length];
-            const Extent lost{slot.start, slot.end};
+            const AddressRange lost{slot.start, slot.end};
             if (now() - mark >= journal_length) {
-                visit(Extent{0, UINT64_MAX});
+                visit(AddressRange{0, UINT64_MAX});
                 return end;
             }
             visit(lost);
@@ -97,11 +97,11 @@ private:
     void open();
     void start_thread();
     void probe() const;
-    bool enrol(Extent pages) const;
+    bool register_with_kernel(AddressRange pages) const;
     bool wait_for_unmaps() const;
     void run();
     bool read_events();
-    void record(Extent lost);
+    void record(AddressRange lost);
 
     Fd events_;
     Mapping idle_page_; ///< Watched, and never touched.

@@ -19,19 +19,20 @@ constexpr int forking = -1;
 constinit std::atomic<int> occupancy{0};
 constinit std::atomic<unsigned> fork_count{0};
 
-struct Estate {
+struct Inheritance {
     /// By descriptor. An entry outlives its socket, and then matches nothing that takes the number.
     std::vector<ino_t> socket_inodes;
     List<InForkedChild> actions;
 };
 
-constinit ProcessMutex estate_mutex;
-constinit Estate* the_estate = nullptr; ///< Never destroyed, since exit handlers may still fork.
+constinit ProcessMutex inheritance_mutex;
+/// Never destroyed, since exit handlers may still fork.
+constinit Inheritance* the_inheritance = nullptr;
 
 /// Under the mutex.
-Estate& estate()
+Inheritance& inheritance()
 {
-    return *(the_estate = the_estate != nullptr ? the_estate : new Estate);
+    return *(the_inheritance = the_inheritance != nullptr ? the_inheritance : new Inheritance);
 }
 
 /// 0 for anything but a socket.
@@ -53,7 +54,7 @@ void after_fork()
     occupancy = 0;
 }
 
-void give_up(Estate& inherited)
+void give_up(Inheritance& inherited)
 {
     for (std::size_t fd = 0; fd < inherited.socket_inodes.size(); ++fd) {
         const ino_t inode = std::exchange(inherited.socket_inodes[fd], 0);
@@ -67,8 +68,8 @@ void give_up(Estate& inherited)
 void in_child()
 {
     ++fork_count;
-    if (the_estate != nullptr) {
-        give_up(*the_estate);
+    if (the_inheritance != nullptr) {
+        give_up(*the_inheritance);
     }
     after_fork();
 }
@@ -132,13 +133,13 @@ void Birthplace::require_own() const
 
 InForkedChild::InForkedChild(std::function<void()> action) : action_(std::move(action))
 {
-    const std::lock_guard held(estate_mutex);
-    estate().actions.push_back(*this);
+    const std::lock_guard held(inheritance_mutex);
+    inheritance().actions.push_back(*this);
 }
 
 InForkedChild::~InForkedChild()
 {
-    const std::lock_guard held(estate_mutex);
+    const std::lock_guard held(inheritance_mutex);
     unlink();
 }
 
@@ -155,8 +156,8 @@ Fd unshared_socket(const std::function<int()>& open)
     if (socket) {
         const auto index = static_cast<std::size_t>(socket.get());
         const ino_t inode = socket_inode(socket.get());
-        const std::lock_guard held(estate_mutex);
-        std::vector<ino_t>& inodes = estate().socket_inodes;
+        const std::lock_guard held(inheritance_mutex);
+        std::vector<ino_t>& inodes = inheritance().socket_inodes;
         inodes.resize(std::max(inodes.size(), index + 1));
         inodes[index] = inode;
     }

@@ -20,7 +20,7 @@ bool Library::is_loaded(const char* name)
     return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr;
 }
 
-void* Library::find(const char* symbol) const
+void* Library::require(const char* symbol) const
 {
     void* found = dlsym(RTLD_DEFAULT, symbol);
     found = found != nullptr ? found : dlsym(handle_, symbol);

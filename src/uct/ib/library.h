@@ -19,7 +19,7 @@ public:
 
     static bool is_loaded(const char* name);
     /// A preloaded replacement comes first, as it would in a program linked with the library.
-    void* find(const char* symbol) const;
+    void* require(const char* symbol) const;
 
 private:
     const char* name_;
@@ -29,7 +29,7 @@ private:
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define WEFT_IMPORT(prefix, name)                                                                  \
     decltype(&prefix##name) name =                                                                 \
-        reinterpret_cast<decltype(&prefix##name)>(from.find(#prefix #name))
+        reinterpret_cast<decltype(&prefix##name)>(from.require(#prefix #name))
 // NOLINTEND(bugprone-macro-parentheses)
 
 /// Posting and polling are inline in the header, and go straight to the device's provider.

@@ -24,8 +24,7 @@ public:
     ~AdapterRegistry() = default;
 
     LeaseRef expose(const Extent& extent, std::uint32_t rights) override;
-    /// As Mover::lend. Each adapter pins the pages anew, so this asks only those that have a bit in
-    /// `adapters`.
+    /// As Mover::lend. Each adapter pins the pages anew, so only those in `adapters` are asked.
     LeaseRef lend_through(std::uint32_t adapters, const Extent& extent, std::uint32_t rights);
 
     /// Whether lending host memory again will usually cost no registration.

@@ -72,7 +72,8 @@ std::size_t SendQueue::room() const
     return is_ready_ ? std::min<std::size_t>(depth - (posted_ - confirmed_), rail_.budget) : 0;
 }
 
-[[gnu::always_inline]] inline void SendQueue::number(ibv_send_wr& request, bool wants_completion)
+[[gnu::always_inline]] inline void SendQueue::assign_sequence(ibv_send_wr& request,
+                                                              bool wants_completion)
 {
     --rail_.budget;
     request.wr_id = std::uint64_t{serial_} << 32 | ++posted_;
@@ -85,7 +86,7 @@ std::size_t SendQueue::room() const
     }
 }
 
-[[gnu::always_inline]] inline bool SendQueue::ring(ibv_send_wr& first)
+[[gnu::always_inline]] inline bool SendQueue::post_chain(ibv_send_wr& first)
 {
     ibv_send_wr* refused = nullptr;
     if (ibv_post_send(pair_.get(), &first, &refused) != 0) [[unlikely]] {
@@ -108,8 +109,8 @@ bool SendQueue::try_send(std::uint32_t word, Bytes data)
     request.opcode = IBV_WR_SEND_WITH_IMM;
     request.send_flags = IBV_SEND_INLINE;
     request.imm_data = word;
-    number(request, false);
-    departed_ += ring(request) ? 1 : 0;
+    assign_sequence(request, false);
+    departed_ += post_chain(request) ? 1 : 0;
     return true;
 }
 
@@ -182,12 +183,12 @@ void SendQueue::post()
             chain[count].sg_list = &places[count];
             chain[count].next = is_last ? nullptr : &chain[count + 1];
             describe(work, chain[count]);
-            number(chain[count], is_last && (inlet_ == nullptr || circuit_.is_closing()));
+            assign_sequence(chain[count], is_last && (inlet_ == nullptr || circuit_.is_closing()));
             work.sequence = posted_;
             flying_.push_back(work);
         }
         held_count_ -= count;
-        if (ring(chain.front()) && inlet_ != nullptr) {
+        if (post_chain(chain.front()) && inlet_ != nullptr) {
             departed_ += count;
             circuit_.on_departure();
         }
@@ -199,8 +200,8 @@ void SendQueue::ping()
     if (held_.empty() && room() != 0 && (signalled_ != posted_ || signalled_ == confirmed_)) {
         ibv_send_wr request{};
         request.opcode = IBV_WR_RDMA_WRITE;
-        number(request, true);
-        ring(request);
+        assign_sequence(request, true);
+        post_chain(request);
     }
 }
 

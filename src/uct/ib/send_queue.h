@@ -87,8 +87,8 @@ private:
     std::size_t room() const;
     bool prepare(Work& work);
     void describe(Work& work, ibv_send_wr& request);
-    void number(ibv_send_wr& request, bool wants_completion);
-    bool ring(ibv_send_wr& first);
+    void assign_sequence(ibv_send_wr& request, bool wants_completion);
+    bool post_chain(ibv_send_wr& first);
     void confirm(std::uint32_t sequence);
     void retire(Work& work, Status status);
 

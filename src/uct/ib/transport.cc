@@ -25,7 +25,7 @@ unsigned RcTransport::progress()
         reap_and_post();
     }
     if (has_endings_.load(std::memory_order_relaxed)) [[unlikely]] {
-        bury();
+        destroy_ended_circuits();
     }
     return count;
 }

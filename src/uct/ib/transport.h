@@ -94,7 +94,7 @@ private:
     unsigned receive(Inlet& inlet);
     static RcLink* route(Inlet& inlet, const ibv_wc& arrival);
     unsigned report();
-    void bury();
+    void destroy_ended_circuits();
     bool work_unattended();
     void keep_alive();
 

@@ -237,7 +237,7 @@ bool RcTransport::has_drained(Circuit& circuit)
 }
 
 /// Destroying a queue pair drops its completions, and with them the buffers that they name.
-void RcTransport::bury()
+void RcTransport::destroy_ended_circuits()
 {
     const Lock held(*this);
     has_endings_.store(false, std::memory_order_relaxed);

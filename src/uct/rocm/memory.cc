@@ -48,7 +48,7 @@ Allocation allocation_at(std::uint64_t address)
 {
     hipPointerAttribute_t attributes{};
     const hipError_t result = hip.hipPointerGetAttributes(&attributes, pointer_to(address));
-    if (means_host(forgotten(result))) {
+    if (means_host(clear_last_error(result))) {
         return {};
     }
     check(result, asking);
@@ -91,7 +91,7 @@ using Held = std::unique_ptr<void, void (*)(void*)>;
 Held open_handle(const hipIpcMemHandle_t& handle)
 {
     void* base = nullptr;
-    hipError_t result = forgotten(hip.hipIpcOpenMemHandle(&base, handle, 1));
+    hipError_t result = clear_last_error(hip.hipIpcOpenMemHandle(&base, handle, 1));
     if (result == hipErrorInvalidValue && version().major < 6) {
         result = hip.hipIpcOpenMemHandle(&base, handle, 0);
     }

@@ -12,9 +12,9 @@ namespace {
 
 /// These fail only after a fault, which has been reported.
 struct Destroy {
-    void operator()(hipStream_t stream) const { forget(hip.hipStreamDestroy(stream)); }
-    void operator()(hipEvent_t event) const { forget(hip.hipEventDestroy(event)); }
-    static void forget(hipError_t result) { static_cast<void>(forgotten(result)); }
+    void operator()(hipStream_t stream) const { ignore(hip.hipStreamDestroy(stream)); }
+    void operator()(hipEvent_t event) const { ignore(hip.hipEventDestroy(event)); }
+    static void ignore(hipError_t result) { static_cast<void>(clear_last_error(result)); }
 };
 
 using Stream = std::unique_ptr<ihipStream_t, Destroy>;
@@ -73,14 +73,14 @@ private:
     // An event and a stream name their own GPU, so these two need not select it.
     bool has_passed(std::size_t mark) override
     {
-        const hipError_t result = forgotten(hip.hipEventQuery(marks_[mark].get()));
+        const hipError_t result = clear_last_error(hip.hipEventQuery(marks_[mark].get()));
         if (result != hipErrorNotReady) {
             check(result, "finish a ROCm copy");
         }
         return result == hipSuccess;
     }
 
-    void drain() noexcept override { Destroy::forget(hip.hipStreamSynchronize(stream_.get())); }
+    void drain() noexcept override { Destroy::ignore(hip.hipStreamSynchronize(stream_.get())); }
 
     Place place_;
     Stream stream_;

@@ -102,7 +102,7 @@ Version version()
     return {number / 10'000'000, number / 100'000 % 100};
 }
 
-hipError_t forgotten(hipError_t result)
+hipError_t clear_last_error(hipError_t result)
 {
     if (result != hipSuccess) {
         static_cast<void>(hip.hipGetLastError());
@@ -112,7 +112,7 @@ hipError_t forgotten(hipError_t result)
 
 void check(hipError_t result, std::string_view action)
 {
-    if (forgotten(result) != hipSuccess) [[unlikely]] {
+    if (clear_last_error(result) != hipSuccess) [[unlikely]] {
         const Meaning meaning = meaning_of(result);
         throw Error(meaning.status, format("cannot %s: %s%s", std::string(action).c_str(),
                                            hip.hipGetErrorName(result), meaning.remedy));
@@ -122,7 +122,7 @@ void check(hipError_t result, std::string_view action)
 void warn_unless_done(hipError_t result, std::string_view action) noexcept
 {
     // An exiting process shuts the runtime down, and that frees everything.
-    if (forgotten(result) != hipErrorDeinitialized) {
+    if (clear_last_error(result) != hipErrorDeinitialized) {
         kit::guarded_clean_up([&] { check(result, action); });
     }
 }

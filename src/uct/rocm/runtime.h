@@ -75,7 +75,7 @@ Version version();
 
 /// HIP keeps a thread's last error, and the application would take one of Weft's for its own. So
 /// the result of every call comes through here, or through check().
-hipError_t forgotten(hipError_t result);
+hipError_t clear_last_error(hipError_t result);
 
 /// Throws "cannot ACTION: cause; remedy".
 void check(hipError_t result, std::string_view action);

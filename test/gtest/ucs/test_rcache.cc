@@ -32,12 +32,12 @@ struct Adapter {
     std::atomic<unsigned> made = 0;
     std::atomic<std::size_t> locked = 0;
     std::size_t limit = SIZE_MAX;
-    Extent read_only;
+    AddressRange read_only;
 };
 
 struct Pin : RegistrationCache::Handle, Pinned {
     Pin(Adapter& adapter, Bytes range, unsigned rights)
-        : adapter(adapter), extent(Extent::of(range)), rights(rights)
+        : adapter(adapter), extent(AddressRange::of(range)), rights(rights)
     {
         if ((rights & writing) != 0 && extent.overlaps(adapter.read_only)) {
             throw Error(UCS_ERR_INVALID_ADDR, "read-only");
@@ -51,7 +51,7 @@ struct Pin : RegistrationCache::Handle, Pinned {
     ~Pin() override { adapter.locked -= extent.size(); }
 
     Adapter& adapter;
-    Extent extent;
+    AddressRange extent;
     unsigned rights;
     unsigned serial;
 };
@@ -82,7 +82,7 @@ protected:
     Ref get(Bytes range, unsigned rights = reading, std::uint64_t device_id = 0)
     {
         Ref ref = cache->get(range, rights, device_id, registrar);
-        EXPECT_TRUE(pin(ref).extent.holds(Extent::of(range)));
+        EXPECT_TRUE(pin(ref).extent.holds(AddressRange::of(range)));
         EXPECT_EQ(pin(ref).rights & rights, rights);
         return ref;
     }
@@ -133,7 +133,7 @@ protected:
 TEST_F(RcacheWatching, RegistersWholePagesOnceAndServesWhatIsInside)
 {
     const Ref first = get(pages(1, 3).subspan(100, 2 * page));
-    EXPECT_EQ(pin(first).extent, Extent::of(pages(1, 3)));
+    EXPECT_EQ(pin(first).extent, AddressRange::of(pages(1, 3)));
     EXPECT_EQ(get(pages(2, 1)), first);
     EXPECT_EQ(get(pages(1, 3)), first);
     const auto stats = cache->stats();
@@ -147,7 +147,7 @@ TEST_F(RcacheWatching, MergesOverlappingRegionsAndTheirRights)
     Ref held = get(pages(0, 4), writing);
     get(pages(6, 4));
     const Ref merged = get(pages(3, 4));
-    EXPECT_EQ(pin(merged).extent, Extent::of(pages(0, 10)));
+    EXPECT_EQ(pin(merged).extent, AddressRange::of(pages(0, 10)));
     EXPECT_EQ(pin(merged).rights, reading | writing);
     EXPECT_EQ(cache->stats().regions, 1U);
     EXPECT_EQ(adapter.locked, 14 * page);
@@ -178,10 +178,10 @@ TEST_F(RcacheWatching, MoreRightsNeedANewRegistration)
 
 TEST_F(RcacheWatching, AMergeThatFailsFallsBackToTheRequest)
 {
-    adapter.read_only = Extent::of(pages(0, 2));
+    adapter.read_only = AddressRange::of(pages(0, 2));
     get(pages(0, 4));
     const Ref plain = get(pages(3, 2), writing);
-    EXPECT_EQ(pin(plain).extent, Extent::of(pages(3, 2)));
+    EXPECT_EQ(pin(plain).extent, AddressRange::of(pages(3, 2)));
     EXPECT_EQ(get(pages(3, 2), writing), plain);
     EXPECT_THROW(get(pages(1, 2), writing), Error);
 }
