@@ -38,6 +38,11 @@ public:
     virtual void cancel() noexcept = 0;
 };
 
+inline Error cancellation()
+{
+    return {Errc::canceled, "the transfer was canceled"};
+}
+
 /// Called exactly once, with the first error or with nothing, when no buffer or store of the
 /// Operation will be touched again. Any thread may call it, even from within start() or cancel().
 /// It is brief, throws nothing, and never calls the back end.

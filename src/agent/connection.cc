@@ -43,11 +43,6 @@ void note(Passage& passage, ucs_status_t status)
     }
 }
 
-Error cancellation()
-{
-    return {Errc::canceled, "the transfer was canceled"};
-}
-
 bool has_more(const Passage& passage)
 {
     return passage.next_slice < passage.plan->slices.size() && !passage.error &&

@@ -8,13 +8,6 @@ namespace {
 
 constexpr std::size_t max_name = 1024;
 
-void require(bool is_sound, const char* text)
-{
-    if (!is_sound) {
-        throw Error(Errc::invalid_argument, text);
-    }
-}
-
 std::string checked_name(std::string name)
 {
     require(!name.empty() && name.size() <= max_name, "an agent's name has 1 to 1024 bytes");

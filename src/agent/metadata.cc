@@ -24,7 +24,7 @@ std::uint64_t checksum(std::string_view bytes)
     return hash;
 }
 
-void require(bool is_sound)
+void require_sound(bool is_sound)
 {
     if (!is_sound) {
         throw Error(Errc::invalid_argument, "the metadata is damaged or cut short, or is not a "
@@ -48,7 +48,7 @@ struct Reader {
 
     std::string_view take(std::uint64_t length)
     {
-        require(length <= rest.size());
+        require_sound(length <= rest.size());
         return std::exchange(rest, rest.substr(length)).substr(0, length);
     }
 
@@ -100,11 +100,11 @@ std::shared_ptr<Area> read_area(Reader& in, const std::string& owner)
 /// What follows the version, once the whole has been checked.
 Reader open_body(std::string_view bytes)
 {
-    require(bytes.size() >= sizeof(std::uint64_t));
+    require_sound(bytes.size() >= sizeof(std::uint64_t));
     const std::size_t end = bytes.size() - sizeof(std::uint64_t);
     Reader in{bytes.substr(0, end)};
-    require(Reader{bytes.substr(end)}.word() == checksum(in.rest) &&
-            in.take(magic.size()) == magic);
+    require_sound(Reader{bytes.substr(end)}.word() == checksum(in.rest) &&
+                  in.take(magic.size()) == magic);
     if (const std::uint64_t theirs = in.word(); theirs != version) {
         throw Error(Errc::unsupported, "the metadata has version " + std::to_string(theirs) +
                                            " and this agent reads " + std::to_string(version) +
@@ -143,7 +143,7 @@ std::shared_ptr<Peer> decode_metadata(std::string_view bytes)
     for (std::uint64_t left = in.word(); left != 0; --left) {
         peer->addresses.push_back(in.padded_text(max_address));
     }
-    require(!peer->addresses.empty());
+    require_sound(!peer->addresses.empty());
     while (!in.rest.empty()) {
         peer->areas.add(read_area(in, peer->name));
     }

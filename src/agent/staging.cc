@@ -111,7 +111,7 @@ public:
     {
         worker_.defer([weak = weak_from_this()] {
             if (const auto self = weak.lock(); self && self->done_) {
-                self->fail({Errc::canceled, "the transfer was canceled"});
+                self->fail(cancellation());
                 self->advance();
             }
         });

@@ -10,13 +10,6 @@
 namespace weft::agent::detail {
 namespace {
 
-void require(bool is_sound, const std::string& text)
-{
-    if (!is_sound) {
-        throw Error(Errc::invalid_argument, text);
-    }
-}
-
 int flags_of(int fd, const std::string& name)
 {
     const int flags = fcntl(fd, F_GETFL);

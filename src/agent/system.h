@@ -17,6 +17,14 @@ Clock::time_point deadline_after(Duration timeout);
 /// Throws "cannot `action`: " and the reason in errno, with the code that fits it.
 [[noreturn]] void throw_errno(const std::string& action);
 
+/// For what the caller must get right.
+inline void require(bool is_sound, std::string_view complaint)
+{
+    if (!is_sound) {
+        throw Error(Errc::invalid_argument, std::string(complaint));
+    }
+}
+
 /// The exception that is being handled, as an Error.
 Error current_error();
 

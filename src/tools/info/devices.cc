@@ -40,10 +40,8 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
     std::printf("#\n#      Transport: %s\n", names_of(vendor).c_str());
     try {
         gpus.require(vendor.device_type);
-        std::array<char, 4096> devices{};
-        uct::gpu::check(vendor.load().describe(devices));
-        for (const std::string_view line : split(devices.data(), '\n')) {
-            std::printf("#         Device: %s\n", std::string(line).c_str());
+        for (const std::string& line : vendor.describe()) {
+            std::printf("#         Device: %s\n", line.c_str());
         }
         gpus.check_dmabuf_support(vendor);
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);

@@ -3,6 +3,7 @@
 #include "tools/info/devices.h"
 #include "ucp/core/settings.h"
 #include "ucs/base/text.h"
+#include "ucs/config/text_file.h"
 #include "ucs/memory/type_names.h"
 #include "ucs/memory/unmap_watcher.h"
 #include "uct/base/catalog.h"
@@ -50,10 +51,8 @@ Level problem_if(bool matters)
 /// Empty if it cannot be read.
 std::string first_line(const std::string& path)
 {
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-    std::array<char, 128> line{};
-    const bool has_line = file && std::fgets(line.data(), line.size(), file.get()) != nullptr;
-    return has_line ? std::string(trim(line.data())) : "";
+    const std::string text = read_text_file(path.c_str(), kib).text;
+    return std::string(trim(std::string_view(text).substr(0, text.find('\n'))));
 }
 
 std::vector<std::string> paths_like(const char* pattern)
@@ -247,11 +246,7 @@ bool check_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
     const std::string subject = format("%s driver", vendor.name);
     try {
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
-        std::array<char, 4096> devices{};
-        uct::gpu::check(vendor.load().describe(devices));
-        const std::vector<std::string_view> lines = split(devices.data(), '\n');
-        findings.push_back(
-            {Level::ok, subject, join(std::vector<std::string>(lines.begin(), lines.end()), "; ")});
+        findings.push_back({Level::ok, subject, join(vendor.describe(), "; ")});
         findings.push_back(check_ipc(gpus, trial->location()));
         findings.push_back(check_dmabuf(gpus, trial->location(), has_rdma));
         return true;

@@ -3,7 +3,7 @@
 #include "ucs/base/error.h"
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/service.h"
+#include "ucs/sys/clock.h"
 
 #include <netdb.h>
 #include <poll.h>

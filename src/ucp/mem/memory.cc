@@ -149,7 +149,7 @@ void print_trial_mapping(std::string_view specification, Context& context, FILE*
     ucp_mem_map_params_t params{};
     params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
                         UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-    params.length = SizeSetting("", "", "", Allow::none).parse(parts.front());
+    params.length = parse_plain_size(parts.front());
     params.flags = UCP_MEM_MAP_ALLOCATE;
     params.memory_type = parts.size() == 2 ? parse_memory_type(parts.back()) : UCS_MEMORY_TYPE_HOST;
     const uct::Key key = map(context, params)->region->key();

@@ -326,6 +326,11 @@ std::string SizeSetting::syntax() const
     return with_words(size_syntax);
 }
 
+size_t parse_plain_size(std::string_view text)
+{
+    return SizeSetting("", "", "", Allow::none).parse(text);
+}
+
 ScopedSize ScopedSizeSetting::overlay(ScopedSize base, std::string_view value) const
 {
     std::optional<size_t> both;

@@ -225,4 +225,7 @@ public:
     std::string syntax() const override;
 };
 
+/// An amount in the syntax of a SizeSetting, without "inf" or "auto". Throws Error.
+size_t parse_plain_size(std::string_view text);
+
 } // namespace weft

@@ -2,6 +2,7 @@
 
 #include "ucs/containers/list.h"
 #include "ucs/memory/unmap_watcher.h"
+#include "ucs/sys/clock.h"
 
 #include <unistd.h>
 
@@ -13,7 +14,6 @@ namespace weft {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 using Handle = RegistrationCache::Handle;
 using Ref = RegistrationCache::Ref;
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <ctime>
 #include <utility>
 
 namespace weft {
+
+using Clock = std::chrono::steady_clock;
 
 /// Notices the kernel's scheduling tick, every 1 to 10 ms, at the cost of a few loads.
 class CoarseClock {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucs/base/pinned.h"
+#include "ucs/sys/clock.h"
 #include "ucs/sys/events.h"
 
 #include <atomic>
@@ -13,8 +14,6 @@
 #include <unordered_map>
 
 namespace weft {
-
-using Clock = std::chrono::steady_clock;
 
 /// Runs handlers for descriptors and timers, each under the one recursive lock, which therefore
 /// guards all that they touch. A handler never blocks and never runs a user's callback. It may be

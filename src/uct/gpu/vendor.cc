@@ -26,8 +26,7 @@ std::size_t parse_fragment_size(std::string_view text)
     std::size_t size = mib;
     for (std::string_view entry : split(text, ',')) {
         const std::size_t colon = entry.find(':');
-        const std::size_t given =
-            SizeSetting("", "", "", Allow::none).parse(trim(entry.substr(colon + 1)));
+        const std::size_t given = parse_plain_size(trim(entry.substr(colon + 1)));
         if (colon == std::string_view::npos ||
             parse_memory_type(trim(entry.substr(0, colon))) == UCS_MEMORY_TYPE_HOST) {
             size = given;
@@ -297,6 +296,14 @@ Device& Vendor::load() const
         }
     }
     return *device;
+}
+
+std::vector<std::string> Vendor::describe() const
+{
+    std::array<char, 4096> text{};
+    check(load().describe(text));
+    const std::vector<std::string_view> lines = split(text.data(), '\n');
+    return {lines.begin(), lines.end()};
 }
 
 std::span<const Vendor> vendors()

@@ -28,6 +28,8 @@ struct Vendor {
     Device& load() const;
     /// Null until it has been loaded.
     Device* loaded() const;
+    /// Starts the driver, and gives a line for each GPU. Throws the reason if there is none.
+    std::vector<std::string> describe() const;
 };
 
 std::span<const Vendor> vendors();

@@ -2,6 +2,7 @@
 
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/config/text_file.h"
 #include "ucs/sys/mapping.h"
 
 #include <netinet/in.h>
@@ -10,7 +11,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdio>
+#include <cstdlib>
 
 namespace weft::uct::ib {
 namespace {
@@ -88,10 +89,8 @@ bool probe_dmabuf(ibv_pd* domain)
 int numa_node_of(const ibv_device& device)
 {
     const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-    std::array<char, 16> text{};
-    const bool is_known = file && std::fgets(text.data(), text.size(), file.get()) != nullptr;
-    return is_known ? static_cast<int>(std::strtol(text.data(), nullptr, 10)) : -1;
+    const std::string text = read_text_file(path.c_str(), kib).text;
+    return text.empty() ? -1 : static_cast<int>(std::strtol(text.c_str(), nullptr, 10));
 }
 
 /// libnuma answers 0 for a node that it does not know, and 10 for the nearest.

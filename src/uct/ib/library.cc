@@ -59,4 +59,14 @@ void make_non_blocking(int fd)
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
 
+void rearm(ibv_comp_channel* channel, ibv_cq* completions)
+{
+    ibv_cq* source = nullptr;
+    void* unused = nullptr;
+    while (verbs().get_cq_event(channel, &source, &unused) == 0) {
+        verbs().ack_cq_events(source, 1);
+    }
+    ibv_req_notify_cq(completions, 0);
+}
+
 } // namespace weft::uct::ib

@@ -142,4 +142,7 @@ std::size_t locked_memory_limit();
 
 void make_non_blocking(int fd);
 
+/// Forgets the events of a non-blocking channel, and asks for one at the queue's next completion.
+void rearm(ibv_comp_channel* channel, ibv_cq* completions);
+
 } // namespace weft::uct::ib

@@ -76,14 +76,4 @@ void Rail::reap()
     }
 }
 
-void Rail::arm()
-{
-    ibv_cq* source = nullptr;
-    void* unused = nullptr;
-    while (verbs().get_cq_event(channel(), &source, &unused) == 0) {
-        verbs().ack_cq_events(source, 1);
-    }
-    ibv_req_notify_cq(completions(), 0);
-}
-
 } // namespace weft::uct::ib

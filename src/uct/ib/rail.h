@@ -42,7 +42,7 @@ public:
     /// Passes completions to their queues.
     void reap();
     /// Has the next completion make the channel readable, and forgets earlier ones.
-    void arm();
+    void arm() { rearm(channel(), completions()); }
 
     /// How many more work requests may be posted. After a failure each of them completes, so the
     /// completion queue must have room for all.

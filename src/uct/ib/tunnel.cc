@@ -325,12 +325,7 @@ bool Tunnel::forward_from_socket()
 /// Records are few and short, so a socket that has no room is not being read at all.
 bool Tunnel::forward_from_peer()
 {
-    ibv_cq* source = nullptr;
-    void* unused = nullptr;
-    while (verbs().get_cq_event(channel_.get(), &source, &unused) == 0) {
-        verbs().ack_cq_events(source, 1);
-    }
-    ibv_req_notify_cq(completions_.get(), 0);
+    rearm(channel_.get(), completions_.get());
     for (ibv_wc done{}; ibv_poll_cq(completions_.get(), 1, &done) == 1;) {
         if (done.status != IBV_WC_SUCCESS) {
             return false;

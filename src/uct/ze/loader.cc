@@ -2,8 +2,6 @@
 
 #include "ucs/base/text.h"
 
-#include <dlfcn.h>
-
 namespace weft::uct::ze {
 
 Loader loader;
@@ -47,12 +45,8 @@ Meaning meaning_of(ze_result_t result)
 
 void bind_loader()
 {
-    constexpr const char* name = "libze_loader.so.1";
-    const kit::Library library{dlopen(name, RTLD_NOW | RTLD_LOCAL), name,
-                               "install the loader of Level Zero 1.0 or newer"};
-    if (library.handle == nullptr) {
-        throw Error(UCS_ERR_NO_DEVICE, format("cannot load Level Zero's loader: %s", dlerror()));
-    }
+    const auto library = kit::Library::open("libze_loader.so.1", "Level Zero's loader",
+                                            "install the loader of Level Zero 1.0 or newer");
 #define WEFT_ZE_BIND(function) library.bind(#function, loader.function);
     WEFT_ZE_CALLS(WEFT_ZE_BIND)
 #undef WEFT_ZE_BIND

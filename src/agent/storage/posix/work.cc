@@ -58,7 +58,7 @@ Work::Work(Op op, std::span<const Access> accesses, std::shared_ptr<StopFlag> st
 Work::~Work()
 {
     if (!error_ && !rest_.empty())
-        error_ = Error(Errc::canceled, "the transfer was canceled");
+        error_ = cancellation();
     if (done_)
         done_(std::move(error_));
 }

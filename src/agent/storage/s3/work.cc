@@ -91,7 +91,7 @@ Work::Work(Client& client, Op op, std::shared_ptr<StopFlag> stop)
 Work::~Work()
 {
     if (!error_ && unanswered_ != 0)
-        error_ = Error(Errc::canceled, "the transfer was canceled");
+        error_ = cancellation();
     if (done_)
         done_(std::move(error_));
 }

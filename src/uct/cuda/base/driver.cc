@@ -2,8 +2,6 @@
 
 #include "ucs/base/text.h"
 
-#include <dlfcn.h>
-
 namespace weft::uct::cuda {
 
 Driver driver;
@@ -48,12 +46,8 @@ Meaning meaning_of(CUresult result)
 
 void load_driver()
 {
-    constexpr const char* name = "libcuda.so.1";
-    const kit::Library library{dlopen(name, RTLD_NOW | RTLD_LOCAL), name,
-                               "install a driver for CUDA 12.0 or newer"};
-    if (library.handle == nullptr) {
-        throw Error(UCS_ERR_NO_DEVICE, format("cannot load NVIDIA's driver: %s", dlerror()));
-    }
+    const auto library = kit::Library::open("libcuda.so.1", "NVIDIA's driver",
+                                            "install a driver for CUDA 12.0 or newer");
 #define WEFT_CUDA_BIND(function) library.bind(#function, driver.function);
     WEFT_CUDA_CALLS(WEFT_CUDA_BIND)
 #undef WEFT_CUDA_BIND

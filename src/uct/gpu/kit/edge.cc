@@ -50,6 +50,15 @@ void accept(const DeviceServices& services)
     write_log = services.log;
 }
 
+Library Library::open(const char* name, const char* what, const char* remedy)
+{
+    void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) {
+        throw Error(UCS_ERR_NO_DEVICE, format("cannot load %s: %s", what, dlerror()));
+    }
+    return {handle, name, remedy};
+}
+
 void* Library::find(const char* function) const
 {
     return dlsym(handle, function);

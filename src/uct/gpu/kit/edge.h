@@ -48,6 +48,9 @@ Result open_only(const DeviceServices& services, Device*& device) noexcept
 
 /// A vendor's shared library, which is bound at run time so that the module loads without it.
 struct Library {
+    /// Throws "cannot load `what`" if it is not there.
+    static Library open(const char* name, const char* what, const char* remedy);
+
     /// Null if it has no such function.
     void* find(const char* function) const;
 
