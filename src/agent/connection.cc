@@ -86,32 +86,6 @@ void send_message(ucp_ep_h endpoint, Message id, std::string_view header, std::s
     }
 }
 
-void CutEndpoint::operator()(ucp_ep_h endpoint) const
-{
-    ucp_request_param_t params{};
-    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    if (ucs_status_ptr_t request = ucp_ep_close_nbx(endpoint, &params); UCS_PTR_IS_PTR(request)) {
-        ucp_request_free(request);
-    }
-}
-
-Endpoint open_endpoint(ucp_worker_h worker, ucp_ep_params_t params, ucs_status_t& status,
-                       const std::string& peer)
-{
-    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler.arg = &status;
-    params.err_handler.cb = [](void* place, ucp_ep_h /*endpoint*/, ucs_status_t failure) {
-        *static_cast<ucs_status_t*>(place) = failure;
-    };
-    ucp_ep_h endpoint = nullptr;
-    if (const ucs_status_t result = ucp_ep_create(worker, &params, &endpoint); result != UCS_OK) {
-        throw error_of(result, "connect to " + peer);
-    }
-    return Endpoint(endpoint);
-}
-
 /// A request of a passage.
 struct Connection::Flight {
     Passage& passage;

@@ -20,16 +20,6 @@ enum class Message : unsigned {
 void send_message(ucp_ep_h endpoint, Message id, std::string_view header, std::string body,
                   std::function<void(ucs_status_t)> on_sent);
 
-/// Closes at once. What is unfinished completes with UCS_ERR_CANCELED.
-struct CutEndpoint {
-    void operator()(ucp_ep_h endpoint) const;
-};
-using Endpoint = std::unique_ptr<ucp_ep, CutEndpoint>;
-
-/// Makes an endpoint from `params`, which stores its failure in `status`.
-Endpoint open_endpoint(ucp_worker_h worker, ucp_ep_params_t params, ucs_status_t& status,
-                       const std::string& peer);
-
 /// One run of a plan between memories.
 struct Passage {
     std::shared_ptr<const Plan> plan;

@@ -41,6 +41,7 @@ libweft_la_SOURCES += \
     src/uct/gpu/lane.h \
     src/uct/gpu/locator.cc \
     src/uct/gpu/locator.h \
+    src/uct/gpu/modules.cc \
     src/uct/gpu/sharing.cc \
     src/uct/gpu/sharing.h \
     src/uct/gpu/stager.cc \

@@ -12,7 +12,9 @@ ucx_info_SOURCES = \
     src/tools/info/line.h \
     src/tools/info/main.cc \
     src/tools/info/options.cc \
-    src/tools/info/options.h
+    src/tools/info/options.h \
+    src/tools/info/siblings.cc \
+    src/tools/info/siblings.h
 ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BUILD_PREFIX='"$(prefix)"' \
     -DWEFT_BUILD_FLAGS='"$(strip $(CXXFLAGS) $(SANITIZER_FLAGS) $(LTO_FLAGS))"'
 ucx_info_LDADD = libweft.la

@@ -1,6 +1,6 @@
 #include "tools/info/devices.h"
 
-#include "tools/info/line.h"
+#include "tools/info/siblings.h"
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "uct/base/bare.h"

@@ -4,6 +4,7 @@
 
 #include "tools/info/doctor.h"
 #include "tools/info/handles.h"
+#include "tools/info/siblings.h"
 #include "ucp/core/explanation.h"
 #include "ucs/base/text.h"
 

@@ -43,9 +43,4 @@ struct Place {
 Line answer_at(const Place& place);
 Line call(const Place& place);
 
-/// Runs each in a child, so that they are related as the ranks of a job are, and returns what
-/// `asker` does. No other thread may be running.
-std::string ask_siblings(const std::function<std::string(const Line&)>& asker,
-                         const std::function<void(const Line&)>& answerer);
-
 } // namespace weft::info

@@ -1,18 +1,12 @@
+// The table of vendors, and their settings. Their modules are loaded in modules.cc.
 #include "uct/gpu/vendor.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
-#include "ucs/sys/fork.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <memory>
-#include <mutex>
 
 namespace weft::uct::gpu {
 namespace {
@@ -144,6 +138,8 @@ constexpr auto all_vendors = all_after(nullptr
 #endif
 );
 
+static_assert(all_vendors.size() <= max_vendors);
+
 constexpr const Setting* setting_list[] = {
     &fragment_size_setting, &fragment_types_setting, &module_folder_setting,
 #ifdef WEFT_HAVE_CUDA
@@ -158,91 +154,6 @@ constexpr const Setting* setting_list[] = {
 };
 // clang-format on
 
-// These two are on the message path.
-constinit std::array<std::atomic<Device*>, all_vendors.size()> devices{};
-constinit std::atomic<bool> are_all_loaded = false;
-
-struct Modules {
-    std::atomic<unsigned long long> libraries_seen = 0;
-    /// Guards `folder`. It is not held across the loader, which has its own lock.
-    ProcessMutex mutex;
-    std::string folder;
-};
-
-/// Never destroyed, like the modules.
-Modules& modules()
-{
-    static Modules& the_one = *new Modules;
-    return the_one;
-}
-
-std::atomic<Device*>& slot_of(const Vendor& vendor)
-{
-    return devices[static_cast<std::size_t>(&vendor - all_vendors.data())];
-}
-
-/// Missing nodes mean nothing where a loaded driver has none either, as under WSL.
-bool finds_all_loaded()
-{
-    bool are_nodes_telling = false;
-    bool is_any_missing = false;
-    for (const Vendor& vendor : all_vendors) {
-        if (vendor.loaded() != nullptr) {
-            are_nodes_telling = are_nodes_telling || vendor.has_node();
-        } else if (vendor.has_node()) {
-            return false;
-        } else {
-            is_any_missing = true;
-        }
-    }
-    return are_nodes_telling || !is_any_missing;
-}
-
-/// Of the library, or of a tool that has it linked in.
-std::string own_folder()
-{
-    Dl_info info{};
-    link_map* object = nullptr;
-    dladdr1(&all_vendors, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
-    const bool is_tool = object == nullptr || *object->l_name == '\0';
-    const std::unique_ptr<char, decltype(&free)> path(
-        realpath(is_tool ? "/proc/self/exe" : object->l_name, nullptr), free);
-    const std::string file = path ? path.get() : "./";
-    return file.substr(0, file.rfind('/')) + (is_tool ? "/" WEFT_BIN_TO_LIB : "");
-}
-
-std::string module_path(const Vendor& vendor)
-{
-    const std::string beside = own_folder() + "/weft";
-    const std::lock_guard held(modules().mutex);
-    const std::string& given = modules().folder;
-    return (given.empty() ? beside : given) + "/libweft_" + vendor.name + ".so";
-}
-
-void log_for_module(ucs_log_level_t level, const char* text)
-{
-    (level <= UCS_LOG_LEVEL_ERROR  ? log::error
-     : level == UCS_LOG_LEVEL_WARN ? log::warn
-     : level == UCS_LOG_LEVEL_DIAG ? log::diag
-                                   : log::debug)("%s", text);
-}
-
-struct Survey {
-    unsigned long long libraries = 0;
-    std::array<bool, all_vendors.size()> has_driver{};
-};
-
-int survey_library(dl_phdr_info* library, std::size_t /*size*/, void* argument)
-{
-    Survey& survey = *static_cast<Survey*>(argument);
-    survey.libraries = library->dlpi_adds;
-    const std::string_view path = library->dlpi_name;
-    for (std::size_t i = 0; i < survey.has_driver.size(); ++i) {
-        survey.has_driver[i] |= path.substr(path.rfind('/') + 1).starts_with(all_vendors[i].driver);
-    }
-    return survey.libraries == modules().libraries_seen ? 1 : 0;
-}
-
 } // namespace
 
 constinit const SettingTable setting_table{"GPU memory", setting_list};
@@ -255,8 +166,7 @@ std::size_t fragment_size(const Config& config)
 void configure(const Config& config)
 {
     if (config.is_set(module_folder_setting)) {
-        const std::lock_guard held(modules().mutex);
-        modules().folder = config.get(module_folder_setting);
+        set_module_folder(config.get(module_folder_setting));
     }
 }
 
@@ -271,31 +181,6 @@ bool Vendor::has_node() const
 {
     return std::any_of(nodes.begin(), nodes.end(),
                        [](const char* node) { return node != nullptr && access(node, F_OK) == 0; });
-}
-
-Device* Vendor::loaded() const
-{
-    return slot_of(*this).load(std::memory_order_acquire);
-}
-
-Device& Vendor::load() const
-{
-    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
-    Device* device = loaded();
-    if (device == nullptr) {
-        void* module = dlopen(module_path(*this).c_str(), RTLD_NOW | RTLD_LOCAL);
-        void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
-        if (entry == nullptr) {
-            throw Error(UCS_ERR_NO_DEVICE,
-                        format("cannot load the module for %s: %s", copy_name, dlerror()));
-        }
-        check(reinterpret_cast<DeviceEntry>(entry)(services, device));
-        slot_of(*this).store(device, std::memory_order_release);
-        if (finds_all_loaded()) {
-            are_all_loaded = true;
-        }
-    }
-    return *device;
 }
 
 std::vector<std::string> Vendor::describe() const
@@ -320,31 +205,6 @@ const Vendor& vendor_of(ucs_memory_type_t type)
     }
     throw Error(UCS_ERR_UNSUPPORTED,
                 format("cannot use %s memory: this build has no back end for it", name_of(type)));
-}
-
-bool has_all_drivers() noexcept
-{
-    return are_all_loaded.load(std::memory_order_acquire);
-}
-
-bool notice_drivers() noexcept
-{
-    Survey survey;
-    visit_libraries(survey_library, &survey);
-    bool any = false;
-    for (std::size_t i = 0; i < survey.has_driver.size(); ++i) {
-        try {
-            if (survey.has_driver[i]) {
-                all_vendors[i].load();
-            }
-        } catch (const std::exception& error) {
-            log::warn("%s; so %s memory will be taken for the host's", error.what(),
-                      all_vendors[i].name);
-        }
-        any = any || all_vendors[i].loaded() != nullptr;
-    }
-    modules().libraries_seen = survey.libraries;
-    return any;
 }
 
 } // namespace weft::uct::gpu

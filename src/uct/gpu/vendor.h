@@ -32,6 +32,7 @@ struct Vendor {
     std::vector<std::string> describe() const;
 };
 
+constexpr std::size_t max_vendors = 3;
 std::span<const Vendor> vendors();
 
 /// Throws if no vendor of this build has that type.
@@ -46,6 +47,7 @@ bool has_all_drivers() noexcept;
 
 /// Applies what belongs to the whole process.
 void configure(const Config& config);
+void set_module_folder(std::string folder);
 
 extern const SettingTable setting_table;
 std::size_t fragment_size(const Config& config);

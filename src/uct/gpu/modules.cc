@@ -1,0 +1,161 @@
+// Loads the vendors' modules, on demand or when the application has loaded a driver.
+#include "uct/gpu/vendor.h"
+
+#include "ucs/base/log.h"
+#include "ucs/base/text.h"
+#include "ucs/sys/fork.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+namespace weft::uct::gpu {
+namespace {
+
+// These two are on the message path.
+constinit std::array<std::atomic<Device*>, max_vendors> devices{};
+constinit std::atomic<bool> are_all_loaded = false;
+
+struct Modules {
+    std::atomic<unsigned long long> libraries_seen = 0;
+    /// Guards `folder`. It is not held across the loader, which has its own lock.
+    ProcessMutex mutex;
+    std::string folder;
+};
+
+/// Never destroyed, like the modules.
+Modules& modules()
+{
+    static Modules& the_one = *new Modules;
+    return the_one;
+}
+
+std::atomic<Device*>& slot_of(const Vendor& vendor)
+{
+    return devices[static_cast<std::size_t>(&vendor - vendors().data())];
+}
+
+/// Missing nodes mean nothing where a loaded driver has none either, as under WSL.
+bool finds_all_loaded()
+{
+    bool are_nodes_telling = false;
+    bool is_any_missing = false;
+    for (const Vendor& vendor : vendors()) {
+        if (vendor.loaded() != nullptr) {
+            are_nodes_telling = are_nodes_telling || vendor.has_node();
+        } else if (vendor.has_node()) {
+            return false;
+        } else {
+            is_any_missing = true;
+        }
+    }
+    return are_nodes_telling || !is_any_missing;
+}
+
+/// Of the library, or of a tool that has it linked in.
+std::string own_folder()
+{
+    Dl_info info{};
+    link_map* object = nullptr;
+    dladdr1(&setting_table, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+    const bool is_tool = object == nullptr || *object->l_name == '\0';
+    const std::unique_ptr<char, decltype(&free)> path(
+        realpath(is_tool ? "/proc/self/exe" : object->l_name, nullptr), free);
+    const std::string file = path ? path.get() : "./";
+    return file.substr(0, file.rfind('/')) + (is_tool ? "/" WEFT_BIN_TO_LIB : "");
+}
+
+std::string module_path(const Vendor& vendor)
+{
+    const std::string beside = own_folder() + "/weft";
+    const std::lock_guard held(modules().mutex);
+    const std::string& given = modules().folder;
+    return (given.empty() ? beside : given) + "/libweft_" + vendor.name + ".so";
+}
+
+void log_for_module(ucs_log_level_t level, const char* text)
+{
+    (level <= UCS_LOG_LEVEL_ERROR  ? log::error
+     : level == UCS_LOG_LEVEL_WARN ? log::warn
+     : level == UCS_LOG_LEVEL_DIAG ? log::diag
+                                   : log::debug)("%s", text);
+}
+
+struct Survey {
+    unsigned long long libraries = 0;
+    std::array<bool, max_vendors> has_driver{};
+};
+
+int survey_library(dl_phdr_info* library, std::size_t /*size*/, void* argument)
+{
+    Survey& survey = *static_cast<Survey*>(argument);
+    survey.libraries = library->dlpi_adds;
+    const std::string_view path = library->dlpi_name;
+    for (std::size_t i = 0; i < vendors().size(); ++i) {
+        survey.has_driver[i] |= path.substr(path.rfind('/') + 1).starts_with(vendors()[i].driver);
+    }
+    return survey.libraries == modules().libraries_seen ? 1 : 0;
+}
+
+} // namespace
+
+void set_module_folder(std::string folder)
+{
+    const std::lock_guard held(modules().mutex);
+    modules().folder = std::move(folder);
+}
+
+Device* Vendor::loaded() const
+{
+    return slot_of(*this).load(std::memory_order_acquire);
+}
+
+Device& Vendor::load() const
+{
+    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
+    Device* device = loaded();
+    if (device == nullptr) {
+        void* module = dlopen(module_path(*this).c_str(), RTLD_NOW | RTLD_LOCAL);
+        void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
+        if (entry == nullptr) {
+            throw Error(UCS_ERR_NO_DEVICE,
+                        format("cannot load the module for %s: %s", copy_name, dlerror()));
+        }
+        check(reinterpret_cast<DeviceEntry>(entry)(services, device));
+        slot_of(*this).store(device, std::memory_order_release);
+        if (finds_all_loaded()) {
+            are_all_loaded = true;
+        }
+    }
+    return *device;
+}
+
+bool has_all_drivers() noexcept
+{
+    return are_all_loaded.load(std::memory_order_acquire);
+}
+
+bool notice_drivers() noexcept
+{
+    Survey survey;
+    visit_libraries(survey_library, &survey);
+    bool any = false;
+    for (std::size_t i = 0; i < vendors().size(); ++i) {
+        try {
+            if (survey.has_driver[i]) {
+                vendors()[i].load();
+            }
+        } catch (const std::exception& error) {
+            log::warn("%s; so %s memory will be taken for the host's", error.what(),
+                      vendors()[i].name);
+        }
+        any = any || vendors()[i].loaded() != nullptr;
+    }
+    modules().libraries_seen = survey.libraries;
+    return any;
+}
+
+} // namespace weft::uct::gpu
