@@ -168,6 +168,26 @@ Fd open_socket(int family, int type)
     return socket;
 }
 
+std::array<Fd, 2> open_socket_pair(int type)
+{
+    std::array<Fd, 2> pair;
+    const auto open_both = [&] {
+        std::array<int, 2> ends{-1, -1};
+        socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data());
+        pair[0] = Fd(ends[0]);
+        return ends[1];
+    };
+    // One within the other, so that no fork comes between them.
+    pair[0] = unshared_socket([&] {
+        pair[1] = unshared_socket(open_both);
+        return pair[0].release();
+    });
+    if (!pair[0]) {
+        throw_errno("open a pair of sockets");
+    }
+    return pair;
+}
+
 Fd try_open_socket(int family, int type)
 {
     return unshared_socket([=] { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });

@@ -50,6 +50,7 @@ private:
 };
 
 Fd open_socket(int family, int type = SOCK_STREAM);
+std::array<Fd, 2> open_socket_pair(int type = SOCK_STREAM);
 /// These two are empty after a failure, with errno set.
 Fd try_open_socket(int family, int type = SOCK_STREAM);
 Fd accept_on(int listener);

@@ -198,16 +198,12 @@ private:
 
 Fd CmTunnels::dial(const SocketAddress& target)
 {
-    std::array<int, 2> ends{};
-    check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()),
-          "make a socket pair");
-    Fd near_end(ends[0]);
-    Fd far_end(ends[1]);
+    std::array<Fd, 2> ends = open_socket_pair();
     const Service::Lock held = service.lock();
     Owned<rdma_cm_id> id = make_id();
     check(cm().resolve_addr(id.get(), nullptr, raw(target), resolution_ms), "find the peer");
-    add(std::move(id), std::move(far_end));
-    return near_end;
+    add(std::move(id), std::move(ends[1]));
+    return std::move(ends[0]);
 }
 
 std::unique_ptr<Tunnels::Entrance> CmTunnels::listen(const SocketAddress& address)

@@ -9,8 +9,12 @@
 #include "ucs/sys/spin.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <list>
 #include <optional>
 
@@ -72,10 +76,7 @@ TEST(Socket, ABusyPortIsNamed)
 
 TEST(Socket, CarriesASharedFileAndThenItsClose)
 {
-    std::array<int, 2> ends{};
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-    Fd sender(ends[0]);
-    const Fd receiver(ends[1]);
+    auto [sender, receiver] = open_socket_pair();
     const Fd file = create_shared_file("test");
     grow_shared_file(file, page_size());
     *Mapping::of_file(file, 0, page_size()).as<int>() = 42;
@@ -89,6 +90,20 @@ TEST(Socket, CarriesASharedFileAndThenItsClose)
     ASSERT_EQ(receive_with_fd(receiver.get(), data, attached), 1);
     EXPECT_EQ(*Mapping::of_file(attached, 0, page_size()).as<int>(), 42);
     EXPECT_EQ(send_with_fd(receiver.get(), data, -1), -1) << "and no SIGPIPE";
+}
+
+TEST(Socket, AForkedChildKeepsNeitherEndOfAPair)
+{
+    const std::array<Fd, 2> pair = open_socket_pair();
+    const pid_t child = fork();
+    if (child == 0) {
+        _exit(std::ranges::count_if(pair,
+                                    [](const Fd& end) { return fcntl(end.get(), F_GETFD) >= 0; }));
+    }
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    EXPECT_EQ(send_with_fd(pair[0].get(), bytes_of('x'), -1), 1) << "the parent keeps both";
 }
 
 TEST(Mapping, RefusesAFileThatCouldFault)
