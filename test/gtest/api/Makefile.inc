@@ -14,6 +14,7 @@ test_gtest_libsupport_la_SOURCES = \
     test/gtest/api/support/buffer.h \
     test/gtest/api/support/counters.cc \
     test/gtest/api/support/counters.h \
+    test/gtest/api/support/endings.h \
     test/gtest/api/support/memory.cc \
     test/gtest/api/support/memory.h \
     test/gtest/api/support/node.cc \
@@ -33,6 +34,7 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/test_deprecated.cc \
     test/gtest/api/test_endpoint.cc \
     test/gtest/api/test_explain.cc \
+    test/gtest/api/test_listener.cc \
     test/gtest/api/test_matrix.cc \
     test/gtest/api/test_progress.cc \
     test/gtest/api/test_request.cc \

@@ -2,10 +2,12 @@ check_PROGRAMS += test/gtest/test_uct
 TESTS += test/gtest/test_uct
 
 test_gtest_test_uct_SOURCES = \
+    test/gtest/uct/link_fixture.h \
     test/gtest/uct/support.cc \
     test/gtest/uct/support.h \
     test/gtest/uct/test_link.cc \
     test/gtest/uct/test_mover.cc \
+    test/gtest/uct/test_wakeup.cc \
     test/gtest/uct/test_wireup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_uct_LDADD = libweft.la $(GTEST_LIBS) -ldl
