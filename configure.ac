@@ -30,21 +30,20 @@ WEFT_ROCM
 WEFT_ZE
 AM_CONDITIONAL([HAVE_GPU], [test -z "$HAVE_CUDA_TRUE" || test -z "$HAVE_ROCM_TRUE" || test -z "$HAVE_ZE_TRUE"])
 WEFT_VERBS
-WEFT_STORAGE
-WEFT_TOOLS
-
-PKG_CHECK_MODULES([GTEST], [gtest_main >= 1.10], [have_gtest=yes], [have_gtest=no])
-AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+WEFT_LIBRARIES
+WEFT_MAN_PAGES
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     prefix:                  $prefix
+    host:                    $host
     compiler:                $CXX $CXXFLAGS
     link-time optimisation:  $enable_lto
     sanitizer:               $enable_sanitizer
     InfiniBand and RoCE:     $verbs_summary
+    nearest adapters first:  $libnuma_summary
     CUDA module:             $cuda_summary
     ROCm module:             $rocm_summary
     Level Zero module:       $ze_summary
@@ -52,4 +51,4 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     S3 objects:              $libcurl_summary
     JSON results:            $json_summary
     man pages:               $man_summary
-    GoogleTest (make check): $have_gtest])
+    GoogleTest (make check): $gtest_summary])

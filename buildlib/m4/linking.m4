@@ -26,6 +26,7 @@ AC_DEFUN([WEFT_RELATIVE_PATHS], [
     LIBTOOL='LT_SYS_LIBRARY_PATH="$(libdir):" '$LIBTOOL
     weft_prefix=$prefix
     WEFT_RELATIVE_PATH([BIN_TO_LIB], [$bindir], [$libdir])
+    WEFT_RELATIVE_PATH([BIN_TO_PREFIX], [$bindir], [$prefix])
     WEFT_RELATIVE_PATH([LIB_TO_INCLUDE], [$libdir], [$includedir])
     WEFT_RELATIVE_PATH([LIB_TO_PREFIX], [$libdir], [$prefix])
 ])

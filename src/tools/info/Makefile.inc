@@ -15,9 +15,8 @@ ucx_info_SOURCES = \
     src/tools/info/options.h \
     src/tools/info/siblings.cc \
     src/tools/info/siblings.h
-ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BUILD_PREFIX='"$(prefix)"' \
+ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BIN_TO_PREFIX='"$(BIN_TO_PREFIX)"' \
     -DWEFT_BUILD_FLAGS='"$(strip $(CXXFLAGS) $(SANITIZER_FLAGS) $(LTO_FLAGS))"'
 ucx_info_LDADD = libweft.la
 
 TESTS += test/install/ucx_info.sh
-EXTRA_DIST += test/install/ucx_info.sh

@@ -11,6 +11,7 @@
 #include <weft/ext.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 namespace weft::info {
 namespace {
@@ -78,11 +79,18 @@ void print_version()
     std::printf("# Implementation: Weft %s\n", weft_version());
 }
 
+/// Where the tree is now, which need not be where it was installed.
+std::filesystem::path prefix()
+{
+    const std::filesystem::path self = std::filesystem::canonical("/proc/self/exe");
+    return std::filesystem::weakly_canonical(self.parent_path() / WEFT_BIN_TO_PREFIX);
+}
+
 void print_build()
 {
     std::printf("# Compiler version: %s\n", __VERSION__);
     std::printf("# Compiler flags: %s\n", WEFT_BUILD_FLAGS);
-    std::printf("# Prefix: %s\n", WEFT_BUILD_PREFIX);
+    std::printf("# Prefix: %s\n", prefix().c_str());
     std::printf("# Transports: %s\n", built_transports().c_str());
 }
 

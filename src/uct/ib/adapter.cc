@@ -86,6 +86,7 @@ bool probe_dmabuf(ibv_pd* domain)
     return !region && errno == EBADF;
 }
 
+#ifdef WEFT_HAVE_LIBNUMA
 int numa_node_of(const ibv_device& device)
 {
     const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
@@ -109,6 +110,13 @@ int distance_to(const ibv_device& device)
         return unknown;
     }
 }
+#else
+int distance_to(const ibv_device& /*device*/)
+{
+    log::diag("RDMA devices are not ordered by distance: Weft was built without libnuma");
+    return INT_MAX;
+}
+#endif
 
 std::vector<ibv_device*> nearest_first(std::span<ibv_device*> devices)
 {

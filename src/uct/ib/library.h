@@ -5,8 +5,10 @@
 
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
-#include <numa.h>
 #include <rdma/rdma_cma.h>
+#ifdef WEFT_HAVE_LIBNUMA
+#include <numa.h>
+#endif
 
 #include <memory>
 
@@ -90,12 +92,14 @@ struct RdmaCm {
     WEFT_IMPORT(rdma_, accept);
 };
 
+#ifdef WEFT_HAVE_LIBNUMA
 struct Numa {
     Library from{"libnuma.so.1"};
     WEFT_IMPORT(numa_, available);
     WEFT_IMPORT(numa_, node_of_cpu);
     WEFT_IMPORT(numa_, distance);
 };
+#endif
 
 #undef WEFT_IMPORT
 

@@ -73,6 +73,9 @@ TEST_F(Adapters, Mlx5QueuesScatterToTheirCompletions)
 
 TEST_F(Adapters, TheNearestComesFirst)
 {
+#ifndef WEFT_HAVE_LIBNUMA
+    GTEST_SKIP() << "this build has no libnuma";
+#endif
     unsigned node = 0;
     must_syscall(getcpu(nullptr, &node));
     DOUBLE(reset)
