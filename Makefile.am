@@ -22,8 +22,7 @@ noinst_HEADERS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE docs src/libucp.map buildlib/common.sh contrib/quickstart.sh \
-    contrib/run-tests.sh buildlib/unified.mk contrib/soak.sh contrib/yardstick test/fuzz src/module.map README.md AGENTS.md NEWS
+EXTRA_DIST =
 
 # Everything in libucp.so.0. Tools and tests that need the internals link this instead.
 libweft_la_SOURCES =
@@ -70,10 +69,8 @@ include src/tools/bench/Makefile.inc
 include src/tools/info/Makefile.inc
 include src/tools/perf/Makefile.inc
 include src/tools/run/Makefile.inc
-include bindings/python/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc
-include test/clients/Makefile.inc
 include test/doubles/gpu/Makefile.inc
 include test/doubles/verbs/Makefile.inc
 
@@ -90,8 +87,12 @@ include test/gtest/agent/Makefile.inc
 include test/gtest/tools/Makefile.inc
 else
 check-local:
-	@echo "make check needs GoogleTest: install it (libgtest-dev) and configure again" >&2; exit 1
+	@echo "make check needs GoogleTest: install libgtest-dev, and configure again --with-gtest" >&2; exit 1
 endif
+
+# The tarball holds every file that git tracks, so scripts and data need no EXTRA_DIST.
+dist-hook:
+	$(srcdir)/buildlib/copy-tracked.sh $(srcdir) $(distdir)
 
 # Libtool's archives hold absolute paths, and nothing needs them.
 install-exec-hook:

@@ -4,7 +4,9 @@
 stage = $(abs_top_builddir)/test/stage
 
 TEST_EXTENSIONS = .sh
-LOG_COMPILER = timeout --verbose --kill-after=10 $(TEST_TIMEOUT) $(TEST_WRAPPER)
+# The tests' processes spin and each wants a core, so even `make -j` runs one program at a time.
+LOG_COMPILER = flock --close config.status \
+    timeout --verbose --kill-after=10 $(TEST_TIMEOUT) $(TEST_WRAPPER)
 SH_LOG_COMPILER = $(LOG_COMPILER) bash
 TEST_TIMEOUT = 600
 AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
@@ -15,12 +17,6 @@ AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
 shell_tests = test/rules/includes.sh test/rules/libraries.sh test/install/compat.sh \
     test/install/packages.sh test/install/weft-run.sh
 TESTS += $(shell_tests)
-EXTRA_DIST += $(shell_tests) test/check.sh test/install/compat.c test/install/hello.c \
-    test/install/CMakeLists.txt buildlib/check-includes.sh buildlib/check-library.sh
-
-# These need a guest, so `make check` leaves them to contrib/run-rdma-tests.sh.
-EXTRA_DIST += contrib/run-rdma-tests.sh test/rdma/in-guest.sh buildlib/guest.sh \
-    buildlib/guest/init.sh buildlib/guest/job.sh
 
 check_DATA = stage
 

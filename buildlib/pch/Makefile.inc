@@ -1,8 +1,6 @@
 # Precompiled headers, which about halve the time to compile. An object's name says which one it
 # gets, so a component has nothing to declare. `make PCH_FLAGS=` does without.
 
-EXTRA_DIST += buildlib/pch/precompiled.h buildlib/pch/standard.h buildlib/pch/testing.h
-
 all_objects = $(sort $(filter %.o %.lo,$(foreach list,$(filter %_OBJECTS,$(.VARIABLES)),$($(list)))))
 test_objects = $(filter test/%,$(all_objects))
 libweft_objects = $(filter-out test/%,$(libweft_la_OBJECTS))

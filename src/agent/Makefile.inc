@@ -47,6 +47,5 @@ libweft_agent_la_LIBADD = libweft_storage.la libucp.la libucs.la
 libweft_agent_la_LDFLAGS = -version-info 0:0:0 -Wl,--enable-new-dtags -Wl,-rpath,'$$ORIGIN' \
     -Wl,-Bsymbolic-functions -Wl,-z,nodelete -Wl,--version-script=$(srcdir)/src/agent/exports.map
 EXTRA_libweft_agent_la_DEPENDENCIES = src/agent/exports.map
-EXTRA_DIST += src/agent/exports.map
 
 agent_cxxflags = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden

@@ -4,7 +4,6 @@
 lib_LTLIBRARIES += libucs.la libuct.la libucm.la
 
 compat_ldflags = $(SHARED_LDFLAGS) -Wl,--version-script=$(srcdir)/src/compat/exports.map
-EXTRA_DIST += src/compat/exports.map
 
 libucs_la_SOURCES = src/compat/ucs.cc src/compat/link_only.cc src/ucs/base/status.cc
 libucs_la_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_LIBUCS

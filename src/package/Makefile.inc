@@ -10,8 +10,6 @@ ucxcmake_DATA = src/package/ucx-config.cmake src/package/ucx-config-version.cmak
 weftcmake_DATA = src/package/weft-config.cmake src/package/weft-config-version.cmake
 
 CLEANFILES += $(pkgconfig_DATA) $(ucxcmake_DATA) $(weftcmake_DATA)
-EXTRA_DIST += src/package/package.pc.in src/package/ucx-config.cmake.in \
-    src/package/weft-config.cmake.in src/package/version.cmake.in
 
 package_name = $(firstword $(subst -, ,$(basename $(@F))))
 package_file = $(basename $(@F))

@@ -9,7 +9,6 @@ summary_of_weft_run = run a program on Weft in place of OpenUCX
 
 tool_tests = test/tools/explain.sh test/tools/manual.sh test/tools/results.sh
 TESTS += $(tool_tests)
-EXTRA_DIST += $(tool_tests) buildlib/man.awk buildlib/settings-page.sh
 
 if MAN_PAGES
 man_pages = $(bin_PROGRAMS:%=%.1)

@@ -17,5 +17,3 @@ weft_bench_SOURCES = \
     src/tools/bench/sweep.h \
     src/tools/bench/target.h
 weft_bench_LDADD = libreport.la libweft_agent.la
-
-EXTRA_DIST += contrib/compare-fio.sh

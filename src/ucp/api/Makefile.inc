@@ -35,5 +35,3 @@ pkginclude_HEADERS = src/weft/ext.h
 
 abi_tests = test/abi/abi.sh test/abi/headers.sh
 TESTS += $(abi_tests)
-EXTRA_DIST += $(abi_tests) test/abi/README.md test/abi/imports.tsv test/abi/macros.c \
-    test/abi/ucp-1.22.tsv

@@ -1,5 +1,3 @@
-EXTRA_DIST += test/doubles/cuda/README.md
-
 if HAVE_CUDA
 check_LTLIBRARIES += test/doubles/cuda/libcuda.la
 gpu_doubles += test/doubles/cuda/libcuda.la weft/libweft_cuda.la

@@ -1,7 +1,5 @@
 # The stand-in GPU drivers, and the parts that each has a copy of.
 
-EXTRA_DIST += test/doubles/gpu/README.md test/doubles/gpu/env.sh test/doubles/gpu/exports.map
-
 check_LTLIBRARIES += test/doubles/gpu/libparts.la
 test_doubles_gpu_libparts_la_SOURCES = \
     test/doubles/gpu/address_space.cc \

@@ -1,5 +1,3 @@
-EXTRA_DIST += test/doubles/rocm/README.md test/doubles/rocm/exports.map
-
 if HAVE_ROCM
 check_LTLIBRARIES += test/doubles/rocm/libcalls.la test/doubles/rocm/5/libamdhip64.la \
     test/doubles/rocm/6/libamdhip64.la

@@ -1,5 +1,3 @@
-EXTRA_DIST += test/doubles/verbs/README.md test/doubles/verbs/check.sh
-
 verbs_doubles = test/doubles/verbs/libibverbs.la test/doubles/verbs/libmlx5.la
 
 if HAVE_VERBS

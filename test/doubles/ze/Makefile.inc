@@ -1,5 +1,3 @@
-EXTRA_DIST += test/doubles/ze/README.md
-
 if HAVE_ZE
 check_LTLIBRARIES += test/doubles/ze/libze_double.la
 gpu_doubles += test/doubles/ze/libze_double.la weft/libweft_ze.la

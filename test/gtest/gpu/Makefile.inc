@@ -3,7 +3,6 @@
 
 gpu_scripts = test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh \
     test/tools/perftest-gpu.sh test/tools/gpu-drivers.sh
-EXTRA_DIST += $(gpu_scripts) test/tools/beside-drivers.c test/rdma/gpu.sh
 
 if HAVE_GPU
 check_PROGRAMS += test/gtest/test_gpu

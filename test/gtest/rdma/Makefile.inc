@@ -1,9 +1,6 @@
 # What only the verbs transport does. test/rdma/on-double.sh runs it on the stand-in adapters, with
 # the suites that all transports share, and test/rdma/in-guest.sh on Soft-RoCE.
 
-EXTRA_DIST += test/gtest/rdma.h test/rdma/on-double.sh test/rdma/prepare-mpi.sh test/rdma/count-instructions.sh
-EXTRA_DIST += test/rdma/threads.sh
-
 if HAVE_VERBS
 check_PROGRAMS += test/gtest/test_rdma
 TESTS += test/rdma/on-double.sh

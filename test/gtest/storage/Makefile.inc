@@ -14,12 +14,8 @@ test_gtest_test_storage_SOURCES += test/gtest/storage/mock_server.cc \
 test_gtest_test_storage_LDADD += -lssl
 endif
 
-# They need SeaweedFS, so .ci/run starts them and `make check` does not.
-EXTRA_DIST += test/storage/s3.sh test/storage/with-s3.sh
-
 check_PROGRAMS += test/tools/bench_with_faults
 TESTS += test/tools/weft-bench.sh
-EXTRA_DIST += test/tools/weft-bench.sh
 
 test_tools_bench_with_faults_SOURCES = $(weft_bench_SOURCES) test/tools/bench_faults.cc
 test_tools_bench_with_faults_LDADD = $(weft_bench_LDADD) -ldl

@@ -16,6 +16,3 @@ test_gtest_perftest_with_faults_LDFLAGS = $(AM_LDFLAGS) \
     -Wl,--wrap=ucp_tag_send_nbx,--wrap=ucp_tag_send_sync_nbx,--wrap=ucp_stream_send_nbx \
     -Wl,--wrap=ucp_am_send_nbx,--wrap=ucp_put_nbx,--wrap=ucp_get_nbx,--wrap=ucp_atomic_op_nbx \
     -Wl,--wrap=_ZN4weft4perf14open_transportERKNS0_6ParamsE
-
-# It needs MPI launchers, so .ci/run starts it and `make check` does not.
-EXTRA_DIST += test/tools/perftest-ranks.sh
