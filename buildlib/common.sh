@@ -10,10 +10,11 @@ python=${WEFT_PYTHON:-$build_root/wheels/bin/python}
 guest_kernel=${GUEST_KERNEL:-$build_root/guest/kernel}
 jobs=${JOBS:-$(nproc)}
 
+# The scripts share one configured tree, so all that configure looks for is in build_packages.
 # shellcheck disable=SC2034 # for the scripts
 build_packages=(g++ make autoconf automake libtool pkg-config iproute2
-    libibverbs-dev librdmacm-dev libnuma-dev liburing-dev libcurl4-openssl-dev
-    libssl-dev nlohmann-json3-dev) test_packages=(libgtest-dev nftables cmake libze-dev libamdhip64-dev)
+    libibverbs-dev librdmacm-dev libnuma-dev liburing-dev libcurl4-openssl-dev libssl-dev
+    nlohmann-json3-dev libze-dev libamdhip64-dev libgtest-dev) test_packages=(nftables cmake)
 
 say() {
     echo "== $*"
@@ -51,9 +52,14 @@ apt_get() {
     flock "$build_root/apt.lock" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
 }
 
-# install_packages PACKAGE...: installs those Debian packages that are missing.
+is_offered() {
+    apt-get install --simulate "$1" >/dev/null 2>&1
+}
+
+# install_packages PACKAGE...: installs those Debian packages that are missing. Not every release
+# and processor has the GPU vendors' headers, and Weft builds without them.
 install_packages() {
-    local package missing=()
+    local package missing=() offered=()
     if ! command -v apt-get >/dev/null; then
         say "This is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
         return
@@ -65,14 +71,21 @@ install_packages() {
 
     say "Installing missing packages with apt-get: ${missing[*]}"
     apt_get update
-    apt_get install --no-install-recommends "${missing[@]}"
+    for package in "${missing[@]}"; do
+        if [[ $package =~ ^lib(ze|amdhip64)-dev$ ]] && ! is_offered "$package"; then
+            say "apt does not offer $package; going on without it"
+        else
+            offered+=("$package")
+        fi
+    done
+    apt_get install --no-install-recommends "${offered[@]}"
 }
 
 # install_first_offered PACKAGE...: installs the first of them that apt offers, or else the last.
 install_first_offered() {
     if command -v apt-get >/dev/null && ! is_installed "$1"; then
         apt_get update
-        while [ $# -gt 1 ] && ! apt-get install --simulate "$1" >/dev/null 2>&1; do
+        while [ $# -gt 1 ] && ! is_offered "$1"; do
             shift
         done
     fi
