@@ -1,6 +1,7 @@
 #!/bin/bash
 # A moved installation serves the compiler, pkg-config and CMake, and its programs still run.
 source "${abs_top_srcdir:?}/test/check.sh"
+source "$abs_top_srcdir/test/packages/job.sh"
 sources=$abs_top_srcdir/test/install
 greeting='^Weft [0-9.]+: Success$'
 export PKG_CONFIG_LIBDIR=${staged_libdir:?}/pkgconfig
@@ -59,6 +60,10 @@ check "pkg-config weft-agent" agent_builds_with_pkg_config
 check "pkg-config ucx has UCP's version" expect_output 1.22.0 pkg-config --modversion ucx
 check "installed programs find their libraries" programs_find_their_libraries
 check "no installed file names the prefix" nothing_names_the_prefix
+if [ -z "${SANITIZER_FLAGS:-}" ]; then
+    cp -a "${abs_top_builddir:?}/test/stage$configured_prefix" "$scratch/moved"
+    check_job "a tree that has moved again" "$scratch/moved"
+fi
 
 if command -v cmake >/dev/null; then
     check "find_package(ucx)" builds_with_cmake ucx 1.18 'ucx::ucp;ucx::ucs;ucx::uct'

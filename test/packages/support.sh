@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# What the scripts that build Weft in other ways share.
+source "$(dirname "${BASH_SOURCE[0]}")/../../buildlib/common.sh"
+answer_help "$@"
+source "$root/test/check.sh"
+source "$root/test/packages/job.sh"
+
+# shellcheck disable=SC2034 # for the tests
+dependencies=(verbs libnuma cuda rocm ze liburing libcurl json gtest)
+
+# hide_dependencies DIRECTORY: with CPPFLAGS=-IDIRECTORY, no optional dependency can be included.
+hide_dependencies() {
+    local header
+    for header in infiniband/{verbs,mlx5dv}.h rdma/rdma_cma.h numa.h cuda.h hip/hip_runtime_api.h \
+        level_zero/ze_api.h liburing.h curl/curl.h openssl/evp.h nlohmann/json.hpp gtest/gtest.h; do
+        mkdir -p "$(dirname "$1/$header")"
+        echo '#error "this dependency is absent"' >"$1/$header"
+    done
+}
+
+# build_unified NAME TARGETS CONFIGURE-ARGUMENT...
+build_unified() {
+    local targets
+    read -ra targets <<<"$2"
+    configure_in "$1" --enable-werror "${@:3}"
+    ln -sf "$root/buildlib/unified.mk" "$build_root/$1/GNUmakefile"
+    make_in "$1" "${targets[@]}"
+}
