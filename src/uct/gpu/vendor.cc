@@ -138,7 +138,7 @@ constexpr auto all_vendors = all_after(nullptr
 #endif
 );
 
-static_assert(all_vendors.size() <= max_vendors);
+static_assert(all_vendors.size() <= max_vendors, "raise max_vendors");
 
 constexpr const Setting* setting_list[] = {
     &fragment_size_setting, &fragment_types_setting, &module_folder_setting,
