@@ -39,6 +39,13 @@ each_size() {
     done
 }
 
+# The tool's own filling and checking of device memory are not the test's traffic.
+objects_only_to_staged_tests() {
+    export UCX_ON_STAGING=error
+    runs shm '/zcopy over' --pair -t tag_bw -m cuda -s 1M
+    refuses shm,cuda 'over shm is staged' -t tag_bw -m cuda,host -s 1M
+}
+
 as_rocm_5() {
     use_gpu_doubles "$abs_top_builddir" 5
     "$@"
@@ -50,6 +57,7 @@ cuda_cases() {
     check "-m host,cuda" each_test host,cuda shm ppln
     check "-m cuda,host in pieces" runs shm ppln --pair -t tag_bw -m cuda,host -D iov -s 16,4k:3 -i 8k
     check "-m cuda in a loopback, with threads" runs self cuda_ipc -l -t tag_bw -m cuda -s 1M -T 2
+    check "UCX_ON_STAGING" objects_only_to_staged_tests
     check "atomics on device memory fail" refuses shm,cuda '[Uu]nsupported' -t ucp_fadd -m cuda
     check "a back end that is left out is named" refuses shm cuda_copy -t tag_lat -m cuda
     check "a bare transport takes host memory only" refuses shm,cuda 'host memory only' -t am_lat -x shm -m cuda

@@ -45,6 +45,7 @@ private:
         const std::string transports = "self," + memory.substr(0, memory.find('-'));
         require_ok(ucp_config_modify(raw, "TLS", transports.c_str()), action);
         require_ok(ucp_config_modify(raw, "PROTO_INFO", "n"), action);
+        require_ok(ucp_config_modify(raw, "ON_STAGING", "allow"), action);
         ucp_params_t request{};
         request.field_mask = UCP_PARAM_FIELD_FEATURES;
         request.features = UCP_FEATURE_RMA;
