@@ -22,6 +22,7 @@ describes_gpus() {
     expect 0 'GPU 1: Stand-in AMD GPU 1, 4 GiB, at .*, HIP 6\.3$' cat rocm
     expect 0 'IPC: offered$' cat rocm
     expect 0 'DMA-BUF: works$' cat rocm
+    expect 0 'Memory types: .*rocm, .*ze-device' "$build/ucx_info" -d
 }
 
 says_why_there_is_no_dmabuf() {
@@ -37,6 +38,7 @@ says_why_each_is_absent() {
     expect 0 'Unavailable: .* no driver has found a GPU; check' entry ze_copy
     expect 0 'Unavailable: .* hipErrorNoDevice; check' entry rocm_copy
     expect 0 'Unavailable: .* UCX_TLS leaves out ze_copy' entry ze_copy UCX_TLS=^ze
+    expect 0 'Unavailable: .*rocm, .*ze-device' "$build/ucx_info" -d
 }
 
 is_silent() {

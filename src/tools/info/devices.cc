@@ -35,7 +35,8 @@ std::string names_of(const uct::gpu::Vendor& vendor)
 }
 
 /// Sharing and DMA-BUF are tried on a real allocation, since attributes promise too much.
-void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor)
+/// Returns whether the vendor is available.
+bool print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor)
 {
     std::printf("#\n#      Transport: %s\n", names_of(vendor).c_str());
     try {
@@ -52,8 +53,10 @@ void print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         std::printf("#            IPC: %s\n#        DMA-BUF: %s\n",
                     unshareable != nullptr ? unshareable : "offered",
                     exported.fd ? "works" : exported.refusal.c_str());
+        return true;
     } catch (const Error& error) {
         std::printf("#    Unavailable: %s\n", error.what());
+        return false;
     }
 }
 
@@ -90,7 +93,7 @@ std::string built_transports()
     return join(names, ", ");
 }
 
-bool print_transports()
+Availability print_transports()
 {
     std::vector<const SettingTable*> tables = uct::setting_tables();
     tables.push_back(&log::settings);
@@ -102,10 +105,11 @@ bool print_transports()
         print_entry(entry);
     }
     const uct::gpu::BackEnds gpus({config, service, memory});
+    std::uint64_t absent_types = 0;
     for (const uct::gpu::Vendor& vendor : uct::gpu::vendors()) {
-        print_vendor(gpus, vendor);
+        absent_types |= print_vendor(gpus, vendor) ? 0 : vendor.types;
     }
-    return !catalog.resources().empty();
+    return {!catalog.resources().empty(), absent_types};
 }
 
 CopyProbe probe_copy()

@@ -1,6 +1,7 @@
 // What the transport layer finds on this machine.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace weft::info {
@@ -8,8 +9,13 @@ namespace weft::info {
 /// Their names, best first.
 std::string built_transports();
 
-/// Each built transport with its devices, or why it has none. Returns whether any is in use.
-bool print_transports();
+struct Availability {
+    bool has_transport;
+    std::uint64_t absent_types; ///< A bit for each type of memory whose vendor is unavailable.
+};
+
+/// Each built transport with its devices, or why it has none.
+Availability print_transports();
 
 struct CopyProbe {
     bool can_get;

@@ -45,7 +45,8 @@ void print_ucp(const Options& options, const ucp_config_t* config)
     }
 }
 
-void print_memory_types(const ucp_config_t* config)
+/// A context offers the types of each driver that is loaded, even of one that has found no GPU.
+void print_memory_types(const ucp_config_t* config, std::uint64_t absent_types)
 {
     ucp_context_attr_t attributes{};
     attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
@@ -54,7 +55,7 @@ void print_memory_types(const ucp_config_t* config)
     std::vector<std::string> usable;
     std::vector<std::string> others;
     for (unsigned type = 0; type < UCS_MEMORY_TYPE_LAST; ++type) {
-        ((attributes.memory_types & UCS_BIT(type)) != 0 ? usable : others)
+        ((attributes.memory_types & ~absent_types & UCS_BIT(type)) != 0 ? usable : others)
             .emplace_back(name_of(static_cast<ucs_memory_type_t>(type)));
     }
     std::printf("#\n#   Memory types: %s\n", join(usable, ", ").c_str());
@@ -66,8 +67,8 @@ void print_memory_types(const ucp_config_t* config)
 
 void print_devices(const ucp_config_t* config)
 {
-    if (print_transports()) {
-        print_memory_types(config);
+    if (const Availability found = print_transports(); found.has_transport) {
+        print_memory_types(config, found.absent_types);
     }
     print_copy_probe();
 }
