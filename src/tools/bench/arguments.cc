@@ -164,6 +164,11 @@ void print_usage()
             *option.fallback ? std::string(" [") + option.fallback + ']' : "";
         std::printf("  --%-34s %s%s\n", syntax.c_str(), option.help, fallback.c_str());
     }
+    std::puts("\nExamples:\n"
+              "  weft-bench --max_block_size 64K --max_batch_size 256\n"
+              "  weft-bench --backend POSIX --filepath /mnt/nvme --storage_enable_direct\n"
+              "  weft-bench --peer node2:7000 --target_seg_type VRAM\n\n"
+              "The exit status is 0, or 1 after a failure, or 2 if the command line is wrong.");
 }
 
 } // namespace weft::bench

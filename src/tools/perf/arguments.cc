@@ -278,6 +278,11 @@ void print_usage()
     print_tests(Api::transport, "Tests of a bare transport, with -x");
     for (const Section& section : sections)
         print_section(section);
+    std::puts("\nExamples:\n"
+              "  ucx_perftest --pair -t tag_lat\n"
+              "  UCX_TLS=tcp ucx_perftest --pair -t tag_bw --sweep 8:4M --plot tcp.svg\n"
+              "  ucx_perftest node1 -t ucp_put_bw -m cuda -s 1M -n 10000 -V -X\n\n"
+              "The exit status is 0 if every test passed, and otherwise 1.");
 }
 
 } // namespace weft::perf
