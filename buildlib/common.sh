@@ -169,7 +169,9 @@ clang_tidy() {
 
 # configure_in NAME [CONFIGURE-ARGUMENT]...: configures $build_root/NAME, afresh if the arguments
 # have changed. The prefix is $build_root/install. Line numbers are all the debugging information
-# by default, since the rest costs a third of the time and changes no code.
+# by default, since the rest costs a third of the time and changes no code. Objects that match the
+# make pattern $unified are compiled a folder at a time: by default the tests', so that the product
+# is built just as it is for users.
 configure_in() {
     local directory=$build_root/$1 arguments=(--prefix="$build_root/install" "${@:2}")
     [ ! -e "$root/config.status" ] ||
@@ -180,6 +182,8 @@ configure_in() {
         [ -x "$root/configure" ] || quietly "$directory/autogen.log" "$root/autogen.sh"
         quietly "$directory/configure.log" env -C "$directory" CFLAGS="${CFLAGS--O2 -g1}" \
             CXXFLAGS="${CXXFLAGS--O2 -g1}" "$root/configure" "${arguments[@]}"
+        printf 'unified = %s\ninclude %s\n' "${unified:-test/%}" "$root/buildlib/unified.mk" \
+            >"$directory/GNUmakefile"
         echo "${arguments[*]}" >"$directory/arguments"
     fi
 }
@@ -235,7 +239,6 @@ summarise() {
 }
 
 # run_tests NAME [MAKE-ARGUMENT]...: `make check` in $build_root/NAME, and a count of its cases.
-# The programs run one at a time, because their processes spin and each wants a core.
 run_tests() {
     local directory=$build_root/$1 status=0
     say "Running the tests in $directory"

@@ -4,9 +4,9 @@
 stage = $(abs_top_builddir)/test/stage
 
 TEST_EXTENSIONS = .sh
-# The tests' processes spin and each wants a core, so even `make -j` runs one program at a time.
-LOG_COMPILER = flock --close config.status \
-    timeout --verbose --kill-after=10 $(TEST_TIMEOUT) $(TEST_WRAPPER)
+# The tests' processes spin and share ports, so even `make -j` runs one program at a time.
+TEST_LOCK = flock --close config.status
+LOG_COMPILER = $(TEST_LOCK) timeout --verbose --kill-after=10 $(TEST_TIMEOUT) $(TEST_WRAPPER)
 SH_LOG_COMPILER = $(LOG_COMPILER) bash
 TEST_TIMEOUT = 600
 AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
