@@ -74,7 +74,8 @@ void ucp_worker_destroy(ucp_worker_h worker);
  * Takes in what has arrived, sends what was waiting, and runs the callbacks of what completes.
  * It never sleeps. Not to be called from one of the worker's callbacks.
  *
- * @return 0 if there was nothing to do, so a loop that runs until 0 ends on an idle worker.
+ * @return 0 if there was nothing to do, so a loop that runs until 0 ends on an idle worker. In
+ *         UCS_THREAD_MODE_MULTI, also 0 if it gave way to another thread's call.
  */
 unsigned ucp_worker_progress(ucp_worker_h worker);
 

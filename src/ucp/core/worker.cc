@@ -115,10 +115,16 @@ uct::Tunnels* Worker::tunnels() const
 
 unsigned Worker::progress()
 {
-    if (is_shared_) {
-        lock_.give_way();
+    return is_shared_ ? progress_shared() : progress_alone();
+}
+
+[[gnu::noinline]] unsigned Worker::progress_shared()
+{
+    if (!lock_.try_lock_to_poll()) {
+        return 0;
     }
-    return locked([this] { return progress_alone(); });
+    const std::lock_guard held(lock_, std::adopt_lock);
+    return progress_alone();
 }
 
 [[gnu::always_inline]] inline unsigned Worker::progress_alone()

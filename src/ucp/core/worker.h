@@ -62,7 +62,7 @@ public:
     uct::Tunnels* tunnels() const;
     ByteVector address() const { return uct::Address::pack(identity, transports_); }
 
-    /// It takes the lock, and does nothing when called from a callback.
+    /// It does nothing when called from a callback, or while other threads keep the lock.
     unsigned progress();
     /// Whether a callback of progress is running, so that waiting for anything would never end.
     bool is_progressing() const { return progressing_; }
@@ -105,6 +105,7 @@ private:
         return body();
     }
 
+    unsigned progress_shared();
     unsigned progress_alone();
     unsigned attend();
     void close_endpoints();

@@ -67,18 +67,21 @@ public:
         }
     }
 
-    /// A thread that polls calls this before it locks, or it would starve those with work to do.
-    void give_way() const
+    /// For a thread that would only poll, and so would take the lock again and again. It never
+    /// overtakes one that waits in lock(), and gives up after some microseconds.
+    bool try_lock_to_poll()
     {
-        for (Backoff backoff; waiters_.load(std::memory_order_relaxed) != 0; backoff.pause()) {
-            if (backoff.is_long()) {
-                backoff.pause();
-                return;
-            }
-        }
+        const void* self = __builtin_thread_pointer();
+        return (is_unwanted() && try_take(self)) || stand_back_and_try(self);
     }
 
 private:
+    bool is_unwanted() const
+    {
+        return owner_.load(std::memory_order_relaxed) == nullptr &&
+               waiters_.load(std::memory_order_relaxed) == 0;
+    }
+
     bool try_take(const void* self)
     {
         const void* nobody = nullptr;
@@ -93,10 +96,35 @@ private:
             backoff.pause();
         }
         --waiters_;
+        served_.store(served_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
+    /// Even a look takes the lock's cache line from the thread that is working, so looks are rare.
+    [[gnu::noinline]] bool stand_back_and_try(const void* self)
+    {
+        if (owner_.load(std::memory_order_relaxed) == self) {
+            ++depth_;
+            return true;
+        }
+        const unsigned served = served_.load(std::memory_order_relaxed);
+        for (Backoff backoff; !backoff.is_long();) {
+            backoff.pause();
+        }
+        if (is_unwanted() && try_take(self)) {
+            return true;
+        }
+        if (waiters_.load(std::memory_order_relaxed) != 0 &&
+            served_.load(std::memory_order_relaxed) - served > 1) {
+            wait_and_take(self); // The queue moves and may never end, so join it.
+            return true;
+        }
+        std::this_thread::yield();
+        return false;
     }
 
     std::atomic<const void*> owner_ = nullptr;
     std::atomic<unsigned> waiters_ = 0;
+    std::atomic<unsigned> served_ = 0; ///< How many have had the lock after waiting.
     unsigned depth_ = 0;
 };
 

@@ -39,6 +39,85 @@ TEST_P(SharedWorkerThreads, EachPassesItsOwnTagsBothWays)
     });
 }
 
+/// Returns once `thread` has had a processor for so long that it must be in the wait it announced.
+void let_spin(std::jthread& thread)
+{
+    clockid_t clock{};
+    ASSERT_EQ(pthread_getcpuclockid(thread.native_handle(), &clock), 0);
+    const auto microseconds_used = [clock] {
+        timespec used{};
+        must_syscall(clock_gettime(clock, &used));
+        return used.tv_sec * 1'000'000 + used.tv_nsec / 1000;
+    };
+    for (const auto start = microseconds_used(); microseconds_used() < start + 200;)
+        std::this_thread::yield();
+}
+
+using FairThreads = ApiTest;
+
+// Each echo sends the next, so the poller always has work. An echo holds the number of the progress
+// call that sent it, so the last before the other thread's message shows when that got the lock.
+TEST_F(FairThreads, OneThatPollsNeverOvertakesOneThatWaitsToSend)
+{
+    SKIP_ON_OPENUCX("makes no such promise");
+    const Pair p(self, {.thread_mode = UCS_THREAD_MODE_MULTI});
+    const Params none;
+    const auto send = [&](unsigned id, uint64_t word) {
+        EXPECT_EQ(ucp_am_send_nbx(p.ab, id, nullptr, 0, &word, sizeof word, &none.raw), nullptr);
+    };
+    for (int round = 0; round < 5; ++round) {
+        uint64_t call_number = 0;
+        uint64_t last_echo = 0;
+        bool has_arrived = false;
+        std::atomic<bool> is_locked = false;
+        std::atomic<bool> is_sending = false;
+        std::jthread sender([&] {
+            send(am_id, 0);
+            wait_until([&] { return is_locked.load(); });
+            is_sending = true;
+            send(am_id + 1, 0);
+        });
+        uint64_t locked_in = 0;
+        const AmHandler arrival(p.a, am_id + 1, [&](const AmCall&) {
+            EXPECT_EQ(last_echo, locked_in) << "progress calls went ahead of the sender";
+            has_arrived = true;
+            return UCS_OK;
+        });
+        const AmHandler echo(p.a, am_id, [&](const AmCall& call) {
+            memcpy(&last_echo, call.data, sizeof last_echo);
+            if (!is_locked.exchange(true)) {
+                locked_in = call_number;
+                while (!is_sending)
+                    std::this_thread::yield();
+                let_spin(sender);
+            }
+            if (!has_arrived)
+                send(am_id, call_number);
+            return UCS_OK;
+        });
+        for (; !has_arrived; ++call_number)
+            ucp_worker_progress(p.a.worker());
+        sender.join();
+        settle();
+    }
+}
+
+TEST_P(SharedWorkerThreads, ThoseThatOnlyProbeDoNotStarveOneThatPolls)
+{
+    std::atomic<bool> is_done = false;
+    run([&](unsigned thread) {
+        if (thread != 0) {
+            while (!is_done)
+                EXPECT_FALSE(peek(p.b, threads));
+            return;
+        }
+        const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> ending(
+            &is_done, [](std::atomic<bool>* flag) { *flag = true; });
+        for (int round = 0; round < 5; ++round)
+            ASSERT_TRUE(delivers(p.ab, p.b, small, 0));
+    });
+}
+
 // This is how mpi4py receives pickled objects.
 TEST_P(SharedWorkerThreads, MatchedProbeGivesEachMessageToOneThread)
 {

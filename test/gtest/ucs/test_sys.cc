@@ -232,11 +232,15 @@ TEST(SpinLockThreads, ExcludesOthersButNotItsHolder)
     for (std::thread& thread : threads) {
         thread = std::thread([&] {
             for (int turn = 0; turn < turns; ++turn) {
-                lock.give_way();
-                const std::lock_guard outer(lock);
+                if (turn % 2 == 0 || !lock.try_lock_to_poll()) {
+                    lock.lock();
+                }
+                const std::lock_guard outer(lock, std::adopt_lock);
                 const int seen = count;
                 {
                     const std::lock_guard inner(lock);
+                    ASSERT_TRUE(lock.try_lock_to_poll());
+                    lock.unlock();
                 }
                 if (turn % 1000 == 0) {
                     std::this_thread::yield();
