@@ -3,6 +3,8 @@
 #include "ucp/proto/parcel.h"
 
 #include <algorithm>
+#include <span>
+#include <unordered_map>
 
 namespace weft::ucp {
 namespace {
@@ -12,6 +14,9 @@ constexpr std::size_t usual_masks = 8;
 
 /// Looking at this many entries costs less than an index would.
 constexpr std::size_t short_search = 8;
+
+/// Each index costs every waiting message some memory. Beyond this many, the least recent goes.
+constexpr std::size_t max_indexes = 32;
 
 } // namespace
 
@@ -91,14 +96,25 @@ PostedReceives::Queues& PostedReceives::table_for(ucp_tag_t mask)
 
 struct UnexpectedMessages::Index {
     ucp_tag_t mask;
-    std::size_t number;
+    std::size_t number; ///< Of the entry that it uses in each parcel, if parcels have so many.
     std::uint64_t last_search = 0;
     KeyedQueues<Parcel::Entry> queues = {};
+    std::unordered_map<const Parcel*, Parcel::Entry> own_entries = {};
+
+    bool is_in_parcels() const { return number < Parcel::max_indexes; }
 
     void add(Parcel& parcel)
     {
-        auto& entry = *new (&parcel.entries[number]) Parcel::Entry{{}, &parcel};
-        queues.push_back(parcel.word & mask, entry);
+        void* room = is_in_parcels() ? &parcel.entries[number] : &own_entries[&parcel];
+        queues.push_back(parcel.word & mask, *new (room) Parcel::Entry{{}, &parcel});
+    }
+
+    void remove(Parcel& parcel)
+    {
+        if (is_in_parcels()) [[likely]] {
+            return queues.erase(parcel.word & mask, parcel.entries[number]);
+        }
+        queues.erase(parcel.word & mask, own_entries.extract(&parcel).mapped());
     }
 };
 
@@ -110,22 +126,35 @@ void UnexpectedMessages::add(Parcel& parcel)
     parcels_.push_back(parcel);
     ++count_;
     try {
-        for (Index& index : indexes_) {
-            index.add(parcel);
+        for (std::size_t i = 0; i < live_; ++i) {
+            indexes_[i].add(parcel);
         }
     } catch (const std::bad_alloc&) {
         indexes_.clear(); // They can be built again.
+        live_ = 0;
     }
 }
 
 void UnexpectedMessages::remove(Parcel& parcel)
 {
-    for (Index& index : indexes_) {
-        index.queues.erase(parcel.word & index.mask, parcel.entries[index.number]);
-    }
     parcel.unlink();
-    if (--count_ == 0) {
-        indexes_.clear();
+    --count_;
+    ++changes_;
+    for (std::size_t i = live_; i-- > 0;) {
+        indexes_[i].remove(parcel);
+        if (count_ == 0 || changes_ - indexes_[i].last_search > 4 * (count_ + max_indexes)) {
+            retire(i);
+        }
+    }
+}
+
+void UnexpectedMessages::retire(std::size_t at)
+{
+    for (Parcel& parcel : parcels_) {
+        indexes_[at].remove(parcel);
+    }
+    if (at != --live_) {
+        std::swap(indexes_[at], indexes_[live_]);
     }
 }
 
@@ -155,28 +184,42 @@ Parcel* UnexpectedMessages::search(ucp_tag_t tag, ucp_tag_t mask)
 
 UnexpectedMessages::Index& UnexpectedMessages::index_for(ucp_tag_t mask)
 {
-    auto index = std::find_if(indexes_.begin(), indexes_.end(),
-                              [&](const Index& one) { return one.mask == mask; });
-    if (index == indexes_.end()) {
-        if (indexes_.size() < Parcel::max_indexes) {
-            indexes_.push_back({mask, indexes_.size()});
-        }
-        index = std::min_element(indexes_.begin(), indexes_.end(),
-                                 [](const Index& one, const Index& other) {
-                                     return one.last_search < other.last_search;
-                                 });
-        try {
-            *index = {mask, index->number};
-            for (Parcel& parcel : parcels_) {
-                index->add(parcel);
-            }
-        } catch (const std::bad_alloc&) {
-            indexes_.clear();
-            throw;
+    for (Index& index : std::span(indexes_).first(live_)) {
+        if (index.mask == mask) {
+            index.last_search = ++changes_;
+            return index;
         }
     }
-    index->last_search = ++searches_;
-    return *index;
+    const auto least = [this](std::size_t from, auto field) {
+        const auto is_less = [=](const Index& a, const Index& b) { return a.*field < b.*field; };
+        const auto range = std::span(indexes_).subspan(from);
+        return from + (std::min_element(range.begin(), range.end(), is_less) - range.begin());
+    };
+    if (live_ == max_indexes) {
+        retire(least(0, &Index::last_search));
+    } else if (live_ == indexes_.size()) {
+        indexes_.push_back({mask, live_});
+    } else if (const std::size_t best = least(live_, &Index::number); best != live_) {
+        std::swap(indexes_[best], indexes_[live_]);
+    }
+    return revive(mask);
+}
+
+UnexpectedMessages::Index& UnexpectedMessages::revive(ucp_tag_t mask)
+{
+    Index& index = indexes_[live_++];
+    index.mask = mask;
+    index.last_search = ++changes_;
+    try {
+        for (Parcel& parcel : parcels_) {
+            index.add(parcel);
+        }
+    } catch (const std::bad_alloc&) {
+        indexes_.clear();
+        live_ = 0;
+        throw;
+    }
+    return index;
 }
 
 } // namespace weft::ucp

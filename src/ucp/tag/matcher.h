@@ -64,7 +64,7 @@ private:
 };
 
 /// Messages in order of arrival. A search that would be long builds an index for its mask, which
-/// is then kept up until no message is left.
+/// is then kept up until that has cost more since its last search than building it again would.
 class UnexpectedMessages : Pinned {
 public:
     UnexpectedMessages();
@@ -87,11 +87,15 @@ private:
 
     Parcel* search(ucp_tag_t tag, ucp_tag_t mask);
     Index& index_for(ucp_tag_t mask);
+    Index& revive(ucp_tag_t mask);
+    void retire(std::size_t at);
 
     std::size_t count_ = 0;
     List<Parcel> parcels_;
-    std::vector<Index> indexes_; ///< The n-th uses each parcel's n-th entry.
-    std::uint64_t searches_ = 0;
+    std::vector<Index>
+        indexes_; ///< The live ones first. The others are empty, and keep their room.
+    std::size_t live_ = 0;
+    std::uint64_t changes_ = 0; ///< Messages that have left, and searches of an index.
 };
 
 } // namespace weft::ucp

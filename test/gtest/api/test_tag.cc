@@ -243,6 +243,28 @@ TEST_P(TagFromManySenders, FragmentsOfDifferentSendersDoNotMix)
     EXPECT_TRUE(all_succeed(sends));
 }
 
+TEST_P(Tag, ALongQueueGivesItsOldestMatchUnderAnyNumberOfMasks)
+{
+    const Pair p(GetParam());
+    std::mt19937_64 random(1);
+    std::list<ucp_tag_t> queued; // The upper half of each is its place in the order.
+    for (ucp_tag_t number = 0; number < 900; ++number) {
+        queued.push_back(number << 32 | random() % 256);
+        ASSERT_OK(sending(p.ab, 8, queued.back(), number).wait());
+        await_arrival(p.b, queued.back());
+        if (number < 100)
+            continue;
+        // More masks than a message has room for, more than are kept, and then so few that most
+        // lapse.
+        const ucp_tag_t mask = 255 - random() % (number < 200 ? 10 : number < 300 ? 50 : 2);
+        const ucp_tag_t tag = *std::next(queued.begin(), static_cast<long>(random() % 100));
+        const auto oldest = std::find_if(queued.begin(), queued.end(),
+                                         [&](ucp_tag_t one) { return ((one ^ tag) & mask) == 0; });
+        ASSERT_TRUE(receiving(p.b, 8, tag, mask).brings(8, *oldest >> 32));
+        queued.erase(oldest);
+    }
+}
+
 /// Drives the library and the plainest possible matcher with the same random steps.
 class MatchingModel {
 public:
