@@ -4,16 +4,40 @@
 #include "ucs/base/log.h"
 #include "ucs/sys/socket.h"
 
+#include <cerrno>
+#include <thread>
+
 namespace weft::uct::shm {
 namespace {
 
 constexpr std::chrono::seconds pause_after_silence{10};
+constexpr std::chrono::seconds patience_with_shortage{2};
+constexpr std::chrono::microseconds pause_in_shortage{200};
 constexpr std::size_t max_recent = 64;
+
+/// The depot's answer. Descriptors in flight count against the whole user's limit, and the depot
+/// cannot wait for room, since its own thread may be the one that must make it.
+enum class Token : std::uint8_t { ask_again, attached };
 
 Fd fetch_file(const DepotAddress& depot)
 {
-    std::byte token{};
-    return Inquiry(depot.name, bytes_of(depot.password)).next(token);
+    const Clock::time_point deadline = Clock::now() + patience_with_shortage;
+    for (Token token{}; Clock::now() < deadline; std::this_thread::sleep_for(pause_in_shortage)) {
+        Fd file = Inquiry(depot.name, bytes_of(depot.password)).next(token);
+        if (token != Token::ask_again) {
+            return file;
+        }
+    }
+    throw Error(UCS_ERR_TIMED_OUT, "the peer cannot share its memory, since its user has too many "
+                                   "descriptors in flight; raise the limit with 'ulimit -n'");
+}
+
+void send_file(const Fd& answer, const Fd& file)
+{
+    if (send_with_fd(answer.get(), bytes_of(Token::attached), file.get()) < 0 &&
+        errno == ETOOMANYREFS) {
+        send_with_fd(answer.get(), bytes_of(Token::ask_again), -1);
+    }
 }
 
 } // namespace
@@ -21,7 +45,7 @@ Fd fetch_file(const DepotAddress& depot)
 FileDepot::FileDepot(Service& service, const MemoryDomain& memory)
     : password_(random_word()), depot_(service, [this, &memory](Bytes request, const Fd& answer) {
           if (std::uint64_t given = 0; take(request, given) && given == password_) {
-              send_with_fd(answer.get(), bytes_of(std::byte{1}), memory.file().get());
+              send_file(answer, memory.file());
           }
       })
 {}
