@@ -1,5 +1,9 @@
 #include "uct/base/ring.h"
 
+#include "ucs/sys/mapping.h"
+
+#include <sys/mman.h>
+
 #include <algorithm>
 
 namespace weft::uct {
@@ -96,6 +100,27 @@ std::byte* RingWriter::take_from_arenas(std::size_t length)
     }
     wide_until_ = written_ + RingMemory::slot_count; // A stream outruns the narrow arena.
     return take_from_arenas(length);
+}
+
+void RingWriter::trim()
+{
+    const std::uint32_t use = arenas_[wide].head + arenas_[deep].head;
+    if (std::exchange(use_at_trim_, use) != use || use == 0) {
+        return;
+    }
+    reclaim();
+    if (marks_passed_ != marks_made_) {
+        return;
+    }
+    for (const Size size : {wide, deep}) {
+        const MutableBytes bytes = arenas_[size].bytes;
+        const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
+        const std::uint64_t end = address_of(bytes.data()) + bytes.size();
+        madvise(pointer_to(start), (end - start) / page_size() * page_size(), MADV_REMOVE);
+        arenas_[size].head = arenas_[size].tail = 0;
+    }
+    deep_rings -= std::exchange(is_deep_, false) ? 1 : 0;
+    use_at_trim_ = 0;
 }
 
 void RingWriter::reclaim()

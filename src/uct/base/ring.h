@@ -108,6 +108,9 @@ public:
     /// There is no slot from now on.
     void close() { slots_until_ = 0; }
 
+    /// Gives back the pages of the large arenas, if nothing has used them since the previous call.
+    void trim();
+
     /// Whether the reader has made room since the last reserve.
     bool has_reader_moved() const { return signals_.consumed.load() != consumed_; }
 
@@ -160,6 +163,7 @@ private:
     bool is_deep_ = false;
     std::uint32_t marks_made_ = 0;
     std::uint32_t marks_passed_ = 0;
+    std::uint32_t use_at_trim_ = 0;
     std::array<Mark, 256> marks_{};
 };
 
@@ -175,6 +179,12 @@ public:
         const std::uint64_t word = memory_.slots[read_ % RingMemory::slot_count].announcement.load(
             std::memory_order_acquire);
         return load<Announcement>(&word);
+    }
+
+    /// The word that the next message will change.
+    const std::atomic<std::uint64_t>& next_word() const
+    {
+        return memory_.slots[read_ % RingMemory::slot_count].announcement;
     }
 
     bool is_new(Announcement announcement) const

@@ -23,6 +23,8 @@ public:
     Status flush(Completion& /*completion*/) final { return UCS_OK; }
     bool is_closed() const { return closed_; }
     RingLink* as_ring() final { return this; }
+    const std::atomic<std::uint64_t>& next_word() const { return reader_.next_word(); }
+    void trim() { closed_ ? void() : writer_.trim(); }
 
     /// In place of reserve and commit, for a short message to a peer that never sleeps.
     bool has_slot_for(std::size_t length) const

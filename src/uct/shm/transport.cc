@@ -11,6 +11,15 @@ namespace {
 /// Polling this many links costs less than telling the busy from the idle.
 constexpr std::size_t few_links = 8;
 
+/// A call glances at one more idle link for each so many that have found nothing, which is about
+/// as many as a round trip takes.
+constexpr std::size_t calls_per_glance = 64;
+constexpr std::size_t max_glances = 32;
+
+/// Taking a link's pages again costs about 0.2 ms, which 200 links may then spend in 1% of the
+/// time.
+constexpr std::chrono::seconds trim_period{4};
+
 /// The transport's part of an address.
 struct Names {
     std::uint64_t socket;
@@ -126,9 +135,9 @@ unsigned ShmTransport::progress()
 {
     unsigned count = 0;
     for (std::size_t i = 0; i < busy_; ++i) {
-        count += poll(*polled_[i]);
+        count += poll(*polled_[i].link);
     }
-    return polled_.size() > few_links || busy_ < polled_.size() ? count + poll_idle_links() : count;
+    return is_crowded_ ? add_idle_links(count) : count;
 }
 
 inline unsigned ShmTransport::poll(ShmLink& link)
@@ -140,16 +149,42 @@ inline unsigned ShmTransport::poll(ShmLink& link)
     return count;
 }
 
-unsigned ShmTransport::poll_idle_links()
+[[gnu::noinline]] unsigned ShmTransport::add_idle_links(unsigned count)
 {
-    if (!clock_.has_ticked()) {
-        next_idle_ = next_idle_ + 1 < polled_.size() ? std::max(next_idle_ + 1, busy_) : busy_;
-        return next_idle_ < polled_.size() ? poll(*polled_[next_idle_]) : 0;
+    quiet_calls_ = count != 0 ? 0 : quiet_calls_ + 1;
+    has_skipped_ = count != 0 && !has_skipped_;
+    if (has_skipped_) { // The application may be waiting to answer.
+        return count;
     }
+    if (clock_.has_ticked()) [[unlikely]] {
+        return count + poll_idle_links();
+    }
+    return count + glance_at(std::min(1 + quiet_calls_ / calls_per_glance, max_glances));
+}
+
+inline unsigned ShmTransport::glance_at(std::size_t links)
+{
+    const std::size_t first = next_idle_ < polled_.size() ? std::max(next_idle_, busy_) : busy_;
+    const std::size_t end = next_idle_ = std::min(first + links, polled_.size());
+    for (std::size_t i = first; i < end; ++i) {
+        const Polled& idle = polled_[i];
+        if (idle.word->load(std::memory_order_relaxed) != idle.seen) [[unlikely]] {
+            ShmLink& link = *idle.link;
+            next_idle_ = i + 1;
+            promote(link);
+            return link.poll();
+        }
+    }
+    return 0;
+}
+
+[[gnu::noinline]] unsigned ShmTransport::poll_idle_links()
+{
     demote_quiet_links();
+    trim_links();
     unsigned count = 0;
     for (std::size_t i = busy_; i < polled_.size(); ++i) {
-        count += poll(*polled_[i]);
+        count += poll(*polled_[i].link);
     }
     return count;
 }
@@ -164,13 +199,22 @@ void ShmTransport::promote(ShmLink& link)
 
 void ShmTransport::demote_quiet_links()
 {
-    if (polled_.size() <= few_links) {
-        busy_ = polled_.size();
-        return;
-    }
     for (std::size_t i = busy_; i-- > 0;) {
-        if (!std::exchange(polled_[i]->was_busy, false) && !polled_[i]->is_expecting()) {
+        ShmLink& link = *polled_[i].link;
+        // The word is read first, so that no message can come unseen between the two.
+        polled_[i] = {&link, &link.next_word(), link.next_word().load(std::memory_order_acquire)};
+        if (!std::exchange(link.was_busy, false) && !link.is_expecting() && !link.has_work()) {
             swap_positions(i, --busy_);
+        }
+    }
+}
+
+void ShmTransport::trim_links()
+{
+    if (const Clock::time_point now = Clock::now(); now >= next_trim_) {
+        next_trim_ = now + trim_period;
+        for (const Polled& polled : polled_) {
+            polled.link->trim();
         }
     }
 }
@@ -178,8 +222,8 @@ void ShmTransport::demote_quiet_links()
 void ShmTransport::swap_positions(std::size_t one, std::size_t other)
 {
     std::swap(polled_[one], polled_[other]);
-    polled_[one]->position = one;
-    polled_[other]->position = other;
+    polled_[one].link->position = one;
+    polled_[other].link->position = other;
 }
 
 bool ShmTransport::arm()
@@ -188,14 +232,14 @@ bool ShmTransport::arm()
     for (const epoll_event& event : sockets_->wait(events, 0)) {
         reinterpret_cast<ShmLink*>(pointer_to(event.data.u64))->take_wake_ups();
     }
-    for (ShmLink* link : polled_) {
-        link->arm_rings();
+    for (const Polled& polled : polled_) {
+        polled.link->arm_rings();
     }
     full_fence();
     bool idle = true;
-    for (ShmLink* link : polled_) {
-        if (link->has_work()) {
-            promote(*link); // This swaps it only with one that has been seen.
+    for (const Polled& polled : polled_) {
+        if (polled.link->has_work()) {
+            promote(*polled.link); // This swaps it only with one that has been seen.
             idle = false;
         }
     }
@@ -236,6 +280,8 @@ void ShmTransport::dismiss(ShmLink& link, bool was_polled)
         swap_positions(link.position, --busy_);
         swap_positions(link.position, polled_.size() - 1);
         polled_.pop_back();
+        is_crowded_ = polled_.size() > few_links;
+        busy_ = is_crowded_ ? busy_ : polled_.size();
     }
     const std::lock_guard held(mutex_);
     List<ShmLink>::erase(link);
@@ -248,7 +294,8 @@ void ShmTransport::begin_polling(ShmLink& link, int socket)
         bell_->ring(); // A worker that is already asleep has not armed this link.
     }
     link.position = polled_.size();
-    polled_.push_back(&link);
+    polled_.push_back({&link});
+    is_crowded_ = polled_.size() > few_links;
     promote(link);
 }
 

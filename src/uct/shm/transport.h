@@ -6,8 +6,9 @@
 
 namespace weft::uct::shm {
 
-/// With many peers, each progress call polls the busy ones and one of the idle ones, and all of
-/// them once per clock tick. So idle peers cost almost nothing, and a writer need not signal.
+/// With many peers, each progress call polls the busy ones and glances at some of the idle ones: at
+/// one while messages flow, and at more the longer none has come. It polls them all once per clock
+/// tick. So idle peers cost almost nothing, and a writer need not signal.
 class ShmTransport final : public Transport {
 public:
     ShmTransport(const Environment& environment, const Host& host, const DepotAddress& depot,
@@ -35,16 +36,30 @@ public:
     void watch_over_copies() { ticker_.start(); }
 
 private:
+    /// A glance reads only this and one word of the ring, and leaves the link out of the cache.
+    struct Polled {
+        ShmLink* link;
+        const std::atomic<std::uint64_t>* word = nullptr; ///< These two are set while it is idle.
+        std::uint64_t seen = 0;
+    };
+
     unsigned poll(ShmLink& link);
+    unsigned add_idle_links(unsigned count);
+    unsigned glance_at(std::size_t links);
     unsigned poll_idle_links();
     void demote_quiet_links();
+    void trim_links();
     void swap_positions(std::size_t one, std::size_t other);
     bool work_unattended();
 
-    std::vector<ShmLink*> polled_; ///< The busy ones first.
+    std::vector<Polled> polled_; ///< The busy ones first.
     std::size_t busy_ = 0;
+    bool is_crowded_ = false;
+    bool has_skipped_ = false;
+    std::size_t quiet_calls_ = 0;
     std::size_t next_idle_ = 0;
     CoarseClock clock_;
+    Clock::time_point next_trim_;
 
     Environment environment_;
     const Bell* bell_;

@@ -423,5 +423,29 @@ TEST(SharedMemory, AnIdlePeerCostsUnder64KiBAndOneDescriptor)
     EXPECT_LT(resident_segment_bytes() + sizeof(uct::shm::ShmLink), 64 * kib);
 }
 
+TEST(SharedMemory, ARestingLinkGivesBackItsLargeArenasButNoUnreadMessage)
+{
+    const Workers workers(shm_kind);
+    End a;
+    End b;
+    workers.join(a, b);
+    a.start();
+    b.start();
+    uct::RingLink& ring = *a.link->as_ring();
+    for (std::size_t round = 0; round < 2; ++round) {
+        std::vector<Message> sent;
+        for (b.messages.clear(); sent.size() < 200;) {
+            ASSERT_EQ(a.send(sent.emplace_back(numbered(round + sent.size(), 1000))), UCS_OK);
+        }
+        ring.trim();
+        ring.trim();
+        ASSERT_TRUE(eventually([&] { return workers.progress() == 0; }));
+        ASSERT_EQ(b.messages, sent);
+        const std::size_t used = resident_segment_bytes();
+        ring.trim();
+        EXPECT_LE(resident_segment_bytes() + 128 * kib, used);
+    }
+}
+
 } // namespace
 } // namespace weft::test
