@@ -14,7 +14,7 @@ jobs=${JOBS:-$(nproc)}
 # shellcheck disable=SC2034 # for the scripts
 build_packages=(g++ make autoconf automake libtool pkg-config iproute2
     libibverbs-dev librdmacm-dev libnuma-dev liburing-dev libcurl4-openssl-dev libssl-dev
-    nlohmann-json3-dev libze-dev libamdhip64-dev libgtest-dev) test_packages=(nftables cmake)
+    nlohmann-json3-dev libze-dev libamdhip64-dev libgtest-dev) test_packages=(nftables cmake valgrind)
 
 say() {
     echo "== $*"

@@ -15,7 +15,8 @@ AM_TESTS_ENVIRONMENT = export abs_top_srcdir='$(abs_top_srcdir)' \
     configured_prefix='$(prefix)' CC='$(CC)' CXX='$(CXX)' SANITIZER_FLAGS='$(SANITIZER_FLAGS)';
 
 shell_tests = test/rules/includes.sh test/rules/libraries.sh test/rules/links.sh \
-    test/install/compat.sh test/install/packages.sh test/install/weft-run.sh
+    test/install/compat.sh test/install/packages.sh test/install/weft-run.sh \
+    test/hot_path/instructions.sh
 TESTS += $(shell_tests)
 
 check_DATA = stage

@@ -15,9 +15,11 @@ test_gtest_test_faults_SOURCES = \
     test/gtest/faults/shortage.cc \
     test/gtest/faults/shortage.h \
     test/gtest/faults/test_containers.cc \
+    test/gtest/faults/test_crowds.cc \
     test/gtest/faults/test_deaths.cc \
     test/gtest/faults/test_floods.cc \
     test/gtest/faults/test_host.cc \
+    test/gtest/faults/test_hot_path.cc \
     test/gtest/faults/test_limits.cc \
     test/gtest/faults/test_strangers.cc
 test_gtest_test_faults_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
