@@ -315,7 +315,9 @@ bool Tunnel::forward_from_socket()
     request.num_sge = 1;
     request.opcode = IBV_WR_SEND;
     socket_watch_.reset();
-    return ibv_post_send(id_->qp, &request, &refused) == 0;
+    errno = ibv_post_send(id_->qp, &request, &refused);
+    check(errno, "post a send");
+    return true;
 }
 
 /// Records are few and short, so a socket that has no room is not being read at all.
@@ -324,6 +326,9 @@ bool Tunnel::forward_from_peer()
     rearm(channel_.get(), completions_.get());
     for (ibv_wc done{}; ibv_poll_cq(completions_.get(), 1, &done) == 1;) {
         if (done.status != IBV_WC_SUCCESS) {
+            log::debug("a %s through librdmacm has failed: %s",
+                       done.wr_id == outgoing ? "send" : "receive",
+                       verbs().wc_status_str(done.status));
             return false;
         }
         if (done.wr_id == outgoing) {

@@ -192,15 +192,8 @@ protected:
     }
 };
 
-TEST_F(WithoutSockets, WorkersConnectThroughLibrdmacm)
-{
-    for (const char* ways : {"rdmacm", "tcp,rdmacm"}) {
-        Apart p(on_device(0, {{"RC_WIREUP", ways}}), on_device(1, {{"RC_WIREUP", ways}}));
-        EXPECT_TRUE(delivers(p.ab, p.b, small)) << ways;
-        EXPECT_TRUE(delivers(p.ab, p.b, large)) << ways;
-    }
-}
-
+/// This comes first: librdmacm keeps its devices open for good, and the kernel does not let a
+/// forked child send through those of its parent.
 TEST_F(WithoutSockets, APeersDeathIsNoticed)
 {
     Child child([](const Channel& parent) {
@@ -217,6 +210,15 @@ TEST_F(WithoutSockets, APeersDeathIsNoticed)
     child.kill();
     wait_until([&] { return failures.count != 0; });
     EXPECT_EQ(failures.status, UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_F(WithoutSockets, WorkersConnectThroughLibrdmacm)
+{
+    for (const char* ways : {"rdmacm", "tcp,rdmacm"}) {
+        Apart p(on_device(0, {{"RC_WIREUP", ways}}), on_device(1, {{"RC_WIREUP", ways}}));
+        EXPECT_TRUE(delivers(p.ab, p.b, small)) << ways;
+        EXPECT_TRUE(delivers(p.ab, p.b, large)) << ways;
+    }
 }
 
 TEST_F(WithoutSockets, AClientReachesAListener)
