@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: in-root.sh DIRECTORY COMMAND...
 # Runs COMMAND as root in /root of the system in DIRECTORY, with only this machine's settings for
-# proxies and pip in its environment. The mounts are private, and end with COMMAND.
+# proxies and pip, JOBS and CXXFLAGS in its environment. Its mounts are private, and end with it.
 set -euo pipefail
 [ -x "${1:?usage: in-root.sh DIRECTORY COMMAND...}/usr/bin/env" ] || {
     echo "in-root.sh: $1 holds no system; make one with debootstrap" >&2
@@ -22,7 +22,7 @@ enter() {
     exec "${@:2}"
 }
 
-mapfile -t settings < <(env | grep -E '^((https?|no)_proxy|PIP_(INDEX_URL|DEFAULT_TIMEOUT)|JOBS)=')
+mapfile -t settings < <(env | grep -E '^((https?|no)_proxy|PIP_(INDEX_URL|DEFAULT_TIMEOUT)|JOBS|CXXFLAGS)=')
 cp /etc/ssl/certs/ca-certificates.crt "$1/etc/host-certificates.crt"
 # A shell stays as process 1, to reap orphans.
 exec unshare --mount --propagation private --pid --fork --kill-child \

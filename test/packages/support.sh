@@ -18,11 +18,13 @@ hide_dependencies() {
     done
 }
 
-# build_unified NAME TARGETS CONFIGURE-ARGUMENT...
+# build_unified NAME TARGETS CONFIGURE-ARGUMENT...: g++ takes a source that another includes for a
+# header, and warns of its anonymous namespace. Clang does not know that warning.
 build_unified() {
     local targets
     read -ra targets <<<"$2"
-    configure_in "$1" --enable-werror "${@:3}"
+    configure_in "$1" "${@:3}"
     ln -sf "$root/buildlib/unified.mk" "$build_root/$1/GNUmakefile"
-    make_in "$1" "${targets[@]}"
+    make_in "$1" "${targets[@]}" \
+        WARNING_FLAGS="-Wall -Wextra -Werror -Wno-subobject-linkage -Wno-unknown-warning-option"
 }
