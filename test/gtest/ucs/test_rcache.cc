@@ -437,6 +437,9 @@ void deny_userfaultfd()
 
 TEST_F(RcacheAfresh, WithoutUserfaultfdEachUseRegisters)
 {
+    if (prctl(PR_GET_SECCOMP) < 0) {
+        GTEST_SKIP() << "this kernel cannot filter system calls";
+    }
     EXPECT_EXIT((deny_userfaultfd(), use_and_exit()), ::testing::ExitedWithCode(0),
                 "userfaultfd: Operation not permitted.*seccomp");
 }
