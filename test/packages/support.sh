@@ -23,8 +23,7 @@ hide_dependencies() {
 build_unified() {
     local targets
     read -ra targets <<<"$2"
-    configure_in "$1" "${@:3}"
-    ln -sf "$root/buildlib/unified.mk" "$build_root/$1/GNUmakefile"
+    unified=% configure_in "$1" "${@:3}"
     make_in "$1" "${targets[@]}" \
         WARNING_FLAGS="-Wall -Wextra -Werror -Wno-subobject-linkage -Wno-unknown-warning-option"
 }
