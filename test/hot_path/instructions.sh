@@ -2,7 +2,7 @@
 # Counts with callgrind the instructions of a small message, and holds them under their ceilings.
 # With WEFT_TEST_MUST_COUNT set, a build or machine on which it cannot count is a failure.
 source "$(dirname "$0")/../check.sh"
-: "${abs_top_builddir:?}" "${staged_libdir:?}" "${staged_includedir:?}"
+: "${abs_top_srcdir:?}" "${abs_top_builddir:?}" "${staged_libdir:?}" "${staged_includedir:?}"
 
 # One 8-byte tagged message over shm, at both ends. It is a fifth above what g++ 12 makes of it.
 ceiling=640

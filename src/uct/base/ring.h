@@ -10,6 +10,7 @@
 
 #include <array>
 #include <atomic>
+#include <utility>
 
 namespace weft::uct {
 

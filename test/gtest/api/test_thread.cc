@@ -95,8 +95,10 @@ TEST_F(FairThreads, OneThatPollsNeverOvertakesOneThatWaitsToSend)
                 send(am_id, call_number);
             return UCS_OK;
         });
-        for (; !has_arrived; ++call_number)
+        while (!has_arrived) {
             ucp_worker_progress(p.a.worker());
+            ++call_number;
+        }
         sender.join();
         settle();
     }

@@ -1,7 +1,6 @@
 // Many peers: what each costs, and that none goes unheard. contrib/scale has the timings.
 #include "sandbox.h"
 
-#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,17 +12,17 @@ namespace {
 
 constexpr size_t max_endpoint_bytes = 64 * kib;
 
-/// Without code, and without the heap's free pages, in which growth could hide.
+/// The heap in use, and the shared pages that are mapped in. The heap's pages would also count
+/// whatever holes earlier tests have left.
 size_t resident_bytes()
 {
-    malloc_trim(0);
+    size_t total = heap_in_use();
     std::ifstream maps("/proc/self/smaps");
-    size_t total = 0;
     bool is_shared = false;
     for (std::string line; std::getline(maps, line);) {
         if (std::array<char, 5> rights{}; sscanf(line.c_str(), "%*x-%*x %4s", rights.data()) == 1)
             is_shared = rights[3] == 's';
-        else if (line.starts_with(is_shared ? "Rss:" : "Anonymous:"))
+        else if (is_shared && line.starts_with("Rss:"))
             total += std::stoul(line.substr(line.find(':') + 1)) * kib;
     }
     return total;
