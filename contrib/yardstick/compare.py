@@ -7,24 +7,30 @@ Weft runs with its defaults. Exits 1 if a row falls short.
 
 import argparse
 import csv
-import fcntl
-import os
 import shutil
-import socket
 import statistics
-import struct
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+from harness import HERE, add_prefixes, build, enter_private_network, environment, on_library
+
 TUNED = {
     "UCX_TCP_TX_SEG_SIZE": "512k",
     "UCX_TCP_RX_SEG_SIZE": "512k",
     "UCX_POSIX_ERROR_HANDLING": "y",
     "UCX_SYSV_ERROR_HANDLING": "y",
     "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on",
+}
+ON_UCP = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_btl": "self",
+    "OMPI_MCA_coll": "^sm,ucc",
+    "OMPI_MCA_opal_common_ucx_tls": "any",
+    "OMPI_MCA_opal_common_ucx_devices": "any",
 }
 TIMES = ("us", "ms")
 NOISE = 0.1
@@ -33,43 +39,12 @@ Run = tuple[list[str], dict[str, str]]
 Round = dict[str, Figure | None]
 
 
-def enter_private_network() -> None:
-    """Restarts this program where loopback is the only interface, and brings that up."""
-    if "YARDSTICK_ISOLATED" not in os.environ:
-        flags = "-n" if os.geteuid() == 0 else "-rn"
-        os.execvpe(
-            "unshare",
-            ["unshare", flags, sys.executable, *sys.argv],
-            {**os.environ, "YARDSTICK_ISOLATED": "1"},
-        )
-    set_flags, up_and_running = 0x8914, 0x41
-    with socket.socket() as probe:
-        fcntl.ioctl(probe, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
-
-
-def build(peer: Path, into: Path) -> None:
-    for name, libraries in (("bench", [f"-L{peer}/lib", "-l:libucp.so.0", "-ldl"]), ("limits", [])):
-        subprocess.run(
-            [
-                "gcc",
-                "-O2",
-                "-w",
-                f"-I{peer}/include",
-                HERE / f"{name}.c",
-                "-o",
-                into / name,
-                f"-Wl,-rpath-link,{peer}/lib",
-                *libraries,
-            ],
-            check=True,
-        )
-
-
 def pack(peer: Path, into: Path) -> None:
     """Copies this folder, and the parts of OpenUCX that it needs as INTO/peer."""
     shutil.copytree(HERE, into, dirs_exist_ok=True, copy_function=shutil.copyfile)
     into.chmod(0o755)
-    (into / "compare.py").chmod(0o755)
+    for program in ("compare.py", "sweep.py"):
+        (into / program).chmod(0o755)
     for folder in ("ucp", "ucs"):
         shutil.copytree(
             peer / "include" / folder, into / "peer/include" / folder, dirs_exist_ok=True
@@ -101,11 +76,10 @@ def failed(command: list[str], reason: str) -> None:
 
 def measure(command: list[str], settings: dict[str, str]) -> Figure | None:
     """None where the run fails, or claims TCP without the traffic to show for it."""
-    clean = {key: value for key, value in os.environ.items() if not key.startswith("UCX_")}
     before = loopback_bytes()
     try:
         done = subprocess.run(
-            command, env=clean | settings, text=True, capture_output=True, timeout=30
+            command, env=environment(settings), text=True, capture_output=True, timeout=30
         )
     except subprocess.TimeoutExpired:
         failed(command, "no answer in 30 s")
@@ -121,11 +95,6 @@ def measure(command: list[str], settings: dict[str, str]) -> Figure | None:
         failed(command, "too few bytes crossed loopback")
         return None
     return float(value), unit
-
-
-def on_library(prefix: Path, transports: str) -> dict[str, str]:
-    search = os.pathsep.join(filter(None, [str(prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")]))
-    return {"LD_LIBRARY_PATH": search, "UCX_TLS": transports, "UCX_WARN_UNUSED_ENV_VARS": "n"}
 
 
 def speedup(ours: Figure, theirs: Figure) -> float:
@@ -155,8 +124,8 @@ def score(series: dict[str, list[Figure]]) -> float:
     )
 
 
-def compare_row(row: dict[str, str], args: argparse.Namespace, programs: Path) -> bool:
-    bench = [str(programs / "bench"), *row["bench"].split()]
+def runs_on_ucp(row: dict[str, str], args: argparse.Namespace, programs: Path) -> dict[str, Run]:
+    bench = [build("bench", args.peer, programs), *row["bench"].split()]
     peer = on_library(args.peer, row["transports"])
     runs = {
         "ours": (bench, on_library(args.prefix, row["transports"])),
@@ -164,7 +133,24 @@ def compare_row(row: dict[str, str], args: argparse.Namespace, programs: Path) -
         "tuned": (bench, peer | TUNED),
     }
     if row["limit"]:
-        runs["limit"] = ([str(programs / "limits"), *row["limit"].split()], {})
+        runs["limit"] = ([build("limits", args.peer, programs), *row["limit"].split()], peer)
+    return runs
+
+
+def runs_on_mpi(row: dict[str, str], args: argparse.Namespace, programs: Path) -> dict[str, Run]:
+    if not (args.peer / "bin/mpirun").exists():
+        sys.exit(f"the mpi rows need Open MPI 5 in {args.peer}, beside OpenUCX")
+    launch = [str(args.peer / "bin/mpirun"), "-n", "2", "--bind-to", "core"]
+    bench = [*launch, build("mpi", args.peer, programs, "libmpi.so"), *row["bench"].split()]
+    peer = on_library(args.peer, row["transports"]) | ON_UCP
+    return {
+        "ours": ([str(args.prefix / "bin/weft-run"), *bench], peer | {"YARDSTICK_ON_WEFT": "1"}),
+        "default": (bench, peer),
+    }
+
+
+def compare_row(row: dict[str, str], args: argparse.Namespace, programs: Path) -> bool:
+    runs = (runs_on_mpi if row["group"] == "mpi" else runs_on_ucp)(row, args, programs)
     goal, rounds = float(row["goal"]), run_rounds(runs, args.rounds)
     if abs(score(complete_series(rounds)) / goal - 1) < NOISE:
         rounds += run_rounds(runs, 2 * args.rounds)
@@ -186,8 +172,7 @@ def compare_row(row: dict[str, str], args: argparse.Namespace, programs: Path) -
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, required=True, help="prefix of OpenUCX 1.22")
-    parser.add_argument("--prefix", type=Path, help="prefix in which Weft is installed")
+    add_prefixes(parser)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--goals", type=Path, default=HERE / "goals.tsv")
     parser.add_argument(
@@ -200,9 +185,8 @@ def main() -> int:
     if args.pack:
         pack(args.peer, args.pack)
         return 0
-    if not args.prefix or not (args.prefix / "lib/libucp.so.0").exists():
-        parser.error("--prefix must hold lib/libucp.so.0")
-    args.peer, args.prefix = args.peer.resolve(), args.prefix.resolve()
+    if not args.prefix:
+        parser.error("--prefix is needed")
     with open(args.goals, newline="") as file:
         rows = [
             row
@@ -214,7 +198,6 @@ def main() -> int:
 
     enter_private_network()
     with tempfile.TemporaryDirectory() as programs:
-        build(args.peer, Path(programs))
         print(f"{'':31}{'ours':>9}{'OpenUCX':>9}{'tuned':>9}{'bare':>9}{'speed-up':>9}{'goal':>7}")
         short = [row["row"] for row in rows if not compare_row(row, args, Path(programs))]
     print(
