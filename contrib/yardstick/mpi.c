@@ -130,7 +130,8 @@ static double measure(const char* name, const char** unit)
         return (is_rate ? 1e-6 : size * 1e-9) * slots / seconds_per_step(stream);
     }
     int is_halo = strcmp(name, "halo") == 0;
-    require(is_halo || strcmp(name, "latency") == 0, "the case is latency, rate, bandwidth or halo");
+    require(is_halo || strcmp(name, "latency") == 0,
+            "the case is latency, rate, bandwidth or halo");
     slots = 1;
     *unit = "us";
     return 1e6 * (is_halo ? seconds_per_step(halo) : seconds_per_step(ping_pong) / 2);
@@ -142,8 +143,7 @@ int main(int argc, char** argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     size = argc == 3 ? (int)strtol(argv[2], NULL, 0) : 0;
     require(size > 0 && size % 8 == 0, "usage: mpi CASE SIZE, where SIZE is a multiple of 8");
-    require((dlsym(RTLD_DEFAULT, "weft_version") != NULL) ==
-                (getenv("YARDSTICK_ON_WEFT") != NULL),
+    require((dlsym(RTLD_DEFAULT, "weft_version") != NULL) == (getenv("YARDSTICK_ON_WEFT") != NULL),
             "the wrong library is loaded");
     const char* unit = NULL;
     double figure = measure(argv[1], &unit);

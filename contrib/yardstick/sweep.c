@@ -1,5 +1,6 @@
 /* Reads lines of "latency SIZE" or "bandwidth SIZE", and answers each with the seconds that one
- * message took. It sleeps in between, so that several libraries can take turns at short intervals. */
+ * message took. It sleeps in between, so that several libraries can take turns at short intervals.
+ */
 #include "pair.h"
 
 enum { WINDOW = 32, SMALL_WINDOW = 256, PAGE = 4096 };

@@ -84,6 +84,7 @@ libweft_la_SOURCES += \
     src/ucp/tag/matcher.h \
     src/ucp/tag/tag.cc \
     src/ucp/tag/tag.h \
+    src/ucp/tag/tag_send.cc \
     src/ucp/wireup/backlog.cc \
     src/ucp/wireup/backlog.h \
     src/ucp/wireup/lifecycle.cc \

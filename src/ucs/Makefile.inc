@@ -4,6 +4,7 @@ libweft_la_SOURCES += \
     src/ucs/base/hash.cc \
     src/ucs/base/hash.h \
     src/ucs/base/pinned.h \
+    src/ucs/base/ration.h \
     src/ucs/containers/block_pool.cc \
     src/ucs/containers/block_pool.h \
     src/ucs/containers/id_table.h \

@@ -53,12 +53,19 @@ libweft_la_SOURCES += \
     src/uct/ib/ib.h \
     src/uct/self/self.cc \
     src/uct/self/self.h \
+    src/uct/shm/board.h \
+    src/uct/shm/chunker.cc \
+    src/uct/shm/chunker.h \
+    src/uct/shm/contest.cc \
+    src/uct/shm/contest.h \
     src/uct/shm/imports.cc \
     src/uct/shm/imports.h \
     src/uct/shm/link.cc \
     src/uct/shm/link.h \
     src/uct/shm/process.cc \
     src/uct/shm/process.h \
+    src/uct/shm/relay.cc \
+    src/uct/shm/relay.h \
     src/uct/shm/shared_copy.cc \
     src/uct/shm/shared_copy.h \
     src/uct/shm/shm.h \

@@ -8,7 +8,6 @@
 #include "ucp/proto/staging.h"
 #include "ucp/stream/stream.h"
 #include "ucp/wireup/backlog.h"
-#include "ucs/base/text.h"
 
 namespace weft::ucp {
 namespace {

@@ -55,6 +55,13 @@ struct Endpoint final : ucp_ep,
     void attach(Request& request);
     void detach(Request& request, Status result);
 
+    /// An attached request is now a put or a get that a flush must wait for.
+    void count_move(Request& request)
+    {
+        request.set(Request::moving);
+        ++access.moves;
+    }
+
     /// Lets the peer name an attached request in the given messages, and returns its id.
     std::uint64_t expect(Request& request, unsigned messages);
     /// Null unless the id is that of a request here which expects `message`.

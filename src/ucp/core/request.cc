@@ -71,7 +71,7 @@ void Request::finish_after_device()
     }
     expects = nothing;
     tie.done = [](uct::Completion& completion, Status /*status*/) {
-        Request& owner = *static_cast<Tie&>(completion).request;
+        Request& owner = Request::of(completion);
         owner.finish(owner.verdict);
     };
     buffer.lane()->notify(tie, buffer.mark());

@@ -91,6 +91,11 @@ struct alignas(16) Request : Hook<Queued> {
     ~Request() = delete;
 
     static Request& from(void* handle) { return static_cast<Request*>(handle)[-1]; }
+    /// The one whose tie it is.
+    static Request& of(uct::Completion& completion)
+    {
+        return *static_cast<Tie&>(completion).request;
+    }
     void* handle() { return this + 1; }
 
     bool has(Flags flag) const { return (flags & flag) != 0; }

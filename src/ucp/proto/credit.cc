@@ -10,11 +10,6 @@ namespace {
 
 constexpr std::size_t max_window = 8 * mib;
 
-std::size_t beyond_initial(std::size_t allowance)
-{
-    return std::max(allowance, Credit::initial) - Credit::initial;
-}
-
 } // namespace
 
 Funds check_credit(Request& request, std::size_t charge)
@@ -113,12 +108,6 @@ void Budget::feed_the_starved()
         reply(endpoint, Message::grant_credit,
               GrantCredit{top_up(endpoint.credit), GrantCredit::unasked});
     }
-}
-
-void Budget::set_allowance(Credit& credit, std::size_t allowance)
-{
-    promised_ = promised_ - beyond_initial(credit.allowance) + beyond_initial(allowance);
-    credit.allowance = allowance;
 }
 
 void Budget::forget(Endpoint& endpoint)

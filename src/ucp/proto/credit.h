@@ -7,6 +7,8 @@
 
 #include "ucp/proto/wire.h"
 
+#include <algorithm>
+
 namespace weft::ucp {
 
 struct Endpoint;
@@ -32,6 +34,9 @@ struct Credit {
     // As a receiver.
     std::size_t allowance = initial; ///< What the peer may still send.
     std::size_t window = initial;    ///< What the last grant raised the allowance to.
+
+    /// Whether it can be admitted with no new grant.
+    bool has_slack_for(std::size_t charge) const { return charge + window / 2 <= allowance; }
 };
 
 enum class Funds { enough, awaited, refused };
@@ -48,6 +53,11 @@ public:
 
     /// Accounts for a payload that has arrived. False if the peer had no credit for it.
     [[nodiscard]] bool admit(Endpoint& endpoint, std::size_t charge);
+    /// In place of admit, for a payload that Credit::has_slack_for.
+    void spend(Credit& credit, std::size_t charge)
+    {
+        set_allowance(credit, credit.allowance - charge);
+    }
     bool on_ask(Endpoint& endpoint, const AskCredit& ask);
     void forget(Endpoint& endpoint);
 
@@ -60,7 +70,13 @@ public:
     void release(std::size_t bytes);
 
 private:
-    void set_allowance(Credit& credit, std::size_t allowance);
+    void set_allowance(Credit& credit, std::size_t allowance)
+    {
+        promised_ +=
+            std::max(allowance, Credit::initial) - std::max(credit.allowance, Credit::initial);
+        credit.allowance = allowance;
+    }
+
     std::size_t top_up(Credit& credit);
     void feed_the_starved();
 

@@ -83,7 +83,7 @@ bool send_data(Request& request)
 void await_departure(Request& request)
 {
     request.tie.done = [](uct::Completion& completion, Status /*status*/) {
-        Request& owner = *static_cast<Request::Tie&>(completion).request;
+        Request& owner = Request::of(completion);
         owner.finish(owner.verdict);
     };
     if (request.has(Request::immediate) || request.endpoint->link->flush(request.tie) == UCS_OK) {

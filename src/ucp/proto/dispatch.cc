@@ -161,16 +161,21 @@ template <class Handler>
 
 } // namespace
 
-/// The commonest message, a short one for the oldest receive, takes the shortest way.
+/// The commonest message, an eager one for the oldest receive, takes the shortest way.
 void Endpoint::on_message(uct::MessageId message, Bytes data) noexcept
 {
     Bytes payload = data;
     ucp_tag_t tag = 0;
-    const bool is_short = message == id_of(message_of(Channel::tag, Form::eager)) &&
-                          take(payload, tag) && charge_for(Channel::tag, payload.size()) == 0;
-    Request* request = is_short ? worker.receives.match_oldest(tag) : nullptr;
+    const bool is_eager =
+        message == id_of(message_of(Channel::tag, Form::eager)) && take(payload, tag);
+    const std::size_t charge = charge_for(Channel::tag, payload.size());
+    const bool is_usual = is_eager && (charge == 0 || credit.has_slack_for(charge));
+    Request* request = is_usual ? worker.receives.match_oldest(tag) : nullptr;
     if (request == nullptr) {
         return handle_message(*this, message, data);
+    }
+    if (charge != 0) {
+        worker.budget.spend(credit, charge);
     }
     traffic->count_incoming(Protocol::eager, payload.size());
     receive_whole(*request, payload);

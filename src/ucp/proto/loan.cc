@@ -33,7 +33,7 @@ void give_back(Endpoint& endpoint, std::uint64_t ticket, Request* receiver)
 
 void on_uploaded(uct::Completion& completion, Status /*status*/)
 {
-    Request& errand = *static_cast<Request::Tie&>(completion).request;
+    Request& errand = Request::of(completion);
     Endpoint& endpoint = *errand.endpoint;
     const Status status = guarded([&] {
         give_back(endpoint, errand.tie.peer_id,

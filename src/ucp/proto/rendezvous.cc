@@ -107,7 +107,7 @@ void ask_sender(Request& request, Protocol protocol)
 /// a failure the link is tried, and if the peer is gone, the link is what says so.
 void on_got(uct::Completion& completion, Status status)
 {
-    Request& request = *static_cast<Request::Tie&>(completion).request;
+    Request& request = Request::of(completion);
     if (status == UCS_OK) {
         acknowledge(request, Protocol::rndv_get);
     } else {
@@ -127,7 +127,7 @@ void send_by_link(Request& request, Protocol protocol)
 
 void on_put(uct::Completion& completion, Status status)
 {
-    Request& request = *static_cast<Request::Tie&>(completion).request;
+    Request& request = Request::of(completion);
     if (status != UCS_OK) {
         return send_by_link(request, by_link(request));
     }
@@ -139,7 +139,7 @@ void on_put(uct::Completion& completion, Status status)
 template <void (*next)(uct::Completion&, Status)>
 void on_copied_across(uct::Completion& completion, Status /*status*/)
 {
-    Request& request = *static_cast<Request::Tie&>(completion).request;
+    Request& request = Request::of(completion);
     const bool has_left = !request.endpoint->link->is_peer_open();
     next(completion, has_left ? UCS_ERR_CONNECTION_RESET : request.buffer.device_status());
 }

@@ -24,27 +24,6 @@ inline Bytes header_of(const Request::Sending& envelope)
 
 constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
 
-/// The shortest way of all, for a tagged message that fits a ring's slot. False if it is not open.
-/// A store to the ring holds up all that follow, so even saving a register would slow a burst.
-[[gnu::always_inline]] inline bool send_in_slot(Endpoint& endpoint, ucp_tag_t tag, const void* data,
-                                                std::size_t count,
-                                                const ucp_request_param_t& params)
-{
-    std::size_t length = 0;
-    if (endpoint.ring == nullptr || has(params, needs_request) ||
-        !is_plain<true>(endpoint.worker.devices, data, count, params, length) ||
-        length >= endpoint.eager_limit || !endpoint.ring->has_slot_for(sizeof tag + length) ||
-        !endpoint.pending.empty()) [[unlikely]] {
-        return false;
-    }
-    uct::RingLink& ring = *endpoint.ring;
-    endpoint.traffic->count_outgoing(Protocol::eager, length);
-    std::byte* slot = ring.slot_for(sizeof tag + length);
-    copy_few_bytes(store(slot, tag), bytes_at(data, length));
-    ring.commit_slot(slot, id_of(message_of(Channel::tag, Form::eager)), sizeof tag + length);
-    return true;
-}
-
 /// A short message from plain memory needs no request.
 [[gnu::always_inline]] inline ucs_status_ptr_t send(Endpoint& endpoint,
                                                     const Request::Sending& envelope,

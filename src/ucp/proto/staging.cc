@@ -101,7 +101,7 @@ void stage_followers(Endpoint::Queue& queue)
 
 void resume_endpoint(uct::Completion& completion, Status /*status*/)
 {
-    static_cast<Request::Tie&>(completion).request->endpoint->resume();
+    Request::of(completion).endpoint->resume();
 }
 
 } // namespace

@@ -223,8 +223,7 @@ Protocol choose(const Kind& kind, Request& request, std::size_t length)
 void move_across(Request& request, bool is_put)
 {
     const Buffer& buffer = request.buffer;
-    request.set(Request::moving);
-    ++request.endpoint->access.moves;
+    request.endpoint->count_move(request);
     const bool fits = copy_across(request, request.tie.key->import_into(buffer.station().place()),
                                   request.accessing.address, buffer.length(), is_put);
     request.finish(fits ? UCS_OK : UCS_ERR_INVALID_ADDR);
@@ -316,10 +315,9 @@ void move_segments(Request& request)
     tie.region = request.accessing.region;
     tie.keys = &tie.key->key.adapters;
     tie.done = [](uct::Completion& completion, Status status) {
-        static_cast<Request::Tie&>(completion).request->finish(status);
+        Request::of(completion).finish(status);
     };
-    request.set(Request::moving);
-    ++request.endpoint->access.moves;
+    request.endpoint->count_move(request);
     if (const Status status = give_to_mover(request); status != UCS_INPROGRESS) {
         request.finish(status);
     }

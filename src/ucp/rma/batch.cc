@@ -24,8 +24,7 @@ Request& open_batch(Endpoint& endpoint, Buffer& first)
     batch.buffer.open_part_of(first, 0);
     batch.buffer.use(first.station().across);
     batch.set(Request::one_sided);
-    batch.set(Request::moving);
-    ++endpoint.access.moves;
+    endpoint.count_move(batch);
     endpoint.attach(batch);
     endpoint.worker.unfenced.include(endpoint);
     endpoint.access.batch_traffic = &endpoint.worker.counters.of_ipc(first.memory_type());

@@ -85,8 +85,7 @@ bool start(Request& request)
     if (!request.tie.key->may_be_current()) {
         request.finish(UCS_ERR_INVALID_ADDR);
     } else if (list.import) {
-        request.set(Request::moving);
-        ++request.endpoint->access.moves;
+        request.endpoint->count_move(request);
         copy_on_device(request, list);
     } else {
         hand_to_mover(request, list);

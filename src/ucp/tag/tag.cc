@@ -1,6 +1,6 @@
 #include "ucp/tag/tag.h"
 
-#include "ucp/proto/send.h"
+#include "ucp/core/posting.h"
 
 namespace weft::ucp {
 namespace {
@@ -76,20 +76,7 @@ template <bool at_a_glance>
     return request.handle();
 }
 
-// The calls themselves do only what needs no other call, and jump to these for the rest.
-
-[[gnu::noinline]] ucs_status_ptr_t send_otherwise(Endpoint& endpoint, const void* buffer,
-                                                  size_t count, ucp_tag_t tag,
-                                                  const ucp_request_param_t& params)
-{
-    const Worker::Lock held(endpoint.worker);
-    if (endpoint.worker.is_shared() && send_in_slot(endpoint, tag, buffer, count, params)) {
-        return nullptr;
-    }
-    return send(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::free}, buffer, count,
-                params);
-}
-
+/// The call itself does only what needs no other call, and jumps to this for the rest.
 [[gnu::noinline]] ucs_status_ptr_t receive_otherwise(Worker& worker, void* buffer, size_t count,
                                                      ucp_tag_t tag, ucp_tag_t mask,
                                                      const ucp_request_param_t& params)
@@ -114,24 +101,6 @@ void on_tagged_message(Endpoint& endpoint, const Arrival& arrival)
 
 using namespace weft;
 using namespace weft::ucp;
-
-ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void* buffer, size_t count, ucp_tag_t tag,
-                                  const ucp_request_param_t* param)
-{
-    Endpoint& endpoint = Endpoint::from(ep);
-    return !endpoint.worker.is_shared() && send_in_slot(endpoint, tag, buffer, count, *param)
-               ? nullptr
-               : send_otherwise(endpoint, buffer, count, tag, *param);
-}
-
-ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void* buffer, size_t count, ucp_tag_t tag,
-                                       const ucp_request_param_t* param)
-{
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker);
-    return send_by_request(endpoint, {tag, nullptr, 0, Channel::tag, Request::Sending::synchronous},
-                           buffer, count, *param);
-}
 
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t count, ucp_tag_t tag,
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param)

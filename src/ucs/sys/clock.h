@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdint>
 #include <ctime>
-#include <utility>
 
 namespace weft {
 
@@ -15,10 +14,14 @@ public:
     /// Whether there has been a tick since the previous call.
     bool has_ticked()
     {
-        timespec now{};
+        timespec now; // NOLINT: it cannot fail
         clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
         const std::int64_t nanoseconds = now.tv_sec * 1'000'000'000 + now.tv_nsec;
-        return std::exchange(last_, nanoseconds) != nanoseconds;
+        if (nanoseconds == last_) [[likely]] {
+            return false;
+        }
+        last_ = nanoseconds;
+        return true;
     }
 
 private:

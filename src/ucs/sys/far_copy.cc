@@ -16,12 +16,19 @@ namespace {
 constexpr unsigned timing_period = 64;
 
 /// The reader then finds the bytes in memory and not in a cache, which the writer's clock misses.
-constexpr float bypass_handicap = 2.5F;
+constexpr float bypass_handicap = 4;
+
+void copy_one_way(std::byte* to, Bytes from, bool bypasses)
+{
+    bypasses ? copy_past_caches(to, from) : void(copy_bytes(to, from));
+}
+
+} // namespace
 
 void copy_past_caches(std::byte* to, Bytes from)
 {
 #ifdef WEFT_CAN_BYPASS_CACHES
-    const std::size_t head = -address_of(to) % cache_line;
+    const std::size_t head = std::min(-address_of(to) % cache_line, from.size());
     to = copy_bytes(to, from.first(head));
     for (from = from.subspan(head); from.size() >= cache_line; from = from.subspan(cache_line)) {
         const auto* source = reinterpret_cast<const __m128i*>(from.data());
@@ -36,14 +43,7 @@ void copy_past_caches(std::byte* to, Bytes from)
     copy_bytes(to, from);
 }
 
-void copy_one_way(std::byte* to, Bytes from, bool bypasses)
-{
-    bypasses ? copy_past_caches(to, from) : void(copy_bytes(to, from));
-}
-
-} // namespace
-
-void FarCopier::copy(std::byte* to, Bytes from)
+void FarCopier::copy_long(std::byte* to, Bytes from)
 {
     if (++copies_ % timing_period != 0) {
         return copy_one_way(to, from, bypasses_);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include <cerrno>
 
 namespace weft {
@@ -29,6 +31,14 @@ bool always_covers(const Fd& file, std::size_t offset, std::size_t length)
 std::size_t page_size()
 {
     return static_cast<std::size_t>(getpagesize());
+}
+
+void free_shared_pages(MutableBytes bytes)
+{
+    const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
+    const std::uint64_t end = address_of(bytes.data()) + bytes.size();
+    madvise(pointer_to(start), (std::max(end, start) - start) / page_size() * page_size(),
+            MADV_REMOVE);
 }
 
 Fd create_shared_file(const char* name)

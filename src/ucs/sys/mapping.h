@@ -8,6 +8,9 @@ namespace weft {
 
 std::size_t page_size();
 
+/// Frees the pages that lie wholly within part of a shared mapping. They then read as zeros.
+void free_shared_pages(MutableBytes bytes);
+
 /// An empty file in memory that can grow but never shrink, so that no mapping of it can fault.
 Fd create_shared_file(const char* name);
 void grow_shared_file(const Fd& file, std::size_t size);

@@ -46,12 +46,7 @@ Fd ask_at_door(const SocketAddress& door, Bytes request)
 
 Fd ask(std::uint64_t depot, Bytes request)
 {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-        throw_errno("open a socket");
-    }
-    Fd ours(ends[0]);
-    const Fd theirs(ends[1]);
+    auto [ours, theirs] = open_socket_pair(SOCK_SEQPACKET);
     const Fd sender = open_socket(AF_UNIX, SOCK_DGRAM);
     const Clock::time_point deadline = Clock::now() + patience;
     while (send_with_fd(sender.get(), request, theirs.get(), SocketAddress::abstract(depot)) < 0) {
@@ -60,7 +55,7 @@ Fd ask(std::uint64_t depot, Bytes request)
         }
         std::this_thread::sleep_for(100us);
     }
-    return ours;
+    return std::move(ours);
 }
 
 } // namespace

@@ -1,8 +1,7 @@
 #include "uct/base/ring.h"
 
+#include "ucs/sys/far_copy.h"
 #include "ucs/sys/mapping.h"
-
-#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -11,10 +10,15 @@ namespace {
 
 constexpr std::size_t max_narrow_message = 2 * kib + cache_line;
 
-/// A ring that has carried this much goes deep, while fewer than so many in the process have.
+/// A ring that has carried this much goes deep, unless too many in the process have.
 constexpr std::uint32_t busy_bytes = 4 * mib;
-constexpr unsigned max_deep_rings = 16;
-constinit std::atomic<unsigned> deep_rings = 0;
+
+/// Fetching more than this ahead would take longer than an answer does.
+constexpr std::size_t max_prepared = 8 * kib + cache_line;
+
+/// Messages that are short beside these lengths are cut from runs of them.
+constexpr std::size_t narrow_run = 1 * kib;
+constexpr std::size_t wide_run = 16 * kib;
 
 static_assert(sizeof(Announcement) == sizeof(std::uint64_t) && sizeof(RingMemory) < 1U << 24);
 static_assert(RingMemory::slot_count >= 3 * Link::early_messages);
@@ -22,57 +26,42 @@ static_assert(sizeof(RingMemory::wide) >= 2 * std::max(max_message, Link::early_
 
 } // namespace
 
-std::byte* RingWriter::Arena::take(std::size_t length)
+std::byte* RingWriter::Arena::take(std::size_t size)
 {
-    const std::size_t size = round_up(length, cache_line);
     const std::size_t at = head & (bytes.size() - 1);
     const std::size_t skipped = at + size > bytes.size() ? bytes.size() - at : 0;
     if (head - tail + skipped + size > bytes.size()) {
         return nullptr;
     }
     head += static_cast<std::uint32_t>(skipped + size);
-    // Ending on a line aligns a payload of a round size, whatever header precedes it.
-    return &bytes[(skipped != 0 ? 0 : at) + (size - length) / 8 * 8];
+    return &bytes[skipped != 0 ? 0 : at];
 }
 
 RingWriter::RingWriter(RingMemory& memory, RingSignals& signals)
     : memory_(memory), signals_(signals), arenas_{{{memory.narrow}, {memory.wide}, {memory.deep}}}
 {}
 
-RingWriter::~RingWriter()
+std::byte* RingWriter::find_room(std::size_t length)
 {
-    deep_rings -= is_deep_ ? 1 : 0;
-}
-
-std::byte* RingWriter::reserve_slowly(std::size_t length)
-{
-    const bool fits_line = length <= RingMemory::max_in_line;
-    const auto must_wait = [&] {
-        return is_full() || (!fits_line && marks_made_ - marks_passed_ == marks_.size());
-    };
-    if (must_wait()) {
+    close_run();
+    if (is_full()) {
         reclaim();
     }
-    if (must_wait()) {
+    if (is_full()) {
         return nullptr;
     }
-    if (fits_line) {
-        return reserved_ = slot_for(length);
+    if (length <= RingMemory::max_in_line) {
+        return slot_for(length);
     }
-    const auto sequence = static_cast<std::uint32_t>(written_);
-    const auto last_mark = [this] { return marks_[(marks_made_ - 1) % marks_.size()]; };
-    if (marks_made_ != marks_passed_ && last_mark().sequence == sequence) [[unlikely]] {
-        --marks_made_; // That reservation was never committed, so its room is taken back.
-        for (const Size size : {narrow, wide, deep}) {
-            arenas_[size].head = last_mark().heads[size];
-        }
+    const Size size = size_for(length);
+    if (open_run(size, length, 0)) {
+        return carve(length);
     }
-    reserved_ = take_from_arenas(length);
-    if (reserved_ != nullptr) {
-        marks_[marks_made_++ % marks_.size()] = {
-            sequence, {arenas_[narrow].head, arenas_[wide].head, arenas_[deep].head}};
+    if (size != narrow) {
+        return nullptr;
     }
-    return reserved_;
+    wide_until_ = written_ + RingMemory::slot_count; // A stream outruns the narrow arena.
+    return find_room(length);
 }
 
 RingWriter::Size RingWriter::size_for(std::size_t length)
@@ -80,30 +69,57 @@ RingWriter::Size RingWriter::size_for(std::size_t length)
     if (length <= max_narrow_message && written_ >= wide_until_) {
         return narrow;
     }
-    if (!is_deep_ && arenas_[wide].head >= busy_bytes &&
-        deep_rings.load(std::memory_order_relaxed) < max_deep_rings) {
-        is_deep_ = true;
-        ++deep_rings;
-    }
-    return is_deep_ ? deep : wide;
+    return depth_.is_held() || (arenas_[wide].head >= busy_bytes && depth_.take()) ? deep : wide;
 }
 
-std::byte* RingWriter::take_from_arenas(std::size_t length)
+bool RingWriter::open_run(Size size, std::size_t length, std::size_t gap)
 {
-    const Size size = size_for(length);
-    if (std::byte* room = arenas_[size].take(length)) {
-        return room;
+    Arena& arena = arenas_[size];
+    const std::size_t usual = size == narrow ? narrow_run : wide_run;
+    const std::size_t wanted = 2 * length <= usual ? usual : round_up(length, cache_line);
+    const auto try_take = [&] {
+        const std::uint32_t head = arena.head;
+        run_ = gap == 0 || arena.take(gap) != nullptr ? arena.take(wanted) : nullptr;
+        run_end_ = run_ != nullptr ? run_ + wanted : nullptr;
+        arena.head = run_ != nullptr ? arena.head : head;
+        return run_ != nullptr;
+    };
+    run_size_ = size;
+    if (try_take()) {
+        return true;
     }
     reclaim();
-    if (std::byte* room = arenas_[size].take(length); room != nullptr || size != narrow) {
-        return room;
+    return try_take();
+}
+
+/// Gives back the rest of the run. With no room for another mark, the last one moves here.
+void RingWriter::close_run()
+{
+    if (run_ == nullptr) {
+        return;
     }
-    wide_until_ = written_ + RingMemory::slot_count; // A stream outruns the narrow arena.
-    return take_from_arenas(length);
+    arenas_[run_size_].head -= static_cast<std::uint32_t>(run_end_ - run_);
+    run_ = run_end_ = nullptr;
+    marks_made_ += marks_made_ - marks_passed_ < marks_.size() ? 1 : 0;
+    marks_[(marks_made_ - 1) % marks_.size()] = {
+        static_cast<std::uint32_t>(written_),
+        {arenas_[narrow].head, arenas_[wide].head, arenas_[deep].head}};
+}
+
+void RingWriter::prepare_for(std::size_t length)
+{
+    close_run();
+    if (length > max_prepared || !open_run(size_for(length), length, prefetch_reach)) {
+        return;
+    }
+    for (std::size_t at = 0; at < length; at += cache_line) {
+        prefetch_to_write(run_ + at);
+    }
 }
 
 void RingWriter::trim()
 {
+    close_run();
     const std::uint32_t use = arenas_[wide].head + arenas_[deep].head;
     if (std::exchange(use_at_trim_, use) != use || use == 0) {
         return;
@@ -113,23 +129,20 @@ void RingWriter::trim()
         return;
     }
     for (const Size size : {wide, deep}) {
-        const MutableBytes bytes = arenas_[size].bytes;
-        const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
-        const std::uint64_t end = address_of(bytes.data()) + bytes.size();
-        madvise(pointer_to(start), (end - start) / page_size() * page_size(), MADV_REMOVE);
+        free_shared_pages(arenas_[size].bytes);
         arenas_[size].head = arenas_[size].tail = 0;
     }
-    deep_rings -= std::exchange(is_deep_, false) ? 1 : 0;
+    depth_.give_back();
     use_at_trim_ = 0;
 }
 
 void RingWriter::reclaim()
 {
     consumed_ = std::clamp(signals_.consumed.load(std::memory_order_acquire), consumed_, written_);
-    slots_until_ = consumed_ + usable_slots;
+    slots_until_ = slots_until_ != 0 ? consumed_ + usable_slots : 0;
     for (; marks_passed_ != marks_made_; ++marks_passed_) {
         const Mark& mark = marks_[marks_passed_ % marks_.size()];
-        if (static_cast<std::int32_t>(mark.sequence - static_cast<std::uint32_t>(consumed_)) >= 0) {
+        if (static_cast<std::int32_t>(mark.sequence - static_cast<std::uint32_t>(consumed_)) > 0) {
             break;
         }
         for (const Size size : {narrow, wide, deep}) {

@@ -6,6 +6,7 @@
 // both. A longer one lies in an arena, to which its word points.
 #pragma once
 
+#include "ucs/base/ration.h"
 #include "uct/api/link.h"
 
 #include <array>
@@ -63,14 +64,13 @@ struct Announcement {
 class RingWriter : Pinned {
 public:
     RingWriter(RingMemory& memory, RingSignals& signals);
-    ~RingWriter();
 
     bool has_slot_for(std::size_t length) const
     {
         return length <= RingMemory::max_in_line && !is_full();
     }
 
-    /// After has_slot_for, a message can be written here and announced without a reservation.
+    /// After has_slot_for, a message can be written here and then announced.
     [[gnu::always_inline]] std::byte* slot_for(std::size_t length)
     {
         if (length > RingMemory::max_in_slot && written_ % 2 != 0) [[unlikely]] {
@@ -95,16 +95,32 @@ public:
         publish(announcement, 1);
     }
 
-    /// Null if there is no room.
-    std::byte* reserve(std::size_t length)
+    bool has_run_for(std::size_t length) const
     {
-        if (!has_slot_for(length)) [[unlikely]] {
-            return reserve_slowly(length);
-        }
-        return reserved_ = slot_for(length);
+        return length > RingMemory::max_in_line &&
+               length <= static_cast<std::size_t>(run_end_ - run_) && !is_full();
     }
 
-    void commit(MessageId id, std::size_t length) { announce(reserved_, id, length); }
+    /// As slot_for. Ending on a line aligns a payload of a round size, whatever header precedes it.
+    [[gnu::always_inline]] std::byte* carve(std::size_t length)
+    {
+        run_ += round_up(length, cache_line);
+        return run_ - round_up(length, 8);
+    }
+
+    /// Either of them, or else new room. Null if there is none.
+    std::byte* room_for(std::size_t length)
+    {
+        return has_slot_for(length)  ? slot_for(length)
+               : has_run_for(length) ? carve(length)
+                                     : find_room(length);
+    }
+
+    /// Fetches the room of the next message, if it is about this long and not in a slot.
+    void prepare_for(std::size_t length);
+
+    /// It grows with each message.
+    std::uint64_t count() const { return written_; }
 
     /// There is no slot from now on.
     void close() { slots_until_ = 0; }
@@ -122,12 +138,13 @@ private:
         std::uint32_t head = 0;
         std::uint32_t tail = 0;
 
-        std::byte* take(std::size_t length);
+        /// Null if there is no room. `size` is in whole lines.
+        std::byte* take(std::size_t size);
     };
 
     enum Size { narrow, wide, deep };
 
-    /// Where the arenas' heads stood after the message with some sequence number.
+    /// Where the arenas' heads stood before the message with some sequence number.
     struct Mark {
         std::uint32_t sequence;
         std::array<std::uint32_t, 3> heads;
@@ -148,20 +165,24 @@ private:
     }
 
     bool is_full() const { return written_ >= slots_until_; }
-    std::byte* reserve_slowly(std::size_t length);
-    std::byte* take_from_arenas(std::size_t length);
+    std::byte* find_room(std::size_t length);
     Size size_for(std::size_t length);
+    bool open_run(Size size, std::size_t length, std::size_t gap);
+    void close_run();
     void reclaim();
 
     RingMemory& memory_;
     RingSignals& signals_;
-    std::byte* reserved_ = nullptr;
     std::uint64_t written_ = 0;
     std::uint64_t slots_until_ = usable_slots;
+    /// What is left of the last block taken from an arena. Messages are cut from it with no mark.
+    std::byte* run_ = nullptr;
+    std::byte* run_end_ = nullptr;
+    Size run_size_ = narrow;
     std::uint64_t consumed_ = 0; ///< As last seen: looking costs a cache miss.
     std::uint64_t wide_until_ = 0;
     std::array<Arena, 3> arenas_;
-    bool is_deep_ = false;
+    Ration<RingWriter, 16> depth_;
     std::uint32_t marks_made_ = 0;
     std::uint32_t marks_passed_ = 0;
     std::uint32_t use_at_trim_ = 0;
@@ -173,6 +194,9 @@ public:
     RingReader(RingMemory& memory, RingSignals& signals) : memory_(memory), signals_(signals) {}
 
     bool has_message() const { return is_new(front()); }
+
+    /// It grows with each message.
+    std::uint64_t count() const { return read_; }
 
     /// The oldest announcement, which means nothing unless is_new().
     Announcement front() const

@@ -8,6 +8,9 @@ namespace {
 /// So that one busy peer cannot keep a progress call from returning.
 constexpr unsigned max_batch = 64;
 
+/// The most slots that one end fills in a turn that is not a burst.
+constexpr unsigned max_turn = 4;
+
 } // namespace
 
 RingLink::RingLink(RingPair& pair, unsigned side, bool peer_sleeps)
@@ -18,18 +21,16 @@ RingLink::RingLink(RingPair& pair, unsigned side, bool peer_sleeps)
 
 std::byte* RingLink::reserve(std::size_t length) noexcept
 {
-    return writer_.has_slot_for(length) ? writer_.reserve(length) : reserve_slowly(length);
-}
-
-[[gnu::noinline]] std::byte* RingLink::reserve_slowly(std::size_t length) noexcept
-{
-    std::byte* room = closed_ ? nullptr : writer_.reserve(length);
-    return room != nullptr || closed_ ? room : block(length);
+    std::byte* room = writer_.room_for(length);
+    return reserved_ = room != nullptr ? room : block(length);
 }
 
 /// If the worker is armed, it was so before it had reason to ask for news of room.
-std::byte* RingLink::block(std::size_t length)
+[[gnu::noinline]] std::byte* RingLink::block(std::size_t length)
 {
+    if (closed_) {
+        return nullptr;
+    }
     blocked_ = true;
     on_blocked();
     if (!incoming_.reader_sleeps.load(std::memory_order_relaxed)) {
@@ -37,28 +38,35 @@ std::byte* RingLink::block(std::size_t length)
     }
     outgoing_.writer_sleeps.store(true, std::memory_order_relaxed);
     full_fence();
-    return writer_.reserve(length);
+    return writer_.room_for(length);
 }
 
 Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/) noexcept
 {
-    writer_.commit(id, length);
-    if (peer_sleeps_) [[unlikely]] {
-        wake_peer_if(outgoing_.reader_sleeps);
-    }
+    publish(reserved_, id, length);
     return UCS_OK;
 }
 
-Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
+Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint /*hint*/)
 {
     std::byte* room = reserve(header.size() + payload.size());
     if (room == nullptr) {
         return UCS_ERR_NO_RESOURCE;
     }
-    room = copy_bytes(room, header);
-    payload.size() >= FarCopier::min_length ? copier_.copy(room, payload)
-                                            : void(copy_bytes(room, payload));
-    return commit(id, header.size() + payload.size(), hint);
+    copier_.copy(copy_bytes(room, header), payload);
+    publish(room, id, header.size() + payload.size());
+    return UCS_OK;
+}
+
+/// Where the two ends take turns, a message is likely to be followed by a wait, and then by its
+/// like. In a burst the processor looks ahead by itself, and a gap would only put it off.
+[[gnu::noinline]] void RingLink::prepare_for(std::size_t length)
+{
+    heard_ = reader_.count();
+    const bool is_burst = writer_.count() - std::exchange(said_, writer_.count()) > max_turn;
+    if (!is_burst && (length < FarCopier::min_length || !copier_.bypasses())) {
+        writer_.prepare_for(length);
+    }
 }
 
 unsigned RingLink::deliver()

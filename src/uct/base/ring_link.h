@@ -24,20 +24,27 @@ public:
     bool is_closed() const { return closed_; }
     RingLink* as_ring() final { return this; }
     const std::atomic<std::uint64_t>& next_word() const { return reader_.next_word(); }
-    void trim() { closed_ ? void() : writer_.trim(); }
+    void trim_rings() { closed_ ? void() : writer_.trim(); }
 
-    /// In place of reserve and commit, for a short message to a peer that never sleeps.
+    // In place of reserve and commit, where the room is at hand.
+
     bool has_slot_for(std::size_t length) const
     {
         return writer_.has_slot_for(length) && !peer_sleeps_;
     }
-    [[gnu::always_inline]] std::byte* slot_for(std::size_t length)
+    [[gnu::always_inline]] void send_in_slot(MessageId id, std::uint64_t word, Bytes payload)
     {
-        return writer_.slot_for(length);
+        std::byte* slot = writer_.slot_for(sizeof word + payload.size());
+        copy_few_bytes(store(slot, word), payload);
+        writer_.announce(slot, id, sizeof word + payload.size());
     }
-    [[gnu::always_inline]] void commit_slot(const std::byte* slot, MessageId id, std::size_t length)
+
+    bool has_run_for(std::size_t length) const { return writer_.has_run_for(length); }
+    [[gnu::always_inline]] void send_in_run(MessageId id, std::uint64_t word, Bytes payload)
     {
-        writer_.announce(slot, id, length);
+        std::byte* room = writer_.carve(sizeof word + payload.size());
+        copier_.copy(store(room, word), payload);
+        publish(room, id, sizeof word + payload.size());
     }
 
 protected:
@@ -65,15 +72,30 @@ protected:
     virtual void on_blocked() {}
 
 private:
-    [[gnu::noinline]] std::byte* block(std::size_t length);
-    std::byte* reserve_slowly(std::size_t length) noexcept;
+    [[gnu::always_inline]] void publish(const std::byte* room, MessageId id, std::size_t length)
+    {
+        writer_.announce(room, id, length);
+        if (peer_sleeps_) [[unlikely]] {
+            wake_peer_if(outgoing_.reader_sleeps);
+        }
+        if (length > RingMemory::max_in_line && heard_ != reader_.count()) {
+            prepare_for(length);
+        }
+    }
+
+    std::byte* block(std::size_t length);
+    void prepare_for(std::size_t length);
     unsigned deliver();
 
     void wake_peer_if(std::atomic<bool>& sleeps);
 
     RingReader reader_;
     Sink* sink_ = nullptr;
+    std::byte* reserved_ = nullptr;
 
+    // The two counts at the last long message that followed one from the peer.
+    std::uint64_t heard_ = 0;
+    std::uint64_t said_ = 0;
     bool blocked_ = false;
     bool closed_ = false;
     bool peer_sleeps_;

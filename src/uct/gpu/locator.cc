@@ -30,14 +30,8 @@ Location locate(const void* pointer, std::size_t length)
     return location;
 }
 
-/// Looking for a new driver takes the loader's lock, so it is done once per clock tick. That is
-/// often enough: between being loaded and handing out memory, a driver takes many ticks to start.
 bool Locator::is_other_host(const void* pointer, std::size_t length) noexcept
 {
-    if (!has_drivers_ &&
-        (vendors().empty() || !clock_.has_ticked() || !(has_drivers_ = notice_drivers()))) {
-        return true;
-    }
     if (cache_.is_registered_host(pointer)) {
         return true;
     }

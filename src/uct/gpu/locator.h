@@ -26,7 +26,8 @@ public:
     /// False if locate() must decide. It is on the message path.
     [[gnu::always_inline]] bool is_known_host(const void* pointer, std::size_t length) noexcept
     {
-        return is_always_host(pointer, length) || is_other_host(pointer, length);
+        return is_always_host(pointer, length) || is_without_drivers() ||
+               is_other_host(pointer, length);
     }
 
     /// As the free function. It takes the answer that is_known_host has just had for the same
@@ -34,6 +35,14 @@ public:
     Location locate(const void* pointer, std::size_t length);
 
 private:
+    /// Looking for a new driver takes the loader's lock, so it is done once per clock tick. That is
+    /// often enough: between being loaded and handing out memory, a driver takes many ticks to
+    /// start.
+    [[gnu::always_inline]] bool is_without_drivers() noexcept
+    {
+        return !has_drivers_ && !(clock_.has_ticked() && (has_drivers_ = notice_drivers()));
+    }
+
     bool is_other_host(const void* pointer, std::size_t length) noexcept;
 
     MemtypeCache cache_;

@@ -8,7 +8,7 @@ namespace {
 SharedCopy::Side side_of(const Mapping& segment, unsigned side)
 {
     SharedState& state = *segment.as<SharedState>();
-    return {state.copy_signals[side], state.boards[side]};
+    return {state.copy_signals[side], state.boards[side], state.relays[side]};
 }
 
 } // namespace
@@ -83,6 +83,12 @@ void ShmLink::take_wake_ups()
     if (count == 0 || (count < 0 && !would_block())) {
         hung_up_ = true;
     }
+}
+
+void ShmLink::trim()
+{
+    trim_rings();
+    copy_.trim();
 }
 
 void ShmLink::promote()

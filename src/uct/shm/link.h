@@ -14,6 +14,7 @@ struct SharedState {
     std::array<CopySignals, 2> copy_signals;
     RingPair rings;
     std::array<Board, 2> boards;
+    alignas(4 * kib) std::array<Relay, 2> relays;
 };
 
 /// The words of the handshake's Terms.
@@ -49,6 +50,7 @@ public:
     using RingLink::arm_rings;
     bool has_work() const;
     void take_wake_ups();
+    void trim();
 
     SharedCopy& copy() { return copy_; }
 

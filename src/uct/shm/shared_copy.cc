@@ -1,25 +1,32 @@
 #include "uct/shm/shared_copy.h"
 
+#include "ucs/sys/mapping.h"
 #include "ucs/sys/socket.h"
 #include "ucs/sys/spin.h"
 
 #include <algorithm>
-#include <bitset>
 
 namespace weft::uct::shm {
 namespace {
 
-/// Below this, a system call costs more than a second core saves.
-constexpr std::size_t min_chunk = 32 * kib;
-constexpr std::size_t max_chunk = 256 * kib;
+/// How long chunks are left to a peer that has been helping, from its last sign of life.
+constexpr std::chrono::microseconds patience_for_claim{10};
+constexpr std::chrono::microseconds patience_for_copy{200};
 
-std::size_t length_of(std::span<const Segment> segments)
+/// A private copy of a chunk that the peer has posted, as this side sees it.
+Chunk mirror(const Chunk& posted)
 {
-    std::size_t length = 0;
-    for (const Segment& segment : segments) {
-        length += segment.length;
-    }
-    return length;
+    Chunk chunk; // NOLINT: filled as it is used
+    chunk.region = posted.region;
+    chunk.count = std::min<std::uint32_t>(posted.count, max_segments);
+    chunk.is_put = posted.is_put == 0 ? 1 : 0;
+    chunk.way = posted.way;
+    chunk.relay_offset = posted.relay_offset;
+    std::transform(posted.segments.begin(), posted.segments.begin() + chunk.count,
+                   chunk.segments.begin(), [](const Segment& one) {
+                       return Segment{one.remote, one.local, one.length};
+                   });
+    return chunk;
 }
 
 /// Takes the number of the next chunk, if one is posted.
@@ -36,79 +43,12 @@ std::optional<std::uint64_t> claim(CopySignals& signals, std::uint64_t posted)
 
 } // namespace
 
-/// Transfers on their way from `waiting` through `cut` to `finished`. Chunks are kept here as well
-/// as on the board, since a peer with no rights on this process could still write to the board.
-struct SharedCopy::Backlog {
-    List<Transfer, Completion> waiting;
-    List<Transfer, Completion> cut;
-    List<Transfer, Completion> finished; ///< Each is marked with its negated status.
-    std::size_t waiting_bytes = 0;
-    std::size_t next_segment = 0; ///< How far the first waiting transfer is cut.
-    std::size_t next_offset = 0;
-    std::uint64_t posted = 0;
-    std::uint64_t retired = 0;
-    Status failure = UCS_OK; ///< Of the oldest unfinished transfer, so far.
-    /// For each chunk, the segments that are the last of their transfer.
-    std::array<std::bitset<max_segments>, board_size> ends{};
-    Board chunks; // NOLINT: filled as it is used
-
-    bool is_copied() const { return waiting.empty() && retired == posted; }
-    void cut_chunk(std::size_t room);
-    std::size_t cut_from(Transfer& transfer, Chunk& chunk, std::size_t room);
-    void retire_segment(std::size_t index, Status status);
-};
-
-void SharedCopy::Backlog::cut_chunk(std::size_t room)
-{
-    Chunk& chunk = chunks[posted % board_size];
-    chunk.region = waiting.front().region;
-    chunk.is_put = waiting.front().is_put ? 1 : 0;
-    chunk.count = 0;
-    ends[posted % board_size].reset();
-    while (room != 0 && chunk.count < max_segments && !waiting.empty() &&
-           waiting.front().region == chunk.region &&
-           waiting.front().is_put == (chunk.is_put != 0)) {
-        room -= cut_from(waiting.front(), chunk, room);
-    }
-    ++posted;
-}
-
-std::size_t SharedCopy::Backlog::cut_from(Transfer& transfer, Chunk& chunk, std::size_t room)
-{
-    const Segment& whole = transfer.segments[next_segment];
-    const std::size_t length = std::min(room, whole.length - next_offset);
-    chunk.segments[chunk.count++] = {whole.local + next_offset, whole.remote + next_offset, length};
-    waiting_bytes -= length;
-    next_offset += length;
-    if (next_offset == whole.length) {
-        next_offset = 0;
-        ++next_segment;
-    }
-    if (next_segment == transfer.segments.size()) {
-        next_segment = 0;
-        ends[posted % board_size][chunk.count - 1] = true;
-        cut.push_back(*waiting.pop_front());
-    }
-    return length;
-}
-
-void SharedCopy::Backlog::retire_segment(std::size_t index, Status status)
-{
-    failure = failure != UCS_OK ? failure : status;
-    if (ends[retired % board_size][index]) {
-        cut.front().mark = static_cast<std::uint64_t>(-std::exchange(failure, UCS_OK));
-        finished.push_back(*cut.pop_front());
-    }
-}
-
 SharedCopy::SharedCopy(Side ours, Side theirs, const Process& peer, const Imports& imports,
                        const MemoryDomain& memory, int socket)
     : ours_(ours), theirs_(theirs), peer_(peer), imports_(imports), memory_(memory), socket_(socket)
 {
     ours_.signals.proof = peer.can_write() ? peer.proof() : 0;
 }
-
-SharedCopy::~SharedCopy() = default;
 
 /// Only a peer that could do a copy itself may ask this side to do it.
 bool SharedCopy::is_peer_trusted() const
@@ -123,29 +63,29 @@ Status SharedCopy::post(Transfer& transfer, Hint hint)
     active_ = in_burst_ = true;
     const std::lock_guard held(mutex_);
     if (length == 0 ||
-        (is_alone && length <= min_chunk && transfer.segments.size() <= max_segments)) {
+        (is_alone && length <= Chunker::min_chunk && transfer.segments.size() <= max_segments)) {
         return length == 0 ? UCS_OK : copy_own(transfer.segments, transfer.is_put, transfer.region);
     }
-    if (!backlog_) {
-        backlog_ = std::make_unique_for_overwrite<Backlog>(); // Zeroing would touch it all.
+    if (!chunker_) {
+        chunker_ = std::make_unique_for_overwrite<Chunker>(); // Zeroing would touch it all.
     }
-    backlog_->waiting.push_back(transfer);
-    backlog_->waiting_bytes += length;
+    chunker_->add(transfer, length);
     ++unfinished_;
-    post_chunks(hint == Hint::now ? 0 : max_chunk);
+    post_chunks(hint == Hint::now ? 0 : Chunker::max_chunk);
     return UCS_INPROGRESS;
 }
 
-Status SharedCopy::copy(std::span<const Segment> segments, bool is_put,
-                        const std::atomic<std::uint64_t>* generation, RegionName region)
+template <class Copy>
+std::int8_t SharedCopy::through_gate(const std::atomic<std::uint64_t>* generation,
+                                     RegionName region, Copy copy)
 {
     std::atomic<std::uint64_t>& gate = ours_.signals.gate;
     const std::uint64_t entered = ++gate;
-    Status status = UCS_ERR_INVALID_ADDR;
+    std::int8_t status = UCS_ERR_INVALID_ADDR;
     if (theirs_.signals.closed || ours_.signals.closed) {
         status = UCS_ERR_CONNECTION_RESET;
     } else if (region == RegionName{} || (generation && *generation == region.generation)) {
-        status = peer_.copy(segments, is_put);
+        status = copy();
     }
     gate.store(entered + 1, std::memory_order_release);
     return status;
@@ -153,67 +93,84 @@ Status SharedCopy::copy(std::span<const Segment> segments, bool is_put,
 
 Status SharedCopy::copy_own(std::span<const Segment> segments, bool is_put, RegionName region)
 {
-    return copy(segments, is_put,
-                region.generation != 0 ? imports_.generation(region.index) : nullptr, region);
+    const auto* generation = region.generation != 0 ? imports_.generation(region.index) : nullptr;
+    return static_cast<Status>(
+        through_gate(generation, region, [&] { return peer_.copy(segments, is_put); }));
 }
 
-Status SharedCopy::copy_own(const Chunk& chunk)
-{
-    return copy_own({chunk.segments.data(), chunk.count}, chunk.is_put != 0, chunk.region);
-}
-
-/// Chunks shrink as the work runs out, so that both sides finish together.
 void SharedCopy::post_chunks(std::size_t least_bytes)
 {
-    Backlog& backlog = *backlog_;
-    while (!backlog.waiting.empty() && backlog.waiting_bytes >= least_bytes &&
-           backlog.posted - backlog.retired < board_size) {
-        const std::size_t at = backlog.posted % board_size;
-        const bool is_shared = is_peer_trusted();
-        const std::size_t half = round_up(backlog.waiting_bytes / 2, 4 * kib);
-        backlog.cut_chunk(is_shared && least_bytes < max_chunk
-                              ? std::clamp(half, min_chunk, max_chunk)
-                              : max_chunk);
+    while (chunker_->can_cut() && chunker_->waiting_bytes() >= least_bytes) {
+        if (chunker_->posted() == chunker_->retired()) {
+            expected_claims_ = UINT64_MAX; // Patience begins afresh.
+        }
+        const std::size_t at = chunker_->posted() % board_size;
+        const Chunk& chunk = chunker_->cut(least_bytes == 0 && is_peer_trusted());
+        if (chunk.is_relayed() && chunk.is_put != 0) {
+            ours_.relay.fill(chunk);
+        }
         ours_.signals.results[at].store(UCS_INPROGRESS, std::memory_order_relaxed);
-        const Chunk& chunk = backlog.chunks[at];
         std::memcpy(&ours_.board[at], &chunk,
-                    offsetof(Chunk, segments) + chunk.count * sizeof(Segment));
-        ours_.signals.posted.store(backlog.posted, std::memory_order_release);
+                    offsetof(Chunk, segments) + chunk.used().size_bytes());
+        ours_.signals.posted.store(chunker_->posted(), std::memory_order_release);
     }
 }
 
 /// Copies one chunk of this side's own, if one is left to claim.
-bool SharedCopy::work()
+bool SharedCopy::copy_next()
 {
-    post_chunks(0);
-    const std::optional<std::uint64_t> number = claim(ours_.signals, backlog_->posted);
-    if (number && *number >= backlog_->retired) {
-        const std::size_t at = *number % board_size;
-        ours_.signals.results[at].store(copy_own(backlog_->chunks[at]), std::memory_order_relaxed);
+    const std::optional<std::uint64_t> number = claim(ours_.signals, chunker_->posted());
+    if (number && *number >= chunker_->retired()) {
+        const Chunk& chunk = chunker_->chunk(*number);
+        chunker_->note_own(*number);
+        ++expected_claims_;
+        ours_.signals.results[*number % board_size].store(
+            copy_own(chunk.used(), chunk.is_put != 0, chunk.region), std::memory_order_relaxed);
+        retire();
     }
-    retire();
     return number.has_value();
 }
 
-void SharedCopy::retire()
+/// The kernel's copy of one chunk can take as long as the relay does for ten.
+bool SharedCopy::should_leave_to_peer()
 {
-    while (backlog_->retired != backlog_->posted) {
-        const std::size_t at = backlog_->retired % board_size;
-        const std::int8_t result = ours_.signals.results[at].load(std::memory_order_acquire);
+    const std::uint64_t claims = ours_.signals.claimed.load(std::memory_order_relaxed);
+    if (claims >= chunker_->posted() || !chunker_->chunk(claims).is_relayed()) {
+        return false;
+    }
+    const Clock::time_point now = Clock::now();
+    if (std::exchange(expected_claims_, claims) != claims) {
+        last_sign_ = now;
+    }
+    return now - last_sign_ <
+           (claims > chunker_->retired() ? patience_for_copy : patience_for_claim);
+}
+
+/// It stops after a copy out of the relay, so that the board is refilled, and says if it made one.
+bool SharedCopy::retire()
+{
+    bool has_copied = false;
+    while (chunker_->retired() != chunker_->posted() && !has_copied) {
+        const std::int8_t result =
+            ours_.signals.results[chunker_->retired() % board_size].load(std::memory_order_acquire);
         if (result == UCS_INPROGRESS) {
-            return;
+            break;
+        }
+        const Chunk& chunk = chunker_->chunk(chunker_->retired());
+        has_copied = result == in_relay && chunk.is_relayed() && chunk.is_put == 0;
+        if (has_copied) {
+            ours_.relay.empty(chunk);
         }
         // A failure is tried again segment by segment: the peer may have failed where this side
         // would not, and one bad transfer must not fail the others in its chunk.
-        const Chunk& chunk = backlog_->chunks[at];
-        for (std::size_t i = 0; i < chunk.count; ++i) {
-            backlog_->retire_segment(
-                i, result == UCS_OK
+        chunker_->retire([&](const Segment& segment) {
+            return result == UCS_OK || has_copied
                        ? UCS_OK
-                       : copy_own({&chunk.segments[i], 1}, chunk.is_put != 0, chunk.region));
-        }
-        ++backlog_->retired;
+                       : copy_own({&segment, 1}, chunk.is_put != 0, chunk.region);
+        });
     }
+    chunker_->time_retired();
+    return has_copied;
 }
 
 bool SharedCopy::help_peer()
@@ -224,18 +181,28 @@ bool SharedCopy::help_peer()
         seen_posted_ = posted;
         return false;
     }
-    const Chunk& chunk = theirs_.board[*number % board_size];
-    const RegionName region = chunk.region;
-    const std::size_t count = std::min<std::size_t>(chunk.count, max_segments);
-    std::array<Segment, max_segments> mirrored; // NOLINT: filled as it is used
-    std::transform(chunk.segments.begin(), chunk.segments.begin() + count, mirrored.begin(),
-                   [](const Segment& one) {
-                       return Segment{one.remote, one.local, one.length};
-                   });
-    const Status status = copy({mirrored.data(), count}, chunk.is_put == 0,
-                               MemoryDomain::generation_in(memory_.table(), region.index), region);
+    const Chunk chunk = mirror(theirs_.board[*number % board_size]);
+    const std::int8_t status =
+        through_gate(MemoryDomain::generation_in(memory_.table(), chunk.region.index), chunk.region,
+                     [&] { return copy_for_peer(chunk); });
     theirs_.signals.results[*number % board_size].store(status, std::memory_order_release);
     return true;
+}
+
+/// Memory that is only promised would go by the link if the kernel failed, so it is not checked.
+std::int8_t SharedCopy::copy_for_peer(const Chunk& chunk)
+{
+    const bool is_outgoing = chunk.is_put != 0;
+    if (!Relay::holds(chunk) ||
+        (chunk.region != RegionName{} && !is_accessible(chunk.used(), !is_outgoing))) {
+        return peer_.copy(chunk.used(), is_outgoing);
+    }
+    if (is_outgoing) {
+        theirs_.relay.fill(chunk);
+        return in_relay;
+    }
+    theirs_.relay.empty(chunk);
+    return UCS_OK;
 }
 
 unsigned SharedCopy::progress()
@@ -245,12 +212,16 @@ unsigned SharedCopy::progress()
         const std::lock_guard held(mutex_);
         attended_ = true;
         if (is_busy()) {
-            worked = work();
-            while (Transfer* transfer = backlog_->finished.pop_front()) {
+            worked = retire();
+            post_chunks(0);
+        }
+        worked = (has_peer_posted() && help_peer()) || worked;
+        if (is_busy()) {
+            worked = (!should_leave_to_peer() && copy_next()) || worked;
+            while (Transfer* transfer = chunker_->finished.pop_front()) {
                 reporting_.push_back(*transfer);
             }
         }
-        worked = worked || (has_peer_posted() && help_peer());
     }
     const unsigned count = report_finished() + (worked ? 1 : 0);
     active_ = is_busy();
@@ -274,18 +245,27 @@ bool SharedCopy::work_unattended(const Bell* bell)
     if (!held) {
         return true;
     }
-    if (!backlog_ || backlog_->is_copied()) {
+    if (!chunker_ || chunker_->is_copied()) {
         return false;
     }
     if (!std::exchange(attended_, false)) {
         const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(2);
-        while (work() && Clock::now() < limit) {
-        }
-        if (bell != nullptr && !backlog_->finished.empty()) {
+        do {
+            post_chunks(0);
+        } while ((retire() || copy_next()) && Clock::now() < limit);
+        if (bell != nullptr && !chunker_->finished.empty()) {
             bell->ring();
         }
     }
-    return !backlog_->is_copied();
+    return !chunker_->is_copied();
+}
+
+void SharedCopy::trim()
+{
+    const std::lock_guard held(mutex_);
+    if (chunker_ && chunker_->give_up_unused_relay()) {
+        free_shared_pages(ours_.relay.bytes);
+    }
 }
 
 void SharedCopy::wait_for_copies()
@@ -304,13 +284,10 @@ void SharedCopy::close()
     ours_.signals.closed = true;
     wait_for_copies();
     const std::lock_guard held(mutex_);
-    const auto forget = [](Transfer& /*transfer*/) {};
-    reporting_.drain(forget);
-    if (backlog_) {
-        backlog_->waiting.drain(forget);
-        backlog_->cut.drain(forget);
-        backlog_->finished.drain(forget);
-        backlog_.reset();
+    reporting_.drain([](Transfer& /*transfer*/) {});
+    if (chunker_) {
+        chunker_->forget_all();
+        chunker_.reset();
     }
     unfinished_ = 0;
 }

@@ -7,6 +7,7 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/support.h \
     test/gtest/uct/test_link.cc \
     test/gtest/uct/test_mover.cc \
+    test/gtest/uct/test_relay.cc \
     test/gtest/uct/test_wakeup.cc \
     test/gtest/uct/test_wireup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)

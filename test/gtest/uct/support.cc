@@ -1,5 +1,12 @@
 #include "support.h"
 
+#include "uct/shm/link.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <fstream>
+
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -22,6 +29,20 @@ ByteVector pattern(std::size_t length, std::size_t seed)
         std::memcpy(&bytes[filled], bytes.data(), std::min(filled, length - filled));
     }
     return bytes;
+}
+
+std::size_t resident_segment_bytes()
+{
+    std::ifstream maps("/proc/self/maps");
+    std::string line;
+    while (std::getline(maps, line) && line.find("weft-link") == std::string::npos) {
+    }
+    std::vector<unsigned char> pages(sizeof(uct::shm::SharedState) / page_size() + 1);
+    if (mincore(pointer_to(std::stoull(line, nullptr, 16)), sizeof(uct::shm::SharedState),
+                pages.data()) != 0) {
+        throw_errno("count a link's pages");
+    }
+    return page_size() * static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1));
 }
 
 Error error_of(const std::function<void()>& action)

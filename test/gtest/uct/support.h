@@ -16,6 +16,9 @@ ByteVector pattern(std::size_t length, std::size_t seed);
 Error error_of(const std::function<void()>& action);
 bool mentions(const Error& error, std::string_view text);
 
+/// The pages that exist of the first link's segment, whichever side touched them.
+std::size_t resident_segment_bytes();
+
 /// Sets an environment variable while it lives.
 class ScopedVariable : Pinned {
 public:

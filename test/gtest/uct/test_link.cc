@@ -12,7 +12,6 @@
 #include <sys/syscall.h>
 
 #include <filesystem>
-#include <fstream>
 #include <random>
 
 namespace weft::test {
@@ -68,6 +67,20 @@ TEST_P(LinkTest, KeepsOrderInARandomMix)
 }
 
 /// A ring reuses lines whose second half has held a payload, which may look like anything.
+TEST_P(LinkTest, KeepsContentWhenTheEndsTakeTurns)
+{
+    std::vector<Message> sent;
+    for (std::size_t turn = 0; turn < 600; ++turn) {
+        const Message& message = sent.emplace_back(numbered(turn, 57 + turn * turn % 9000));
+        ASSERT_EQ(a.send(message), UCS_OK);
+        ASSERT_EQ(b.send(message), UCS_OK);
+        ASSERT_TRUE(workers.progress_until(
+            [&] { return a.messages.size() + b.messages.size() == 2 * sent.size(); }));
+    }
+    EXPECT_EQ(a.messages, sent);
+    EXPECT_EQ(b.messages, sent);
+}
+
 TEST_P(LinkTest, TakesNoOldPayloadForAMessage)
 {
     for (std::size_t lap = 1; lap < 6; ++lap) {
@@ -384,20 +397,6 @@ std::ptrdiff_t open_descriptors()
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 
-/// The pages that exist of the first link's segment, whichever side touched them.
-std::size_t resident_segment_bytes()
-{
-    std::ifstream maps("/proc/self/maps");
-    std::string line;
-    while (std::getline(maps, line) && line.find("weft-link") == std::string::npos) {
-    }
-    std::vector<unsigned char> pages(sizeof(uct::shm::SharedState) / page_size() + 1);
-    EXPECT_EQ(mincore(pointer_to(std::stoull(line, nullptr, 16)), sizeof(uct::shm::SharedState),
-                      pages.data()),
-              0);
-    return page_size() * static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1));
-}
-
 TEST(SharedMemory, AnIdlePeerCostsUnder64KiBAndOneDescriptor)
 {
     if (page_size() != 4 * kib) {
@@ -437,12 +436,12 @@ TEST(SharedMemory, ARestingLinkGivesBackItsLargeArenasButNoUnreadMessage)
         for (b.messages.clear(); sent.size() < 200;) {
             ASSERT_EQ(a.send(sent.emplace_back(numbered(round + sent.size(), 1000))), UCS_OK);
         }
-        ring.trim();
-        ring.trim();
+        ring.trim_rings();
+        ring.trim_rings();
         ASSERT_TRUE(eventually([&] { return workers.progress() == 0; }));
         ASSERT_EQ(b.messages, sent);
         const std::size_t used = resident_segment_bytes();
-        ring.trim();
+        ring.trim_rings();
         EXPECT_LE(resident_segment_bytes() + 128 * kib, used);
     }
 }

@@ -1,5 +1,6 @@
 // The one suite that every Mover passes, and the memory domain behind it.
 #include "support.h"
+#include "uct/shm/link.h"
 
 #include <gtest/gtest.h>
 #include <poll.h>
@@ -386,6 +387,81 @@ INSTANTIATE_TEST_SUITE_P(
                                               {"shm_busy_process", shm_kind, true, true}},
                                              {{"rc", rc_kind, false, false}})),
     testing::PrintToStringParamName());
+
+/// Both ends are in this process, and the far one has helped for long enough to open the relay.
+class MoverRelay : public MoverTest {
+protected:
+    void SetUp() override
+    {
+        MoverTest::SetUp();
+        if (!IsSkipped()) {
+            check(false, {{0, 0, target_size}});
+            ASSERT_GT(resident_segment_bytes(), mib);
+        }
+    }
+};
+
+TEST_P(MoverRelay, MovesEveryByteByEachWayInTurn)
+{
+    std::vector<Segment> scattered;
+    for (std::size_t at = 0; at + 5000 <= target_size; at += 5000) {
+        scattered.push_back({at, target_size - 5000 - at, 1 + at % 4999});
+    }
+    for (const bool is_put : {true, false, false, true}) {
+        check(is_put, {{1, 3, target_size - 3}});
+        check(!is_put, scattered);
+    }
+}
+
+TEST_P(MoverRelay, FinishesWhenThePeerStopsHelping)
+{
+    for (const bool is_put : {true, false}) {
+        check(!is_put, {{0, 0, target_size}});
+        local = pattern(target_size, 77);
+        const Operation& operation = post(is_put, {whole()});
+        workers->far().transport().progress();
+        EXPECT_TRUE(eventually([&] {
+            workers->near().transport().progress();
+            return operation.endings != 0;
+        }));
+        EXPECT_EQ(operation.status, UCS_OK);
+        EXPECT_EQ(target_sum(), Owner::sum_of(local));
+        expected = local;
+    }
+}
+
+TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
+{
+    const Mapping pages = Mapping::of_zeros(32 * kib + 2 * page_size());
+    const auto is_refused = [&](bool is_put) {
+        check(false, {{0, 0, mib}}); // So that the peer still counts as helping.
+        const Operation& operation =
+            post(is_put, {{address_of(local.data()), address_of(pages.data()), pages.size()}});
+        workers->far().transport().progress();
+        return finish(operation) == UCS_ERR_INVALID_ADDR;
+    };
+    ASSERT_EQ(mprotect(pages.data(), pages.size(), PROT_READ), 0);
+    EXPECT_TRUE(is_refused(true));
+    EXPECT_FALSE(is_refused(false));
+    ASSERT_EQ(munmap(pages.data() + page_size(), page_size()), 0);
+    EXPECT_TRUE(is_refused(false));
+    ASSERT_EQ(mprotect(pages.data(), page_size(), PROT_NONE), 0);
+    EXPECT_TRUE(is_refused(false));
+}
+
+TEST_P(MoverRelay, IsGivenBackByARestingLinkAndTakenAgain)
+{
+    auto& link = static_cast<uct::shm::ShmLink&>(*end.link);
+    link.trim();
+    EXPECT_GT(resident_segment_bytes(), mib);
+    link.trim();
+    EXPECT_LT(resident_segment_bytes(), mib);
+    check(true, {{0, 0, target_size}});
+    EXPECT_GT(resident_segment_bytes(), mib);
+}
+
+INSTANTIATE_TEST_SUITE_P(, MoverRelay, testing::Values(Setting{"shm", shm_kind, false, true}),
+                         testing::PrintToStringParamName());
 
 using MoverPeerProcess = MoverTest;
 

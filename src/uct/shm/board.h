@@ -1,0 +1,52 @@
+// What the two sides of a shared copy keep in shared memory.
+#pragma once
+
+#include "uct/shm/contest.h"
+#include "uct/shm/process.h"
+
+#include <array>
+
+namespace weft::uct::shm {
+
+struct Chunk {
+    RegionName region;
+    std::uint32_t count;
+    std::uint8_t is_put;
+    Way way;                    ///< For the peer. The side that posted it can only use the kernel.
+    std::uint64_t relay_offset; ///< A put's room is filled before it is posted.
+    std::array<Segment, max_segments> segments;
+
+    std::span<const Segment> used() const { return {segments.data(), count}; }
+    bool is_relayed() const { return way != Way::kernel; }
+};
+
+inline std::size_t length_of(std::span<const Segment> segments)
+{
+    std::size_t length = 0;
+    for (const Segment& segment : segments) {
+        length += segment.length;
+    }
+    return length;
+}
+
+constexpr std::size_t board_size = 32;
+using Board = std::array<Chunk, board_size>;
+
+/// The part of one side's shared state that is always resident. All zeros to begin with.
+struct CopySignals {
+    /// Written by this side, and rarely while the other polls it.
+    alignas(2 * cache_line) std::atomic<std::uint64_t> posted;
+    std::atomic<std::uint64_t> proof; ///< See Process::proof.
+    std::atomic<bool> closed;
+    alignas(2 * cache_line) std::atomic<std::uint64_t> claimed;
+    std::array<std::atomic<std::int8_t>, board_size> results;
+    /// Odd while this side copies. It enters first, and only then checks that it may copy. So
+    /// whoever withdraws a permission, and then sees the gate even or changed, knows that no copy
+    /// under that permission is left.
+    alignas(2 * cache_line) std::atomic<std::uint64_t> gate;
+};
+
+/// A result besides the statuses: the peer has put the chunk in the relay.
+constexpr std::int8_t in_relay = UCS_INPROGRESS + 1;
+
+} // namespace weft::uct::shm

@@ -1,0 +1,140 @@
+#include "uct/shm/chunker.h"
+
+#include <algorithm>
+
+namespace weft::uct::shm {
+namespace {
+
+constexpr std::size_t min_relayed = 16 * kib;
+
+/// A link that has moved this much gets a relay, unless too many in the process have one.
+constexpr std::size_t busy_bytes = 4 * mib;
+
+/// The peer is taken to have stopped helping once this side has copied so many chunks in a row.
+constexpr unsigned max_unhelped = 8;
+
+} // namespace
+
+void Chunker::add(Transfer& transfer, std::size_t length)
+{
+    waiting_.push_back(transfer);
+    waiting_bytes_ += length;
+}
+
+void Chunker::forget_all()
+{
+    for (auto* transfers : {&waiting_, &cut_, &finished}) {
+        transfers->drain([](Transfer& /*transfer*/) {});
+    }
+}
+
+bool Chunker::is_helped() const
+{
+    return retired_ < helped_until_ && may_relay_.is_held();
+}
+
+bool Chunker::can_cut() const
+{
+    return !waiting_.empty() && posted_ - retired_ < board_size &&
+           (!is_helped() || posted_bytes_ - retired_bytes_ < Contest::max_in_flight);
+}
+
+/// Chunks shrink as the work runs out, so that both sides finish together.
+std::size_t Chunker::room_for(Way way, bool is_ending) const
+{
+    if (way != Way::kernel) {
+        return std::clamp(round_up(waiting_bytes_ / 8, 4 * kib), min_relayed, Relay::max_chunk);
+    }
+    return is_ending ? std::clamp(round_up(waiting_bytes_ / 2, 4 * kib), min_chunk, max_chunk)
+                     : max_chunk;
+}
+
+const Chunk& Chunker::cut(bool is_ending)
+{
+    if (posted_ == retired_) {
+        timed_until_ = Clock::now();
+    }
+    const std::size_t at = posted_ % board_size;
+    Chunk& chunk = chunks_[at];
+    chunk.region = waiting_.front().region;
+    chunk.is_put = waiting_.front().is_put ? 1 : 0;
+    chunk.way = is_helped() ? contest_.way() : Way::kernel;
+    chunk.count = 0;
+    ends_[at].reset();
+    is_own_[at] = false;
+    const std::size_t room = room_for(chunk.way, is_ending);
+    std::size_t length = 0;
+    while (length != room && chunk.count < max_segments && !waiting_.empty() &&
+           waiting_.front().region == chunk.region &&
+           waiting_.front().is_put == (chunk.is_put != 0)) {
+        length += cut_from(waiting_.front(), chunk, room - length);
+    }
+    chunk.relay_offset = chunk.is_relayed() ? Relay::place(relay_end_, length) : 0;
+    relay_end_ = chunk.is_relayed() ? chunk.relay_offset + length : relay_end_;
+    posted_bytes_ += length;
+    ++posted_;
+    return chunk;
+}
+
+std::size_t Chunker::cut_from(Transfer& transfer, Chunk& chunk, std::size_t room)
+{
+    const Segment& whole = transfer.segments[next_segment_];
+    const std::size_t length = std::min(room, whole.length - next_offset_);
+    chunk.segments[chunk.count++] = {whole.local + next_offset_, whole.remote + next_offset_,
+                                     length};
+    waiting_bytes_ -= length;
+    next_offset_ += length;
+    if (next_offset_ == whole.length) {
+        next_offset_ = 0;
+        ++next_segment_;
+    }
+    if (next_segment_ == transfer.segments.size()) {
+        next_segment_ = 0;
+        ends_[posted_ % board_size][chunk.count - 1] = true;
+        cut_.push_back(*waiting_.pop_front());
+    }
+    return length;
+}
+
+void Chunker::retire_segment(std::size_t index, Status status)
+{
+    failure_ = failure_ != UCS_OK ? failure_ : status;
+    retired_bytes_ += chunk(retired_).segments[index].length;
+    if (ends_[retired_ % board_size][index]) {
+        cut_.front().mark = static_cast<std::uint64_t>(-std::exchange(failure_, UCS_OK));
+        finished.push_back(*cut_.pop_front());
+    }
+}
+
+void Chunker::end_retiring()
+{
+    if (!is_own_[retired_++ % board_size] && retired_bytes_ >= busy_bytes && may_relay_.take()) {
+        helped_until_ = retired_ + max_unhelped;
+    }
+}
+
+bool Chunker::give_up_unused_relay()
+{
+    if (std::exchange(posted_at_rest_, posted_) != posted_ || !is_copied() ||
+        !may_relay_.is_held()) {
+        return false;
+    }
+    may_relay_.give_back();
+    posted_bytes_ = retired_bytes_ = timed_bytes_ = 0;
+    return true;
+}
+
+void Chunker::time_retired()
+{
+    const std::size_t bytes = retired_bytes_ - std::exchange(timed_bytes_, retired_bytes_);
+    if (bytes == 0) {
+        return;
+    }
+    const Clock::time_point now = Clock::now();
+    const Clock::duration taken = now - std::exchange(timed_until_, now);
+    if (is_helped()) {
+        contest_.record(bytes, taken);
+    }
+}
+
+} // namespace weft::uct::shm

@@ -1,0 +1,87 @@
+// Cuts one side's transfers into the chunks of a shared copy, and finishes them as those retire.
+#pragma once
+
+#include "ucs/base/ration.h"
+#include "ucs/sys/service.h"
+#include "uct/shm/relay.h"
+
+#include <bitset>
+
+namespace weft::uct::shm {
+
+/// Chunks are kept here as well as on the board, since a peer with no rights on this process could
+/// still write to the board.
+class Chunker : Pinned {
+public:
+    /// A chunk for the kernel. Below the least, a system call costs more than a second core saves.
+    static constexpr std::size_t min_chunk = 32 * kib;
+    static constexpr std::size_t max_chunk = 256 * kib;
+
+    void add(Transfer& transfer, std::size_t length);
+    void forget_all();
+
+    std::size_t waiting_bytes() const { return waiting_bytes_; }
+    std::uint64_t posted() const { return posted_; }
+    std::uint64_t retired() const { return retired_; }
+    bool is_copied() const { return waiting_.empty() && retired_ == posted_; }
+    const Chunk& chunk(std::uint64_t number) const { return chunks_[number % board_size]; }
+
+    bool can_cut() const;
+    /// `is_ending`: no more is about to be added, and the peer may share the work.
+    const Chunk& cut(bool is_ending);
+
+    /// This side, and not the peer, has claimed the chunk.
+    void note_own(std::uint64_t number) { is_own_[number % board_size] = true; }
+
+    /// Ends the oldest chunk, with `status_of(segment)` for each of its segments.
+    template <class StatusOf>
+    void retire(StatusOf status_of)
+    {
+        const Chunk& oldest = chunk(retired_);
+        for (std::size_t i = 0; i < oldest.count; ++i) {
+            retire_segment(i, status_of(oldest.segments[i]));
+        }
+        end_retiring();
+    }
+
+    /// Accounts for the time that the chunks retired since the last call have taken.
+    void time_retired();
+
+    /// Gives up the right to a relay if nothing has moved since the previous call, and says so.
+    bool give_up_unused_relay();
+
+    List<Transfer, Completion> finished; ///< Each is marked with its negated status.
+
+private:
+    bool is_helped() const;
+    std::size_t room_for(Way way, bool is_ending) const;
+    std::size_t cut_from(Transfer& transfer, Chunk& chunk, std::size_t room);
+    void retire_segment(std::size_t index, Status status);
+    void end_retiring();
+
+    List<Transfer, Completion> waiting_;
+    List<Transfer, Completion> cut_;
+    std::size_t waiting_bytes_ = 0;
+    std::size_t next_segment_ = 0; ///< How far the first waiting transfer is cut.
+    std::size_t next_offset_ = 0;
+    std::uint64_t posted_ = 0;
+    std::uint64_t retired_ = 0;
+    Status failure_ = UCS_OK; ///< Of the oldest unfinished transfer, so far.
+
+    std::size_t posted_bytes_ = 0;
+    std::size_t retired_bytes_ = 0;
+    std::size_t timed_bytes_ = 0;
+    Clock::time_point timed_until_;
+    std::uint64_t helped_until_ = 0; ///< The peer counts as helping until so many have retired.
+    Ration<Chunker, 16> may_relay_;
+    std::size_t relay_end_ = 0;
+    std::uint64_t posted_at_rest_ = 0;
+    Contest contest_;
+
+    std::bitset<board_size> is_own_;
+    /// For each chunk, the segments that are the last of their transfer.
+    std::array<std::bitset<max_segments>, board_size> ends_{};
+    Board chunks_; // NOLINT: filled as it is used
+};
+
+} // namespace weft::uct::shm

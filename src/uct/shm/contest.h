@@ -1,0 +1,44 @@
+// Finds the fastest way for two processes to share a copy, by timing each on the real traffic.
+//
+// No fixed choice serves: it depends on the processor, on whether the two cores share a cache, and
+// on where the bytes were last used, and the ways differ by up to ten times.
+#pragma once
+
+#include "ucs/base/bytes.h"
+
+#include <array>
+#include <chrono>
+
+namespace weft::uct::shm {
+
+enum class Way : std::uint8_t { relay, relay_past_caches, kernel };
+
+class Contest {
+public:
+    /// No more than this may be under way, so that a lap times only its own way.
+    static constexpr std::size_t max_in_flight = 2 * mib;
+
+    Way way() const { return way_; }
+
+    /// Says that `bytes` more have been moved, in the time `taken`.
+    void record(std::size_t bytes, std::chrono::nanoseconds taken);
+
+private:
+    struct Entry {
+        float cost = 0;        ///< Nanoseconds a byte. 0 until it has been timed.
+        unsigned laps_out = 0; ///< Since it was last timed.
+    };
+
+    void end_lap(float cost);
+    float cost_of(Way way) const { return entries_[static_cast<std::size_t>(way)].cost; }
+    Way best_way() const;
+    Way next_way() const;
+
+    Way way_ = Way::relay;
+    bool is_warm_ = false;
+    std::size_t bytes_ = 0;
+    std::chrono::nanoseconds taken_{};
+    std::array<Entry, 3> entries_{};
+};
+
+} // namespace weft::uct::shm
