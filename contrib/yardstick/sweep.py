@@ -60,7 +60,8 @@ def speed_against(rival: str, samples: Samples) -> float:
 
 
 def is_in_doubt(rival: str, samples: Samples) -> bool:
-    return speed_against(rival, samples) < (LEAST_OF_PEER if rival == "OpenUCX" else LEAST_OF_FORCED)
+    least = LEAST_OF_PEER if rival == "OpenUCX" else LEAST_OF_FORCED
+    return speed_against(rival, samples) < least
 
 
 def sample(contenders: dict[str, Contender], case: str, size: int, rounds: int) -> Samples:
@@ -152,7 +153,9 @@ def main() -> int:
         parser.error("--rounds, --least and --most leave nothing to measure")
 
     enter_private_network()
-    print(f"{'µs, GB/s':14}{'size':>10}{'ours':>10}{'OpenUCX':>10}{'speed-up':>10}{'of forced':>10}")
+    print(
+        f"{'µs, GB/s':14}{'size':>10}{'ours':>10}{'OpenUCX':>10}{'speed-up':>10}{'of forced':>10}"
+    )
     with tempfile.TemporaryDirectory() as programs:
         program = build("sweep", args.peer, Path(programs))
         short = sum(sweep(transport, program, args) for transport in args.transports)
