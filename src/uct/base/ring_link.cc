@@ -64,7 +64,8 @@ Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint /*hin
 {
     heard_ = reader_.count();
     const bool is_burst = writer_.count() - std::exchange(said_, writer_.count()) > max_turn;
-    if (!is_burst && (length < FarCopier::min_length || !copier_.bypasses())) {
+    if (!is_burst && may_look_at_reader() &&
+        (length < FarCopier::min_length || !copier_.bypasses())) {
         writer_.prepare_for(length);
     }
 }

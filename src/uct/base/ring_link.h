@@ -24,7 +24,7 @@ public:
     bool is_closed() const { return closed_; }
     RingLink* as_ring() final { return this; }
     const std::atomic<std::uint64_t>& next_word() const { return reader_.next_word(); }
-    void trim_rings() { closed_ ? void() : writer_.trim(); }
+    void trim_rings() { may_look_at_reader() ? writer_.trim() : void(); }
 
     // In place of reserve and commit, where the room is at hand.
 
@@ -82,6 +82,9 @@ private:
             prepare_for(length);
         }
     }
+
+    /// A blocked writer is woken by a change since its last look, so it must not look in passing.
+    bool may_look_at_reader() const { return !closed_ && !blocked_; }
 
     std::byte* block(std::size_t length);
     void prepare_for(std::size_t length);

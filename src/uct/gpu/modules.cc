@@ -140,6 +140,9 @@ bool has_all_drivers() noexcept
 
 bool notice_drivers() noexcept
 {
+    if (vendors().empty()) {
+        return false;
+    }
     Survey survey;
     visit_libraries(survey_library, &survey);
     bool any = false;

@@ -4,6 +4,8 @@
 #include "ucs/sys/mapping.h"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -13,6 +15,29 @@ namespace {
 /// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which Linux has from 5.14.
 constexpr int populate_read = 22;
 constexpr int populate_write = 23;
+
+/// From Linux 6.15 process_madvise takes PIDFD_SELF, and so one call does for all the ranges.
+bool populate(std::span<const iovec> ranges, int advice)
+{
+    constexpr long process_madvise_call = 440;
+    constexpr int own_process = -10000;
+    static std::atomic<bool> takes_lists = true;
+    if (ranges.size() > 1 && takes_lists.load(std::memory_order_relaxed)) {
+        std::size_t length = 0;
+        for (const iovec& range : ranges) {
+            length += range.iov_len;
+        }
+        const long done =
+            syscall(process_madvise_call, own_process, ranges.data(), ranges.size(), advice, 0);
+        if (done >= 0 || (errno != EBADF && errno != ENOSYS && errno != EPERM)) {
+            return static_cast<std::size_t>(done) == length;
+        }
+        takes_lists.store(false, std::memory_order_relaxed);
+    }
+    return std::all_of(ranges.begin(), ranges.end(), [&](const iovec& range) {
+        return madvise(range.iov_base, range.iov_len, advice) == 0;
+    });
+}
 
 /// Shows `copy` each segment's bytes and their offset in the relay. A scattered segment begins with
 /// a walk of the page tables and a miss, so those of the next one are begun early.
@@ -65,15 +90,19 @@ void Relay::empty(const Chunk& chunk) const
 
 bool is_accessible(std::span<const Segment> segments, bool writes)
 {
-    std::uint64_t start = UINT64_MAX;
+    std::array<iovec, max_segments> ranges; // NOLINT: filled as it is used
+    std::size_t count = 0;
+    std::uint64_t start = 0;
     std::uint64_t end = 0;
     for (const Segment& segment : segments) {
-        start = std::min(start, segment.local);
-        end = std::max(end, segment.local + segment.length);
+        if (count == 0 || segment.local < start || segment.local > end) {
+            start = end = segment.local - segment.local % page_size();
+            ++count;
+        }
+        end = std::max(end, round_up(segment.local + segment.length, page_size()));
+        ranges[count - 1] = {pointer_to(start), std::max(end - start, page_size())};
     }
-    start -= start % page_size();
-    return start < end && msync(pointer_to(start), end - start, MS_ASYNC) == 0 &&
-           madvise(pointer_to(start), 1, writes ? populate_write : populate_read) == 0;
+    return populate({ranges.data(), count}, writes ? populate_write : populate_read);
 }
 
 } // namespace weft::uct::shm

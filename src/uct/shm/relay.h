@@ -23,7 +23,7 @@ struct Relay {
     std::array<std::byte, (board_size + 1) * max_chunk> bytes;
 };
 
-/// Whether the segments' local side is still mapped, and its first page open to the access. The
+/// Whether the segments' local side is still mapped, and open to the access. The
 /// kernel's copy would give an error where it is not, and a copy by this process a crash.
 bool is_accessible(std::span<const Segment> segments, bool writes);
 

@@ -66,21 +66,20 @@ TEST_P(LinkTest, KeepsOrderInARandomMix)
     expect_delivery();
 }
 
-/// A ring reuses lines whose second half has held a payload, which may look like anything.
 TEST_P(LinkTest, KeepsContentWhenTheEndsTakeTurns)
 {
-    std::vector<Message> sent;
     for (std::size_t turn = 0; turn < 600; ++turn) {
         const Message& message = sent.emplace_back(numbered(turn, 57 + turn * turn % 9000));
         ASSERT_EQ(a.send(message), UCS_OK);
         ASSERT_EQ(b.send(message), UCS_OK);
-        ASSERT_TRUE(workers.progress_until(
+        ASSERT_TRUE(workers->progress_until(
             [&] { return a.messages.size() + b.messages.size() == 2 * sent.size(); }));
     }
     EXPECT_EQ(a.messages, sent);
     EXPECT_EQ(b.messages, sent);
 }
 
+/// A ring reuses lines whose second half has held a payload, which may look like anything.
 TEST_P(LinkTest, TakesNoOldPayloadForAMessage)
 {
     for (std::size_t lap = 1; lap < 6; ++lap) {
@@ -444,6 +443,22 @@ TEST(SharedMemory, ARestingLinkGivesBackItsLargeArenasButNoUnreadMessage)
         ring.trim_rings();
         EXPECT_LE(resident_segment_bytes() + 128 * kib, used);
     }
+}
+
+TEST(SharedMemory, TrimmingHidesNoRoomFromABlockedWriter)
+{
+    const Workers workers(shm_kind);
+    End a;
+    End b;
+    workers.join(a, b);
+    a.start();
+    b.start();
+    while (a.send(numbered(1, 8 * kib)) == UCS_OK) {
+    }
+    ASSERT_TRUE(eventually([&] { return workers.far().transport().progress() == 0; }));
+    a.link->as_ring()->trim_rings();
+    a.link->as_ring()->trim_rings();
+    EXPECT_TRUE(workers.progress_until([&] { return a.writables != 0; }));
 }
 
 } // namespace

@@ -433,20 +433,29 @@ TEST_P(MoverRelay, FinishesWhenThePeerStopsHelping)
 TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
 {
     const Mapping pages = Mapping::of_zeros(32 * kib + 2 * page_size());
-    const auto is_refused = [&](bool is_put) {
-        check(false, {{0, 0, mib}}); // So that the peer still counts as helping.
-        const Operation& operation =
-            post(is_put, {{address_of(local.data()), address_of(pages.data()), pages.size()}});
-        workers->far().transport().progress();
-        return finish(operation) == UCS_ERR_INVALID_ADDR;
+    std::byte* const second = pages.data() + page_size();
+    const auto piece = [&](std::size_t offset, std::size_t length) {
+        return Segment{address_of(&local[offset]), address_of(pages.data() + offset), length};
     };
-    ASSERT_EQ(mprotect(pages.data(), pages.size(), PROT_READ), 0);
-    EXPECT_TRUE(is_refused(true));
-    EXPECT_FALSE(is_refused(false));
-    ASSERT_EQ(munmap(pages.data() + page_size(), page_size()), 0);
-    EXPECT_TRUE(is_refused(false));
-    ASSERT_EQ(mprotect(pages.data(), page_size(), PROT_NONE), 0);
-    EXPECT_TRUE(is_refused(false));
+    const std::vector<Segment> lists[] = {{piece(0, pages.size())},
+                                          {piece(3 * page_size(), 8), piece(page_size() - 4, 8),
+                                           piece(0, 8), piece(2 * page_size(), 32 * kib)}};
+    const auto refusals = [&](bool is_put) {
+        return std::count_if(std::begin(lists), std::end(lists), [&](const auto& segments) {
+            check(false, {{0, 0, mib}}); // So that the peer still counts as helping.
+            const Operation& operation = post(is_put, segments);
+            workers->far().transport().progress();
+            return finish(operation) == UCS_ERR_INVALID_ADDR;
+        });
+    };
+    EXPECT_EQ(refusals(true), 0);
+    ASSERT_EQ(mprotect(second, page_size(), PROT_READ), 0);
+    EXPECT_EQ(refusals(true), 2);
+    EXPECT_EQ(refusals(false), 0);
+    ASSERT_EQ(mprotect(second, page_size(), PROT_NONE), 0);
+    EXPECT_EQ(refusals(false), 2);
+    ASSERT_EQ(munmap(second, page_size()), 0);
+    EXPECT_EQ(refusals(false), 2);
 }
 
 TEST_P(MoverRelay, IsGivenBackByARestingLinkAndTakenAgain)
