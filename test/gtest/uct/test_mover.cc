@@ -395,9 +395,18 @@ protected:
     {
         MoverTest::SetUp();
         if (!IsSkipped()) {
-            check(false, {{0, 0, target_size}});
-            ASSERT_GT(resident_segment_bytes(), mib);
+            open_relay();
         }
+    }
+
+    /// It stops early in the contest's first lap, which is the relay's.
+    void open_relay()
+    {
+        check(true, {{0, 0, 4 * mib}});
+        ASSERT_TRUE(eventually([&] {
+            check(true, {{0, 0, 2 * mib}});
+            return resident_segment_bytes() > mib;
+        }));
     }
 };
 
@@ -442,7 +451,7 @@ TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
                                            piece(0, 8), piece(2 * page_size(), 32 * kib)}};
     const auto refusals = [&](bool is_put) {
         return std::count_if(std::begin(lists), std::end(lists), [&](const auto& segments) {
-            check(false, {{0, 0, mib}}); // So that the peer still counts as helping.
+            check(false, {{0, 0, 256 * kib}}); // So that the peer still counts as helping.
             const Operation& operation = post(is_put, segments);
             workers->far().transport().progress();
             return finish(operation) == UCS_ERR_INVALID_ADDR;
@@ -465,8 +474,7 @@ TEST_P(MoverRelay, IsGivenBackByARestingLinkAndTakenAgain)
     EXPECT_GT(resident_segment_bytes(), mib);
     link.trim();
     EXPECT_LT(resident_segment_bytes(), mib);
-    check(true, {{0, 0, target_size}});
-    EXPECT_GT(resident_segment_bytes(), mib);
+    open_relay();
 }
 
 INSTANTIATE_TEST_SUITE_P(, MoverRelay, testing::Values(Setting{"shm", shm_kind, false, true}),

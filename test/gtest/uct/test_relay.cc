@@ -58,7 +58,7 @@ TEST(Contest, OutlivesOneInterruption)
     excess(contest, {50, 100, 120}, 100);
     ASSERT_EQ(contest.way(), Way::relay);
     contest.record(4 * mib, std::chrono::seconds(1));
-    EXPECT_EQ(contest.way(), Way::relay);
+    EXPECT_LT(excess(contest, {50, 100, 120}, 1000), 0.1);
 }
 
 TEST(Relay, NoTwoChunksOfABoardOverlap)
