@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WINDOW = 32, SMALL_WINDOW = 256 };
+enum { WINDOW = 32, SMALL_WINDOW = 256, BLOCK = 128 };
 
 static const double TIMED_SECONDS = 0.05;
 
@@ -18,6 +18,7 @@ static int size;
 static int slots;
 static uint64_t* outgoing;
 static uint64_t* incoming;
+static MPI_Datatype shuffled = MPI_DATATYPE_NULL;
 
 static void require(int condition, const char* complaint)
 {
@@ -50,11 +51,13 @@ static void check(const uint64_t* data, uint64_t seed)
 
 static void ping_pong(void)
 {
+    MPI_Datatype type = shuffled != MPI_DATATYPE_NULL ? shuffled : MPI_BYTE;
+    int count = shuffled != MPI_DATATYPE_NULL ? 1 : size;
     for (int turn = 0; turn < 2; turn++) {
         if (turn == rank) {
-            MPI_Send(outgoing, size, MPI_BYTE, !rank, 1, MPI_COMM_WORLD);
+            MPI_Send(outgoing, count, type, !rank, 1, MPI_COMM_WORLD);
         } else {
-            MPI_Recv(incoming, size, MPI_BYTE, !rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(incoming, count, type, !rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         }
     }
 }
@@ -121,6 +124,20 @@ static double seconds_per_step(void (*step)(void))
     return seconds / (3 * count);
 }
 
+/* Neighbouring blocks change places, so that MPI has to pack them. */
+static void make_shuffled_type(void)
+{
+    require(size % (2 * BLOCK) == 0, "a derived type's SIZE is a multiple of 256");
+    int* places = malloc(size / BLOCK * sizeof *places);
+    require(places != NULL, "out of memory");
+    for (int i = 0; i < size / BLOCK; i++) {
+        places[i] = (i ^ 1) * BLOCK;
+    }
+    MPI_Type_create_indexed_block(size / BLOCK, BLOCK, places, MPI_BYTE, &shuffled);
+    MPI_Type_commit(&shuffled);
+    free(places);
+}
+
 static double measure(const char* name, const char** unit)
 {
     int is_rate = strcmp(name, "rate") == 0;
@@ -130,8 +147,12 @@ static double measure(const char* name, const char** unit)
         return (is_rate ? 1e-6 : size * 1e-9) * slots / seconds_per_step(stream);
     }
     int is_halo = strcmp(name, "halo") == 0;
-    require(is_halo || strcmp(name, "latency") == 0,
-            "the case is latency, rate, bandwidth or halo");
+    if (strcmp(name, "derived") == 0) {
+        make_shuffled_type();
+    } else {
+        require(is_halo || strcmp(name, "latency") == 0,
+                "the case is latency, derived, rate, bandwidth or halo");
+    }
     slots = 1;
     *unit = "us";
     return 1e6 * (is_halo ? seconds_per_step(halo) : seconds_per_step(ping_pong) / 2);
