@@ -16,7 +16,8 @@ namespace {
 constexpr unsigned timing_period = 64;
 
 /// The reader then finds the bytes in memory and not in a cache, which the writer's clock misses.
-constexpr float bypass_handicap = 4;
+/// On Zen 4 the ratio of the two costs is up to 1.2 under one cache, and 2 to 10 across two.
+constexpr float bypass_handicap = 1.8F;
 
 void copy_one_way(std::byte* to, Bytes from, bool bypasses)
 {
