@@ -10,9 +10,9 @@ constexpr std::size_t lap_bytes = 2 * Contest::max_in_flight;
 
 /// A loser is timed again so seldom that this costs a few percent of the time, but within these
 /// bounds.
-constexpr float laps_out_for_double_cost = 40;
-constexpr float min_laps_out = 16;
-constexpr float max_laps_out = 256;
+constexpr float laps_out_for_double_cost = 120;
+constexpr float min_laps_out = 32;
+constexpr float max_laps_out = 512;
 
 } // namespace
 

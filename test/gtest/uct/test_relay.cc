@@ -32,7 +32,7 @@ TEST(Contest, StaysCloseToWhicheverWayIsFastest)
     for (std::array costs : {std::array{50, 60, 100}, std::array{50, 140, 500}}) {
         do {
             Contest contest;
-            EXPECT_LT(excess(contest, costs, 10000), 0.1) << testing::PrintToString(costs);
+            EXPECT_LT(excess(contest, costs, 10000), 0.05) << testing::PrintToString(costs);
         } while (std::next_permutation(costs.begin(), costs.end()));
     }
 }
@@ -41,7 +41,7 @@ TEST(Contest, NoticesThatALoserHasBecomeFaster)
 {
     Contest contest;
     excess(contest, {300, 100, 120}, 1000);
-    excess(contest, {40, 100, 120}, 400);
+    excess(contest, {40, 100, 120}, 1000);
     EXPECT_LT(excess(contest, {40, 100, 120}, 2000), 0.1);
 }
 
