@@ -33,4 +33,4 @@ for source in "${sources[@]}"; do
     "${command[@]}" ${dependencies:+-MF "${objects[-1]}.d"} -o "${objects[-1]}" "$source"
 done
 [ -z "$dependencies" ] || cat "$parts"/*.d >"$dependencies"
-ld -r -o "$object" "${objects[@]}"
+"$("${command[0]}" -print-prog-name=ld)" -r -o "$object" "${objects[@]}"
