@@ -18,5 +18,5 @@ else
 fi
 while read -r file; do
     [ -e "$target/$file" ] || echo "$file"
-done <"$target/$list" | tar --create --verbatim-files-from --files-from=- --no-recursion |
+done <"$target/$list" | tar --create --no-recursion --verbatim-files-from --files-from=- |
     tar --extract --directory="$target" --no-same-owner

@@ -421,8 +421,21 @@ TEST(SharedMemory, AnIdlePeerCostsUnder64KiBAndOneDescriptor)
     EXPECT_LT(resident_segment_bytes() + sizeof(uct::shm::ShmLink), 64 * kib);
 }
 
+bool are_removed_pages_kept()
+{
+    const Fd file = create_shared_file("probe");
+    EXPECT_EQ(ftruncate(file.get(), static_cast<off_t>(page_size())), 0);
+    const Mapping page = Mapping::of_file(file, 0, page_size());
+    *page.data() = std::byte{1};
+    madvise(page.data(), page.size(), MADV_REMOVE);
+    return *page.data() != std::byte{0};
+}
+
 TEST(SharedMemory, ARestingLinkGivesBackItsLargeArenasButNoUnreadMessage)
 {
+    if (are_removed_pages_kept()) {
+        GTEST_SKIP() << "MADV_REMOVE has no effect here, as under qemu-user";
+    }
     const Workers workers(shm_kind);
     End a;
     End b;
