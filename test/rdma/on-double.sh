@@ -7,6 +7,7 @@ doubles=$build/test/doubles/verbs/.libs
 export WEFT_TEST_RDMA=double LD_LIBRARY_PATH=$doubles${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export LD_PRELOAD=$doubles/libibverbs.so.1 ASAN_OPTIONS=verify_asan_link_order=0
 export UCX_RC_RX_QUEUE_LEN=160
+unset UCX_NET_DEVICES # "lo" would leave the stand-ins out.
 [ $# -eq 0 ] || exec "$@"
 
 status=0

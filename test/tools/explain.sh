@@ -18,7 +18,7 @@ with_gpu() {
 }
 
 with_adapters() {
-    UCX_NET_DEVICES=all bash "$abs_top_srcdir/test/rdma/on-double.sh" "$@"
+    bash "$abs_top_srcdir/test/rdma/on-double.sh" "$@"
 }
 
 # serve [NAME=VALUE]...: starts a peer with that environment, and sets $peer and $server.

@@ -95,13 +95,14 @@ TEST_F(Configuration, PrintAddsTitleAndHelpOnRequest)
 TEST_F(Configuration, UcxxParsesEveryPrintedLine)
 {
     Settings parsed;
-    for (const std::string& line : lines_of(listing(read_config({{"SEG_SIZE", "4M"}})))) {
+    const Settings given{{"SEG_SIZE", "4M"}, {"NET_DEVICES", "lo,mlx5_0:1"}};
+    for (const std::string& line : lines_of(listing(read_config(given)))) {
         const size_t equals = line.find('=');
         ASSERT_TRUE(line.starts_with("UCX_") && equals != std::string::npos) << line;
         parsed[line.substr(4, equals - 4)] = line.substr(equals + 1);
     }
     EXPECT_EQ(parsed["TLS"], "all");
-    EXPECT_EQ(parsed["NET_DEVICES"], "all");
+    EXPECT_EQ(parsed["NET_DEVICES"], "lo,mlx5_0:1");
     EXPECT_EQ(parsed["SEG_SIZE"], "4M");
 }
 
