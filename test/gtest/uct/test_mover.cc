@@ -442,9 +442,10 @@ TEST_P(MoverRelay, FinishesWhenThePeerStopsHelping)
 TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
 {
     const Mapping pages = Mapping::of_zeros(32 * kib + 2 * page_size());
+    ByteVector own(pages.size());
     std::byte* const second = pages.data() + page_size();
     const auto piece = [&](std::size_t offset, std::size_t length) {
-        return Segment{address_of(&local[offset]), address_of(pages.data() + offset), length};
+        return Segment{address_of(&own[offset]), address_of(pages.data() + offset), length};
     };
     const std::vector<Segment> lists[] = {{piece(0, pages.size())},
                                           {piece(3 * page_size(), 8), piece(page_size() - 4, 8),
