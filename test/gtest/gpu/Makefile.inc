@@ -19,6 +19,8 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/gpu.h \
     test/gtest/gpu/module.cc \
     test/gtest/gpu/module.h \
+    test/gtest/gpu/stopped_timers.cc \
+    test/gtest/gpu/stopped_timers.h \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_lists.cc \
     test/gtest/gpu/test_matrix.cc \

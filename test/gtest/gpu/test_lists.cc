@@ -1,5 +1,6 @@
 // weft_put_list() and weft_get_list(), on host and on device memory.
 #include "fixture.h"
+#include "stopped_timers.h"
 
 namespace weft::test {
 namespace {
@@ -128,6 +129,7 @@ TEST_P(List, OfDeviceBlocksMakesFewSubmissions)
 {
     SKIP_ON_HARDWARE("counts calls");
     const Lists lists(p, plain, plain);
+    const StoppedTimers timers;
     const uint64_t before = submissions();
     ASSERT_OK(lists.run(weft_get_list));
     EXPECT_LE(submissions() - before, gpu().ipc ? 4U : lists.segments.size() / 4);

@@ -1,5 +1,6 @@
 // What Weft promises about device memory beyond moving it: detection, threads, wake-ups, failures.
 #include "fixture.h"
+#include "stopped_timers.h"
 
 #include <dlfcn.h>
 
@@ -217,11 +218,14 @@ TEST_P(GpuLink, ManySmallOperationsMakeFewSubmissions)
     auto* source = static_cast<uint8_t*>(from.filled(count * block, 1).buffer);
     const uint64_t target = address_of(to.blanked(count * block).buffer);
 
+    const StoppedTimers timers;
     const uint64_t before = submissions();
     std::vector<Request> requests;
     for (size_t i = 0; i < count; ++i) {
         const size_t offset = i * 37 % count * block;
         requests.push_back(put(p.ab, {source + offset, block}, {target + offset, key.get()}));
+        if (i % 8 == 0) // As on a slow machine, which must not change the count.
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     EXPECT_OK(flush(p.ab).wait());
     EXPECT_LE(submissions() - before, count / 16);
