@@ -45,6 +45,7 @@ StoppedTimers::~StoppedTimers()
 } // namespace weft::test
 
 // This takes the place of the C library's.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): those names are reserved
 extern "C" int timerfd_settime(int fd, int flags, const itimerspec* time,
                                itimerspec* previous) noexcept
 {
