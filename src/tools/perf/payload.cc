@@ -57,8 +57,9 @@ Bytes Pattern::bytes(Seq seq, std::size_t length)
     const std::uint64_t low_bits = (1 + seq % 3) * each_byte;
     std::uint64_t counter = scramble(scramble(seq + 1) + source_);
     words_.resize((length + 7) / 8);
-    for (std::uint64_t& word : words_)
-        word = (scramble(counter++) & ~(3 * each_byte)) | low_bits;
+    // Pointers, since iterators make a debugging build's validation three times as slow.
+    for (std::uint64_t *word = words_.data(), *end = word + words_.size(); word != end; ++word)
+        *word = (scramble(counter++) & ~(3 * each_byte)) | low_bits;
     return std::as_bytes(std::span(words_)).first(length);
 }
 

@@ -7,6 +7,13 @@
 
 namespace weft::test {
 
+/// Tests are not optimised, and iterators would take a third of their time.
+inline void copy_reversed(const uint8_t* from, size_t length, uint8_t* to)
+{
+    for (size_t i = 0; i < length; ++i)
+        to[i] = from[length - 1 - i];
+}
+
 /// A generic datatype that stores its bytes in reverse, and records what is asked of it.
 class Reversed {
 public:
@@ -37,6 +44,12 @@ public:
 
 private:
     struct State {
+        /// Where the `length` bytes that travel at `offset` are stored.
+        uint8_t* place_of(size_t offset, size_t length) const
+        {
+            return bytes.data() + (bytes.size() - offset - length);
+        }
+
         Reversed& type;
         Bytes bytes;
         size_t unpacked = 0;
@@ -63,7 +76,7 @@ private:
         State& state = state_of(opaque);
         const size_t length =
             std::min({room, state.bytes.size() - offset, state.type.most_to_pack});
-        std::copy_n(state.bytes.rbegin() + offset, length, static_cast<uint8_t*>(to));
+        copy_reversed(state.place_of(offset, length), length, static_cast<uint8_t*>(to));
         state.type.packed_ends.push_back(offset + length);
         return length;
     }
@@ -76,7 +89,7 @@ private:
                           << state.unpacked << " of " << state.bytes.size();
             return UCS_ERR_OUT_OF_RANGE;
         }
-        std::copy_n(static_cast<const uint8_t*>(from), length, state.bytes.rbegin() + offset);
+        copy_reversed(static_cast<const uint8_t*>(from), length, state.place_of(offset, length));
         state.type.unpacked_ends.push_back(state.unpacked += length);
         return state.type.unpack_status;
     }
@@ -136,8 +149,11 @@ public:
 private:
     void flip_if_generic()
     {
-        if (layout_ == Layout::generic)
-            std::reverse(pieces_[0].data(), pieces_[0].data() + pieces_[0].size());
+        if (layout_ != Layout::generic)
+            return;
+        Buffer& whole = pieces_[0];
+        const std::vector<uint8_t> before(whole.data(), whole.data() + whole.size());
+        copy_reversed(before.data(), before.size(), whole.data());
     }
 
     Layout layout_;
