@@ -238,12 +238,28 @@ summarise() {
         }'
 }
 
+# Copies a test's log without the cases that passed or were skipped, and what they printed.
+only_failures() {
+    awk '
+        /^\[ RUN      \]/ { printf "%s", held; held = ""; in_case = 1 }
+        /^\[(       OK |  SKIPPED )\]/ { held = ""; in_case = 0; next }
+        /^(ok - |\[----------\]|$)/ { next }
+        in_case { held = held $0 "\n" }
+        !in_case { print }
+        /^\[  FAILED  \]/ { printf "%s", held; held = ""; in_case = 0 }
+        END { printf "%s", held }'
+}
+
 # run_tests NAME [MAKE-ARGUMENT]...: `make check` in $build_root/NAME, and a count of its cases.
 run_tests() {
-    local directory=$build_root/$1 status=0
+    local directory=$build_root/$1 status=0 result
     say "Running the tests in $directory"
     find "$directory" -name '*.trs' -delete
-    isolated make -s -C "$directory" check VERBOSE=1 "${@:2}" || status=$?
+    isolated make -s -C "$directory" check "${@:2}" || status=$?
+    while read -r result; do
+        say "What failed in ${result%trs}log"
+        only_failures <"${result%trs}log"
+    done < <(grep -rlE --include='*.trs' '^:test-result: (FAIL|ERROR)' "$directory")
     find "$directory" -name '*.trs' -print0 | sed -z 's/trs$/log/' | xargs -0r cat | summarise $status
     return $status
 }

@@ -19,7 +19,9 @@ shell_tests = test/rules/includes.sh test/rules/libraries.sh test/rules/links.sh
     test/hot_path/instructions.sh
 TESTS += $(shell_tests)
 
-check_DATA = stage
+# As check_DATA, Automake would make it twice.
+needs_stage = $(TEST_LOGS)
+$(needs_stage): | stage
 
 stage: all
 	$(AM_V_GEN)rm -rf '$(stage)' && \
