@@ -218,7 +218,7 @@ TEST_P(Endpoints, SimultaneousConnectsLeaveOneDescriptorEach)
     const Node third(GetParam()); // Brings into being whatever a first connection needs.
     ASSERT_TRUE(delivers(a.connect(third.address()), third));
     ASSERT_TRUE(delivers(b.connect(third.address()), third));
-    settle();
+    settle_all_threads();
     const size_t baseline = open_descriptors();
 
     const std::array addresses{b.address(), a.address()};

@@ -87,6 +87,7 @@ TEST_P(Footprint, OfAnEndpointThatCarriedSmallMessagesIsUnder64KiBAndOneDescript
             }
         };
         add(4); // The workers' own pools grow only once.
+        settle_all_threads();
         const size_t descriptors = open_descriptors();
         const size_t before = resident_bytes();
         add(endpoints);
@@ -95,6 +96,7 @@ TEST_P(Footprint, OfAnEndpointThatCarriedSmallMessagesIsUnder64KiBAndOneDescript
         note("resident for each endpoint", static_cast<double>(each) / kib, "KiB");
         EXPECT_GT(each, 0U);
         EXPECT_LT(each, max_endpoint_bytes);
+        settle_all_threads();
         EXPECT_EQ(open_descriptors(), descriptors + endpoints);
         EXPECT_TRUE(used_only(p.a, GetParam()));
     });

@@ -242,6 +242,7 @@ std::set<std::string> fail_each_call(const std::function<void()>& scenario)
             return std::array{static_cast<long>(open_descriptors()), Shortage::bytes_mapped(),
                               has_sanitizer() ? 0 : Shortage::blocks_held()};
         };
+        settle_all_threads();
         const auto before = holdings();
         size_t allowed = 0;
         for (; !testing::Test::HasFailure(); ++allowed) {
@@ -430,12 +431,14 @@ TEST_P(Cycles, TenThousandConnectionsLeaveDescriptorsAndMemoryFlat)
             }
             settle();
         };
+        settle_all_threads();
         const size_t descriptors = open_descriptors();
         const Shortage none(Shortage::never, Shortage::Length::one_call);
         cycle_until(1'500);
         const size_t heap = heap_in_use();
         cycle_until(10'000);
-        EXPECT_TRUE(eventually([&] { return open_descriptors() == descriptors; }));
+        EXPECT_TRUE(eventually([&] { return open_descriptors() == descriptors; }))
+            << open_descriptors() << " from " << descriptors;
         EXPECT_TRUE(eventually([&] { return Shortage::bytes_mapped() == 0; }));
         EXPECT_LT(heap_in_use(), heap + 64 * kib) << "which allows 8 bytes for each cycle";
     });

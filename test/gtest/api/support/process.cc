@@ -5,8 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 namespace weft::test {
 namespace {
@@ -31,6 +33,24 @@ size_t open_descriptors()
 {
     using Listing = std::filesystem::directory_iterator;
     return std::distance(Listing("/proc/self/fd"), Listing());
+}
+
+void settle_all_threads()
+{
+    const auto is_at_rest = [](const std::filesystem::path& task) {
+        std::string status;
+        std::getline(std::ifstream(task / "stat"), status);
+        return task.filename() == std::to_string(gettid()) || status.empty() ||
+               status.at(status.rfind(')') + 2) == 'S';
+    };
+    settle();
+    int quiet_looks = 0; // One look can miss a thread that another wakes meanwhile.
+    wait_until([&] {
+        using Listing = std::filesystem::directory_iterator;
+        const bool is_quiet = std::all_of(Listing("/proc/self/task"), Listing(), is_at_rest);
+        quiet_looks = is_quiet ? quiet_looks + 1 : 0;
+        return quiet_looks == 3;
+    });
 }
 
 void Channel::send(const std::string& message) const

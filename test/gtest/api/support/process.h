@@ -21,6 +21,9 @@ private:
 };
 
 size_t open_descriptors();
+/// settle(), and then waits until every other thread sleeps. A service thread may close a socket
+/// well after its endpoint is connected, so this precedes any exact count of what a process holds.
+void settle_all_threads();
 
 /// Messages between a test and its child, outside UCP. Waiting for one progresses the workers.
 class Channel {
