@@ -2,7 +2,22 @@
  * a name and how many messages that was. */
 #include "../../contrib/scale/queues.h"
 
+#include <sys/syscall.h>
+
 enum { MESSAGES = 2000, IDLE_PEERS = 256 };
+
+/* What Weft does at each tick would count for more on a slower machine, so the counting thread
+ * stops its clocks. */
+static _Thread_local const struct timespec* stopped_at;
+
+int clock_gettime(clockid_t clock, struct timespec* now)
+{
+    if (stopped_at == NULL) {
+        return (int)syscall(SYS_clock_gettime, clock, now);
+    }
+    *now = *stopped_at;
+    return 0;
+}
 
 typedef struct {
     ucp_worker_h sender;
@@ -31,11 +46,17 @@ __attribute__((noinline)) void measured(void (*body)(void*), void* argument)
     __asm__ volatile(""); /* The call must not become a jump. */
 }
 
+/* The count takes in exactly one tick. */
 static void count(const char* name, void (*body)(void*), void* argument)
 {
     void (*volatile call)(void (*)(void*), void*) = measured; /* Nor may a copy be called. */
+    struct timespec now;
+    REQUIRE(clock_gettime(CLOCK_MONOTONIC, &now) == 0);
+    stopped_at = &now;
     body(argument);
+    now.tv_nsec++;
     call(body, argument);
+    stopped_at = NULL;
     printf("%s %d\n", name, MESSAGES);
 }
 
