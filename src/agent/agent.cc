@@ -5,6 +5,7 @@ namespace weft::agent {
 namespace {
 
 using detail::Core;
+using detail::Directory;
 
 template <class T>
 T& checked(const std::shared_ptr<T>& self, const char* type)
@@ -20,6 +21,22 @@ Core& open(const std::shared_ptr<Core>& self)
 {
     checked(self, "Agent").require_open();
     return *self;
+}
+
+/// For a call that looks at the regions. A close that overtakes it takes them away, and is then
+/// what the call reports.
+template <class Look>
+auto while_open(const std::shared_ptr<Core>& self, const Look& look)
+{
+    Core& core = open(self);
+    try {
+        auto seen = look(core.directory);
+        core.require_open();
+        return seen;
+    } catch (const Error&) {
+        core.require_open();
+        throw;
+    }
 }
 
 } // namespace
@@ -203,7 +220,7 @@ Region Agent::register_object(const ObjectSpec& object)
 
 std::string Agent::metadata() const
 {
-    return open(self_).directory.metadata();
+    return while_open(self_, [](const Directory& all) { return all.metadata(); });
 }
 
 std::string Agent::add_peer(std::string_view metadata)
@@ -228,7 +245,7 @@ std::vector<std::string> Agent::peers() const
 
 std::vector<RegionInfo> Agent::regions(std::string_view owner) const
 {
-    return open(self_).directory.regions(owner);
+    return while_open(self_, [&](const Directory& all) { return all.regions(owner); });
 }
 
 std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
@@ -249,14 +266,16 @@ List Agent::prepare(Kind kind, std::span<const Descriptor> descriptors)
 List Agent::prepare(std::string_view owner, Kind kind, std::span<const Descriptor> descriptors)
 {
     List list;
-    list.self_ = open(self_).directory.prepare(owner, kind, descriptors);
+    list.self_ = while_open(
+        self_, [&](const Directory& all) { return all.prepare(owner, kind, descriptors); });
     return list;
 }
 
 List Agent::prepare(const RegionInfo& region, std::span<const Descriptor> descriptors)
 {
     List list;
-    list.self_ = open(self_).directory.prepare(region, descriptors);
+    list.self_ =
+        while_open(self_, [&](const Directory& all) { return all.prepare(region, descriptors); });
     return list;
 }
 

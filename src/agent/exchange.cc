@@ -89,10 +89,13 @@ std::uint16_t Exchange::listen(const std::string& host, std::uint16_t port)
         static_cast<Exchange*>(self)->accept(request);
     };
     worker_.with_lock([&](ucp_worker_h handle) {
+        if (is_closed_) {
+            throw Error(Errc::closed,
+                        "cannot listen on " + place_of(host, port) + ": the agent is closed");
+        }
         ucp_listener_h listener = nullptr;
         params.sockaddr = {addresses->ai_addr, addresses->ai_addrlen};
-        const ucs_status_t status =
-            is_closed_ ? UCS_ERR_CANCELED : ucp_listener_create(handle, &params, &listener);
+        const ucs_status_t status = ucp_listener_create(handle, &params, &listener);
         if (status != UCS_OK) {
             throw error_of(status, "listen on " + place_of(host, port));
         }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <latch>
 #include <thread>
 
 namespace weft::test::agents {
@@ -278,6 +279,44 @@ TEST(ClosingThreads, EndTheWaitsAndCallsOfOthers)
             until_closed([&] { copy(Dram(a, block).region); }),
             until_closed([&] { copy(a.register_file({.path = file.path, .length = block})); })};
         wait_until([&] { return copies > 5; });
+        a.close();
+    }
+}
+
+TEST(ClosingThreads, AreWhatTheCallsThatTheyOvertakeReport)
+{
+    for (int round = 0; round < 10; ++round) {
+        Agent a("a", over(tcp, round % 2 == 0));
+        const Dram memory(a, block);
+        const agent::RegionInfo& region = memory.region.info();
+        const auto bytes = region.blocks(1, block); // So many keep the other calls waiting.
+        const std::string metadata = a.metadata();
+        const std::array<std::function<void()>, 5> calls{
+            [&] { a.prepare(region, bytes); }, [&] { a.prepare(Kind::dram, bytes); },
+            [&] { EXPECT_EQ(a.regions("a").size(), 1); },
+            [&] { EXPECT_EQ(a.metadata(), metadata); },
+            [&, port = a.listen("127.0.0.1")] {
+                try {
+                    a.listen("127.0.0.1", port);
+                } catch (const agent::Error& error) {
+                    if (error.code() != Errc::busy)
+                        throw;
+                }
+            }};
+        std::latch started(calls.size());
+        std::vector<std::jthread> threads;
+        threads.reserve(calls.size());
+        for (const auto& call : calls) {
+            threads.emplace_back([&] {
+                started.count_down();
+                const auto repeat = [&] {
+                    for (;;)
+                        call();
+                };
+                EXPECT_REFUSED(repeat(), closed, "is closed");
+            });
+        }
+        started.wait();
         a.close();
     }
 }
