@@ -63,7 +63,7 @@ bool read_in_pieces(Bytes stream, std::size_t piece, Recorder& recorder)
     const Fd writer(ends[0]);
     const Fd reader(ends[1]);
     BlockPool pool;
-    Inbox inbox(pool, buffer.data());
+    Inbox inbox(pool, buffer.data(), [] {});
     inbox.open(recorder);
     Status status = UCS_ERR_NO_PROGRESS;
     for (; !stream.empty() && status == UCS_ERR_NO_PROGRESS; piece += piece / 2 + 1) {

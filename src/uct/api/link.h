@@ -97,7 +97,8 @@ public:
     [[nodiscard]] virtual Status send_bulk(MessageId id, Bytes header, Bytes payload,
                                            Hint hint) = 0;
 
-    /// UCS_OK if all that was sent has left. Otherwise UCS_INPROGRESS, and `completion` will tell.
+    /// UCS_OK if all that was sent has left. Otherwise UCS_INPROGRESS, and `completion` will tell,
+    /// before any link of the transport delivers an answer to it.
     [[nodiscard]] virtual Status flush(Completion& completion) = 0;
 
     /// Drops what has not left, and forgets all completions. When it returns, neither the link nor

@@ -255,10 +255,11 @@ unsigned RcLink::report()
         mover_.collect();
         failure = transport_.has_drained(circuit_) ? circuit_.failure() : UCS_OK;
     }
+    unsigned count = report_departures(departed);
     for (const Circuit::Arrival& arrival : early) {
         deliver(arrival.word, arrival.data);
     }
-    unsigned count = early.size() + report_departures(departed) + mover_.report();
+    count += early.size() + mover_.report();
     if (is_blocked_ && credit_ > 0 && has_buffers) {
         is_blocked_ = false;
         sink_->on_writable();

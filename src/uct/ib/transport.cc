@@ -50,11 +50,15 @@ unsigned RcTransport::receive(Inlet& inlet)
 {
     const std::span<const ibv_wc> arrivals = inlet.peek();
     std::array<RcLink*, Inlet::max_batch> links; // NOLINT: filled as it is used
-    {
-        const Lock held(*this);
-        for (std::size_t i = 0; i < arrivals.size(); ++i) {
-            links[i] = route(inlet, arrivals[i]);
+    // They may answer what has left, so news goes first. Only under the lock is all of it in.
+    for (bool has_reported = false;; has_reported = true) {
+        if (const Lock held(*this); has_reported || !has_news_.load(std::memory_order_relaxed)) {
+            for (std::size_t i = 0; i < arrivals.size(); ++i) {
+                links[i] = route(inlet, arrivals[i]);
+            }
+            break;
         }
+        report();
     }
     for (std::size_t i = 0; i < arrivals.size(); ++i) {
         if (links[i] != nullptr) {

@@ -81,6 +81,7 @@ Status Inbox::read_direct(int socket, bool& was_full)
 
 Status Inbox::parse(Bytes input)
 {
+    on_read_();
     land(input);
     while (sink_ != nullptr && input.size() >= sizeof(Frame)) {
         const auto frame = load<Frame>(input.data());

@@ -5,6 +5,7 @@
 #include "uct/tcp/frame.h"
 
 #include <array>
+#include <functional>
 
 namespace weft::uct::tcp {
 
@@ -14,8 +15,11 @@ class Inbox {
 public:
     static constexpr std::size_t buffer_size = 256 * kib;
 
-    /// `buffer` has buffer_size bytes.
-    Inbox(BlockPool& pool, std::byte* buffer) : pool_(pool), buffer_(buffer) {}
+    /// `buffer` has buffer_size bytes. `on_read` runs between a read and the messages that it
+    /// brings.
+    Inbox(BlockPool& pool, std::byte* buffer, std::function<void()> on_read)
+        : pool_(pool), buffer_(buffer), on_read_(std::move(on_read))
+    {}
 
     void open(Sink& sink) { sink_ = &sink; }
     /// It may be called by the sink.
@@ -35,6 +39,7 @@ private:
 
     BlockPool& pool_;
     std::byte* buffer_;
+    std::function<void()> on_read_;
     Sink* sink_ = nullptr;
     BlockPool::Block kept_;
     std::size_t kept_length_ = 0;

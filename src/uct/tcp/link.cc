@@ -29,7 +29,9 @@ void discard(Fd socket)
 
 TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
     : transport_(transport), socket_(std::move(socket)), device_(device), local_(local),
-      inbox_(transport.read_pool(), transport.read_buffer()), outbox_(transport.write_pool())
+      inbox_(transport.read_pool(), transport.read_buffer(),
+             [&transport] { transport.report_departures(); }),
+      outbox_(transport.write_pool())
 {
     if (!local) {
         pulse_.emplace(transport.keepalive(), socket_.get());
@@ -145,6 +147,7 @@ Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
 bool TcpLink::write()
 {
     const std::uint64_t before = outbox_.sent();
+    transport_.note_write();
     const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
     stalled_ = result == Outbox::Result::blocked;
     if (result == Outbox::Result::broken) {

@@ -131,6 +131,16 @@ unsigned TcpTransport::report()
     return count;
 }
 
+void TcpTransport::report_departures()
+{
+    if (!waiting_.empty() && has_written_.load(std::memory_order_relaxed)) {
+        auto held = lock(); // The service thread may not yet have counted what it has written.
+        has_written_.store(false, std::memory_order_relaxed);
+        held.unlock();
+        report();
+    }
+}
+
 /// Links stay in the list, since only the worker may release blocks: it may be filling one.
 bool TcpTransport::write_unattended()
 {

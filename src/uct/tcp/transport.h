@@ -35,6 +35,10 @@ public:
     void begin_reading(TcpLink& link, int socket);
     void set_events(TcpLink& link, int socket, std::uint32_t events) const;
     void add_waiting(TcpLink& link) { waiting_.include(link); }
+    /// Under the lock, before a link writes.
+    void note_write() { has_written_.store(true, std::memory_order_relaxed); }
+    /// What has been read may answer what has left, so that is reported first.
+    void report_departures();
     /// Under the lock. watch_over_unsent must follow, once the lock is released.
     void add_unsent(TcpLink& link);
     void watch_over_unsent() { ticker_.start(); }
@@ -69,6 +73,7 @@ private:
     BlockPool write_pool_;
     List<TcpLink, Unsent> unsent_;
     std::atomic<bool> has_unsent_ = false;
+    std::atomic<bool> has_written_ = false;
     Ticker ticker_;
 };
 

@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include <string.h>
+#include <unistd.h>
 
 /* MPICH sends atomics, and all access to a dynamic window, as active messages. */
 #ifdef OPEN_MPI
@@ -81,6 +82,27 @@ static void put_and_get_with_requests(const struct window* window, int size)
     MPI_Barrier(MPI_COMM_WORLD);
     free(out);
     free(in);
+}
+
+/* The last get of a burst is held back, and its answer is there before the origin's next call. */
+static void get_while_computing(const struct window* window)
+{
+    const MPI_Aint target = AT(window, right, bytes);
+    if (rank == 0) {
+        unsigned char* in = allocate(LARGE);
+        unsigned char firsts[8];
+        MPI_Win_lock(MPI_LOCK_SHARED, right, 0, window->handle);
+        for (size_t i = 0; i < COUNT(firsts); i++)
+            MPI_Get(&firsts[i], 1, MPI_BYTE, right, target, 1, MPI_BYTE, window->handle);
+        MPI_Get(in, LARGE, MPI_BYTE, right, target, LARGE, MPI_BYTE, window->handle);
+        usleep(50000);
+        MPI_Win_unlock(right, window->handle);
+        VERIFY(is_filled(in, LARGE, rank - LARGE));
+        for (size_t i = 0; i < COUNT(firsts); i++)
+            VERIFY(firsts[i] == in[0]);
+        free(in);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
 }
 
 static MPI_Group group_of(int peer)
@@ -202,6 +224,7 @@ static void exercise(MPI_Win handle, struct contents* local, MPI_Aint base)
         put_and_get_between_fences(&window, sizes[i]);
         put_and_get_with_requests(&window, sizes[i]);
     }
+    get_while_computing(&window);
     put_between_post_and_wait(&window);
     MPI_Barrier(MPI_COMM_WORLD);
     count_under_exclusive_lock(&window);

@@ -272,12 +272,39 @@ TEST_P(Mpich, AddressIsSelfDelimitingAndMayBeMisaligned)
 
 TEST_P(Mpich, RendezvousReceiveAlwaysReturnsARequestThatCompletesLater)
 {
-
     for (const Arrival arrival : both_arrivals) {
         const Exchange both = exchange_by_am(p, Buffer(large, 1), Buffer(large), arrival);
         EXPECT_NE(both.receive.handle(), nullptr);
         EXPECT_EQ(both.receive->callbacks_inside_call, 0);
         EXPECT_OK(both.receive.status());
+    }
+}
+
+/// MPICH keeps a get's header and the descriptor of its answer in one union.
+TEST_P(Mpich, SendsCompleteBeforeTheAnswerToThemIsHandled)
+{
+    const Buffer question(small, 1);
+    Inbox inbox(p.b);
+    for (ucp_ep_h ep : {p.ab, p.a.connect(p.b.address())}) {
+        ASSERT_TRUE(delivers(ep, p.b));
+        std::vector<Request> sends;
+        std::optional<bool> were_complete;
+        const AmHandler on_answer(p.a, am_id + 1, [&](const AmCall&) {
+            were_complete = std::ranges::all_of(sends, &Request::done);
+            return UCS_OK;
+        });
+        std::optional<Pause> origin_is_computing;
+        if (GetParam() != self)
+            origin_is_computing.emplace(p.a);
+        while (sends.size() < 16)
+            sends.push_back(am_send(ep, am_id, {}, question));
+        for (size_t i = 0; i < sends.size(); ++i)
+            inbox.take();
+        EXPECT_OK(am_send(p.ba, am_id + 1, {}, question).wait());
+        settle();
+        origin_is_computing.reset();
+        wait_until([&] { return were_complete.has_value(); });
+        EXPECT_EQ(were_complete, true);
     }
 }
 
