@@ -328,7 +328,10 @@ bool Agent::progress()
 
 bool Agent::arm()
 {
-    return open(self_).engine.arm_event_loop();
+    Core& core = open(self_);
+    const bool may_sleep = core.engine.arm_event_loop();
+    core.require_open(); // Arming may have silenced the close's wake-up.
+    return may_sleep;
 }
 
 int Agent::event_fd() const

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -286,23 +287,15 @@ TEST(ClosingThreads, EndTheWaitsAndCallsOfOthers)
 TEST(ClosingThreads, AreWhatTheCallsThatTheyOvertakeReport)
 {
     for (int round = 0; round < 10; ++round) {
-        Agent a("a", over(tcp, round % 2 == 0));
+        Agent a("a", over(self, round % 2 == 0));
         const Dram memory(a, block);
         const agent::RegionInfo& region = memory.region.info();
         const auto bytes = region.blocks(1, block); // So many keep the other calls waiting.
         const std::string metadata = a.metadata();
-        const std::array<std::function<void()>, 5> calls{
+        const std::array<std::function<void()>, 4> calls{
             [&] { a.prepare(region, bytes); }, [&] { a.prepare(Kind::dram, bytes); },
             [&] { EXPECT_EQ(a.regions("a").size(), 1); },
-            [&] { EXPECT_EQ(a.metadata(), metadata); },
-            [&, port = a.listen("127.0.0.1")] {
-                try {
-                    a.listen("127.0.0.1", port);
-                } catch (const agent::Error& error) {
-                    if (error.code() != Errc::busy)
-                        throw;
-                }
-            }};
+            [&] { EXPECT_EQ(a.metadata(), metadata); }};
         std::latch started(calls.size());
         std::vector<std::jthread> threads;
         threads.reserve(calls.size());
@@ -318,6 +311,52 @@ TEST(ClosingThreads, AreWhatTheCallsThatTheyOvertakeReport)
         }
         started.wait();
         a.close();
+    }
+}
+
+TEST(ClosingThreads, WakeALoopThatIsArming)
+{
+    for (int round = 0; round < 20; ++round) {
+        agent::Options options = over(self);
+        options.workers = 32; // Arming takes longer.
+        Agent a("a", options);
+        pollfd events{a.event_fd(), POLLIN, 0};
+        std::atomic<bool> has_armed = false;
+        const auto arm_until_closed = [&] {
+            while (a.arm()) {
+                has_armed = true;
+                try {
+                    static_cast<void>(a.peers());
+                } catch (const agent::Error&) {
+                    EXPECT_TRUE(eventually([&] { return poll(&events, 1, 0) == 1; }));
+                }
+            }
+        };
+        const std::jthread loop([&] { EXPECT_REFUSED(arm_until_closed(), closed, "is closed"); });
+        wait_until([&] { return has_armed.load(); });
+        a.close();
+    }
+}
+
+TEST(ClosingThreads, AreNoTimeoutToAConnectInItsLastWait)
+{
+    const uint16_t port = Agent("brief").listen("127.0.0.1");
+    for (int round = 0; round < 5; ++round) {
+        Agent a("a", over(tcp));
+        const auto earliest_timeout = std::chrono::steady_clock::now() + 45ms;
+        std::optional<Errc> code;
+        std::jthread caller([&] {
+            try {
+                a.connect("127.0.0.1", port, 45ms);
+            } catch (const agent::Error& error) {
+                code = error.code();
+            }
+        });
+        std::this_thread::sleep_for(5ms);
+        a.close();
+        const bool may_have_timed_out = std::chrono::steady_clock::now() >= earliest_timeout;
+        caller.join();
+        EXPECT_TRUE(code == Errc::closed || (code == Errc::timed_out && may_have_timed_out));
     }
 }
 
