@@ -5,7 +5,6 @@ namespace weft::agent {
 namespace {
 
 using detail::Core;
-using detail::Directory;
 
 template <class T>
 T& checked(const std::shared_ptr<T>& self, const char* type)
@@ -23,16 +22,16 @@ Core& open(const std::shared_ptr<Core>& self)
     return *self;
 }
 
-/// For a call that looks at the regions. A close that overtakes it takes them away, and is then
-/// what the call reports.
-template <class Look>
-auto while_open(const std::shared_ptr<Core>& self, const Look& look)
+/// For a call that a close in another thread can mislead, by taking away regions, connections or a
+/// wake-up. The close is then what the call reports.
+template <class Call>
+auto while_open(const std::shared_ptr<Core>& self, const Call& call)
 {
     Core& core = open(self);
     try {
-        auto seen = look(core.directory);
+        auto result = call(core);
         core.require_open();
-        return seen;
+        return result;
     } catch (const Error&) {
         core.require_open();
         throw;
@@ -220,7 +219,7 @@ Region Agent::register_object(const ObjectSpec& object)
 
 std::string Agent::metadata() const
 {
-    return while_open(self_, [](const Directory& all) { return all.metadata(); });
+    return while_open(self_, [](Core& core) { return core.directory.metadata(); });
 }
 
 std::string Agent::add_peer(std::string_view metadata)
@@ -245,17 +244,18 @@ std::vector<std::string> Agent::peers() const
 
 std::vector<RegionInfo> Agent::regions(std::string_view owner) const
 {
-    return while_open(self_, [&](const Directory& all) { return all.regions(owner); });
+    return while_open(self_, [&](Core& core) { return core.directory.regions(owner); });
 }
 
 std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
 {
-    return open(self_).exchange.listen(host, port);
+    return while_open(self_, [&](Core& core) { return core.exchange.listen(host, port); });
 }
 
 std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout)
 {
-    return open(self_).exchange.connect(host, port, timeout);
+    return while_open(self_,
+                      [&](Core& core) { return core.exchange.connect(host, port, timeout); });
 }
 
 List Agent::prepare(Kind kind, std::span<const Descriptor> descriptors)
@@ -267,7 +267,7 @@ List Agent::prepare(std::string_view owner, Kind kind, std::span<const Descripto
 {
     List list;
     list.self_ = while_open(
-        self_, [&](const Directory& all) { return all.prepare(owner, kind, descriptors); });
+        self_, [&](Core& core) { return core.directory.prepare(owner, kind, descriptors); });
     return list;
 }
 
@@ -275,7 +275,7 @@ List Agent::prepare(const RegionInfo& region, std::span<const Descriptor> descri
 {
     List list;
     list.self_ =
-        while_open(self_, [&](const Directory& all) { return all.prepare(region, descriptors); });
+        while_open(self_, [&](Core& core) { return core.directory.prepare(region, descriptors); });
     return list;
 }
 
@@ -328,10 +328,7 @@ bool Agent::progress()
 
 bool Agent::arm()
 {
-    Core& core = open(self_);
-    const bool may_sleep = core.engine.arm_event_loop();
-    core.require_open(); // Arming may have silenced the close's wake-up.
-    return may_sleep;
+    return while_open(self_, [](Core& core) { return core.engine.arm_event_loop(); });
 }
 
 int Agent::event_fd() const

@@ -64,13 +64,6 @@ void Exchange::close()
     });
 }
 
-void Exchange::require_open(const std::string& action) const
-{
-    if (is_closed_) {
-        throw Error(Errc::closed, "cannot " + action + ": the agent is closed");
-    }
-}
-
 void Exchange::tidy()
 {
     const std::size_t ended = calls_.remove_if([](const std::shared_ptr<Call>& call) {
@@ -96,10 +89,10 @@ std::uint16_t Exchange::listen(const std::string& host, std::uint16_t port)
         static_cast<Exchange*>(self)->accept(request);
     };
     worker_.with_lock([&](ucp_worker_h handle) {
-        require_open("listen on " + place_of(host, port));
         ucp_listener_h listener = nullptr;
         params.sockaddr = {addresses->ai_addr, addresses->ai_addrlen};
-        const ucs_status_t status = ucp_listener_create(handle, &params, &listener);
+        const ucs_status_t status =
+            is_closed_ ? UCS_ERR_CANCELED : ucp_listener_create(handle, &params, &listener);
         if (status != UCS_OK) {
             throw error_of(status, "listen on " + place_of(host, port));
         }
@@ -153,7 +146,9 @@ std::shared_ptr<Exchange::Call> Exchange::call(ucs_sock_addr_t address, const st
     params.sockaddr = address;
     auto call = std::make_shared<Call>();
     worker_.with_lock([&](ucp_worker_h handle) {
-        require_open("connect to " + place);
+        if (is_closed_) {
+            throw Error(Errc::closed, "the agent was closed while it connected to " + place);
+        }
         call->endpoint = open_endpoint(handle, params, call->status, place);
         calls_.push_back(call);
         send_message(call->endpoint.get(), Message::hello, {}, directory_.metadata(), ignore);
@@ -187,7 +182,6 @@ std::string Exchange::connect(const std::string& host, std::uint16_t port, Durat
         }
         engine_.wait([] { return false; }, std::min(deadline, deadline_after(redial_interval)), {});
     } while (Clock::now() < deadline);
-    worker_.with_lock([&](ucp_worker_h /*handle*/) { require_open("connect to " + place); });
     throw Error(Errc::timed_out, "no agent answered at " + place + " in time (" +
                                      ucs_status_string(cause) +
                                      "); check that one listens there, and makes progress");

@@ -29,8 +29,6 @@ private:
     void on_hello(std::string_view metadata, ucp_ep_h caller);
     void on_welcome(std::string_view header, std::string_view body, ucp_ep_h answerer);
     void tidy();
-    /// Under the worker's lock.
-    void require_open(const std::string& action) const;
     std::shared_ptr<Call> call(ucs_sock_addr_t address, const std::string& place,
                                Clock::time_point deadline);
 
