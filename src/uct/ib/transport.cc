@@ -50,15 +50,24 @@ unsigned RcTransport::receive(Inlet& inlet)
 {
     const std::span<const ibv_wc> arrivals = inlet.peek();
     std::array<RcLink*, Inlet::max_batch> links; // NOLINT: filled as it is used
-    // They may answer what has left, so news goes first. Only under the lock is all of it in.
-    for (bool has_reported = false;; has_reported = true) {
-        if (const Lock held(*this); has_reported || !has_news_.load(std::memory_order_relaxed)) {
-            for (std::size_t i = 0; i < arrivals.size(); ++i) {
-                links[i] = route(inlet, arrivals[i]);
-            }
-            break;
+    const auto route_all = [&] {
+        for (std::size_t i = 0; i < arrivals.size(); ++i) {
+            links[i] = route(inlet, arrivals[i]);
         }
+    };
+    // They may answer what has left, so news goes first. Only under the lock is all of it in.
+    bool has_news = false;
+    {
+        const Lock held(*this);
+        has_news = has_news_.load(std::memory_order_relaxed);
+        if (!has_news) {
+            route_all();
+        }
+    }
+    if (has_news) {
         report();
+        const Lock held(*this);
+        route_all();
     }
     for (std::size_t i = 0; i < arrivals.size(); ++i) {
         if (links[i] != nullptr) {
