@@ -2,7 +2,6 @@
 #include "support.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -320,7 +319,7 @@ TEST(ClosingThreads, WakeALoopThatIsArming)
         agent::Options options = over(self);
         options.workers = 32; // Arming takes longer.
         Agent a("a", options);
-        pollfd events{a.event_fd(), POLLIN, 0};
+        const int events = a.event_fd();
         std::atomic<bool> has_armed = false;
         const auto arm_until_closed = [&] {
             while (a.arm()) {
@@ -328,7 +327,7 @@ TEST(ClosingThreads, WakeALoopThatIsArming)
                 try {
                     static_cast<void>(a.peers());
                 } catch (const agent::Error&) {
-                    EXPECT_TRUE(eventually([&] { return poll(&events, 1, 0) == 1; }));
+                    EXPECT_TRUE(eventually([&] { return is_readable(events); }));
                 }
             }
         };

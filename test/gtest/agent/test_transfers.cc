@@ -1,8 +1,6 @@
 // What transfers and notifications do, and what is refused.
 #include "support.h"
 
-#include <poll.h>
-
 #include <thread>
 
 namespace weft::test::agents {
@@ -271,8 +269,7 @@ TEST_P(EventLoop, MissesNothing)
         introduce(a, b);
         const auto loop_until = [&](const Condition& condition) {
             for (bool may_sleep = a.arm(); !condition(); may_sleep = a.arm()) {
-                pollfd watched{a.event_fd(), POLLIN, 0};
-                ASSERT_TRUE(!may_sleep || poll(&watched, 1, 20'000) == 1) << link;
+                ASSERT_TRUE(!may_sleep || is_readable(a.event_fd(), 20s)) << link;
             }
         };
         Transfer read = a.read(whole(a, here.region), whole(a, there.region));
@@ -281,8 +278,7 @@ TEST_P(EventLoop, MissesNothing)
         b.write(whole(b, there.region), whole(b, here.region), {"yours"});
         loop_until([&] { return !a.notifications().empty(); });
         wait_until([&] { // An idle agent lets the loop sleep.
-            pollfd watched{a.event_fd(), POLLIN, 0};
-            return a.arm() && poll(&watched, 1, 2) == 0;
+            return a.arm() && !is_readable(a.event_fd(), 2ms);
         });
     }
 }
