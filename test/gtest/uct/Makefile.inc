@@ -6,6 +6,7 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/support.cc \
     test/gtest/uct/support.h \
     test/gtest/uct/test_link.cc \
+    test/gtest/uct/test_memory_domain.cc \
     test/gtest/uct/test_mover.cc \
     test/gtest/uct/test_relay.cc \
     test/gtest/uct/test_wakeup.cc \

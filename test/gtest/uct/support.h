@@ -9,6 +9,8 @@
 
 namespace weft::test {
 
+constexpr std::uint32_t all_rights = uct::may_read | uct::may_write;
+
 /// Non-zero bytes that depend on their position and on `seed`.
 ByteVector pattern(std::size_t length, std::size_t seed);
 
