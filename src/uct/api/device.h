@@ -4,6 +4,12 @@
 // exception. Any thread may call anything, even one that has never used the driver. Each call
 // selects the context that it needs, and then restores exactly what the thread had, including none.
 // If the context cannot be read or set, the call fails before it does anything.
+//
+// The application may be capturing a graph on any thread, so each call first lets its own thread
+// make the calls that a capture forbids, and afterwards restores that too.
+//
+// One of the application's kernels may be waiting for a message. So no call waits for the device's
+// other work, or makes the driver do so, unless its comment says "May wait for kernels".
 #pragma once
 
 #include "ucs/base/bytes.h"
@@ -39,6 +45,9 @@ struct Allocation {
     std::uint64_t length;
     std::uint64_t id;        ///< Changes when any of this memory is freed and its address reused.
     const char* unshareable; ///< A static text: why no other process can import it. Or null.
+    /// The application's "synchronous" copies and fills of it, such as cudaMemcpy and cudaMemset,
+    /// may have returned before they finished. Device::synchronize_memops must precede its use.
+    bool has_async_memops = false;
 };
 
 /// One part of an exported allocation. Parts are adjacent and in order.
@@ -71,6 +80,7 @@ public:
 
     /// Raises `finished` to the number of submissions whose bytes are visible to every stream and
     /// to the host. After a failure nothing is under way any more, and all count as finished.
+    /// A query or a wait that the driver only refuses, as during a capture, finishes nothing.
     virtual Result poll(std::uint64_t& finished) = 0;
 
     /// Has the eventfd written once all that was submitted has finished.
@@ -92,6 +102,12 @@ struct Wishes {
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
 };
 
+/// Who will touch some device memory.
+enum class Exposure : std::uint8_t {
+    transfer,    ///< One operation, whose call the application is making.
+    registration ///< Peers and adapters, and operations that skip classify(), at any later time.
+};
+
 /// "No context" below means none that takes a GPU's memory or time, which Level Zero's do not.
 class Device {
 public:
@@ -104,15 +120,36 @@ public:
     /// It is on the message path. A range that begins on a device and leaves it is an error.
     virtual Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) = 0;
 
+    /// Returns once the application's earlier "synchronous" copies and fills of the allocation have
+    /// finished. For a registration, later ones must also finish before they return, and it may
+    /// wait for kernels. For a transfer it is on the message path, and waits only for work that may
+    /// be ahead of such a copy. It is called on the application's thread, if has_async_memops is
+    /// set.
+    virtual Result synchronize_memops(const Allocation& /*allocation*/, Exposure /*exposure*/)
+    {
+        return {};
+    }
+
+    /// Loads what makes a place's queues fast, which they do without until then. Null stands for
+    /// every place that the application has opened, and neither starts the driver nor makes a
+    /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each place.
+    virtual void prepare(const Place* /*place*/) {}
+
+    /// Waits for a moment at which no kernel runs there, as far as the driver can tell that without
+    /// holding up other threads. A thread of the library's calls it before it closes imports or
+    /// unpins, since drivers do hold up every thread while those wait. May wait for kernels.
+    virtual void await_idle(const Place& /*place*/) {}
+
     /// In the thread's current context, or else the first device's primary one. The allocation's
     /// length is what was mapped.
     virtual Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
                             Allocation& allocation) = 0;
-    /// Takes what allocate() gave.
+    /// Takes what allocate() gave. May wait for kernels.
     virtual void release(const Allocation& allocation) = 0;
 
     /// Lets the place's queues copy to and from whole pages of this process's memory.
     virtual Result pin_host(const Place& place, MutableBytes pages) = 0;
+    /// May wait for kernels.
     virtual void unpin_host(const Place& place, MutableBytes pages) = 0;
 
     /// Fills `count` parts, and for each a descriptor that the caller closes, or -1.
@@ -122,6 +159,7 @@ public:
     /// Maps another process's parts as one range. The descriptors stay the caller's.
     virtual Result import_memory(const Place& place, std::span<const SharedPart> parts,
                                  std::span<const int> descriptors, Imported& imported) = 0;
+    /// May wait for kernels.
     virtual void close_import(const Place& place, const Imported& imported) = 0;
 
     /// Fails with UCS_ERR_UNSUPPORTED if there is a GPU that is known not to export DMA-BUF.
@@ -142,7 +180,7 @@ protected:
 
 /// What the library lends to a module. It outlives the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 2;
+    static constexpr unsigned current_version = 3;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);
