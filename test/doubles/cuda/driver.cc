@@ -5,6 +5,8 @@
 
 const weft::gpu_double::Vendor weft::gpu_double::vendor{.name = "CUDA",
                                                         .index = 0,
+                                                        .visibility = "CUDA_VISIBLE_DEVICES",
+                                                        .can_reorder = true,
                                                         .invalid_value = CUDA_ERROR_INVALID_VALUE,
                                                         .invalid_handle = CUDA_ERROR_INVALID_HANDLE,
                                                         .out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
@@ -37,6 +39,7 @@ const char* name_of(CUresult result)
         NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
         NAME(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
         NAME(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+        NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
         NAME(CUDA_ERROR_NOT_PERMITTED);
         NAME(CUDA_ERROR_NOT_SUPPORTED);
     default:
@@ -69,7 +72,7 @@ CUresult about(CUdevice device, const std::function<void()>& answer,
 
 void check_device(CUdevice device)
 {
-    require(device >= 0 && device < device_count, CUDA_ERROR_INVALID_DEVICE);
+    require(device >= 0 && device < visible_devices(), CUDA_ERROR_INVALID_DEVICE);
 }
 
 } // namespace weft::cuda_double
@@ -104,7 +107,7 @@ CUresult cuDriverGetVersion(int* driverVersion)
 
 CUresult cuDeviceGetCount(int* count)
 {
-    return call([&] { *count = device_count; });
+    return call([&] { *count = visible_devices(); });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal)
@@ -114,12 +117,12 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal)
 
 CUresult cuDeviceGetName(char* name, int len, CUdevice dev)
 {
-    return about(dev, [&] { std::snprintf(name, len, "Stand-in GPU %d", dev); });
+    return about(dev, [&] { std::snprintf(name, len, "Stand-in GPU %d", gpu_of(dev)); });
 }
 
 CUresult cuDeviceGetPCIBusId(char* pciBusId, int len, CUdevice dev)
 {
-    return about(dev, [&] { std::snprintf(pciBusId, len, "FFFF:%02X:00.0", dev); });
+    return about(dev, [&] { std::snprintf(pciBusId, len, "FFFF:%02X:00.0", gpu_of(dev)); });
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice dev)

@@ -269,8 +269,11 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* des
         for (const CUmemAccessDesc& access : std::span(desc, count)) {
             check_device(access.location.id);
             require(access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
-            for (Range* range : mappings(ptr, size))
+            for (Range* range : mappings(ptr, size)) {
+                require(can_access_peer(access.location.id, range->physical->gpu),
+                        CUDA_ERROR_INVALID_DEVICE);
                 range->devices |= 1U << access.location.id;
+            }
         }
     });
 }
@@ -324,8 +327,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
     return call([&] {
         CUcontext context = current_context();
         require(Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        *pdptr =
-            open_import(context, &handle, CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_ALREADY_MAPPED);
+        *pdptr = open_import(context, &handle, CUDA_ERROR_INVALID_CONTEXT,
+                             CUDA_ERROR_ALREADY_MAPPED, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     });
 }
 

@@ -53,8 +53,8 @@ struct stat status_of(int descriptor)
     return status;
 }
 
-/// The device whose memory a descriptor is, or -1.
-int device_of(int descriptor)
+/// The GPU whose memory a descriptor is, or -1.
+int gpu_behind(int descriptor)
 {
     std::error_code ignored;
     const std::string name = std::filesystem::read_symlink(path_of(getpid(), descriptor), ignored);
@@ -77,8 +77,10 @@ bool may_use(const Context* context, Engine engine, const Range& range)
 {
     if (range.context == context || (range.devices >> context->device & 1) != 0)
         return true;
-    return engine == Engine::copy && range.kind != Kind::pinned &&
-           (range.kind != Kind::mapped || range.devices != 0);
+    // A copy finds its way to other memory through the context that owns it, if there is one.
+    if (range.context == nullptr || range.kind == Kind::pinned)
+        return false;
+    return engine == Engine::copy || (context->peers >> range.context->device & 1) != 0;
 }
 
 } // namespace
@@ -87,7 +89,7 @@ Physical::Physical(int device, std::size_t size, unsigned handle_types)
     : handle_types(handle_types), own_(true)
 {
     require(size <= device_capacity - used_memory(device), vendor.out_of_memory);
-    const std::string name = std::string(file_prefix) + std::to_string(device);
+    const std::string name = std::string(file_prefix) + std::to_string(gpu_of(device));
     const int descriptor = memfd_create(name.c_str(), MFD_CLOEXEC);
     require(descriptor >= 0 && ftruncate(descriptor, size) == 0, vendor.out_of_memory);
     adopt(descriptor, status_of(descriptor).st_ino);
@@ -107,9 +109,10 @@ void Physical::adopt(int descriptor, std::uint64_t inode)
 {
     require(descriptor >= 0, vendor.invalid_handle);
     const struct stat status = status_of(descriptor);
-    device = device_of(descriptor);
+    gpu = gpu_behind(descriptor);
+    device = device_of_gpu(gpu);
     void* view = MAP_FAILED;
-    if (device >= 0 && status.st_ino == inode && flock(descriptor, LOCK_SH | LOCK_NB) == 0)
+    if (gpu >= 0 && status.st_ino == inode && flock(descriptor, LOCK_SH | LOCK_NB) == 0)
         view = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (view == MAP_FAILED)
         close(descriptor);

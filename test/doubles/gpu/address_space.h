@@ -1,7 +1,7 @@
 // Device memory, and the addresses at which a process sees it.
 #pragma once
 
-#include "doubles/gpu/frame.h"
+#include "doubles/gpu/node.h"
 
 #include <map>
 #include <memory>
@@ -38,7 +38,8 @@ public:
     /// A descriptor that holds the memory.
     int share() const;
 
-    int device = 0;
+    int gpu = 0;
+    int device = 0; ///< -1 for a GPU that this process does not see.
     unsigned handle_types = 0;
     std::span<std::byte> bytes;
 

@@ -85,7 +85,8 @@ void unpin(void* start, int not_pinned)
     space().remove(base);
 }
 
-std::uint64_t open_import(Context* context, const void* handle, int own_memory, int stale_import)
+std::uint64_t open_import(Context* context, const void* handle, int own_memory, int stale_import,
+                          int no_peer_access)
 {
     IpcHandle opened{};
     std::memcpy(&opened, handle, sizeof(opened));
@@ -98,6 +99,7 @@ std::uint64_t open_import(Context* context, const void* handle, int own_memory, 
     }
     auto physical = std::make_shared<Physical>(opened.name);
     require(opened.size > 0 && opened.size <= physical->bytes.size());
+    require(can_access_peer(context->device, physical->gpu), no_peer_access);
     const std::uint64_t base = place(Kind::imported, opened.size, context, std::move(physical));
     range_around(base).origin = {opened.name.pid, opened.base};
     return base;

@@ -35,7 +35,8 @@ struct IpcHandle {
     std::size_t size;
 };
 
-std::uint64_t open_import(Context* context, const void* handle, int own_memory, int stale_import);
+std::uint64_t open_import(Context* context, const void* handle, int own_memory, int stale_import,
+                          int no_peer_access);
 void close_import(const Context* context, std::uint64_t base, int other_context);
 
 } // namespace weft::gpu_double

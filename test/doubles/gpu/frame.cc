@@ -1,6 +1,7 @@
 #include "doubles/gpu/frame.h"
 
 #include "doubles/gpu/controls.h"
+#include "doubles/gpu/node.h"
 
 #include <pthread.h>
 
@@ -84,6 +85,7 @@ void start()
 {
     if (std::exchange(the<Driver>().started, true))
         return;
+    visible_devices();
     // A real start takes far longer. Weft relies on its outlasting a tick of the kernel's clock.
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     pthread_atfork(nullptr, nullptr, [] { the<Records>().forked = true; });

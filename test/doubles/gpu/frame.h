@@ -10,13 +10,15 @@
 
 namespace weft::gpu_double {
 
-constexpr int device_count = 2;
+constexpr int device_count = 8; ///< Of the node. A process may see fewer.
 constexpr std::size_t device_capacity = std::size_t{4} << 30;
 
 /// What the shared parts must know of a driver. Each stand-in defines `vendor`.
 struct Vendor {
     const char* name;
-    int index; ///< Keeps its addresses apart from those of the others.
+    int index;              ///< Keeps its addresses apart from those of the others.
+    const char* visibility; ///< The variable that lists the GPUs that a process sees.
+    bool can_reorder;       ///< Whether that list gives their order too.
     // Its results.
     int invalid_value;
     int invalid_handle;
@@ -47,6 +49,7 @@ struct Context {
     int device = 0;
     std::uint64_t id = 0;
     int fault = 0;
+    unsigned peers = 0; ///< A bit for each device whose plain memory its kernels may use.
 };
 
 /// Thrown to end a call.

@@ -14,6 +14,8 @@ using weft::rocm_double::release;
 
 const Vendor weft::gpu_double::vendor{.name = "ROCm",
                                       .index = 1,
+                                      .visibility = "HIP_VISIBLE_DEVICES",
+                                      .can_reorder = true,
                                       .invalid_value = hipErrorInvalidValue,
                                       .invalid_handle = hipErrorInvalidHandle,
                                       .out_of_memory = hipErrorOutOfMemory,
@@ -28,16 +30,12 @@ namespace {
 using Streams = Table<ihipStream_t>;
 using Events = Table<ihipEvent_t>;
 
-struct Devices {
-    std::array<Context, device_count> all{{{true, 0}, {true, 1}}};
-};
-
 thread_local int current_device;
 thread_local hipError_t last_error;
 
 Context* current_context()
 {
-    Context* context = &the<Devices>().all[current_device];
+    Context* context = &device_context(current_device);
     check_health(context);
     return context;
 }
@@ -58,7 +56,7 @@ hipError_t about(int device, const std::function<void()>& answer,
                  const char* name = __builtin_FUNCTION())
 {
     const auto checked = [&] {
-        require(device >= 0 && device < device_count, hipErrorInvalidDevice);
+        require(device >= 0 && device < visible_devices(), hipErrorInvalidDevice);
         answer();
     };
     return call(checked, name);
@@ -113,7 +111,7 @@ const char* hipGetErrorName(hipError_t hip_error)
 
 hipError_t hipGetDeviceCount(int* count)
 {
-    return call([&] { *count = device_count; });
+    return call([&] { *count = visible_devices(); });
 }
 
 hipError_t hipGetDevice(int* deviceId)
@@ -128,12 +126,12 @@ hipError_t hipSetDevice(int deviceId)
 
 hipError_t hipDeviceGetName(char* name, int len, hipDevice_t device)
 {
-    return about(device, [&] { std::snprintf(name, len, "Stand-in AMD GPU %d", device); });
+    return about(device, [&] { std::snprintf(name, len, "Stand-in AMD GPU %d", gpu_of(device)); });
 }
 
 hipError_t hipDeviceGetPCIBusId(char* pciBusId, int len, int device)
 {
-    return about(device, [&] { std::snprintf(pciBusId, len, "FFFE:%02X:00.0", device); });
+    return about(device, [&] { std::snprintf(pciBusId, len, "fffe:%02x:00.0", gpu_of(device)); });
 }
 
 hipError_t hipDeviceTotalMem(size_t* bytes, hipDevice_t device)
@@ -226,8 +224,8 @@ hipError_t hipIpcOpenMemHandle(void** devPtr, hipIpcMemHandle_t handle, unsigned
 {
     return call([&] {
         require(flags == release.lazy_peer_access);
-        *devPtr = pointer_to(
-            open_import(current_context(), &handle, hipErrorInvalidContext, hipErrorAlreadyMapped));
+        *devPtr = pointer_to(open_import(current_context(), &handle, hipErrorInvalidContext,
+                                         hipErrorAlreadyMapped, hipErrorInvalidDevicePointer));
     });
 }
 

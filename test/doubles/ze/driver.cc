@@ -1,13 +1,14 @@
 // The driver, its devices and its contexts, and the tables that it has nothing for.
 #include "driver.h"
 
-#include <array>
 #include <cstdio>
 #include <string_view>
 
 const weft::gpu_double::Vendor weft::gpu_double::vendor{
     .name = "Level Zero",
     .index = 2,
+    .visibility = "ZE_AFFINITY_MASK",
+    .can_reorder = false,
     .invalid_value = ZE_RESULT_ERROR_INVALID_ARGUMENT,
     .invalid_handle = ZE_RESULT_ERROR_INVALID_NULL_HANDLE,
     .out_of_memory = ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
@@ -19,15 +20,17 @@ struct _ze_driver_handle_t {};
 namespace weft::ze_double {
 namespace {
 
-/// A device that is no GPU comes first. The second GPU has two sub-devices.
+/// A device that is no GPU comes first, and the second GPU's two sub-devices come last.
 struct Machine {
+    Machine()
+    {
+        for (int device = 0; device < visible_devices(); ++device)
+            devices.push_back({&device_context(device), ZE_DEVICE_TYPE_GPU, true});
+        devices.insert(devices.end(), 2, {&device_context(1), ZE_DEVICE_TYPE_GPU, false});
+    }
+
     _ze_driver_handle_t driver;
-    std::array<Context, device_count> contexts{{{true, 0}, {true, 1}}};
-    std::array<_ze_device_handle_t, 5> devices{{{nullptr, ZE_DEVICE_TYPE_FPGA, true},
-                                                {contexts.data(), ZE_DEVICE_TYPE_GPU, true},
-                                                {&contexts[1], ZE_DEVICE_TYPE_GPU, true},
-                                                {&contexts[1], ZE_DEVICE_TYPE_GPU, false},
-                                                {&contexts[1], ZE_DEVICE_TYPE_GPU, false}}};
+    std::vector<_ze_device_handle_t> devices{{nullptr, ZE_DEVICE_TYPE_FPGA, true}};
 };
 
 using Contexts = Table<_ze_context_handle_t>;
@@ -94,7 +97,7 @@ ze_result_t zeDeviceGet(ze_driver_handle_t driver, std::uint32_t* count,
 {
     return call([&] {
         check_driver(driver);
-        list_devices(0, has_trait("no_gpu") ? 1 : 3, count, devices);
+        list_devices(0, has_trait("no_gpu") ? 1 : 1 + visible_devices(), count, devices);
     });
 }
 
@@ -102,7 +105,8 @@ ze_result_t zeDeviceGetSubDevices(ze_device_handle_t device, std::uint32_t* coun
                                   ze_device_handle_t* parts)
 {
     return call([&] {
-        list_devices(3, &known(device) == &the<Machine>().devices[2] ? 2 : 0, count, parts);
+        const bool has_parts = known(device).is_root && device->context == &device_context(1);
+        list_devices(1 + visible_devices(), has_parts ? 2 : 0, count, parts);
     });
 }
 
@@ -113,7 +117,7 @@ ze_result_t zeDeviceGetProperties(ze_device_handle_t device, ze_device_propertie
         properties->type = known(device).type;
         properties->flags = device->is_root ? 0 : ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
         std::snprintf(properties->name, sizeof(properties->name), "Stand-in Intel GPU %d",
-                      device->context != nullptr ? device->context->device : -1);
+                      device->context != nullptr ? gpu_of(device->context->device) : -1);
     });
 }
 

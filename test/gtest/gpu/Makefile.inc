@@ -24,6 +24,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_lists.cc \
     test/gtest/gpu/test_matrix.cc \
+    test/gtest/gpu/test_node.cc \
     test/gtest/gpu/test_paths.cc \
     test/gtest/gpu/test_processes.cc \
     test/gtest/gpu/test_promises.cc \

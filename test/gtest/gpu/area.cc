@@ -11,7 +11,7 @@ size_t size_for(const Kind& kind, size_t capacity)
     size_t unit = 4 * kib;
     if (kind.source == Source::vmm || kind.source == Source::private_vmm)
         unit = granule;
-    if (kind.source == Source::split_vmm)
+    if (kind.source == Source::split_vmm || kind.source == Source::spread_vmm)
         unit = 2 * granule;
     return (capacity + 4 * guard + unit - 1) / unit * unit;
 }
@@ -82,10 +82,12 @@ void Area::allocate(const Placement& placement)
     case Source::heap:
         base_ = pages_.emplace(size_, placement.address).address();
         break;
-    case Source::library:
+    case Source::library: {
+        const auto scope = placement.device != 0 ? kind.gpu().select(placement.device) : nullptr;
         mapping_.emplace(*placement.node, allocation_params(kind.type(), size_));
         base_ = address_of(mapping_->bytes().data());
         break;
+    }
     default:
         Block block = kind.gpu().allocate(kind.role, kind.source, size_, placement);
         base_ = block.base;

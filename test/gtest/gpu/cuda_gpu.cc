@@ -1,5 +1,7 @@
 #include "cuda_gpu.h"
 
+#include <map>
+
 namespace weft::test {
 namespace {
 
@@ -10,29 +12,33 @@ std::string name_of(CUresult result)
     return is_known ? name : "CUDA error " + std::to_string(result);
 }
 
-void map_new_handle(uint64_t address, size_t size, bool is_exportable)
+void map_new_handle(uint64_t address, size_t size, bool is_exportable, int home, int user)
 {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = home;
     if (is_exportable)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     CUmemGenericAllocationHandle handle = 0;
     must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
     must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
     must(DRIVER(cuMemRelease)(handle));
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, user},
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
 }
 
-Block allocate_vmm(Source source, size_t size, uint64_t wish)
+Block allocate_vmm(Source source, size_t size, const Placement& placement)
 {
-    const Using scope;
+    const Using scope(primary_context(placement.device));
     CUdeviceptr base = 0;
-    must(DRIVER(cuMemAddressReserve)(&base, size, 0, wish, 0));
-    const size_t piece = source == Source::split_vmm ? size / 2 : size;
+    must(DRIVER(cuMemAddressReserve)(&base, size, 0, placement.address, 0));
+    const bool is_spread = source == Source::spread_vmm;
+    const size_t piece = source == Source::split_vmm || is_spread ? size / 2 : size;
     for (size_t offset = 0; offset < size; offset += piece)
-        map_new_handle(base + offset, piece, source != Source::private_vmm);
+        map_new_handle(base + offset, piece, source != Source::private_vmm,
+                       placement.device + (is_spread && offset == 0 ? 1 : 0), placement.device);
     return {base, [=] {
                 EXPECT_EQ(DRIVER(cuMemUnmap)(base, size), CUDA_SUCCESS);
                 EXPECT_EQ(DRIVER(cuMemAddressFree)(base, size), CUDA_SUCCESS);
@@ -59,13 +65,14 @@ Facts cuda_facts()
             .libraries = {"libcuda.so.1"},
             .types = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED},
             .sources = {Source::plain, Source::pool, Source::vmm, Source::private_vmm,
-                        Source::split_vmm},
+                        Source::split_vmm, Source::spread_vmm},
             .ipc = Transport{"cuda_ipc", "cuda_ipc", "cuda_ipc"},
             .allocation_unit = granule,
             .copying = copying,
             .submitting = copying,
             .preparing = {"cuMemHostRegister", "cuStreamCreateWithPriority", "cuCtxPushCurrent"},
             .sharing = {"cuIpcGetMemHandle", "cuIpcOpenMemHandle"},
+            .visibility = "CUDA_VISIBLE_DEVICES",
             .starting = "cuInit",
             .failure = CUDA_ERROR_UNKNOWN,
             .no_device = CUDA_ERROR_NO_DEVICE};
@@ -81,6 +88,13 @@ public:
         return DRIVER(cuDeviceGetCount)(&count) != CUDA_ERROR_NOT_INITIALIZED;
     }
 
+    int count() override
+    {
+        int count = 0;
+        must(DRIVER(cuDeviceGetCount)(&count));
+        return count;
+    }
+
     uint64_t thread_state() override { return address_of(current_context()); }
 
     size_t free_memory() override { return free_device_memory(); }
@@ -93,9 +107,9 @@ public:
     Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
         if (source == Source::pool)
-            return allocate_from_pool(size);
+            return allocate_from_pool(size, placement.device);
         if (source != Source::plain)
-            return allocate_vmm(source, size, placement.address);
+            return allocate_vmm(source, size, placement);
         return allocate_in(placement.context != nullptr ? static_cast<CUcontext>(placement.context)
                                                         : primary_context(placement.device),
                            role, size);
@@ -110,33 +124,51 @@ private:
 
     void copy(uint64_t to, uint64_t from, size_t size) override
     {
-        on_stream([&](CUstream stream) { must(DRIVER(cuMemcpyAsync)(to, from, size, stream)); });
+        on_stream(device_for(to == pages.address() ? from : to),
+                  [&](CUstream stream) { must(DRIVER(cuMemcpyAsync)(to, from, size, stream)); });
     }
 
-    Block allocate_from_pool(size_t size)
+    /// VMM memory is of use only on a GPU that has been given access.
+    int device_for(uint64_t address)
+    {
+        for (CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, 0}; gpu.id < count(); ++gpu.id)
+            if (unsigned long long access = 0;
+                DRIVER(cuMemGetAccess)(&access, &gpu, address) == CUDA_SUCCESS && access != 0)
+                return gpu.id;
+        int ordinal = 0;
+        auto attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        void* value = &ordinal;
+        must(DRIVER(cuPointerGetAttributes)(1, &attribute, &value, address));
+        return std::max(ordinal, 0);
+    }
+
+    Block allocate_from_pool(size_t size, int device)
     {
         CUdeviceptr base = 0;
-        on_stream([&](CUstream stream) { must(DRIVER(cuMemAllocAsync)(&base, size, stream)); });
-        return {base, [this, base] {
-                    on_stream([&](CUstream s) { must(DRIVER(cuMemFreeAsync)(base, s)); });
+        on_stream(device,
+                  [&](CUstream stream) { must(DRIVER(cuMemAllocAsync)(&base, size, stream)); });
+        return {base, [this, base, device] {
+                    on_stream(device, [&](CUstream s) { must(DRIVER(cuMemFreeAsync)(base, s)); });
                 }};
     }
 
     /// Runs `work` on the tests' own stream, which waits for no other, and waits for it.
-    void on_stream(const std::function<void(CUstream)>& work)
+    void on_stream(int device, const std::function<void(CUstream)>& work)
     {
-        const Using context;
-        std::call_once(opened_, [this] {
-            must(DRIVER(cuStreamCreate)(&stream_, CU_STREAM_NON_BLOCKING));
+        const Using context(primary_context(device));
+        const std::lock_guard guard(streaming_);
+        if (streams_.empty())
             must(DRIVER(cuMemHostRegister)(pages.bytes.data(), pages.bytes.size(),
                                            CU_MEMHOSTREGISTER_PORTABLE));
-        });
-        work(stream_);
-        must(DRIVER(cuStreamSynchronize)(stream_));
+        CUstream& stream = streams_[device];
+        if (stream == nullptr)
+            must(DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING));
+        work(stream);
+        must(DRIVER(cuStreamSynchronize)(stream));
     }
 
-    std::once_flag opened_;
-    CUstream stream_ = nullptr;
+    std::mutex streaming_;
+    std::map<int, CUstream> streams_;
 };
 
 } // namespace

@@ -32,7 +32,17 @@ constexpr size_t granule = 2 * mib; ///< Of CUDA's virtual memory management (VM
 /// Which of a vendor's types of memory. `pinned` is Level Zero's ze-host.
 enum class Role { host, device, managed, pinned };
 /// Who allocates it, and how. Only Level Zero has `exportable`, and only CUDA those after it.
-enum class Source { heap, library, plain, exportable, pool, vmm, private_vmm, split_vmm };
+enum class Source {
+    heap,
+    library,
+    plain,
+    exportable,
+    pool,
+    vmm,
+    private_vmm,
+    split_vmm,
+    spread_vmm
+};
 
 struct Placement {
     const Node* node = nullptr; ///< For the library's kinds.
@@ -78,6 +88,7 @@ struct Facts {
     Calls submitting;       ///< What is called once for each submission.
     Calls preparing;        ///< What must succeed before the first staged copy.
     Calls sharing;          ///< What exports plain memory, and what imports it.
+    const char* visibility; ///< The variable that lists the GPUs that a process sees.
     const char* starting;
     int failure;   ///< A result that means nothing in particular.
     int no_device; ///< That of `starting` on a machine without a GPU.
@@ -97,6 +108,8 @@ public:
     virtual bool is_running() = 0;
     bool is_loaded() const { return library_ != nullptr; }
 
+    /// Of the GPUs that this process sees.
+    virtual int count() = 0;
     /// What the driver keeps for the calling thread, which is 0 until somebody changes it.
     virtual uint64_t thread_state() = 0;
     /// Makes a GPU the thread's current one while the result lives, if the driver has such a thing.

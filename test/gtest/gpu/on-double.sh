@@ -20,6 +20,9 @@ for double in ${WEFT_TEST_DOUBLES:-cuda ze rocm6 rocm5}; do
     (
         use_gpu_doubles "$build" "${double#"$vendor"}"
         has_gpu_module "$vendor" || exit 0
+        # As under a scheduler, the process's numbers for its GPUs are not the node's.
+        gpus=0,3,6,1,7,4,5
+        export CUDA_VISIBLE_DEVICES=$gpus HIP_VISIBLE_DEVICES=$gpus ZE_AFFINITY_MASK=$gpus
         echo "On the stand-in for $double:"
         export GTEST_FILTER=${GTEST_FILTER:-$(filter_for "$double")}
         WEFT_TEST_GPU=$vendor "$build/test/gtest/test_gpu" "$@"

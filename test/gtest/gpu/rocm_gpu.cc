@@ -25,6 +25,7 @@ Facts rocm_facts()
         .preparing = {"hipHostRegister", "hipStreamCreateWithFlags", "hipEventCreateWithFlags",
                       "hipSetDevice", "hipGetDevice"},
         .sharing = {"hipIpcGetMemHandle", "hipIpcOpenMemHandle"},
+        .visibility = "HIP_VISIBLE_DEVICES",
         .starting = "hipGetDeviceCount",
         .failure = hipErrorUnknown,
         .no_device = hipErrorNoDevice};
@@ -38,6 +39,13 @@ public:
     {
         uint16_t version = 0;
         return reinterpret_cast<int (*)(int, void*)>(find("hsa_system_get_info"))(0, &version) == 0;
+    }
+
+    int count() override
+    {
+        int count = 0;
+        must(HIP(hipGetDeviceCount)(&count));
+        return count;
     }
 
     /// An error that Weft left behind would be taken for the application's.

@@ -10,11 +10,13 @@ constexpr std::array sizes{size_t{1}, segment_size, segment_size + 1, several_fr
 struct Row {
     Transport transport;
     Kind local;
-    bool is_mixed = false; ///< The second node has other vendors' memory.
+    bool is_mixed = false;       ///< The second node has other vendors' memory.
+    bool is_on_two_gpus = false; ///< Neither is the first, and neither has access to the other.
 
     friend std::ostream& operator<<(std::ostream& out, const Row& row)
     {
-        return out << row.transport << "_" << row.local << (row.is_mixed ? "_mixed" : "");
+        return out << row.transport << "_" << row.local << (row.is_mixed ? "_mixed" : "")
+                   << (row.is_on_two_gpus ? "_on_two_gpus" : "");
     }
 };
 
@@ -27,6 +29,8 @@ std::vector<Row> rows()
         if (all_gpus().size() > 1)
             all.push_back({transport, plain, true});
     }
+    for (const Kind& kind : offered({plain, split_vmm}))
+        all.push_back({.transport = shm, .local = kind, .is_on_two_gpus = true});
     return all;
 }
 
@@ -72,10 +76,14 @@ protected:
         const std::vector<Kind> kinds = GetParam().is_mixed ? foreign_types() : all_kinds();
         if (kinds.empty())
             GTEST_SKIP() << "this machine has one vendor's GPUs";
+        if (GetParam().is_on_two_gpus && gpu().count() < 3)
+            GTEST_SKIP() << "this machine has fewer than three GPUs";
+        if (GetParam().is_on_two_gpus && on_double())
+            CONTROL(gpu_double_add_trait)("no_peer_access");
         for (const Kind& kind : kinds) {
             if (kind.is_host() && local.kind.is_host())
                 continue;
-            Area remote(kind, several_fragments, p.b);
+            Area remote(kind, several_fragments, placement(p.b, 2));
             for (const size_t size : sizes) {
                 SCOPED_TRACE(testing::Message() << size << " bytes, peer's memory " << kind);
                 ++seed;
@@ -126,9 +134,14 @@ protected:
                  GetParam().local.is_host() ? std::to_string(segment_size + 1) : "auto"}};
     }
 
+    static Placement placement(const Node& node, int device)
+    {
+        return {&node, GetParam().is_on_two_gpus && device < gpu().count() ? device : 0};
+    }
+
     Transport link = GetParam().transport;
     Pair p{link, with_gpus(link, threshold())};
-    Area local{GetParam().local, several_fragments, p.a};
+    Area local{GetParam().local, several_fragments, placement(p.a, 1)};
     uint64_t seed = 0;
 };
 INSTANTIATE_OVER(GpuMatrix, rows());

@@ -6,7 +6,11 @@ namespace weft::test {
 namespace {
 
 /// The number of the stand-in's last sub-device, after its two GPUs and another sub-device.
-constexpr int sub_device = 3;
+/// The number of the last one.
+int sub_device()
+{
+    return gpu().count() + 1;
+}
 
 Options with_export(const char* value)
 {
@@ -26,9 +30,9 @@ TEST_F(ZeDevice, RunsBehindTheValidationLayer)
 TEST_F(ZeDevice, UsesMemoryOfASubDeviceAndOfNoDevice)
 {
     SKIP_ON_HARDWARE("is sure to have sub-devices");
-    exercise({.device = sub_device});
+    exercise({.device = sub_device()});
     Pair p(shm, with_gpus(shm));
-    expect_both_ways(p, Area(plain, large, {.device = sub_device}),
+    expect_both_ways(p, Area(plain, large, {.device = sub_device()}),
                      Area(managed, large, {.device = -1}));
 }
 
@@ -150,7 +154,7 @@ TEST_P(ZeExport, GpuWithoutSupportFailsYesAndIsAskedOnce)
             EXPECT_TRUE(fails(DmaBuf(Area(from(source), medium, node), medium, true).result,
                               "cannot export memory"));
         EXPECT_EQ(CONTROL(gpu_double_calls)("zeDeviceGetExternalMemoryProperties"),
-                  sub_device + 1U);
+                  sub_device() + 1U);
     });
 }
 
@@ -185,10 +189,11 @@ TEST_F(ZeSettings, OrdinalChoosesTheGpu)
     SKIP_ON_HARDWARE("is sure to have two devices");
     const Node second(shm, with_gpus(shm, {{"ZE_COPY_DEVICE_ORDINAL", "1"}}));
     EXPECT_EQ(device_number_of(Area(library_device, small, second).base()), 1);
-    EXPECT_TRUE(
-        contains(refusal_to_map(Node(shm, with_gpus(shm, {{"ZE_COPY_DEVICE_ORDINAL", "2"}})),
-                                allocation_params(plain.type(), small)),
-                 "UCX_ZE_COPY_DEVICE_ORDINAL is 2, and Level Zero has 2 GPUs"));
+    const std::string count = std::to_string(gpu().count());
+    EXPECT_TRUE(contains(
+        refusal_to_map(Node(shm, with_gpus(shm, {{"ZE_COPY_DEVICE_ORDINAL", count}})),
+                       allocation_params(plain.type(), small)),
+        "UCX_ZE_COPY_DEVICE_ORDINAL is " + count + ", and Level Zero has " + count + " GPUs"));
 }
 
 TEST_F(ZeSettings, YesDoesNotConcernManagedMemory)

@@ -43,6 +43,7 @@ struct Application {
             must(ZE(zeDeviceGetProperties)(device, &properties));
             return properties.type != ZE_DEVICE_TYPE_GPU;
         });
+        roots = static_cast<int>(devices.size());
         for (ze_device_handle_t root : std::vector(devices))
             for (auto* part : list_of<ze_device_handle_t>(ZE(zeDeviceGetSubDevices), root))
                 devices.push_back(part);
@@ -61,6 +62,7 @@ struct Application {
 
     ze_context_handle_t context = nullptr;
     std::vector<ze_device_handle_t> devices;
+    int roots = 0;
 };
 
 const Application& application()
@@ -114,6 +116,7 @@ Facts ze_facts()
             .submitting = {"zeCommandListAppendBarrier"},
             .preparing = {"zeCommandListCreateImmediate", "zeEventPoolCreate", "zeEventCreate"},
             .sharing = {},
+            .visibility = "ZE_AFFINITY_MASK",
             .starting = "zeInit",
             .failure = ZE_RESULT_ERROR_UNKNOWN,
             .no_device = ZE_RESULT_ERROR_UNINITIALIZED};
@@ -129,6 +132,7 @@ public:
         return ZE(zeDriverGet)(&count, nullptr) == ZE_RESULT_SUCCESS;
     }
 
+    int count() override { return application().roots; }
     uint64_t thread_state() override { return 0; }
     std::shared_ptr<void> select(int /*device*/) override { return nullptr; }
     size_t free_memory() override { give_up("Level Zero does not say how much memory is free"); }

@@ -5,6 +5,20 @@
 namespace weft::uct::cuda {
 namespace {
 
+constinit std::atomic<std::uint64_t> first_id = UINT64_MAX;
+constinit std::atomic<bool> has_seen_another = false;
+
+void note_context(std::uint64_t id)
+{
+    std::uint64_t first = first_id;
+    if (first == UINT64_MAX && first_id.compare_exchange_strong(first, id)) {
+        return;
+    }
+    if (first != id && !has_seen_another) {
+        has_seen_another = true;
+    }
+}
+
 CUcontext context_of(const Place& place)
 {
     return static_cast<CUcontext>(place.context);
@@ -23,7 +37,13 @@ Place place_of(CUcontext context)
 {
     unsigned long long id = 0;
     check(driver.cuCtxGetId(context, &id), "identify a CUDA context");
+    note_context(id);
     return {context, id};
+}
+
+bool has_seen_several_contexts()
+{
+    return has_seen_another;
 }
 
 // Releasing a primary context could destroy it under the application, which may hold none of its

@@ -8,6 +8,9 @@ namespace weft::uct::cuda {
 
 Place place_of(CUcontext context);
 
+/// Until then, all the device memory that Weft has been given is of one context.
+bool has_seen_several_contexts();
+
 /// A GPU's primary context, which is made if there is none and then kept.
 Place primary_place(int ordinal);
 

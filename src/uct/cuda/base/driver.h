@@ -47,6 +47,7 @@ using kit::log;
     X(cuMemCreate)                                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree_v2)                                                                                \
+    X(cuMemGetAccess)                                                                              \
     X(cuMemGetAllocationGranularity)                                                               \
     X(cuMemGetHandleForAddressRange)                                                               \
     X(cuMemHostRegister_v2)                                                                        \
@@ -59,8 +60,10 @@ using kit::log;
     X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync_v2)                                                                          \
     X(cuMemcpyAsync)                                                                               \
+    X(cuMemcpyPeerAsync)                                                                           \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
+    X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamAddCallback)                                                                         \
     X(cuStreamCreateWithPriority)                                                                  \

@@ -2,6 +2,7 @@
 
 #include "uct/cuda/base/context.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace weft::uct::cuda {
@@ -111,7 +112,54 @@ bool extend(Allocation& allocation, int ordinal)
     return true;
 }
 
+bool has_access_to_all(int ordinal, const Allocation& allocation)
+{
+    const CUdevice device = device_at(ordinal);
+    for (std::uint64_t next = allocation.base; next < allocation.base + allocation.length;) {
+        const Extent mapping = extent_at(next);
+        if (mapping.kind != Kind::vmm || !has_access(device, mapping)) {
+            return false;
+        }
+        next = mapping.end();
+    }
+    return true;
+}
+
+/// VMM memory may lie on one GPU and be open only to another. With one GPU there is no choice.
+int gpu_for_vmm(const Allocation& allocation, int home)
+{
+    int count = 0;
+    check(driver.cuDeviceGetCount(&count), "count the CUDA devices");
+    for (int step = 0; step < count; ++step) {
+        const int ordinal = (std::max(home, 0) + step) % count;
+        if (count == 1 || has_access_to_all(ordinal, allocation)) {
+            return ordinal;
+        }
+    }
+    throw Error(UCS_ERR_INVALID_PARAM, "cannot use CUDA VMM memory: no GPU has access to all of "
+                                       "the buffer; give it to one with cuMemSetAccess");
+}
+
+Place place_for(const Extent& first, const Allocation& allocation)
+{
+    if (first.context != nullptr) {
+        return place_of(first.context);
+    }
+    return primary_place(first.kind == Kind::vmm ? gpu_for_vmm(allocation, first.ordinal)
+                                                 : first.ordinal);
+}
+
 } // namespace
+
+bool has_access(CUdevice device, const Extent& mapping)
+{
+    CUmemLocation location{};
+    location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    location.id = device;
+    unsigned long long flags = 0;
+    return driver.cuMemGetAccess(&flags, &location, mapping.base) != CUDA_SUCCESS ||
+           flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
 
 Extent extent_at(std::uint64_t address)
 {
@@ -151,8 +199,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
     if (first.is_host()) {
         return {};
     }
-    Allocation allocation = allocation_of(
-        first, first.context != nullptr ? place_of(first.context) : primary_place(first.ordinal));
+    Allocation allocation = allocation_of(first, {});
     const std::uint64_t offset = address - first.base;
     for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
         if (first.kind != Kind::vmm || !extend(allocation, first.ordinal)) {
@@ -162,6 +209,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
             allocation.unshareable = "it spans too many cuMemCreate handles";
         }
     }
+    allocation.place = place_for(first, allocation);
     return allocation;
 }
 

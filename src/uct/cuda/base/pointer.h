@@ -29,6 +29,9 @@ struct Extent {
 /// One driver call of about 70 ns, which needs no context.
 Extent extent_at(std::uint64_t address);
 
+/// False if the driver says that cuMemSetAccess has not opened the mapping to the GPU.
+bool has_access(CUdevice device, const Extent& mapping);
+
 Allocation classify(std::uint64_t address, std::size_t length);
 
 /// Throws unless the allocation's memory is still what it was when it was classified.

@@ -2,6 +2,7 @@
 
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/cuda_copy/engines.h"
+#include "uct/cuda/cuda_copy/peer_copies.h"
 #include "uct/cuda/cuda_copy/pins.h"
 #include "uct/cuda/cuda_copy/stream.h"
 
@@ -107,6 +108,7 @@ private:
     void start(std::span<const Copy> copies)
     {
         const ContextScope scope(place_);
+        copies = start_peer_copies(place_, copies, stream_.get(), direct_);
         if (const auto rule = rule_for(copies); rule && prepare_kernel()) {
             gather(copies, rule->max_length);
         } else if (copies.size() == 1 && stream_.is_idle() && deserves_detour(copies.front())) {
@@ -189,6 +191,7 @@ private:
     CUfunction kernel_ = nullptr;
     std::unique_ptr<PinnedPages> ring_;
     std::unique_ptr<PinnedPages> detour_;
+    std::vector<Copy> direct_;
     Stream stream_;
     Position given_;
 };
