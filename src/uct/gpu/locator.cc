@@ -1,21 +1,35 @@
 #include "uct/gpu/locator.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 namespace weft::uct::gpu {
 namespace {
 
+/// The kernel refuses this for addresses that fault and for a device's mapped registers and
+/// memory, and a GPU's memory is one or the other.
+bool is_in_main_memory(const void* pointer)
+{
+    std::byte first{};
+    const iovec to{&first, 1};
+    const iovec from{const_cast<void*>(pointer), 1};
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
+
+/// Beside a driver that cannot be asked, only what is sure to be host memory is taken for that.
 Result ask_drivers(const void* pointer, std::size_t length, Location& location)
 {
+    Result unasked;
     for (const Vendor& vendor : vendors()) {
-        Device* device = vendor.loaded();
-        const Result result =
-            device != nullptr ? device->classify(address_of(pointer), length, location.allocation)
-                              : Result{};
-        if (result.status != UCS_OK || location.allocation.type != UCS_MEMORY_TYPE_HOST) {
+        const Result result = vendor.classify(address_of(pointer), length, location.allocation);
+        if (result.status == UCS_ERR_NO_DEVICE) {
+            unasked = result;
+        } else if (result.status != UCS_OK || location.allocation.type != UCS_MEMORY_TYPE_HOST) {
             location.vendor = &vendor;
             return result;
         }
     }
-    return {};
+    return unasked.status == UCS_OK || is_in_main_memory(pointer) ? Result{} : unasked;
 }
 
 } // namespace

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <memory>
@@ -15,8 +16,9 @@
 namespace weft::uct::gpu {
 namespace {
 
-// These two are on the message path.
+// These three are on the message path.
 constinit std::array<std::atomic<Device*>, max_vendors> devices{};
+constinit std::array<std::atomic<const std::string*>, max_vendors> failures{};
 constinit std::atomic<bool> are_all_loaded = false;
 
 struct Modules {
@@ -33,9 +35,9 @@ Modules& modules()
     return the_one;
 }
 
-std::atomic<Device*>& slot_of(const Vendor& vendor)
+std::size_t index_of(const Vendor& vendor)
 {
-    return devices[static_cast<std::size_t>(&vendor - vendors().data())];
+    return static_cast<std::size_t>(&vendor - vendors().data());
 }
 
 /// Missing nodes mean nothing where a loaded driver has none either, as under WSL.
@@ -68,12 +70,10 @@ std::string own_folder()
     return file.substr(0, file.rfind('/')) + (is_tool ? "/" WEFT_BIN_TO_LIB : "");
 }
 
-std::string module_path(const Vendor& vendor)
+std::string given_folder()
 {
-    const std::string beside = own_folder() + "/weft";
     const std::lock_guard held(modules().mutex);
-    const std::string& given = modules().folder;
-    return (given.empty() ? beside : given) + "/libweft_" + vendor.name + ".so";
+    return modules().folder;
 }
 
 void log_for_module(ucs_log_level_t level, const char* text)
@@ -82,6 +82,55 @@ void log_for_module(ucs_log_level_t level, const char* text)
      : level == UCS_LOG_LEVEL_WARN ? log::warn
      : level == UCS_LOG_LEVEL_DIAG ? log::diag
                                    : log::debug)("%s", text);
+}
+
+Device& open_module(const Vendor& vendor, const std::string& path)
+{
+    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
+    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
+    if (entry == nullptr) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    format("cannot load the module for %s: %s; install it, or name its folder in "
+                           "UCX_MODULE_DIR",
+                           vendor.copy_name, dlerror()));
+    }
+    Device* device = nullptr;
+    check(reinterpret_cast<DeviceEntry>(entry)(services, device));
+    return *device;
+}
+
+/// Sites set UCX_MODULE_DIR for OpenUCX, so that folder may hold nothing of use to Weft.
+Device& find_module(const Vendor& vendor)
+{
+    const std::string file = format("/libweft_%s.so", vendor.name);
+    const std::string own = own_folder() + "/weft" + file;
+    const std::string folder = given_folder();
+    if (!folder.empty() && access((folder + file).c_str(), F_OK) == 0) {
+        try {
+            return open_module(vendor, folder + file);
+        } catch (const Error& error) {
+            if (access(own.c_str(), F_OK) != 0) {
+                throw;
+            }
+            log::diag("%s; trying %s", error.what(), own.c_str());
+        }
+    }
+    return open_module(vendor, own);
+}
+
+/// The first reason is kept for good, since other threads read it without a lock.
+void load_for_driver(const Vendor& vendor) noexcept
+{
+    try {
+        vendor.load();
+    } catch (const std::exception& error) {
+        auto reason = std::make_unique<const std::string>(error.what());
+        if (const std::string* none = nullptr;
+            failures[index_of(vendor)].compare_exchange_strong(none, reason.get())) {
+            log::warn("%s memory cannot be used: %s", vendor.name, reason.release()->c_str());
+        }
+    }
 }
 
 struct Survey {
@@ -106,26 +155,29 @@ void set_module_folder(std::string folder)
 {
     const std::lock_guard held(modules().mutex);
     modules().folder = std::move(folder);
+    modules().libraries_seen = 0; // A module that could not be loaded may be there.
 }
 
 Device* Vendor::loaded() const
 {
-    return slot_of(*this).load(std::memory_order_acquire);
+    return devices[index_of(*this)].load(std::memory_order_acquire);
+}
+
+Result Vendor::classify(std::uint64_t address, std::size_t length, Allocation& allocation) const
+{
+    if (Device* device = loaded()) {
+        return device->classify(address, length, allocation);
+    }
+    const std::string* failure = failures[index_of(*this)].load(std::memory_order_acquire);
+    return failure != nullptr ? Result{UCS_ERR_NO_DEVICE, failure->c_str()} : Result{};
 }
 
 Device& Vendor::load() const
 {
-    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
     Device* device = loaded();
     if (device == nullptr) {
-        void* module = dlopen(module_path(*this).c_str(), RTLD_NOW | RTLD_LOCAL);
-        void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
-        if (entry == nullptr) {
-            throw Error(UCS_ERR_NO_DEVICE,
-                        format("cannot load the module for %s: %s", copy_name, dlerror()));
-        }
-        check(reinterpret_cast<DeviceEntry>(entry)(services, device));
-        slot_of(*this).store(device, std::memory_order_release);
+        device = &find_module(*this);
+        devices[index_of(*this)].store(device, std::memory_order_release);
         if (finds_all_loaded()) {
             are_all_loaded = true;
         }
@@ -147,15 +199,10 @@ bool notice_drivers() noexcept
     visit_libraries(survey_library, &survey);
     bool any = false;
     for (std::size_t i = 0; i < vendors().size(); ++i) {
-        try {
-            if (survey.has_driver[i]) {
-                vendors()[i].load();
-            }
-        } catch (const std::exception& error) {
-            log::warn("%s; so %s memory will be taken for the host's", error.what(),
-                      vendors()[i].name);
+        if (survey.has_driver[i]) {
+            load_for_driver(vendors()[i]);
         }
-        any = any || vendors()[i].loaded() != nullptr;
+        any = any || vendors()[i].loaded() != nullptr || failures[i] != nullptr;
     }
     modules().libraries_seen = survey.libraries;
     return any;

@@ -47,7 +47,8 @@ constexpr StringSetting fragment_types_setting{
     "Weft has, and serves when no other can.",
     check_memory_types};
 constexpr StringSetting module_folder_setting{
-    "MODULE_DIR", "", "Where the vendors' modules are. By default, in 'weft' beside the library."};
+    "MODULE_DIR", "",
+    "A folder to search for the vendors' modules before 'weft' beside the library."};
 
 #ifdef WEFT_HAVE_CUDA
 constexpr TernarySetting cuda_fabric_setting{"CUDA_COPY_ENABLE_FABRIC", "try",

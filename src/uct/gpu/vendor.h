@@ -28,6 +28,9 @@ struct Vendor {
     Device& load() const;
     /// Null until it has been loaded.
     Device* loaded() const;
+    /// As Device::classify. It loads nothing, and fails with UCS_ERR_NO_DEVICE if the process has
+    /// a driver that cannot be asked.
+    Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) const;
     /// Starts the driver, and gives a line for each GPU. Throws the reason if there is none.
     std::vector<std::string> describe() const;
 };
@@ -38,7 +41,7 @@ std::span<const Vendor> vendors();
 /// Throws if no vendor of this build has that type.
 const Vendor& vendor_of(ucs_memory_type_t type);
 
-/// Loads the modules whose drivers the application has loaded. Returns whether there are any.
+/// Loads the modules whose drivers the application has loaded. Returns whether it has any driver.
 /// It makes no system call unless a library has been loaded since it last looked.
 bool notice_drivers() noexcept;
 

@@ -51,22 +51,21 @@ void find_extension(ze_driver_handle_t driver, const char* name, Function& funct
     }
 }
 
-std::list<Platform> survey()
+Machine survey()
 {
-    std::list<Platform> platforms;
+    Machine machine;
+    std::list<Platform>& platforms = machine.platforms;
     for (ze_driver_handle_t driver :
          list_of(ze_driver_handle_t{}, "list Level Zero's drivers", loader.zeDriverGet)) {
-        // A broken driver must not make every host buffer an error.
+        // A broken driver must not keep the others from being used.
         if (const Result result = kit::guarded([&] { platforms.emplace_back(driver); });
             result.status != UCS_OK) {
-            kit::log(
-                UCS_LOG_LEVEL_WARN,
-                format("%s; so that driver's memory will be taken for the host's", result.reason)
-                    .c_str());
+            machine.failure = format("%s; so that driver's memory cannot be used", result.reason);
+            kit::log(UCS_LOG_LEVEL_WARN, machine.failure.c_str());
         }
     }
     platforms.remove_if([](const Platform& platform) { return platform.gpus.empty(); });
-    return platforms;
+    return machine;
 }
 
 bool has_started()
@@ -143,27 +142,27 @@ void Platform::unpin(MutableBytes pages)
     });
 }
 
-std::list<Platform>* running_platforms()
+Machine* running_machine()
 {
-    static std::atomic<std::list<Platform>*> known;
-    std::list<Platform>* platforms = known.load(std::memory_order_acquire);
-    if (platforms == nullptr && has_started()) {
-        static auto* const surveyed = new std::list<Platform>(survey());
-        known.store(platforms = surveyed, std::memory_order_release);
+    static std::atomic<Machine*> known;
+    Machine* machine = known.load(std::memory_order_acquire);
+    if (machine == nullptr && has_started()) {
+        static auto* const surveyed = new Machine(survey());
+        known.store(machine = surveyed, std::memory_order_release);
     }
-    return platforms;
+    return machine;
 }
 
 std::vector<Gpu*> root_gpus()
 {
     constexpr const char* action = "start Level Zero";
     check(loader.zeInit(ZE_INIT_FLAG_GPU_ONLY), action);
-    std::list<Platform>* platforms = running_platforms();
-    if (platforms == nullptr || platforms->empty()) {
+    Machine* machine = running_machine();
+    if (machine == nullptr || machine->platforms.empty()) {
         throw driver_error(ZE_RESULT_ERROR_UNINITIALIZED, action);
     }
     std::vector<Gpu*> roots;
-    for (Platform& platform : *platforms) {
+    for (Platform& platform : machine->platforms) {
         for (Gpu& gpu : platform.gpus) {
             if (gpu.is_root) {
                 roots.push_back(&gpu);

@@ -54,8 +54,13 @@ private:
     kit::SharedPins pins_;
 };
 
+struct Machine {
+    std::list<Platform> platforms;
+    std::string failure; ///< Why a driver is not among them, or empty.
+};
+
 /// Null until somebody has started the drivers. It is on the message path.
-std::list<Platform>* running_platforms();
+Machine* running_machine();
 
 /// Starts the drivers, and throws if they have no GPU.
 std::vector<Gpu*> root_gpus();

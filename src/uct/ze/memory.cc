@@ -182,13 +182,16 @@ std::uint64_t length_of(const Fd& dmabuf)
 
 Allocation classify(std::uint64_t address, std::size_t length)
 {
-    if (std::list<Platform>* platforms = running_platforms()) {
-        for (Platform& platform : *platforms) {
+    if (Machine* machine = running_machine()) {
+        for (Platform& platform : machine->platforms) {
             if (const Allocation found = allocation_at(platform, address);
                 found.type != UCS_MEMORY_TYPE_HOST) {
                 kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
                 return found;
             }
+        }
+        if (!machine->failure.empty()) {
+            throw Error(UCS_ERR_NO_DEVICE, machine->failure);
         }
     }
     return {};

@@ -2,7 +2,7 @@
 # gives it each stand-in, and on-hardware.sh the real drivers.
 
 gpu_scripts = test/gtest/gpu/on-double.sh test/gtest/gpu/on-hardware.sh \
-    test/tools/perftest-gpu.sh test/tools/gpu-drivers.sh
+    test/tools/perftest-gpu.sh test/tools/gpu-drivers.sh test/install/gpu-modules.sh
 
 if HAVE_GPU
 check_PROGRAMS += test/gtest/test_gpu
@@ -24,6 +24,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_lists.cc \
     test/gtest/gpu/test_matrix.cc \
+    test/gtest/gpu/test_modules.cc \
     test/gtest/gpu/test_node.cc \
     test/gtest/gpu/test_paths.cc \
     test/gtest/gpu/test_processes.cc \
