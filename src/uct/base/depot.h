@@ -54,6 +54,8 @@ public:
         return next({reinterpret_cast<std::byte*>(&record), sizeof record});
     }
 
+    int socket() const { return socket_.get(); }
+
 private:
     Fd next(MutableBytes record);
 

@@ -42,6 +42,11 @@ Region::~Region()
     domain_.remove(*this);
 }
 
+void Region::withdraw()
+{
+    domain_.set_generation(key_.name.index, 0);
+}
+
 void MemoryDomain::Pin::Release::operator()(Slot* slot) const
 {
     slot->pins.fetch_sub(1, std::memory_order_release);

@@ -28,6 +28,9 @@ public:
         lease_ = std::move(lease);
     }
 
+    /// Ends its generation early. Its index stays taken, so what peers count under it can drain.
+    void withdraw();
+
 private:
     friend MemoryDomain;
     Region(MemoryDomain& domain, const Key& key, Mapping pages);
