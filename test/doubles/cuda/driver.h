@@ -7,16 +7,30 @@
 #include <cuda.h>
 
 /// A handle is reused after its context has gone. An ID is not.
-struct CUctx_st : weft::gpu_double::Context {};
+struct CUctx_st : weft::gpu_double::Context {
+    unsigned flags = 0;
+    CUstream legacy = nullptr;
+    std::vector<std::shared_ptr<bool>> kernels = {}; ///< Whether each that spins has ended.
+};
+
+struct CUstream_st : weft::gpu_double::Stream {
+    bool is_blocking = false;
+};
 
 namespace weft::cuda_double {
 
 using namespace gpu_double;
 
+void wait_behind_stalls(std::string_view name);
+
 inline CUresult call(const std::function<void()>& body, Needs needs = Needs::start,
                      const char* name = __builtin_FUNCTION())
 {
-    return static_cast<CUresult>(frame(body, needs, name));
+    const auto in_turn = [&] {
+        wait_behind_stalls(name);
+        body();
+    };
+    return static_cast<CUresult>(frame(in_turn, needs, name));
 }
 
 void check_device(CUdevice device);
@@ -29,5 +43,24 @@ void destroy_memory(CUcontext context);
 
 /// Has `work` done in the stream's order.
 void enqueue(CUstream stream, std::function<void()> work);
+/// A stream of the thread's context that is not a default one.
+CUstream_st& usable(CUstream stream);
+/// That of the thread's context.
+CUstream_st& legacy_stream();
+
+/// Each ends the call, and invalidates the captures that it conflicts with: those in global mode,
+/// unless the thread's own mode exempts it; all in a context; or those on a blocking stream.
+void refuse_in_global_capture();
+void refuse_in_any_capture(CUcontext context);
+void refuse_in_blocking_capture();
+
+/// A kernel that spins has just been given to the stream.
+void note_kernel(CUstream_st& stream);
+/// Both wait for those that have been launched. A stall holds up other threads' calls meanwhile.
+void wait_for_kernels(const Context* context);
+void stall_for_kernels(const Context* context);
+
+bool has_sync_memops(const Range& range);
+bool is_on_host(const Range& range);
 
 } // namespace weft::cuda_double

@@ -1,6 +1,7 @@
 // The calls that allocate, map, share, pin and describe memory.
 #include "driver.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -54,10 +55,10 @@ unsigned memory_type(const Range& range)
 {
     if (range.size == 0)
         return 0;
-    return range.kind == Kind::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return is_on_host(range) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 }
 
-void answer(const Range& range, CUpointer_attribute attribute, void* where)
+void answer(const Range& range, std::uint64_t address, CUpointer_attribute attribute, void* where)
 {
     const bool known = range.size != 0;
     const auto whole = range.kind == Kind::mapped ? space().reservation(range.base)
@@ -87,12 +88,42 @@ void answer(const Range& range, CUpointer_attribute attribute, void* where)
         return store<std::uint64_t>(where, range.physical ? range.physical->handle_types : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return store<void*>(where, range.kind == Kind::pooled ? &space() : nullptr);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return store(where, range.kind == Kind::pinned || range.kind == Kind::managed ||
+                                    range.is_open_to_host
+                                ? address
+                                : 0);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return store<unsigned>(where, known && has_sync_memops(range));
     default:
         insist(false, "a pointer attribute that the double lacks", CUDA_ERROR_NOT_SUPPORTED);
     }
 }
 
+void open_to_host(Range& range)
+{
+    require(is_on_host(range));
+    const int descriptor = range.physical->share();
+    range.is_open_to_host = mmap(pointer_to(range.base), range.size, PROT_READ | PROT_WRITE,
+                                 MAP_SHARED | MAP_FIXED, descriptor, 0) != MAP_FAILED;
+    close(descriptor);
+    require(range.is_open_to_host, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+void unmap(const Range& range)
+{
+    if (range.is_open_to_host)
+        require(mmap(pointer_to(range.base), range.size, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    space().remove(range.base);
+}
+
 } // namespace
+
+bool is_on_host(const Range& range)
+{
+    return range.kind == Kind::pinned || (range.physical && range.physical->is_on_host);
+}
 
 void destroy_memory(CUcontext context)
 {
@@ -114,7 +145,7 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* att
         const Range unknown{Kind::plain, 0, 0};
         const Range* range = space().find(ptr);
         for (unsigned i = 0; i < numAttributes; ++i)
-            answer(range != nullptr ? *range : unknown, attributes[i], data[i]);
+            answer(range != nullptr ? *range : unknown, ptr, attributes[i], data[i]);
     });
 }
 
@@ -130,12 +161,16 @@ CUresult cuMemGetInfo(size_t* free, size_t* total)
 
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize)
 {
-    return call([&] { *dptr = allocate_plain(current_context(), bytesize); });
+    return call([&] {
+        refuse_in_global_capture();
+        *dptr = allocate_plain(current_context(), bytesize);
+    });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned flags)
 {
     return call([&] {
+        refuse_in_global_capture();
         require(flags == CU_MEM_ATTACH_GLOBAL);
         *dptr = allocate_managed(current_context(), bytesize);
     });
@@ -144,7 +179,8 @@ CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned flags)
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     return call([&] {
-        current_context();
+        refuse_in_global_capture();
+        stall_for_kernels(current_context());
         free_allocation(dptr);
     });
 }
@@ -171,6 +207,7 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags)
 {
     return call([&] {
+        refuse_in_global_capture();
         pin(current_context(), p, bytesize, (Flags & CU_MEMHOSTREGISTER_PORTABLE) != 0,
             CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     });
@@ -178,7 +215,13 @@ CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags)
 
 CUresult cuMemHostUnregister(void* p)
 {
-    return call([&] { unpin(p, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED); });
+    return call([&] {
+        refuse_in_global_capture();
+        if (const Range* range = space().find(address_of(p));
+            range != nullptr && range->kind == Kind::pinned)
+            stall_for_kernels(range->context);
+        unpin(p, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    });
 }
 
 // Virtual memory management
@@ -196,13 +239,15 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                      const CUmemAllocationProp* prop, unsigned long long flags)
 {
     return call([&] {
+        const bool on_host = prop->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
         require(size > 0 && size % granularity == 0 && flags == 0 &&
                 prop->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
-                prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+                (on_host || prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE));
         check_device(prop->location.id);
         check_fabric(prop->requestedHandleTypes);
         *handle = new_handle(
             std::make_shared<Physical>(prop->location.id, size, prop->requestedHandleTypes));
+        behind(*handle)->is_on_host = on_host;
     });
 }
 
@@ -259,7 +304,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
     return call([&] {
         for (const Range* range : mappings(ptr, size))
-            space().remove(range->base);
+            unmap(*range);
     });
 }
 
@@ -270,7 +315,12 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* des
             check_device(access.location.id);
             require(access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
             for (Range* range : mappings(ptr, size)) {
-                require(can_access_peer(access.location.id, range->physical->gpu),
+                if (access.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
+                    open_to_host(*range);
+                    continue;
+                }
+                require(is_on_host(*range) ||
+                            can_access_peer(access.location.id, range->physical->gpu),
                         CUDA_ERROR_INVALID_DEVICE);
                 range->devices |= 1U << access.location.id;
             }
@@ -334,7 +384,10 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 {
-    return call([&] { close_import(current_context(), dptr, CUDA_ERROR_INVALID_CONTEXT); });
+    return call([&] {
+        stall_for_kernels(current_context());
+        close_import(current_context(), dptr, CUDA_ERROR_INVALID_CONTEXT);
+    });
 }
 
 CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, size_t size,

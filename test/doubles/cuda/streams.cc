@@ -4,13 +4,13 @@
 #include <cstring>
 #include <utility>
 
-struct CUstream_st : weft::gpu_double::Stream {};
 struct CUevent_st : weft::gpu_double::Event {};
 
 /// A module, which is also its one function.
 struct CUmod_st {
     weft::gpu_double::Context* context = nullptr;
     std::string text;
+    std::string function;
 };
 
 namespace weft::cuda_double {
@@ -29,15 +29,23 @@ CUstream private_stream(CUstream stream)
 
 CUstream new_stream(unsigned flags)
 {
-    if (flags != CU_STREAM_NON_BLOCKING)
-        offend("a stream that waits for the legacy stream was made");
-    return the<Streams>().add(current_context());
+    CUstream stream = the<Streams>().add(current_context());
+    stream->is_blocking = flags != CU_STREAM_NON_BLOCKING;
+    return stream;
 }
 
-CUstream_st& usable(CUstream stream)
+CUstream_st& usable_or_legacy(CUstream stream)
 {
-    private_stream(stream);
-    return the<Streams>().in(current_context(), stream);
+    return stream == CU_STREAM_LEGACY ? legacy_stream() : usable(stream);
+}
+
+/// The tests' kernel, which runs until a word of pinned memory is not zero.
+void spin(CUstream_st& stream, std::uint64_t word)
+{
+    enqueue_wait(stream, [word] {
+        return __atomic_load_n(static_cast<unsigned*>(pointer_to(word)), __ATOMIC_ACQUIRE) != 0;
+    });
+    note_kernel(stream);
 }
 
 /// Blocks run in no promised order, so these run backwards.
@@ -52,6 +60,21 @@ void gather(const Context* context, std::uint64_t list, unsigned blocks)
 }
 
 } // namespace
+
+CUstream_st& usable(CUstream stream)
+{
+    private_stream(stream);
+    return the<Streams>().in(current_context(), stream);
+}
+
+CUstream_st& legacy_stream()
+{
+    refuse_in_blocking_capture();
+    CUstream& legacy = current_context()->legacy;
+    if (legacy == nullptr)
+        legacy = new_stream(CU_STREAM_DEFAULT);
+    return *legacy;
+}
 
 void enqueue(CUstream stream, std::function<void()> work)
 {
@@ -77,7 +100,11 @@ CUresult cuStreamCreate(CUstream* phStream, unsigned Flags)
 
 CUresult cuStreamCreateWithPriority(CUstream* phStream, unsigned flags, int /*priority*/)
 {
-    return call([&] { *phStream = new_stream(flags); });
+    return call([&] {
+        if (flags != CU_STREAM_NON_BLOCKING)
+            offend("a stream that waits for the legacy stream was made");
+        *phStream = new_stream(flags);
+    });
 }
 
 CUresult cuStreamDestroy(CUstream hStream)
@@ -88,8 +115,17 @@ CUresult cuStreamDestroy(CUstream hStream)
 CUresult cuStreamSynchronize(CUstream hStream)
 {
     return call([&] {
+        refuse_in_global_capture();
         wait_for(*private_stream(hStream));
         check_health(hStream->context);
+    });
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    return call([&] {
+        refuse_in_global_capture();
+        require(usable_or_legacy(hStream).queue.empty(), CUDA_ERROR_NOT_READY);
     });
 }
 
@@ -131,11 +167,6 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream)
     });
 }
 
-CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
-{
-    return call([&] { enqueue_copy(usable(CU_STREAM_LEGACY), {dst, src, ByteCount}); });
-}
-
 // Events
 
 CUresult cuEventCreate(CUevent* phEvent, unsigned /*Flags*/)
@@ -150,26 +181,50 @@ CUresult cuEventDestroy(CUevent hEvent)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
-    return call([&] { the<Events>().in(current_context(), hEvent).record(usable(hStream)); });
+    return call(
+        [&] { the<Events>().in(current_context(), hEvent).record(usable_or_legacy(hStream)); });
+}
+
+// Of the context's work, only the kernels that spin count.
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+{
+    return call([&] {
+        refuse_in_any_capture(hCtx);
+        auto& reached = the<Events>().in(hCtx, hEvent).reached = std::make_shared<bool>(true);
+        for (const auto& has_ended : hCtx->kernels)
+            reached = *has_ended ? reached : has_ended;
+    });
 }
 
 CUresult cuEventQuery(CUevent hEvent)
 {
     bool reached = false;
     const CUresult result = call([&] {
+        refuse_in_global_capture();
         check_health(the<Events>().at(hEvent).context);
         reached = *hEvent->reached;
     });
     return result == CUDA_SUCCESS && !reached ? CUDA_ERROR_NOT_READY : result;
 }
 
-// The kernel
+// Kernels
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image)
 {
     return call([&] {
+        stall_for_kernels(current_context());
         *module = the<Modules>().add(current_context());
         (*module)->text = static_cast<const char*>(image);
+    });
+}
+
+CUresult cuModuleUnload(CUmodule hmod)
+{
+    return call([&] {
+        refuse_in_global_capture();
+        const Context* context = the<Modules>().at(hmod).context;
+        the<Modules>().remove(hmod);
+        wait_for_kernels(context);
     });
 }
 
@@ -177,9 +232,9 @@ CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char* name)
 {
     return call([&] {
         const std::string& text = the<Modules>().at(hmod).text;
-        require(name == std::string_view("weft_gather") &&
-                    text.find(".entry weft_gather") != std::string::npos,
+        require(text.find(std::string(".entry ") + name) != std::string::npos,
                 CUDA_ERROR_NOT_FOUND);
+        hmod->function = name;
         *hfunc = reinterpret_cast<CUfunction>(hmod);
     });
 }
@@ -190,11 +245,14 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         void** /*extra*/)
 {
     return call([&] {
-        const Context* context =
-            the<Modules>().in(current_context(), reinterpret_cast<CUmodule>(f)).context;
+        const Context* context = current_context();
+        const CUmod_st& module = the<Modules>().in(context, reinterpret_cast<CUmodule>(f));
         const unsigned threads = blockDimX * blockDimY * blockDimZ;
         require(gridDimX > 0 && gridDimY == 1 && gridDimZ == 1 && threads > 0 && threads <= 1024);
         const auto list = *static_cast<const std::uint64_t*>(kernelParams[0]);
+        if (module.function == "test_spin")
+            return spin(usable_or_legacy(hStream), list);
+        insist(module.function == "weft_gather", "a kernel that the double lacks");
         enqueue(hStream, [=] { gather(context, list, gridDimX); });
     });
 }

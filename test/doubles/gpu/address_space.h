@@ -41,6 +41,7 @@ public:
     int gpu = 0;
     int device = 0; ///< -1 for a GPU that this process does not see.
     unsigned handle_types = 0;
+    bool is_on_host = false;
     std::span<std::byte> bytes;
 
 private:
@@ -71,6 +72,7 @@ struct Range {
     unsigned openings = 1;
     std::uint64_t id = 0;
     std::pair<pid_t, std::uint64_t> origin = {}; ///< Of an import: its process and address there.
+    bool is_open_to_host = false;                ///< Of a mapping.
 };
 
 class AddressSpace {
