@@ -131,7 +131,7 @@ public:
     }
 
     /// Loads what makes a place's queues fast, which they do without until then. Null stands for
-    /// every place that the application has opened, and neither starts the driver nor makes a
+    /// the thread's current place, if it has one, and neither starts the driver nor makes a
     /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each place.
     virtual void prepare(const Place* /*place*/) {}
 

@@ -11,6 +11,10 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/cuda_mem.h \
     src/uct/cuda/base/driver.cc \
     src/uct/cuda/base/driver.h \
+    src/uct/cuda/base/idle_probe.cc \
+    src/uct/cuda/base/idle_probe.h \
+    src/uct/cuda/base/memops.cc \
+    src/uct/cuda/base/memops.h \
     src/uct/cuda/base/module.cc \
     src/uct/cuda/base/pointer.cc \
     src/uct/cuda/base/pointer.h \

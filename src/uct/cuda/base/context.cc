@@ -58,6 +58,7 @@ Place primary_place(int ordinal)
     if (context != nullptr && driver.cuCtxGetId(context, &id) == CUDA_SUCCESS) {
         return {context, id};
     }
+    const RelaxedCaptureMode relaxed;
     check(driver.cuDevicePrimaryCtxRetain(&context, device_at(ordinal)),
           "open a GPU's primary CUDA context");
     known.store(context);
@@ -68,6 +69,17 @@ Place default_place()
 {
     CUcontext context = current_context();
     return context != nullptr ? place_of(context) : primary_place(0);
+}
+
+std::optional<Place> current_place()
+{
+    CUcontext context = nullptr;
+    unsigned long long id = 0;
+    if (driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS || context == nullptr ||
+        driver.cuCtxGetId(context, &id) != CUDA_SUCCESS) {
+        return std::nullopt;
+    }
+    return Place{context, id};
 }
 
 bool is_alive(const Place& place)

@@ -4,6 +4,8 @@
 #include "ucs/base/pinned.h"
 #include "uct/cuda/base/driver.h"
 
+#include <optional>
+
 namespace weft::uct::cuda {
 
 Place place_of(CUcontext context);
@@ -17,16 +19,40 @@ Place primary_place(int ordinal);
 /// The thread's context, or else the first GPU's primary one.
 Place default_place();
 
+/// The thread's context, if the driver is running and it has one that is alive.
+std::optional<Place> current_place();
+
 /// False once the context has been destroyed or reset, along with all that it owned.
 bool is_alive(const Place& place);
 
-/// Makes a place's context current for a while. It throws if that context is gone.
+/// While a thread captures a graph in global mode, most calls by any other thread fail and
+/// invalidate the capture, unless that thread's own mode is relaxed. This relaxes it for a while.
+class RelaxedCaptureMode : Pinned {
+public:
+    RelaxedCaptureMode() : is_exchanged_(exchange()) {}
+    ~RelaxedCaptureMode()
+    {
+        if (is_exchanged_) {
+            exchange();
+        }
+    }
+
+private:
+    bool exchange() { return driver.cuThreadExchangeStreamCaptureMode(&other_) == CUDA_SUCCESS; }
+
+    CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool is_exchanged_;
+};
+
+/// Makes a place's context current for a while, in the relaxed capture mode. It throws if that
+/// context is gone.
 class ContextScope : Pinned {
 public:
     explicit ContextScope(const Place& place);
     ~ContextScope();
 
 private:
+    RelaxedCaptureMode relaxed_;
     bool has_pushed_ = false;
 };
 

@@ -125,6 +125,7 @@ void release(const Allocation& allocation)
         return; // It went with its context, and the address may be someone else's by now.
     }
     if (extent.kind == Kind::vmm) {
+        const RelaxedCaptureMode relaxed;
         const VmmRange unmapped(allocation.base, allocation.length);
     } else {
         const ContextScope scope(allocation.place);

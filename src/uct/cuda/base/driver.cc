@@ -34,6 +34,8 @@ Meaning meaning_of(CUresult result)
                 "; first close the import of what the peer had there before"};
     case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
         return {UCS_ERR_ALREADY_EXISTS};
+    case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
+        return {UCS_ERR_BUSY, "; do this before or after capturing a graph"};
     case CUDA_ERROR_ILLEGAL_ADDRESS:
         return {UCS_ERR_IO_ERROR,
                 "; a kernel has faulted, or a buffer was freed during a transfer"};
@@ -51,6 +53,10 @@ void load_driver()
 #define WEFT_CUDA_BIND(function) library.bind(#function, driver.function);
     WEFT_CUDA_CALLS(WEFT_CUDA_BIND)
 #undef WEFT_CUDA_BIND
+    driver.cuCtxSetFlags =
+        reinterpret_cast<decltype(driver.cuCtxSetFlags)>(library.find("cuCtxSetFlags"));
+    driver.cuCtxRecordEvent =
+        reinterpret_cast<decltype(driver.cuCtxRecordEvent)>(library.find("cuCtxRecordEvent"));
 }
 
 Error driver_error(CUresult result, std::string_view action)
@@ -64,6 +70,22 @@ Error driver_error(CUresult result, std::string_view action)
             "cannot " + std::string(action) + ": " +
                 (is_known ? format("%s (%s)", cause, name) : format("CUDA error %d", result)) +
                 meaning.remedy};
+}
+
+bool is_refusal(CUresult result)
+{
+    return result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+           result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+}
+
+bool has_passed(CUevent event, std::string_view action)
+{
+    const CUresult result = driver.cuEventQuery(event);
+    if (result == CUDA_ERROR_NOT_READY || is_refusal(result)) {
+        return false;
+    }
+    check(result, action);
+    return true;
 }
 
 void warn_unless_done(CUresult result, std::string_view action) noexcept

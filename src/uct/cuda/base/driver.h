@@ -17,6 +17,7 @@ using kit::log;
 #define WEFT_CUDA_CALLS(X)                                                                         \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxGetStreamPriorityRange)                                                                 \
     X(cuCtxPopCurrent_v2)                                                                          \
@@ -63,17 +64,26 @@ using kit::log;
     X(cuMemcpyPeerAsync)                                                                           \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
+    X(cuModuleUnload)                                                                              \
     X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
+    X(cuPointerSetAttribute)                                                                       \
     X(cuStreamAddCallback)                                                                         \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy_v2)                                                                          \
-    X(cuStreamSynchronize)
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
 #define WEFT_CUDA_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
     WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
 #undef WEFT_CUDA_MEMBER
+
+    // Null in a driver from before CUDA 12.1, and 12.5.
+    CUresult (*cuCtxSetFlags)(unsigned flags);
+    CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
 };
 
 extern Driver driver;
@@ -93,6 +103,12 @@ inline void check(CUresult result, std::string_view action)
         throw driver_error(result, action);
     }
 }
+
+/// Whether the driver declined a call because of a graph capture, which says nothing of the GPU.
+bool is_refusal(CUresult result);
+
+/// False while the event's work is unfinished, or the driver will not say. Throws if it has failed.
+bool has_passed(CUevent event, std::string_view action);
 
 /// For clean-up, which has nobody to tell but the log.
 void warn_unless_done(CUresult result, std::string_view action) noexcept;

@@ -2,6 +2,8 @@
 #include "ucs/base/text.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/cuda_mem.h"
+#include "uct/cuda/base/idle_probe.h"
+#include "uct/cuda/base/memops.h"
 #include "uct/cuda/base/pointer.h"
 #include "uct/cuda/cuda_copy/dmabuf.h"
 #include "uct/cuda/cuda_copy/pins.h"
@@ -54,6 +56,31 @@ public:
     Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) override
     {
         return guarded([&] { allocation = cuda::classify(address, length); });
+    }
+
+    Result synchronize_memops(const Allocation& allocation, Exposure exposure) override
+    {
+        return guarded([&] { memops_.synchronize(allocation, exposure); });
+    }
+
+    void prepare(const Place* given) override
+    {
+        if (const std::optional<Place> place = given != nullptr ? *given : current_place()) {
+            guarded_clean_up([&] {
+                const ContextScope scope(*place);
+                kernels_.prepare(*place);
+                idle_probe_.prepare(*place);
+            });
+        }
+    }
+
+    void await_idle(const Place& place) override
+    {
+        // It fails only in a context that has faulted or gone, where no kernel runs.
+        static_cast<void>(guarded([&] {
+            const ContextScope scope(place);
+            idle_probe_.await_idle(place);
+        }));
     }
 
     Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
@@ -112,6 +139,8 @@ public:
 private:
     HostPins pins_;
     GatherKernels kernels_;
+    IdleProbe idle_probe_;
+    Memops memops_;
 };
 
 } // namespace

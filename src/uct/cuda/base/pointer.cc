@@ -24,6 +24,8 @@ struct Attributes {
     std::uint64_t is_legacy_shareable;
     std::uint64_t handle_types;
     CUmemoryPool pool;
+    std::uint64_t host_pointer;
+    std::uint64_t sync_memops;
 
     CUresult read(std::uint64_t address)
     {
@@ -38,11 +40,13 @@ struct Attributes {
                          CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
                          CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                          CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
-                         CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+                         CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                         CU_POINTER_ATTRIBUTE_HOST_POINTER,
+                         CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
         std::array<void*, names.size()> values{
-            &memory_type,    &is_managed,          &context,      &ordinal,
-            &buffer_id,      &range_base,          &range_length, &mapping_base,
-            &mapping_length, &is_legacy_shareable, &handle_types, &pool};
+            &memory_type,  &is_managed,   &context,      &ordinal,        &buffer_id,
+            &range_base,   &range_length, &mapping_base, &mapping_length, &is_legacy_shareable,
+            &handle_types, &pool,         &host_pointer, &sync_memops};
         return driver.cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
     }
 
@@ -51,8 +55,11 @@ struct Attributes {
         if (is_managed != 0) {
             return Kind::managed;
         }
-        if (memory_type != CU_MEMORYTYPE_DEVICE) {
-            return memory_type == CU_MEMORYTYPE_HOST ? Kind::pinned : Kind::pageable;
+        if (memory_type != CU_MEMORYTYPE_DEVICE && memory_type != CU_MEMORYTYPE_HOST) {
+            return Kind::pageable;
+        }
+        if (memory_type == CU_MEMORYTYPE_HOST && (context != nullptr || host_pointer != 0)) {
+            return context == nullptr && pool == nullptr ? Kind::host_vmm : Kind::pinned;
         }
         if (pool != nullptr) {
             return Kind::pooled;
@@ -80,6 +87,9 @@ bool means_not_running(CUresult result)
 
 const char* why_unshareable(const Extent& extent)
 {
+    if (extent.is_located_on_host) {
+        return "it is CUDA memory that is located on the host";
+    }
     switch (extent.kind) {
     case Kind::managed:
         return "CUDA cannot share managed memory between processes";
@@ -99,7 +109,7 @@ const char* why_unshareable(const Extent& extent)
 bool extend(Allocation& allocation, int ordinal)
 {
     const Extent next = extent_at(allocation.base + allocation.length);
-    if (next.kind != Kind::vmm) {
+    if (!next.is_mapping()) {
         return false;
     }
     allocation.length += next.length;
@@ -112,12 +122,21 @@ bool extend(Allocation& allocation, int ordinal)
     return true;
 }
 
+/// A VMM range may begin in memory that the processor can reach, and go on in some that it cannot.
+bool is_all_for_processor(Extent extent, std::uint64_t end)
+{
+    while (extent.kind == Kind::host_vmm && extent.end() < end) {
+        extent = extent_at(extent.end());
+    }
+    return extent.is_host();
+}
+
 bool has_access_to_all(int ordinal, const Allocation& allocation)
 {
     const CUdevice device = device_at(ordinal);
     for (std::uint64_t next = allocation.base; next < allocation.base + allocation.length;) {
         const Extent mapping = extent_at(next);
-        if (mapping.kind != Kind::vmm || !has_access(device, mapping)) {
+        if (!mapping.is_mapping() || !has_access(device, mapping)) {
             return false;
         }
         next = mapping.end();
@@ -145,8 +164,8 @@ Place place_for(const Extent& first, const Allocation& allocation)
     if (first.context != nullptr) {
         return place_of(first.context);
     }
-    return primary_place(first.kind == Kind::vmm ? gpu_for_vmm(allocation, first.ordinal)
-                                                 : first.ordinal);
+    return primary_place(first.is_mapping() ? gpu_for_vmm(allocation, first.ordinal)
+                                            : first.ordinal);
 }
 
 } // namespace
@@ -172,12 +191,15 @@ Extent extent_at(std::uint64_t address)
     // For VMM memory the "range" is the whole reservation, holes included. For other memory the
     // "mapping" is a block that the driver shares out among small allocations.
     const Kind kind = found.kind();
+    const bool is_mapping = Extent{kind}.is_mapping();
     return {.kind = kind,
             .is_legacy_shareable = found.is_legacy_shareable != 0,
+            .is_located_on_host = found.memory_type == CU_MEMORYTYPE_HOST,
+            .has_sync_memops = found.sync_memops != 0,
             .ordinal = static_cast<int>(found.ordinal),
             .context = found.context,
-            .base = kind == Kind::vmm ? found.mapping_base : found.range_base,
-            .length = kind == Kind::vmm ? found.mapping_length : found.range_length,
+            .base = is_mapping ? found.mapping_base : found.range_base,
+            .length = is_mapping ? found.mapping_length : found.range_length,
             .id = found.buffer_id,
             .handle_types = found.handle_types};
 }
@@ -190,19 +212,22 @@ Allocation allocation_of(const Extent& extent, const Place& place)
             .base = extent.base,
             .length = extent.length,
             .id = extent.id,
-            .unshareable = why_unshareable(extent)};
+            .unshareable = why_unshareable(extent),
+            // Pool memory may have the attribute, and still ignores it for some copies.
+            .has_async_memops = extent.kind != Kind::managed &&
+                                (extent.kind != Kind::plain || !extent.has_sync_memops)};
 }
 
 Allocation classify(std::uint64_t address, std::size_t length)
 {
     const Extent first = is_unknown(address) ? Extent{} : extent_at(address);
-    if (first.is_host()) {
+    if (is_all_for_processor(first, address + length)) {
         return {};
     }
     Allocation allocation = allocation_of(first, {});
     const std::uint64_t offset = address - first.base;
     for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
-        if (first.kind != Kind::vmm || !extend(allocation, first.ordinal)) {
+        if (!first.is_mapping() || !extend(allocation, first.ordinal)) {
             kit::throw_overrun("CUDA", address, length, allocation.length - offset);
         }
         if (parts == max_shared_parts) {

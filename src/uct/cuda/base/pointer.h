@@ -5,12 +5,16 @@
 
 namespace weft::uct::cuda {
 
-enum class Kind : std::uint8_t { pageable, pinned, plain, managed, pooled, vmm };
+/// `host_vmm` is VMM memory that the processor can reach. Other memory on the host that only GPUs
+/// can reach is `vmm`.
+enum class Kind : std::uint8_t { pageable, pinned, host_vmm, plain, managed, pooled, vmm };
 
 /// The allocation around an address or, in virtual memory management (VMM), the one mapped handle.
 struct Extent {
     Kind kind = Kind::pageable;
     bool is_legacy_shareable = false;
+    bool is_located_on_host = false;
+    bool has_sync_memops = false;
     int ordinal = 0;
     CUcontext context = nullptr;
     std::uint64_t base = 0;
@@ -18,7 +22,8 @@ struct Extent {
     std::uint64_t id = 0;
     std::uint64_t handle_types = 0;
 
-    bool is_host() const { return kind == Kind::pageable || kind == Kind::pinned; }
+    bool is_host() const { return kind <= Kind::host_vmm; }
+    bool is_mapping() const { return kind == Kind::vmm || kind == Kind::host_vmm; }
     std::uint64_t end() const { return base + length; }
     bool covers(std::uint64_t address, std::uint64_t size) const
     {

@@ -148,19 +148,28 @@ CUfunction load_kernel()
 
 } // namespace
 
+void GatherKernels::prepare(const Place& place)
+{
+    std::unique_lock held(mutex_);
+    if (!by_place_.try_emplace(place.id, nullptr).second) {
+        return;
+    }
+    held.unlock();
+    try {
+        CUfunction kernel = load_kernel();
+        held.lock();
+        by_place_[place.id] = kernel;
+    } catch (const Error& error) {
+        log(UCS_LOG_LEVEL_WARN,
+            format("%s; lists of small copies will be slow", error.what()).c_str());
+    }
+}
+
 CUfunction GatherKernels::in(const Place& place)
 {
-    const std::lock_guard lock(mutex_);
-    const auto [known, is_new] = by_place_.try_emplace(place.id, nullptr);
-    if (is_new) {
-        try {
-            known->second = load_kernel();
-        } catch (const Error& error) {
-            log(UCS_LOG_LEVEL_WARN,
-                format("%s; lists of small copies will be slow", error.what()).c_str());
-        }
-    }
-    return known->second;
+    const std::lock_guard held(mutex_);
+    const auto known = by_place_.find(place.id);
+    return known != by_place_.end() ? known->second : nullptr;
 }
 
 void launch_gather(CUfunction kernel, std::span<const Copy> list, CUstream stream)

@@ -11,11 +11,15 @@ namespace weft::uct::cuda {
 /// One block of threads does each entry, so longer copies are cut into pieces of this size.
 constexpr std::size_t gather_piece = 32 * kib;
 
-/// The kernel in each context that has needed it. It goes when its context does, because unloading
-/// it would wait for the application's kernels.
+/// The kernel in each context that has been prepared. It goes when its context does, because
+/// unloading it would wait for the application's kernels.
 class GatherKernels {
 public:
-    /// `place` must be current. Null, with the reason logged once, if the kernel cannot run there.
+    /// `place` must be current. The first call waits for its kernels, and holds up other threads.
+    /// If the kernel cannot run there, the reason is logged.
+    void prepare(const Place& place);
+
+    /// Null until it has been loaded there.
     CUfunction in(const Place& place);
 
 private:

@@ -48,12 +48,7 @@ void Stream::mark(Position position)
 
 void Stream::advance()
 {
-    while (!is_idle()) {
-        const CUresult result = driver.cuEventQuery(mark_at(passed_).event);
-        if (result == CUDA_ERROR_NOT_READY) {
-            return;
-        }
-        check(result, "finish a CUDA copy");
+    while (!is_idle() && has_passed(mark_at(passed_).event, "finish a CUDA copy")) {
         reached_ = mark_at(passed_++).position;
     }
 }
@@ -68,9 +63,10 @@ void Stream::wait_for_next()
 
 void Stream::drain(Position position) noexcept
 {
-    // A stream names its own context. An error from it means that the GPU has stopped.
-    if (is_alive(place_)) {
-        driver.cuStreamSynchronize(stream_);
+    // A stream names its own context. Any error but a refusal means that the GPU has stopped.
+    const RelaxedCaptureMode relaxed;
+    for (Backoff backoff; is_alive(place_) && is_refusal(driver.cuStreamSynchronize(stream_));) {
+        backoff.pause();
     }
     passed_ = marked_;
     reached_ = position;

@@ -179,6 +179,7 @@ Imported import_memory(const Place& place, std::span<const SharedPart> parts,
 void close_import(const Place& place, const Imported& imported)
 {
     if (imported.state != nullptr) {
+        const RelaxedCaptureMode relaxed;
         delete static_cast<VmmRange*>(imported.state);
     } else if (is_alive(place)) {
         const ContextScope scope(place);

@@ -1,0 +1,150 @@
+#include "uct/cuda/base/memops.h"
+
+#include "ucs/sys/spin.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/base/pointer.h"
+
+#include <chrono>
+
+namespace weft::uct::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// CU_CTX_SYNC_MEMOPS, which headers before 12.1 lack.
+constexpr unsigned sync_memops_flag = 0x80;
+
+/// Work that outlasts this is taken for a kernel that waits for the transfer.
+constexpr auto patience_for_default_streams = 3s;
+constexpr auto patience_for_context = 1ms;
+
+bool set_attribute(const Allocation& allocation)
+{
+    const ContextScope scope(allocation.place);
+    const unsigned on = 1;
+    return driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation.base) ==
+           CUDA_SUCCESS;
+}
+
+void set_flag_for_registration(unsigned flags)
+{
+    if (driver.cuCtxSetFlags != nullptr) {
+        return check(driver.cuCtxSetFlags(flags | sync_memops_flag),
+                     "make cudaMemcpy and cudaMemset synchronous for pool or VMM memory");
+    }
+    static std::once_flag warned;
+    std::call_once(warned, log, UCS_LOG_LEVEL_WARN,
+                   "this driver cannot make cudaMemcpy and cudaMemset synchronous for registered "
+                   "pool or VMM memory; install one for CUDA 12.1 or newer");
+}
+
+} // namespace
+
+/// An event in the current context.
+class Memops::Marker : Pinned {
+public:
+    explicit Marker(const Place& place) : place_(place)
+    {
+        check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+    }
+
+    ~Marker()
+    {
+        if (is_alive(place_)) {
+            driver.cuEventDestroy_v2(event_);
+        }
+    }
+
+    CUevent get() const { return event_; }
+
+    bool passes_within(std::chrono::milliseconds patience) const
+    {
+        const auto deadline = std::chrono::steady_clock::now() + patience;
+        for (Backoff backoff;; backoff.pause()) {
+            const bool is_last_look = std::chrono::steady_clock::now() >= deadline;
+            if (has_passed(event_, "wait for CUDA's default stream")) {
+                return true;
+            }
+            if (is_last_look) {
+                return false;
+            }
+        }
+    }
+
+private:
+    Place place_;
+    CUevent event_ = nullptr;
+};
+
+/// Pool and VMM memory belongs to no context, so the thread's own may have been writing it too.
+void Memops::synchronize(const Allocation& allocation, Exposure exposure)
+{
+    if (extent_at(allocation.base).kind == Kind::plain && set_attribute(allocation)) {
+        return;
+    }
+    synchronize_context(allocation.place, exposure);
+    if (const std::optional<Place> own = current_place(); own && *own != allocation.place) {
+        synchronize_context(*own, exposure);
+    }
+}
+
+void Memops::synchronize_context(const Place& place, Exposure exposure)
+{
+    const ContextScope scope(place);
+    unsigned flags = 0;
+    check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
+    if ((flags & sync_memops_flag) != 0) {
+        return;
+    }
+    if (exposure == Exposure::registration) {
+        return set_flag_for_registration(flags);
+    }
+    // A program that keeps its default streams busy would lose its overlap with transfers, so it
+    // gets the flag as soon as that waits for nothing.
+    if (follow_default_streams(place) && driver.cuCtxRecordEvent != nullptr) {
+        const Marker end(place);
+        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(place.context), end.get()) ==
+                CUDA_SUCCESS &&
+            end.passes_within(patience_for_context)) {
+            driver.cuCtxSetFlags(flags | sync_memops_flag);
+        }
+    }
+}
+
+/// Returns whether they had work, all of which has now finished. The legacy stream stands for them
+/// all, since it waits for every blocking stream, the threads' own included.
+bool Memops::follow_default_streams(const Place& place)
+{
+    std::unique_lock held(mutex_);
+    const auto overdue = overdue_.find(place.id);
+    const bool was_overdue = overdue != overdue_.end();
+    if (was_overdue) {
+        if (!overdue->second->passes_within(0ms)) {
+            return false;
+        }
+        overdue_.erase(overdue);
+    }
+    held.unlock();
+
+    // While a blocking stream is capturing, any other use of the legacy stream would end that.
+    CUstreamCaptureStatus unused{};
+    if (driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &unused) != CUDA_SUCCESS) {
+        return false;
+    }
+    if (driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS) {
+        return was_overdue;
+    }
+    const auto end = std::make_shared<const Marker>(place);
+    check(driver.cuEventRecord(end->get(), CU_STREAM_LEGACY), "mark CUDA's default stream");
+    if (end->passes_within(patience_for_default_streams)) {
+        return true;
+    }
+    log(UCS_LOG_LEVEL_WARN,
+        "a transfer of CUDA pool or VMM memory goes ahead of default-stream work that has not "
+        "ended in 3 s; register such memory with ucp_mem_map first, and no transfer will wait");
+    held.lock();
+    overdue_[place.id] = end;
+    return false;
+}
+
+} // namespace weft::uct::cuda
