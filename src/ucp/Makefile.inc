@@ -59,6 +59,8 @@ libweft_la_SOURCES += \
     src/ucp/proto/staging.cc \
     src/ucp/proto/staging.h \
     src/ucp/proto/wire.h \
+    src/ucp/proto/write_grant.cc \
+    src/ucp/proto/write_grant.h \
     src/ucp/rma/access.cc \
     src/ucp/rma/access.h \
     src/ucp/rma/batch.cc \

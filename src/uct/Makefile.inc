@@ -36,14 +36,19 @@ libweft_la_SOURCES += \
     src/uct/components.cc \
     src/uct/gpu/back_ends.cc \
     src/uct/gpu/back_ends.h \
+    src/uct/gpu/export_wire.h \
+    src/uct/gpu/exporter.cc \
+    src/uct/gpu/exporter.h \
     src/uct/gpu/extent.h \
+    src/uct/gpu/imports.cc \
+    src/uct/gpu/imports.h \
     src/uct/gpu/lane.cc \
     src/uct/gpu/lane.h \
     src/uct/gpu/locator.cc \
     src/uct/gpu/locator.h \
     src/uct/gpu/modules.cc \
-    src/uct/gpu/sharing.cc \
-    src/uct/gpu/sharing.h \
+    src/uct/gpu/releaser.cc \
+    src/uct/gpu/releaser.h \
     src/uct/gpu/stager.cc \
     src/uct/gpu/stager.h \
     src/uct/gpu/station.cc \

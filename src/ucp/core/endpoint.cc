@@ -6,6 +6,7 @@
 #include "ucp/proto/loan.h"
 #include "ucp/proto/parcel.h"
 #include "ucp/proto/staging.h"
+#include "ucp/proto/write_grant.h"
 #include "ucp/stream/stream.h"
 #include "ucp/wireup/backlog.h"
 
@@ -248,10 +249,15 @@ void Endpoint::finish_all(Status result)
             break;
         }
     }
+    if (write_grant) {
+        write_grant->withdraw(result);
+    }
     while (!active.empty()) {
         active.front().request->finish(result);
     }
-    end_stream_receives(*this, result);
+    if (!write_grant || !write_grant->is_draining()) {
+        end_stream_receives(*this, result);
+    }
 }
 
 void Endpoint::shed_link()

@@ -12,6 +12,7 @@
 namespace weft::ucp {
 
 class Backlog;
+class WriteGrant;
 
 /// The kinds of list that an endpoint can be in.
 struct Attention; ///< The end of a progress call has something to do for it.
@@ -75,7 +76,8 @@ struct Endpoint final : ucp_ep,
     /// Stops all traffic. Requests are finished, and the application told, by attend().
     void fail(Status cause, std::string_view reason = {});
     void fail_on_bad_message(Message message);
-    /// Finishes all that is tied to it. Runs callbacks.
+    /// Finishes all that is tied to it, but for receives that the peer's GPU is still writing.
+    /// Runs callbacks.
     void finish_all(Status result);
     /// Frees what a failed endpoint has no more use for, since its handle may be kept for ever.
     void shed_link();
@@ -116,6 +118,8 @@ struct Endpoint final : ucp_ep,
         Request* batch = nullptr; ///< The latest, while it is unfinished.
         Traffic* batch_traffic = nullptr;
     } access;
+
+    std::unique_ptr<WriteGrant> write_grant; ///< Once the peer has been asked to write a device.
 
     struct Loans {
         struct Lent {

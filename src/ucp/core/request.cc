@@ -1,6 +1,7 @@
 #include "ucp/core/request.h"
 
 #include "ucp/core/posting.h"
+#include "ucp/mem/remote_key.h"
 #include "ucs/memory/type_names.h"
 
 namespace weft::ucp {
@@ -55,6 +56,11 @@ bool Request::settle_device_copies(Status& result)
     }
     if (lane->has_finished(buffer.mark())) {
         result = result != UCS_OK ? result : buffer.device_status();
+        // An unmap does not wait for readers, so the owner may have reused what this one read.
+        if (result == UCS_OK && protocol == Protocol::get_zcopy && has(holds_key) &&
+            !tie.key->may_be_current()) {
+            result = UCS_ERR_INVALID_ADDR;
+        }
         return true;
     }
     finish_after_device();
@@ -75,6 +81,14 @@ void Request::finish_after_device()
         owner.finish(owner.verdict);
     };
     buffer.lane()->notify(tie, buffer.mark());
+}
+
+void Request::hold_key(RemoteKey& key)
+{
+    if (!has(holds_key)) {
+        tie.key = key.share();
+        set(holds_key);
+    }
 }
 
 Request& Request::add_child()

@@ -113,6 +113,9 @@ struct alignas(16) Request : Hook<Queued> {
     /// The application gives up its handle.
     inline void release();
 
+    /// Keeps an attached request's key until it finishes.
+    void hold_key(RemoteKey& key);
+
     /// Runs `add_children`, and finishes when all of them have, with the first failure.
     void fan_out(const std::function<void()>& add_children);
     Request& add_child();
@@ -152,7 +155,7 @@ struct alignas(16) Request : Hook<Queued> {
         bool lends = false;      ///< For a receive: that its sender may.
         bool is_across = false;  ///< Its bytes go from device to device, and not by the mover.
         uct::Segment segment{};
-        RemoteKey* key = nullptr;       ///< Valid until its first step has run.
+        RemoteKey* key = nullptr;       ///< Valid until its first step has run, unless it is held.
         Parcel* parcel = nullptr;       ///< Owned.
         Readahead* readahead = nullptr; ///< Owned.
     };

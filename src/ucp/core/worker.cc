@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/proto/parcel.h"
+#include "ucp/proto/write_grant.h"
 #include "ucp/wireup/lifecycle.h"
 #include "ucp/wireup/listener.h"
 #include "ucs/base/log.h"
@@ -35,7 +36,7 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
       client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
       requests(*this, context_->request_area),
       devices(context_->gpus, context_->service,
-              {*context_->memory, [this] { ask_for_attention(); },
+              {*context_->memory, context_->gpus.releaser, [this] { ask_for_attention(); },
                [this](Bytes memory) { take_back(memory); }}),
       budget(context_->settings.unexpected_budget),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
@@ -152,6 +153,7 @@ unsigned Worker::progress()
     unsigned count = 0;
     guarded([&] { count = wireup.progress(); });
     count += devices.stager.progress();
+    WriteGrant::attend_to_drained(*this);
     unreported_.drain([&](Request& request) {
         request.report(request.verdict);
         ++count;

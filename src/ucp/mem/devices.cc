@@ -15,11 +15,12 @@ uct::gpu::Location Devices::locate(const void* data, std::size_t length,
     if (claimed != UCS_MEMORY_TYPE_UNKNOWN) {
         back_ends_.require(claimed);
     }
-    const uct::gpu::Location location = memory != nullptr && holds(memory->location, data, length)
-                                            ? memory->location
-                                            : locator_.locate(data, length);
+    uct::gpu::Location location = memory != nullptr && holds(memory->location, data, length)
+                                      ? memory->location
+                                      : locator_.locate(data, length);
     if (location.vendor != nullptr) {
         back_ends_.require(location.allocation.type);
+        synchronize_memops(location, uct::Exposure::transfer);
     }
     return location;
 }

@@ -6,6 +6,8 @@
 
 namespace weft::ucp {
 
+class WriteGrant;
+
 class Devices {
 public:
     Devices(uct::gpu::BackEnds& back_ends, Service& service, uct::gpu::StationHooks hooks)
@@ -35,7 +37,8 @@ public:
                locate(word, 1, params).vendor == nullptr;
     }
 
-    /// Throws if it is device memory that this context cannot use.
+    /// Throws if it is device memory that this context cannot use. It returns when the
+    /// application's "synchronous" copies and fills of that memory have finished.
     uct::gpu::Location locate(const void* data, std::size_t length,
                               const ucp_request_param_t& params = {});
 
@@ -50,6 +53,7 @@ private:
 
 public:
     uct::gpu::Stager stager;
+    List<WriteGrant> draining; ///< The grants of failed endpoints, on which receives still wait.
 };
 
 /// Whether the allocation holds the whole range.

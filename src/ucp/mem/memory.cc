@@ -15,6 +15,10 @@ using namespace weft::ucp;
 
 Memory::~Memory()
 {
+    if (importers && region) {
+        region->withdraw();
+        importers->await_writes(*region);
+    }
     region.reset();
     if (location.vendor != nullptr) {
         uct::gpu::Stager::settle_process();
@@ -49,14 +53,17 @@ void check(const ucp_mem_map_params_t& params, const void* address, unsigned fla
 
 void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t rights)
 {
-    const uct::gpu::Location& location = memory.location;
+    uct::gpu::Location& location = memory.location;
     uct::AllocationName name{};
     if (location.vendor != nullptr) {
         context.gpus.require(location.allocation.type);
         context.gpus.check_dmabuf(location, bytes);
-        name = context.gpus.why_unshareable(location.allocation) == nullptr
-                   ? context.gpus.exporter.name(location.allocation)
-                   : name;
+        synchronize_memops(location, uct::Exposure::registration);
+        location.vendor->load().prepare(&location.allocation.place);
+        if (context.gpus.why_unshareable(location.allocation) == nullptr) {
+            name = context.gpus.exporter.name(location.allocation);
+            memory.importers = context.gpus.exporter.importers;
+        }
     }
     memory.region =
         memory.domain->expose(bytes.data(), bytes.size(), rights, location.allocation.type, name);

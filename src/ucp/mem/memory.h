@@ -8,7 +8,7 @@
 namespace weft::ucp {
 
 struct Memory : ucp_mem {
-    /// Ends the registration, and waits for what this process's workers have begun on it.
+    /// Ends the registration, and waits for peers' writes to it and for this process's copies.
     ~Memory();
 
     static Memory& from(ucp_mem_h handle)
@@ -20,6 +20,7 @@ struct Memory : ucp_mem {
     const Birthplace birthplace;
     uct::gpu::Location location;
     std::shared_ptr<uct::MemoryDomain> domain;
+    std::shared_ptr<uct::gpu::Importers> importers; ///< Null if no peer can import it.
     std::unique_ptr<uct::gpu::OwnedAllocation> device_memory;
     std::unique_ptr<uct::Region> region;
     std::optional<MemtypeCache::Registration> known_host;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
-#include "uct/gpu/sharing.h"
+#include "uct/gpu/imports.h"
 
 namespace weft::ucp {
 
@@ -43,13 +43,16 @@ struct RemoteKey : ucp_rkey, Pinned {
     /// The peer's device memory as seen from `place`. Null if it cannot be imported there.
     const std::shared_ptr<const uct::gpu::Import>& import_into(const uct::Place& place)
     {
-        return place == imported_into_ ? import_ : import_anew(place);
+        return is_imported_into(place) ? import_ : import_anew(place);
     }
 
     bool is_imported_into(const uct::Place& place) const
     {
-        return place == imported_into_ && import_;
+        return place == imported_into_ && import_ && !import_->is_closed();
     }
+
+    /// What import_into() last gave.
+    const std::shared_ptr<const uct::gpu::Import>& import() const { return import_; }
 
     ucs_memory_type_t memory_type() const
     {

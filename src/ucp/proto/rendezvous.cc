@@ -5,6 +5,7 @@
 #include "ucp/proto/data.h"
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
+#include "ucp/proto/write_grant.h"
 #include "ucs/sys/spin.h"
 
 namespace weft::ucp {
@@ -68,7 +69,7 @@ bool send_clear(Request& request)
     std::array<std::byte, sizeof clear + sizeof(uct::Key)> message{};
     std::byte* end = store(message.data(), clear);
     if (by_put && request.tie.is_across) {
-        end = store(end, name_for_peer(request));
+        end = store(end, DeviceTarget{name_for_peer(request), WriteGrant::of(endpoint).name()});
     } else if (by_put && request.tie.lease) {
         end = store(end, request.tie.lease->remote);
     }
@@ -144,15 +145,16 @@ void on_copied_across(uct::Completion& completion, Status /*status*/)
     next(completion, has_left ? UCS_ERR_CONNECTION_RESET : request.buffer.device_status());
 }
 
-void start_device_copy(Request& request, const uct::AllocationName& name, std::uint64_t remote,
+void start_device_copy(Request& request, const DeviceTarget& target, std::uint64_t remote,
                        std::size_t length, bool is_put)
 {
+    const uct::AllocationName& name = target.allocation;
     Buffer& buffer = request.buffer;
     const auto import = name.depot == 0 ? nullptr
                                         : request.worker.context().gpus.imports.get(
                                               name, buffer.memory_type(), buffer.station().place());
     const bool is_withdrawn = import && import->is_own() && !request.endpoint->link->is_peer_open();
-    if (is_withdrawn || !copy_across(request, import, remote, length, is_put)) {
+    if (is_withdrawn || !copy_across(request, {import, target.grant, is_put}, remote, length)) {
         return (is_put ? on_put : on_got)(request.tie, UCS_ERR_UNREACHABLE);
     }
     request.tie.done = is_put ? on_copied_across<on_put> : on_copied_across<on_got>;
@@ -179,12 +181,12 @@ void start_copy(Request& request, const uct::AdapterKeys& keys, std::uint64_t re
 /// What follows the message says how. False if that is no way that this side offered.
 bool start_put(Request& request, const Clear& clear, Bytes body)
 {
-    static_assert(sizeof(uct::AllocationName) != sizeof(uct::AdapterKeys));
+    static_assert(sizeof(DeviceTarget) != sizeof(uct::AdapterKeys));
     const Buffer& buffer = request.buffer;
-    if (body.size() == sizeof(uct::AllocationName)) {
+    if (body.size() == sizeof(DeviceTarget)) {
         request.tie.is_across = buffer.is_on_device() && clear.memory_type == buffer.memory_type();
         if (request.tie.is_across) {
-            start_device_copy(request, load<uct::AllocationName>(body.data()), clear.address,
+            start_device_copy(request, load<DeviceTarget>(body.data()), clear.address,
                               buffer.length(), true);
         }
         return request.tie.is_across;
@@ -351,7 +353,7 @@ void fetch(Endpoint& endpoint, const Offer& offer, Bytes body, Request& request)
         }
         ask_sender(request, protocol);
     } else if (request.tie.is_across) {
-        start_device_copy(request, key.allocation, offer.address, request.info.length, false);
+        start_device_copy(request, {key.allocation, {}}, offer.address, request.info.length, false);
     } else {
         start_copy(request, key.adapters, offer.address, request.info.length, false);
     }

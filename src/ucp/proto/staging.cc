@@ -161,19 +161,23 @@ void drop_staged(Request& request)
     const BlockPool::Block last = std::move(request.tie.readahead->storage);
 }
 
-bool copy_across(Request& request, const std::shared_ptr<const uct::gpu::Import>& import,
-                 std::uint64_t remote, std::size_t length, bool is_put)
+bool copy_across(Request& request, const uct::gpu::PeerAccess& access, std::uint64_t remote,
+                 std::size_t length)
 {
-    const std::uint64_t theirs = import ? import->translate(remote, length) : 0;
+    const std::uint64_t theirs = access.import ? access.import->translate(remote, length) : 0;
     if (theirs == 0) {
         return false;
     }
     Buffer& buffer = request.buffer;
     uct::gpu::Lane& lane = buffer.station().across;
     const std::uint64_t ours = address_of(buffer.run().data());
+    const uct::Copy copy{access.is_write ? theirs : ours, access.is_write ? ours : theirs, length};
     buffer.use(lane);
-    lane.keep(import);
-    buffer.await(lane.add({is_put ? theirs : ours, is_put ? ours : theirs, length}));
+    const std::uint64_t mark = lane.add({&copy, 1}, access);
+    if (mark == 0) {
+        return false;
+    }
+    buffer.await(mark);
     if (request.has(Request::prompt)) {
         lane.submit();
     }

@@ -22,9 +22,8 @@ Lending lend_staged(Request& request);
 void drop_staged(Request& request);
 
 /// Starts a copy between the whole of a request's buffer and a peer's device memory.
-/// False if the import does not hold that range.
-[[nodiscard]] bool copy_across(Request& request,
-                               const std::shared_ptr<const uct::gpu::Import>& import,
-                               std::uint64_t remote, std::size_t length, bool is_put);
+/// False if there is no import, it does not hold that range, or the peer no longer allows the copy.
+[[nodiscard]] bool copy_across(Request& request, const uct::gpu::PeerAccess& access,
+                               std::uint64_t remote, std::size_t length);
 
 } // namespace weft::ucp

@@ -75,8 +75,14 @@ struct DataHeader {
     std::uint64_t receiver;
 };
 
-/// For a put from device to device, the uct::AllocationName of the receiver's buffer follows, and
-/// for one through an adapter its uct::AdapterKeys.
+/// The receiver's buffer, for a put from device to device.
+struct DeviceTarget {
+    uct::AllocationName allocation;
+    uct::RegionName grant; ///< The sender may write only while this region is registered.
+};
+
+/// For a put from device to device a DeviceTarget follows, and for one through an adapter the
+/// uct::AdapterKeys of the receiver's buffer.
 struct Clear {
     std::uint64_t sender;
     std::uint64_t receiver;

@@ -224,8 +224,10 @@ void move_across(Request& request, bool is_put)
 {
     const Buffer& buffer = request.buffer;
     request.endpoint->count_move(request);
-    const bool fits = copy_across(request, request.tie.key->import_into(buffer.station().place()),
-                                  request.accessing.address, buffer.length(), is_put);
+    RemoteKey& key = *request.tie.key;
+    request.hold_key(key);
+    const bool fits = copy_across(request, {key.import(), key.key.name, is_put},
+                                  request.accessing.address, buffer.length());
     request.finish(fits ? UCS_OK : UCS_ERR_INVALID_ADDR);
 }
 
@@ -336,8 +338,7 @@ void submit_access(Request& request, const Target& target, RemoteKey& key, Step 
     endpoint.attach(request);
     request.tie.key = &key;
     if (!endpoint.pending.empty() || endpoint.is_connecting() || key.window.takes_atomics) {
-        key.share();
-        request.set(Request::holds_key);
+        request.hold_key(key);
     }
     endpoint.worker.unfenced.include(endpoint);
     endpoint.submit(endpoint.pending, request, step);

@@ -17,7 +17,8 @@ void finish_members(void* handle, Status status, void* argument)
     }
 }
 
-Request& open_batch(Endpoint& endpoint, Buffer& first)
+/// Its members share a key and a direction, since the region is checked again after a get.
+Request& open_batch(Endpoint& endpoint, Buffer& first, RemoteKey& key, Protocol protocol)
 {
     Request& batch = make_internal(endpoint.worker, finish_members, &endpoint);
     new (&batch.members) List<Request, Queued>;
@@ -26,6 +27,8 @@ Request& open_batch(Endpoint& endpoint, Buffer& first)
     batch.set(Request::one_sided);
     endpoint.count_move(batch);
     endpoint.attach(batch);
+    batch.hold_key(key);
+    batch.protocol = protocol;
     endpoint.worker.unfenced.include(endpoint);
     endpoint.access.batch_traffic = &endpoint.worker.counters.of_ipc(first.memory_type());
     return *(endpoint.access.batch = &batch);
@@ -43,21 +46,26 @@ bool try_batch(Request& request, Endpoint& endpoint, RemoteKey& key, std::uint64
         !key.may_be_current()) {
         return false;
     }
-    const auto& import = key.import_into(buffer.station().place());
-    const std::uint64_t theirs = import->translate(address, buffer.length());
+    const std::uint64_t theirs = key.import()->translate(address, buffer.length());
     if (theirs == 0) {
         return false;
     }
     uct::gpu::Lane& lane = buffer.station().across;
     Request* open = endpoint.access.batch;
-    const bool can_join =
-        open != nullptr && open->buffer.lane() == &lane && lane.is_holding(open->buffer.mark());
-    Request& batch = can_join ? *open : open_batch(endpoint, buffer);
+    const Protocol protocol = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
+    const bool can_join = open != nullptr && open->tie.key == &key && open->protocol == protocol &&
+                          open->buffer.lane() == &lane && lane.is_holding(open->buffer.mark());
+    Request& batch = can_join ? *open : open_batch(endpoint, buffer, key, protocol);
     const std::uint64_t ours = address_of(buffer.run().data());
-    lane.keep(import);
-    const std::uint64_t mark =
-        lane.add({is_put ? theirs : ours, is_put ? ours : theirs, buffer.length()});
-    request.protocol = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
+    const uct::Copy copy{is_put ? theirs : ours, is_put ? ours : theirs, buffer.length()};
+    const std::uint64_t mark = lane.add({&copy, 1}, {key.import(), key.key.name, is_put});
+    if (mark == 0) {
+        if (!can_join) {
+            batch.finish(UCS_OK);
+        }
+        return false;
+    }
+    request.protocol = protocol;
     endpoint.access.batch_traffic->count_outgoing(request.protocol, buffer.length());
     batch.members.push_back(request);
     if (mark != batch.buffer.mark()) {

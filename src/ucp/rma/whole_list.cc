@@ -65,10 +65,10 @@ void copy_on_device(Request& request, const WholeList& list)
     request.worker.counters.of_ipc(buffer.memory_type())
         .count_outgoing(request.protocol, list.bytes, list.copies.size());
     request.endpoint->access.has_touched_devices = true;
+    request.hold_key(*request.tie.key);
     buffer.use(lane);
-    lane.keep(list.import);
-    buffer.await(lane.add_all(list.copies));
-    request.finish(UCS_OK);
+    buffer.await(lane.add(list.copies, {list.import, request.accessing.region, list.is_put}));
+    request.finish(buffer.mark() != 0 ? UCS_OK : UCS_ERR_INVALID_ADDR);
 }
 
 void hand_to_mover(Request& request, const WholeList& list)
@@ -117,7 +117,7 @@ bool list_for_device(WholeList& list, std::span<const weft_segment_t> segments, 
     if (buffer.memory_type() != key.memory_type() || !key.is_imported_into(place)) {
         return false;
     }
-    list.import = key.import_into(place);
+    list.import = key.import();
     const std::uint64_t start = list.import->translate(remote.start, remote.length());
     list.copies.resize(segments.size());
     std::transform(segments.begin(), segments.end(), list.copies.begin(),

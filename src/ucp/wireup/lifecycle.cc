@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/proto/reply.h"
+#include "ucp/proto/write_grant.h"
 #include "ucp/stream/stream.h"
 #include "ucs/base/log.h"
 #include "ucs/base/status.h"
@@ -88,6 +89,9 @@ void settle_failure(Endpoint& endpoint)
         }
     }
     finish_closing(endpoint, has_lost_early_messages(endpoint) ? endpoint.status : UCS_OK);
+    if (endpoint.write_grant && !endpoint.write_grant->try_finish_receives()) {
+        return;
+    }
     if (endpoint.life.holder == Holder::released || endpoint.life.holder == Holder::nobody) {
         delete &endpoint;
     }

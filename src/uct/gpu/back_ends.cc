@@ -30,7 +30,7 @@ OwnedAllocation::OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, s
 }
 
 BackEnds::BackEnds(const Environment& environment)
-    : exporter(environment.service, environment.memory), imports(environment.service),
+    : exporter(environment.service, environment.memory), imports(environment.service, releaser),
       config_(environment.config), fragment_size_(gpu::fragment_size(config_))
 {
     configure(config_);
@@ -149,6 +149,17 @@ void BackEnds::check_dmabuf(const Location& location, Bytes range) const
 bool BackEnds::insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const
 {
     return (dmabuf_types_ >> type & 1) != 0 && config_.get(vendor.dmabuf) == Ternary::yes;
+}
+
+void BackEnds::prepare_current_places() const
+{
+    notice_drivers();
+    for (const Vendor& vendor : vendors()) {
+        if (Device* device = vendor.loaded();
+            device != nullptr && (copy_types_ & vendor.types) != 0) {
+            device->prepare(nullptr);
+        }
+    }
 }
 
 const char* BackEnds::why_unshareable(const Allocation& allocation) const

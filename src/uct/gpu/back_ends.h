@@ -2,7 +2,8 @@
 #pragma once
 
 #include "uct/api/transport.h"
-#include "uct/gpu/sharing.h"
+#include "uct/gpu/exporter.h"
+#include "uct/gpu/imports.h"
 
 namespace weft::uct::gpu {
 
@@ -61,9 +62,13 @@ public:
     /// Throws if the settings insist on a descriptor for this memory, and there is none.
     void check_dmabuf(const Location& location, Bytes range) const;
 
+    /// Has the drivers that this thread is using load what makes copies fast.
+    void prepare_current_places() const;
+
     /// Why a peer cannot import it, or null.
     const char* why_unshareable(const Allocation& allocation) const;
 
+    Releaser releaser;
     Exporter exporter;
     ImportCache imports;
 

@@ -42,11 +42,23 @@ std::uint64_t Lane::add(const Copy& copy, bool may_join)
     return end_adding(held, is_first);
 }
 
-std::uint64_t Lane::add_all(std::span<const Copy> copies)
+std::uint64_t Lane::add(std::span<const Copy> copies, const PeerAccess& access)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
-    held_.insert(held_.end(), copies.begin(), copies.end());
+    if (held_.size() + copies.size() > held_.capacity()) {
+        held_.reserve(held_.size() + copies.size()); // No failure may leave a use without a copy.
+    }
+    if (is_first || uses_.empty() || !uses_.back().second.serves(access)) {
+        ImportUse use(access);
+        if (!use) {
+            return 0;
+        }
+        uses_.emplace_back(submitted_ + 1, std::move(use));
+    }
+    for (const Copy& copy : copies) {
+        held_.push_back(copy);
+    }
     return end_adding(held, is_first);
 }
 
@@ -58,9 +70,6 @@ std::uint64_t Lane::end_adding(std::unique_lock<std::mutex>& held, bool is_first
     }
     held.unlock();
     last_mark_ = mark;
-    if (!owners_.empty()) {
-        owners_.back().first = mark;
-    }
     if (is_first) {
         on_work_();
     }
@@ -87,6 +96,9 @@ void Lane::poll_locked()
     std::uint64_t finished = finished_.load(std::memory_order_relaxed);
     if (finished != submitted_) {
         note(queue_->poll(finished));
+        while (!uses_.empty() && uses_.front().first <= finished) {
+            uses_.pop_front();
+        }
         finished_.store(finished, std::memory_order_release);
     }
 }
@@ -144,9 +156,6 @@ unsigned Lane::progress()
     }
     // Those who ask again while this runs must wait for the next call, or it might never end.
     const std::uint64_t finished = finished_;
-    while (!owners_.empty() && owners_.front().first <= finished) {
-        owners_.pop_front();
-    }
     List<Completion> due;
     while (!waiting_.empty() && waiting_.front().mark <= finished) {
         due.push_back(*waiting_.pop_front());

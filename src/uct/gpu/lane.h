@@ -4,6 +4,7 @@
 #include "ucs/sys/service.h"
 #include "uct/api/device.h"
 #include "uct/api/link.h"
+#include "uct/gpu/imports.h"
 
 #include <deque>
 #include <memory>
@@ -22,18 +23,9 @@ public:
     /// Holds the copy for the next submission, and returns its mark.
     /// `may_join`: if it continues the previous copy, both lie in the same allocations.
     std::uint64_t add(const Copy& copy, bool may_join = false);
-    /// The same for a list that is not empty, all of which goes in one submission.
-    std::uint64_t add_all(std::span<const Copy> copies);
-
-    /// Keeps `owner` until the copy that is added next has finished.
-    template <class T>
-    void keep(const std::shared_ptr<T>& owner)
-    {
-        if (owners_.empty() || owners_.back().second != owner) {
-            owners_.emplace_back(0, owner);
-        }
-        owners_.back().first = UINT64_MAX;
-    }
+    /// The same for a list of copies with a peer, all of which goes in one submission.
+    /// It returns 0, and adds nothing, if the peer no longer allows them.
+    std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access);
 
     /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
     void hurry() { is_urgent_ = true; }
@@ -65,10 +57,7 @@ public:
     bool work_unattended();
 
     unsigned progress();
-    bool is_busy() const
-    {
-        return !waiting_.empty() || !owners_.empty() || !has_finished(last_mark_);
-    }
+    bool is_busy() const { return !waiting_.empty() || !has_finished(last_mark_); }
     /// False if there is work to progress first.
     bool arm(int eventfd);
 
@@ -84,8 +73,6 @@ private:
 
     const std::function<void()>& on_work_;
     List<Completion> waiting_; ///< In order of their marks.
-    std::deque<std::pair<std::uint64_t, std::shared_ptr<const void>>>
-        owners_; ///< With their marks.
     std::uint64_t last_mark_ = 0;
     std::uint64_t reported_ = 0;
     bool is_urgent_ = false;
@@ -96,6 +83,9 @@ private:
     std::mutex mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
     std::atomic<std::uint64_t> submitted_ = 0;
+    /// With their marks. Whichever thread polls ends them, so an owner that waits for one needs no
+    /// call by this process's application.
+    std::deque<std::pair<std::uint64_t, ImportUse>> uses_;
     std::unique_ptr<DeviceQueue, Destroy> queue_;
 };
 

@@ -15,6 +15,14 @@ struct Location {
 /// Asks the drivers that are loaded. Throws if one cannot say.
 Location locate(const void* pointer, std::size_t length);
 
+/// As Device::synchronize_memops, unless the allocation has no need of it. Throws a failure.
+inline void synchronize_memops(Location& location, Exposure exposure)
+{
+    if (std::exchange(location.allocation.has_async_memops, false)) {
+        check(location.vendor->loaded()->synchronize_memops(location.allocation, exposure));
+    }
+}
+
 /// One thread's way to spare the drivers most questions.
 class Locator {
 public:

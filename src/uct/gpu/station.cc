@@ -138,17 +138,22 @@ bool Station::can_lend(const Slice& slice) const
 
 bool Station::borrow(MutableBytes area, const std::shared_ptr<const void>& owner)
 {
-    for (const Borrowed& known : borrowed_) {
-        if (known.owner == owner) {
-            return known.pinning.has_value();
+    for (const auto& known : borrowed_) {
+        if (known->owner == owner) {
+            return known->pinning.has_value();
         }
     }
     up.wait_for();
-    borrowed_.remove_if([](const Borrowed& one) { return one.owner.use_count() == 1; });
+    for (auto& known : borrowed_) {
+        if (known->owner.use_count() == 1) {
+            hooks_.releaser.release(device_, place_, std::move(known));
+        }
+    }
+    borrowed_.remove(nullptr);
     if (borrowed_.size() == max_borrowed) {
         return false;
     }
-    Borrowed& added = borrowed_.emplace_back();
+    Borrowed& added = *borrowed_.emplace_back(std::make_shared<Borrowed>());
     added.owner = owner;
     try {
         added.pinning.emplace(device_, place_, area);

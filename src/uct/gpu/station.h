@@ -12,6 +12,7 @@ namespace weft::uct::gpu {
 /// What a station borrows from its worker.
 struct StationHooks {
     MemoryDomain& memory;
+    Releaser& releaser;
     std::function<void()> on_work;
     /// Makes links take a copy of whatever they still refer to in this memory.
     std::function<void(Bytes)> take_back;
@@ -103,7 +104,7 @@ private:
     const StationHooks& hooks_;
     Mapping upload_area_;
     std::unique_ptr<Region> download_area_;
-    std::list<Borrowed> borrowed_;
+    std::list<std::shared_ptr<Borrowed>> borrowed_;
     std::deque<Fragment> uploads_;
     std::deque<Fragment> downloads_;
     std::size_t upload_index_ = 0;

@@ -22,6 +22,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/stopped_timers.cc \
     test/gtest/gpu/stopped_timers.h \
     test/gtest/gpu/test_device.cc \
+    test/gtest/gpu/test_late_copies.cc \
     test/gtest/gpu/test_lists.cc \
     test/gtest/gpu/test_matrix.cc \
     test/gtest/gpu/test_modules.cc \
@@ -32,7 +33,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/test_rdma.cc
 if HAVE_CUDA
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \
-    test/gtest/gpu/test_cuda.cc
+    test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc
 endif
 if HAVE_ROCM
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gpu.h \

@@ -9,7 +9,8 @@ constexpr uint64_t guard_seed = 0x9a2d;
 size_t size_for(const Kind& kind, size_t capacity)
 {
     size_t unit = 4 * kib;
-    if (kind.source == Source::vmm || kind.source == Source::private_vmm)
+    if (kind.source == Source::vmm || kind.source == Source::private_vmm ||
+        kind.source == Source::host_vmm)
         unit = granule;
     if (kind.source == Source::split_vmm || kind.source == Source::spread_vmm)
         unit = 2 * granule;

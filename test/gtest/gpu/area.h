@@ -17,7 +17,7 @@ struct Kind {
     bool is_shareable() const
     {
         return has_ipc() && source != Source::pool && source != Source::private_vmm &&
-               source != Source::spread_vmm;
+               source != Source::host_vmm && source != Source::spread_vmm;
     }
     Kind of(Gpu& other) const { return {label, role, source, &other}; }
 
@@ -41,6 +41,7 @@ inline constexpr Kind private_vmm{"private_vmm", Role::device, Source::private_v
 inline constexpr Kind split_vmm{"split_vmm", Role::device, Source::split_vmm};
 /// Its first half lies on the next GPU, which has no access to it. That takes peer access.
 inline constexpr Kind spread_vmm{"spread_vmm", Role::device, Source::spread_vmm};
+inline constexpr Kind host_vmm{"host_vmm", Role::device, Source::host_vmm};
 inline constexpr Kind pooled{"pooled", Role::device, Source::pool};
 inline constexpr Kind managed{"managed", Role::managed, Source::plain};
 inline constexpr Kind library_managed{"library_managed", Role::managed, Source::library};

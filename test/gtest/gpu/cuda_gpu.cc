@@ -12,23 +12,6 @@ std::string name_of(CUresult result)
     return is_known ? name : "CUDA error " + std::to_string(result);
 }
 
-void map_new_handle(uint64_t address, size_t size, bool is_exportable, int home, int user)
-{
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = home;
-    if (is_exportable)
-        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    CUmemGenericAllocationHandle handle = 0;
-    must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
-    must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
-    must(DRIVER(cuMemRelease)(handle));
-    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, user},
-                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
-}
-
 Block allocate_vmm(Source source, size_t size, const Placement& placement)
 {
     const Using scope(primary_context(placement.device));
@@ -37,7 +20,7 @@ Block allocate_vmm(Source source, size_t size, const Placement& placement)
     const bool is_spread = source == Source::spread_vmm;
     const size_t piece = source == Source::split_vmm || is_spread ? size / 2 : size;
     for (size_t offset = 0; offset < size; offset += piece)
-        map_new_handle(base + offset, piece, source != Source::private_vmm,
+        map_new_handle(base + offset, piece, source,
                        placement.device + (is_spread && offset == 0 ? 1 : 0), placement.device);
     return {base, [=] {
                 EXPECT_EQ(DRIVER(cuMemUnmap)(base, size), CUDA_SUCCESS);
@@ -65,7 +48,7 @@ Facts cuda_facts()
             .libraries = {"libcuda.so.1"},
             .types = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED},
             .sources = {Source::plain, Source::pool, Source::vmm, Source::private_vmm,
-                        Source::split_vmm, Source::spread_vmm},
+                        Source::split_vmm, Source::spread_vmm, Source::host_vmm},
             .ipc = Transport{"cuda_ipc", "cuda_ipc", "cuda_ipc"},
             .allocation_unit = granule,
             .copying = copying,
@@ -198,6 +181,24 @@ CUcontext current_context()
     CUcontext context = nullptr;
     must(DRIVER(cuCtxGetCurrent)(&context));
     return context;
+}
+
+void map_new_handle(uint64_t address, size_t size, Source source, int home, int user)
+{
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type =
+        source == Source::host_vmm ? CU_MEM_LOCATION_TYPE_HOST_NUMA : CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = source == Source::host_vmm ? 0 : home;
+    if (source != Source::private_vmm && source != Source::host_vmm)
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemGenericAllocationHandle handle = 0;
+    must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
+    must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
+    must(DRIVER(cuMemRelease)(handle));
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, user},
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
 }
 
 size_t free_device_memory()

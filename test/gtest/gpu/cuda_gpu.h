@@ -14,6 +14,8 @@ void must(CUresult result, Caller caller = Caller());
 CUcontext primary_context(int device = 0);
 CUcontext current_context();
 size_t free_device_memory();
+/// Maps new VMM memory that lies on the GPU `home`, unless on the host, and is open to `user`.
+void map_new_handle(uint64_t address, size_t size, Source source, int home, int user);
 
 /// Makes a context current for a while. Otherwise a test's threads have none.
 class Using {

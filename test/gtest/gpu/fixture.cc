@@ -56,6 +56,12 @@ GpuTest::~GpuTest()
     ApiTest::TearDown();
 }
 
+void progress_for(std::chrono::milliseconds time, const Condition& unless)
+{
+    const auto limit = std::chrono::steady_clock::now() + time;
+    wait_until([&] { return unless() || std::chrono::steady_clock::now() > limit; });
+}
+
 Options with_gpus(const Transport& transport, Settings settings)
 {
     settings.emplace("TLS", std::string(transport.tls) + ",cuda,rocm,ze");

@@ -21,6 +21,20 @@ protected:
 template <typename Param>
 class GpuTestWith : public GpuTest, public testing::WithParamInterface<Param> {};
 
+class GpuIpc : public GpuTest {
+protected:
+    void SetUp() override
+    {
+        GpuTest::SetUp();
+        if (!gpu().ipc)
+            GTEST_SKIP() << "this vendor has no IPC transport";
+    }
+};
+
+/// Progresses the workers for that long, to give something that must not happen its chance.
+void progress_for(
+    std::chrono::milliseconds time, const Condition& unless = [] { return false; });
+
 /// A transport with all GPU back ends, small fragments and the library's own threshold.
 Options with_gpus(const Transport& transport, Settings settings = {});
 

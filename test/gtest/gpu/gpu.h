@@ -41,7 +41,8 @@ enum class Source {
     vmm,
     private_vmm,
     split_vmm,
-    spread_vmm
+    spread_vmm,
+    host_vmm
 };
 
 struct Placement {

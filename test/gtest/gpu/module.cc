@@ -105,6 +105,7 @@ Allocation classify(const Area& area, Caller caller)
 Queue open_queue(const uct::Place& place)
 {
     uct::DeviceQueue* queue = nullptr;
+    device().prepare(&place);
     succeed(device().open_queue(place, queue));
     return {queue, [](uct::DeviceQueue* opened) { opened->destroy(); }};
 }

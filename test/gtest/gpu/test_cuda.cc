@@ -197,6 +197,36 @@ TEST_F(CudaDetection, FollowsAnAddressFromDeviceToHostAndBack)
     }
 }
 
+TEST_P(CudaLink, HostMemoryThatOnlyTheGpuCanReachIsDeviceMemory)
+{
+    Pair p(GetParam(), with_gpus(GetParam()));
+    Area area(host_vmm, large);
+    for (const Kind& kind : {host, plain, host_vmm})
+        expect_both_ways(p, area, Area(kind, large));
+    EXPECT_EQ(area.mapping(p.b).query().mem_type, UCS_MEMORY_TYPE_CUDA);
+    const RemoteKey key = unpack_key(p.ab, area.mapping(p.b).packed_key().data());
+    area.blanked(large);
+    const Buffer source(large, 1);
+    EXPECT_OK(flushed(p.ab, put(p.ab, source, {area.address(large), key.get()})));
+    EXPECT_TRUE(area.has(large, 1));
+}
+
+TEST_F(CudaDevice, VmmMemoryIsTheHostsWhereTheProcessorCanReachAllOfIt)
+{
+    const Area area(host_vmm, granule); // It has two granules.
+    const Using scope;
+    must(DRIVER(cuMemUnmap)(area.base(), 2 * granule));
+    map_new_handle(area.base(), granule, Source::host_vmm, 0, 0);
+    map_new_handle(area.base() + granule, granule, Source::private_vmm, 0, 0);
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_HOST_NUMA, 0},
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    must(DRIVER(cuMemSetAccess)(area.base(), granule, &access, 1));
+    EXPECT_EQ(classify(area.base(), granule).type, UCS_MEMORY_TYPE_HOST);
+    EXPECT_EQ(classify(area.base(), granule + 1).type, UCS_MEMORY_TYPE_CUDA);
+    Pair p(shm, with_gpus(shm));
+    expect_both_ways(p, area, Area(host, large));
+}
+
 TEST_P(CudaLink, BuffersMayBeOfAnyContextAndTheCallersIsRestored)
 {
     const OwnContext own = create_context();

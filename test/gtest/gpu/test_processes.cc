@@ -49,16 +49,6 @@ TEST_P(GpuProcessMatrix, ToOtherVendors)
 
 using GpuProcesses = GpuTest;
 
-class GpuIpc : public GpuTest {
-protected:
-    void SetUp() override
-    {
-        GpuTest::SetUp();
-        if (!gpu().ipc)
-            GTEST_SKIP() << "this vendor has no IPC transport";
-    }
-};
-
 TEST_F(GpuIpc, ZeroCopyNeedsNoProgressAtTheTarget)
 {
     on_both_sides(tcp, with_gpus(tcp), [](const Side& side) {
@@ -106,12 +96,6 @@ TEST_F(GpuProcesses, StaleKeyIsRefused)
     });
 }
 
-void progress_for(std::chrono::milliseconds time, const Condition& unless)
-{
-    const auto limit = std::chrono::steady_clock::now() + time;
-    wait_until([&] { return unless() || std::chrono::steady_clock::now() > limit; });
-}
-
 // The sender's addresses are reused in every round, so a stale import would also show.
 TEST_F(GpuIpc, FreedMemoryComesBack)
 {
@@ -128,7 +112,7 @@ TEST_F(GpuIpc, FreedMemoryComesBack)
             side.meet();
         };
         run_rounds(kinds.size());
-        progress_for(1500ms, [] { return false; }); // The warm-up's imports expire.
+        progress_for(1500ms); // The warm-up's imports close.
         const size_t before = gpu().free_memory();
         side.meet();
         const Meter meter(side.node);
@@ -162,6 +146,46 @@ TEST_F(GpuProcesses, EachMayUseAnotherGpu)
         pass(side, own, large, 1);
         put_and_get(side, shm, own, plain, 2);
     });
+}
+
+TEST_F(GpuIpc, FreedMemoryComesBackThoughAKeyIsKept)
+{
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        constexpr size_t size = 64 * mib;
+        std::optional<Area> own(std::in_place, plain, size);
+        const Access access(side, *own, small);
+        if (side.is_first)
+            must(get(side.ep, own->data(small), access.remote).wait());
+        side.meet();
+        if (!side.is_first) {
+            const size_t before = gpu().free_memory();
+            own.reset();
+            wait_until([&] { return gpu().free_memory() >= before + size / 2; });
+        }
+        side.meet();
+        if (side.is_first) {
+            EXPECT_ERROR(flushed(side.ep, get(side.ep, own->data(small), access.remote)));
+        }
+    });
+}
+
+TEST_F(GpuIpc, IdleImportStaysOpenUntilItsOwnerDies)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    Child owner = spawn([](const Channel& channel) {
+        const Side side(true, channel, shm, with_gpus(shm));
+        const Area own(plain, large);
+        pass(side, own, large, 1);
+        channel.receive();
+    });
+    const Side side(false, owner, shm, with_gpus(shm));
+    pass(side, Area(plain, large), large, 1);
+    const char* closing = gpu().name == "cuda" ? "cuIpcCloseMemHandle" : "hipIpcCloseMemHandle";
+    const uint64_t before = CONTROL(gpu_double_calls)(closing);
+    progress_for(1500ms);
+    EXPECT_EQ(CONTROL(gpu_double_calls)(closing), before) << "it closed because it was idle";
+    owner.kill();
+    wait_until([&] { return CONTROL(gpu_double_calls)(closing) > before; });
 }
 
 TEST_F(GpuIpc, FailedExportFallsBack)

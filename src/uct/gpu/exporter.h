@@ -1,0 +1,77 @@
+// The owner's half of sharing device memory between the processes of one host.
+//
+// The owner names an allocation to a peer. A peer that has not imported it asks the owner's depot,
+// which exports it then. No allocator is hooked, so the owner asks the driver now and then whether
+// each export still exists, and importers close those that do not.
+#pragma once
+
+#include "ucs/base/hash.h"
+#include "uct/base/depot.h"
+#include "uct/gpu/export_wire.h"
+#include "uct/gpu/locator.h"
+
+namespace weft::uct::gpu {
+
+/// The contexts that import from this one, and what their GPUs are writing. Any thread may call it.
+class Importers : Pinned {
+public:
+    /// Whether a copy may still write a region whose generation has ended.
+    bool may_write(const Region& region);
+    /// Waits until none may. It holds no lock meanwhile, since the writer may be stopped.
+    void await_writes(const Region& region);
+
+    /// Returns the file of the new importer's write counts.
+    Fd add(const Fd& socket);
+    /// Forgets those that have gone, and returns whether any are left.
+    bool prune();
+    /// Tells them all to close their imports.
+    void dismiss();
+
+private:
+    struct Importer {
+        bool has_gone();
+
+        Fd socket;
+        Mapping counts;
+        std::optional<Clock::time_point> hung_up_at = {};
+    };
+
+    std::mutex mutex_;
+    std::list<Importer> all_;
+};
+
+class Exporter : Pinned {
+public:
+    Exporter(Service& service, const MemoryDomain& memory);
+    ~Exporter();
+
+    /// The allocation must be shareable. Any thread may call it.
+    AllocationName name(const Allocation& allocation);
+
+    /// Memory handles share it, since they may outlive their context.
+    const std::shared_ptr<Importers> importers = std::make_shared<Importers>();
+
+private:
+    void serve(Bytes request, const Fd& answer);
+    void open_session(const Fd& answer);
+    void export_to(const Fd& answer, const ExportRequest& request);
+    std::size_t slot_for(const AllocationName& name);
+    void vacate_if_freed(std::size_t slot);
+    void check_exports();
+
+    Service& service_;
+    const MemoryDomain& memory_;
+    Secret secret_ = random_secret();
+    std::once_flag opened_;
+
+    // Guarded by the service's lock.
+    Fd table_file_;
+    Mapping table_;
+    std::vector<AllocationName> exports_; ///< By slot. All zeros for a vacant one.
+    std::uint64_t last_serial_ = 0;
+    bool is_checking_ = false;
+    Service::Timer timer_;
+    std::optional<Depot> depot_;
+};
+
+} // namespace weft::uct::gpu

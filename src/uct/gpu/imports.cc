@@ -1,0 +1,223 @@
+#include "uct/gpu/imports.h"
+
+#include "ucs/base/log.h"
+#include "ucs/sys/socket.h"
+#include "uct/gpu/vendor.h"
+
+#include <algorithm>
+
+namespace weft::uct::gpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_imports = 4096;
+constexpr auto failure_memory = 10s;
+constexpr auto patience_for_close = 500ms;
+
+Mapping next_table(Inquiry& inquiry, std::size_t size)
+{
+    std::uint64_t unused = 0;
+    return Mapping::of_file(inquiry.next(unused), 0, size);
+}
+
+SharedParts receive_parts(Inquiry& inquiry, std::uint64_t count, std::uint64_t named_length)
+{
+    SharedParts in;
+    std::uint64_t length = 0;
+    for (; in.count < std::min<std::uint64_t>(count, max_shared_parts); ++in.count) {
+        in.owned[in.count] = inquiry.next(in.parts[in.count]);
+        in.numbers[in.count] = in.owned[in.count].get();
+        length += in.parts[in.count].length;
+    }
+    if (length != named_length) {
+        throw Error(UCS_ERR_IO_ERROR, "the peer exported another length than it named");
+    }
+    return in;
+}
+
+/// A peer's memory in the driver. Its destructor leaves the close to the releaser.
+class OpenImport : Pinned {
+public:
+    explicit OpenImport(Releaser& releaser) : releaser_(releaser) {}
+
+    ~OpenImport()
+    {
+        if (device_ != nullptr) {
+            releaser_.release(*device_, place_, std::move(closer_));
+        }
+    }
+
+    /// Returns where the memory is. A driver may refuse it while an import of freed memory at the
+    /// same address is open, whose close may in turn wait for a kernel that needs this transfer.
+    std::uint64_t open(Device& device, const Place& place, const SharedParts& in)
+    {
+        Imported imported{};
+        const auto attempt = [&] {
+            return device.import_memory(place, {in.parts.data(), in.count},
+                                        {in.numbers.data(), in.count}, imported);
+        };
+        if (attempt().status != UCS_OK) {
+            releaser_.wait_for(place, patience_for_close);
+            check(attempt());
+        }
+        closer_ = {nullptr, [&device, place, imported](const void* /*unused*/) {
+                       device.close_import(place, imported);
+                   }};
+        device_ = &device;
+        place_ = place;
+        return imported.base;
+    }
+
+private:
+    Releaser& releaser_;
+    Device* device_ = nullptr;
+    Place place_{};
+    std::shared_ptr<const void> closer_;
+};
+
+} // namespace
+
+ImportSource::ImportSource(const AllocationName& any)
+    : session(any.depot, bytes_of(ExportRequest{any, ExportRequest::session})),
+      generations(next_table(session, MemoryDomain::table_size)),
+      exports(next_table(session, export_table_size)),
+      write_counts(next_table(session, write_table_size))
+{}
+
+/// Reads of this process's own memory count as writes, since no import keeps it from being freed.
+ImportUse::ImportUse(const PeerAccess& access)
+    : import_(access.import), region_(access.region), is_write_(access.is_write)
+{
+    if (is_write_ || (region_ != RegionName{} && import_->is_own())) {
+        const MemoryDomain::Generation* generation = import_->generation(region_.index);
+        if (generation == nullptr || region_.generation == 0) {
+            return;
+        }
+        count_.reset(import_->source_->write_counts.as<WriteCount>() + region_.index);
+        ++*count_;
+        if (*generation != region_.generation) {
+            return;
+        }
+    }
+    mapping_ = import_->mapping_.lock();
+}
+
+ImportCache::ImportCache(Service& service, Releaser& releaser)
+    : releaser_(releaser), timer_(service, [this] { check_entries(); })
+{}
+
+std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
+                                               const Place& place)
+{
+    const EntryKey key{name.depot, name.base, name.length, name.id, address_of(place.context),
+                       place.id};
+    std::unique_lock held(mutex_);
+    if (const auto known = entries_.find(key); known != entries_.end()) {
+        known->second.last_use = ++uses_;
+        return known->second.import;
+    }
+    held.unlock();
+    Entry entry;
+    try {
+        entry = open(name, type, place);
+    } catch (const Error& error) {
+        log::diag("the peer's device memory will be staged: %s", error.what());
+        entry.failed_at = Clock::now();
+    }
+    held.lock();
+    const bool was_empty = entries_.empty();
+    make_room();
+    entry.last_use = ++uses_;
+    std::shared_ptr<const Import> import =
+        entries_.try_emplace(key, std::move(entry)).first->second.import;
+    held.unlock();
+    if (was_empty) {
+        timer_.start(free_check_period);
+    }
+    return import;
+}
+
+ImportCache::Entry ImportCache::open(const AllocationName& name, ucs_memory_type_t type,
+                                     const Place& place)
+{
+    const auto import = std::make_shared<Import>(name, source_of(name));
+    const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;
+    Inquiry inquiry(name.depot, bytes_of(ExportRequest{name, kind}));
+    ExportReply reply{};
+    inquiry.next(reply);
+    if (reply.slot >= max_exports) {
+        throw Error(UCS_ERR_IO_ERROR, "the peer named a slot that is not in its table of exports");
+    }
+    import->slot_ = reply.slot;
+    import->serial_ = reply.serial;
+    drop_freed();
+
+    const auto mapping = std::make_shared<OpenImport>(releaser_);
+    if (!import->is_own()) {
+        import->base_ = mapping->open(vendor_of(type).load(), place,
+                                      receive_parts(inquiry, reply.parts, name.length));
+    }
+    import->mapping_ = mapping;
+    return {import, mapping};
+}
+
+std::shared_ptr<const ImportSource> ImportCache::source_of(const AllocationName& name)
+{
+    std::unique_lock held(mutex_);
+    std::erase_if(sources_, [](const auto& known) { return known.second.expired(); });
+    std::shared_ptr<const ImportSource> source = sources_[name.depot].lock();
+    if (!source) {
+        held.unlock();
+        source = std::make_shared<ImportSource>(name);
+        held.lock();
+        sources_[name.depot] = source;
+    }
+    return source;
+}
+
+/// An import that copies are using closes when the last of them has finished.
+void ImportCache::drop_freed()
+{
+    const std::lock_guard held(mutex_);
+    std::erase_if(entries_, [](const auto& known) {
+        return known.second.import && known.second.import->is_freed();
+    });
+}
+
+/// What a remote key holds is in use, though the cache does not see that, so it goes last.
+void ImportCache::make_room()
+{
+    const auto worth = [](const Entry& entry) {
+        return std::pair(entry.import.use_count() > 1, entry.last_use);
+    };
+    if (entries_.size() >= max_imports) {
+        entries_.erase(
+            std::min_element(entries_.begin(), entries_.end(), [&](const auto& a, const auto& b) {
+                return worth(a.second) < worth(b.second);
+            }));
+    }
+}
+
+void ImportCache::check_entries()
+{
+    drop_freed();
+    const std::lock_guard held(mutex_);
+    std::map<const ImportSource*, bool> has_gone;
+    std::erase_if(entries_, [&, now = Clock::now()](const auto& known) {
+        const Entry& entry = known.second;
+        if (!entry.import) {
+            return now - entry.failed_at > failure_memory;
+        }
+        const auto [source, is_new] = has_gone.try_emplace(entry.import->source_.get());
+        if (is_new) {
+            source->second = has_hung_up(source->first->session.socket());
+        }
+        return source->second;
+    });
+    if (!entries_.empty()) {
+        timer_.start(free_check_period);
+    }
+}
+
+} // namespace weft::uct::gpu

@@ -1,0 +1,50 @@
+// Closes imports and unpins host memory, away from the threads that move data.
+//
+// A driver makes those calls wait for the application's kernels, and a kernel may be waiting for a
+// message. So they run on threads of their own, which hold no lock of the library's meanwhile.
+#pragma once
+
+#include "ucs/base/pinned.h"
+#include "ucs/sys/clock.h"
+#include "uct/api/device.h"
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace weft::uct::gpu {
+
+/// Any thread may call it.
+class Releaser : Pinned {
+public:
+    /// Waits until all has been released.
+    ~Releaser();
+
+    /// Drops this reference to `resource` when the place is next idle.
+    void release(Device& device, const Place& place, std::shared_ptr<const void> resource) noexcept;
+
+    /// Waits for what has been given for the place, but no longer than `patience`.
+    void wait_for(const Place& place, Clock::duration patience);
+
+private:
+    /// Each place has a thread while it has work, so that one GPU's kernel delays no other's.
+    struct Backlog {
+        Place place;
+        std::vector<std::shared_ptr<const void>> resources = {};
+        std::thread thread = {};
+        bool is_done = false;
+    };
+
+    Backlog* find(const Place& place);
+    Backlog& start(Device& device, const Place& place);
+    void work_off(Device& device, Backlog& backlog);
+
+    std::mutex mutex_;
+    std::condition_variable done_;
+    std::list<Backlog> backlogs_;
+};
+
+} // namespace weft::uct::gpu
