@@ -71,6 +71,7 @@ include src/tools/perf/Makefile.inc
 include src/tools/run/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc
+include test/gpu_cases/Makefile.inc
 include test/doubles/gpu/Makefile.inc
 include test/doubles/verbs/Makefile.inc
 
