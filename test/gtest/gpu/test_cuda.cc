@@ -222,9 +222,8 @@ TEST_F(CudaDevice, VmmMemoryIsTheHostsWhereTheProcessorCanReachAllOfIt)
                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     must(DRIVER(cuMemSetAccess)(area.base(), granule, &access, 1));
     EXPECT_EQ(classify(area.base(), granule).type, UCS_MEMORY_TYPE_HOST);
-    EXPECT_EQ(classify(area.base(), granule + 1).type, UCS_MEMORY_TYPE_CUDA);
-    Pair p(shm, with_gpus(shm));
-    expect_both_ways(p, area, Area(host, large));
+    Allocation none{};
+    EXPECT_TRUE(fails(device().classify(area.base(), granule + 1, none), "only in part"));
 }
 
 TEST_P(CudaLink, BuffersMayBeOfAnyContextAndTheCallersIsRestored)

@@ -106,29 +106,26 @@ const char* why_unshareable(const Extent& extent)
 }
 
 /// Adds the VMM mapping that follows. It is false if there is none.
-bool extend(Allocation& allocation, int ordinal)
+bool extend(Allocation& allocation, const Extent& first)
 {
     const Extent next = extent_at(allocation.base + allocation.length);
     if (!next.is_mapping()) {
         return false;
     }
+    // The driver picks the way to copy a range by its first byte, and may crash on the rest.
+    if (next.kind != first.kind || next.is_located_on_host != first.is_located_on_host) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "cannot use a CUDA VMM buffer that is host memory only in part; pass each "
+                    "part on its own");
+    }
     allocation.length += next.length;
     // Each step is one-to-one, so a change in any one mapping changes the result.
     allocation.id = std::rotl(allocation.id * 0x9e3779b97f4a7c15, 31) ^ next.id;
     if (allocation.unshareable == nullptr) {
-        allocation.unshareable =
-            next.ordinal == ordinal ? why_unshareable(next) : "it is spread over several GPUs";
+        allocation.unshareable = next.ordinal == first.ordinal ? why_unshareable(next)
+                                                               : "it is spread over several GPUs";
     }
     return true;
-}
-
-/// A VMM range may begin in memory that the processor can reach, and go on in some that it cannot.
-bool is_all_for_processor(Extent extent, std::uint64_t end)
-{
-    while (extent.kind == Kind::host_vmm && extent.end() < end) {
-        extent = extent_at(extent.end());
-    }
-    return extent.is_host();
 }
 
 bool has_access_to_all(int ordinal, const Allocation& allocation)
@@ -136,7 +133,7 @@ bool has_access_to_all(int ordinal, const Allocation& allocation)
     const CUdevice device = device_at(ordinal);
     for (std::uint64_t next = allocation.base; next < allocation.base + allocation.length;) {
         const Extent mapping = extent_at(next);
-        if (!mapping.is_mapping() || !has_access(device, mapping)) {
+        if (mapping.kind != Kind::vmm || !has_access(device, mapping)) {
             return false;
         }
         next = mapping.end();
@@ -164,8 +161,8 @@ Place place_for(const Extent& first, const Allocation& allocation)
     if (first.context != nullptr) {
         return place_of(first.context);
     }
-    return primary_place(first.is_mapping() ? gpu_for_vmm(allocation, first.ordinal)
-                                            : first.ordinal);
+    return primary_place(first.kind == Kind::vmm ? gpu_for_vmm(allocation, first.ordinal)
+                                                 : first.ordinal);
 }
 
 } // namespace
@@ -221,18 +218,21 @@ Allocation allocation_of(const Extent& extent, const Place& place)
 Allocation classify(std::uint64_t address, std::size_t length)
 {
     const Extent first = is_unknown(address) ? Extent{} : extent_at(address);
-    if (is_all_for_processor(first, address + length)) {
+    if (first.is_host() && !first.is_mapping()) {
         return {};
     }
     Allocation allocation = allocation_of(first, {});
     const std::uint64_t offset = address - first.base;
     for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
-        if (!first.is_mapping() || !extend(allocation, first.ordinal)) {
+        if (!first.is_mapping() || !extend(allocation, first)) {
             kit::throw_overrun("CUDA", address, length, allocation.length - offset);
         }
         if (parts == max_shared_parts) {
             allocation.unshareable = "it spans too many cuMemCreate handles";
         }
+    }
+    if (first.is_host()) {
+        return {};
     }
     allocation.place = place_for(first, allocation);
     return allocation;
