@@ -45,7 +45,8 @@ public:
 private:
     static Clock::time_point due(Stream* stream)
     {
-        return stream->waiters > 0 ? Clock::time_point() : stream->queue.front().due;
+        const Stream::Work& work = stream->queue.front();
+        return stream->waiters > 0 && !work.is_ready ? Clock::time_point() : work.due;
     }
 
     [[noreturn]] void run()
@@ -65,7 +66,11 @@ private:
 
     void step(Stream* stream)
     {
-        const Stream::Work& work = stream->queue.front();
+        Stream::Work& work = stream->queue.front();
+        if (work.is_ready && !work.is_ready()) {
+            work.due = Clock::now() + std::chrono::microseconds(500);
+            return;
+        }
         try {
             if (stream->context->fault == 0 || work.survives_faults)
                 work.run();
@@ -102,6 +107,12 @@ void enqueue_callback(Stream& stream, const std::function<void(int fault)>& call
         the<Driver>().lock.lock();
     };
     enqueue(stream, unlocked, survives_faults);
+}
+
+void enqueue_wait(Stream& stream, std::function<bool()> is_ready)
+{
+    enqueue(stream, [] {});
+    stream.queue.back().is_ready = std::move(is_ready);
 }
 
 void wait_for(Stream& stream)

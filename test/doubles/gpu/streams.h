@@ -14,6 +14,7 @@ struct Stream {
         std::function<void()> run;
         std::chrono::steady_clock::time_point due;
         bool survives_faults;
+        std::function<bool()> is_ready = {}; ///< Until it is, the stream waits.
     };
 
     Context* context = nullptr;
@@ -71,6 +72,9 @@ void enqueue(Stream& stream, std::function<void()> work, bool survives_faults = 
 /// The same for the application's code, which runs without the driver's lock.
 void enqueue_callback(Stream& stream, const std::function<void(int fault)>& callback,
                       bool survives_faults);
+
+/// Holds up the stream until `is_ready`, as a kernel that spins does. Others go on.
+void enqueue_wait(Stream& stream, std::function<bool()> is_ready);
 
 void wait_for(Stream& stream);
 void wait_for(const Context& context);

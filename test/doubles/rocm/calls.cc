@@ -1,16 +1,11 @@
-// The calls of the stand-in HIP runtime that every release has.
-#include "doubles/gpu/allocations.h"
-#include "doubles/gpu/streams.h"
-#include "doubles/rocm/release.h"
+// The calls that describe the runtime and its devices, and that allocate, describe and share
+// memory.
+#include "doubles/rocm/runtime.h"
 
-#include <hip/hip_runtime_api.h>
-
-#include <array>
 #include <cstdio>
 #include <utility>
 
-using namespace weft::gpu_double;
-using weft::rocm_double::release;
+using namespace weft::rocm_double;
 
 const Vendor weft::gpu_double::vendor{.name = "ROCm",
                                       .index = 1,
@@ -22,26 +17,41 @@ const Vendor weft::gpu_double::vendor{.name = "ROCm",
                                       .not_started = hipErrorNotInitialized,
                                       .illegal_address = hipErrorIllegalAddress};
 
-struct ihipStream_t : Stream {};
-struct ihipEvent_t : Event {};
-
 namespace {
-
-using Streams = Table<ihipStream_t>;
-using Events = Table<ihipEvent_t>;
 
 thread_local int current_device;
 thread_local hipError_t last_error;
 
-Context* current_context()
+/// Memory that HIP did not allocate lies in its "arena", one object that has every address.
+constexpr std::uint64_t arena_base = 0x100;
+
+hipError_t about(int device, const std::function<void()>& answer,
+                 const char* name = __builtin_FUNCTION())
 {
-    Context* context = &device_context(current_device);
-    check_health(context);
-    return context;
+    const auto checked = [&] {
+        check_device(device);
+        answer();
+    };
+    return call(checked, name);
 }
 
-/// Any call starts the runtime, and an error stays with the thread until it is fetched.
-hipError_t call(const std::function<void()>& body, const char* name = __builtin_FUNCTION())
+int type_of(const Range& range)
+{
+    return range.kind == Kind::pinned    ? release.host_type
+           : range.kind == Kind::managed ? release.managed_type
+                                         : release.device_type;
+}
+
+int device_of(const Range& range)
+{
+    return range.context != nullptr ? range.context->device : range.physical->device;
+}
+
+} // namespace
+
+namespace weft::rocm_double {
+
+hipError_t call(const std::function<void()>& body, const char* name)
 {
     const auto started = [&] {
         start();
@@ -52,45 +62,21 @@ hipError_t call(const std::function<void()>& body, const char* name = __builtin_
     return result;
 }
 
-hipError_t about(int device, const std::function<void()>& answer,
-                 const char* name = __builtin_FUNCTION())
+void check_device(int device)
 {
-    const auto checked = [&] {
-        require(device >= 0 && device < visible_devices(), hipErrorInvalidDevice);
-        answer();
-    };
-    return call(checked, name);
+    require(device >= 0 && device < visible_devices(), hipErrorInvalidDevice);
 }
 
-Stream& private_stream(hipStream_t stream)
+Context* current_context()
 {
-    insist(stream != nullptr, "the null stream was used", hipErrorNotSupported);
-    return the<Streams>().at(stream);
+    Context* context = &device_context(current_device);
+    check_health(context);
+    return context;
 }
 
-/// The real runtime would let work go to another GPU's stream, and set up the current one for it.
-Stream& usable(hipStream_t stream)
-{
-    insist(private_stream(stream).context == current_context(),
-           "work was given to a stream while another GPU was current");
-    return *stream;
-}
-
-int type_of(const Range& range)
-{
-    return range.kind == Kind::pinned    ? release.host_type
-           : range.kind == Kind::managed ? release.managed_type
-                                         : release.device_type;
-}
-
-} // namespace
+} // namespace weft::rocm_double
 
 // The runtime and its devices
-
-extern "C" int hsa_system_get_info(int /*attribute*/, void* value)
-{
-    return frame([&] { store<std::uint16_t>(value, 1); }, Needs::start, __func__);
-}
 
 hipError_t hipRuntimeGetVersion(int* runtimeVersion)
 {
@@ -143,12 +129,16 @@ hipError_t hipDeviceTotalMem(size_t* bytes, hipDevice_t device)
 
 hipError_t hipMalloc(void** ptr, size_t size)
 {
-    return call([&] { *ptr = pointer_to(allocate_plain(current_context(), size)); });
+    return call([&] {
+        forbid_during_capture();
+        *ptr = pointer_to(allocate_plain(current_context(), size));
+    });
 }
 
 hipError_t hipMallocManaged(void** dev_ptr, size_t size, unsigned flags)
 {
     return call([&] {
+        forbid_during_capture();
         require(flags == hipMemAttachGlobal);
         *dev_ptr = pointer_to(allocate_managed(current_context(), size));
     });
@@ -156,7 +146,10 @@ hipError_t hipMallocManaged(void** dev_ptr, size_t size, unsigned flags)
 
 hipError_t hipFree(void* ptr)
 {
-    return call([&] { free_allocation(address_of(ptr)); });
+    return call([&] {
+        forbid_during_capture();
+        free_allocation(address_of(ptr));
+    });
 }
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total)
@@ -170,6 +163,7 @@ hipError_t hipMemGetInfo(size_t* free, size_t* total)
 hipError_t hipHostRegister(void* hostPtr, size_t sizeBytes, unsigned flags)
 {
     return call([&] {
+        forbid_during_capture();
         pin(current_context(), hostPtr, sizeBytes, (flags & hipHostRegisterPortable) != 0,
             hipErrorHostMemoryAlreadyRegistered);
     });
@@ -177,17 +171,24 @@ hipError_t hipHostRegister(void* hostPtr, size_t sizeBytes, unsigned flags)
 
 hipError_t hipHostUnregister(void* hostPtr)
 {
-    return call([&] { unpin(hostPtr, hipErrorHostMemoryNotRegistered); });
+    return call([&] {
+        forbid_during_capture();
+        if (const Range* range = space().find(address_of(hostPtr)))
+            wait_for(*range->context);
+        unpin(hostPtr, hipErrorHostMemoryNotRegistered);
+    });
 }
 
 hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* ptr)
 {
     return call([&] {
+        *attributes = {};
+        if (is_from_hsa(ptr))
+            return store(attributes, release.device_type);
         const Range* range = space().find(address_of(ptr));
         require(range != nullptr || release.unknown_type.has_value());
-        *attributes = {};
         store(attributes, range != nullptr ? type_of(*range) : release.unknown_type.value_or(0));
-        attributes->device = range != nullptr ? range->context->device : -2;
+        attributes->device = range != nullptr ? device_of(*range) : -2;
         attributes->isManaged = range != nullptr && range->kind == Kind::managed ? 1 : 0;
     });
 }
@@ -205,14 +206,15 @@ hipError_t hipMemGetAddressRange(hipDeviceptr_t* pbase, size_t* psize, hipDevice
 {
     return call([&] {
         const Range& range = range_around(address_of(dptr));
-        *pbase = pointer_to(range.base);
-        *psize = range.size;
+        *pbase = pointer_to(is_from_hsa(dptr) ? arena_base : range.base);
+        *psize = is_from_hsa(dptr) ? SIZE_MAX : range.size;
     });
 }
 
 hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t* handle, void* devPtr)
 {
     return call([&] {
+        require(!is_from_hsa(devPtr));
         const Range& range = range_at(address_of(devPtr), Kind::plain);
         require(range.context == current_context(), hipErrorInvalidContext);
         *handle = {};
@@ -231,80 +233,8 @@ hipError_t hipIpcOpenMemHandle(void** devPtr, hipIpcMemHandle_t handle, unsigned
 
 hipError_t hipIpcCloseMemHandle(void* devPtr)
 {
-    return call(
-        [&] { close_import(current_context(), address_of(devPtr), hipErrorInvalidContext); });
-}
-
-// Streams and events
-
-hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags)
-{
     return call([&] {
-        if (flags != hipStreamNonBlocking)
-            offend("a stream that waits for the null stream was made");
-        *stream = the<Streams>().add(current_context());
+        wait_for(*current_context());
+        close_import(current_context(), address_of(devPtr), hipErrorInvalidContext);
     });
-}
-
-hipError_t hipStreamDestroy(hipStream_t stream)
-{
-    return call([&] { the<Streams>().remove(stream); });
-}
-
-hipError_t hipStreamSynchronize(hipStream_t stream)
-{
-    return call([&] {
-        wait_for(private_stream(stream));
-        check_health(stream->context);
-    });
-}
-
-hipError_t hipStreamAddCallback(hipStream_t stream, hipStreamCallback_t callback, void* userData,
-                                unsigned flags)
-{
-    const auto work = [=](int fault) {
-        callback(stream, static_cast<hipError_t>(fault), userData);
-    };
-    return call([&] {
-        require(flags == 0);
-        enqueue_callback(usable(stream), work, true);
-    });
-}
-
-hipError_t hipMemcpyAsync(void* dst, const void* src, size_t sizeBytes, hipMemcpyKind kind,
-                          hipStream_t stream)
-{
-    return call([&] {
-        require(kind == hipMemcpyDefault, hipErrorInvalidMemcpyDirection);
-        enqueue_copy(usable(stream), {address_of(dst), address_of(src), sizeBytes});
-    });
-}
-
-hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags)
-{
-    return call([&] {
-        if ((flags & hipEventReleaseToSystem) == 0)
-            offend("an event was made after which the host need not see a copy's bytes");
-        *event = the<Events>().add(current_context());
-    });
-}
-
-hipError_t hipEventDestroy(hipEvent_t event)
-{
-    return call([&] { the<Events>().remove(event); });
-}
-
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream)
-{
-    return call([&] { the<Events>().in(current_context(), event).record(usable(stream)); });
-}
-
-hipError_t hipEventQuery(hipEvent_t event)
-{
-    bool reached = false;
-    const hipError_t result = call([&] {
-        check_health(the<Events>().at(event).context);
-        reached = *event->reached;
-    });
-    return result == hipSuccess && !reached ? last_error = hipErrorNotReady : result;
 }

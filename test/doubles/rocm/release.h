@@ -13,6 +13,7 @@ struct Release {
     int device_type;
     int managed_type;
     unsigned lazy_peer_access; ///< The only flag of hipIpcOpenMemHandle.
+    bool has_mappings;         ///< Whether its calls for virtual memory work.
 };
 
 extern const Release release;

@@ -6,6 +6,7 @@ test_doubles_ze_libze_double_la_SOURCES = \
     test/doubles/ze/driver.cc \
     test/doubles/ze/driver.h \
     test/doubles/ze/lists.cc \
+    test/doubles/ze/mappings.cc \
     test/doubles/ze/memory.cc
 test_doubles_ze_libze_double_la_CPPFLAGS = $(GPU_DOUBLE_CPPFLAGS) $(ZE_CPPFLAGS)
 test_doubles_ze_libze_double_la_LIBADD = test/doubles/gpu/libparts.la

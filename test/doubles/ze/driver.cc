@@ -235,8 +235,8 @@ ze_result_t zeGetContextProcAddrTable(ze_api_version_t /*version*/,
 
 // clang-format off
 EMPTY(zeGetCommandQueue) EMPTY(zeGetImage) EMPTY(zeGetFence) EMPTY(zeGetModule)
-EMPTY(zeGetModuleBuildLog) EMPTY(zeGetKernel) EMPTY(zeGetSampler) EMPTY(zeGetPhysicalMem)
-EMPTY(zeGetVirtualMem) EMPTY(zetGetDevice) EMPTY(zetGetContext) EMPTY(zetGetCommandList)
+EMPTY(zeGetModuleBuildLog) EMPTY(zeGetKernel) EMPTY(zeGetSampler)
+EMPTY(zetGetDevice) EMPTY(zetGetContext) EMPTY(zetGetCommandList)
 EMPTY(zetGetModule) EMPTY(zetGetKernel) EMPTY(zetGetMetricGroup) EMPTY(zetGetMetric)
 EMPTY(zetGetMetricStreamer) EMPTY(zetGetMetricQueryPool) EMPTY(zetGetMetricQuery)
 EMPTY(zetGetTracerExp) EMPTY(zetGetDebug) EMPTY(zesGetDriver) EMPTY(zesGetDevice)

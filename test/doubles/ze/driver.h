@@ -43,6 +43,9 @@ const Structure& checked(const Structure* structure, ze_structure_type_t type)
 /// The groups of engines that each GPU has.
 enum Group : std::uint32_t { compute_group, copy_group, group_count };
 
+/// Lets the calls that describe allocations describe a virtual mapping.
+void note_mapping(std::uint64_t base, ze_context_handle_t context, ze_device_handle_t device);
+
 ze_result_t zexDriverImportExternalPointer(ze_driver_handle_t driver, void* start, size_t size);
 ze_result_t zexDriverReleaseImportedPointer(ze_driver_handle_t driver, void* start);
 

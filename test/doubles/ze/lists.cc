@@ -47,7 +47,8 @@ std::byte* resolve(const Context* context, std::uint64_t address, std::size_t si
     const bool is_pageable = range == nullptr || range->kind == Kind::pinned;
     insist(is_pageable ? !is_in_window(address) && is_mapped(address, size)
                        : size <= range->end() - address &&
-                             (range->kind != Kind::plain || range->context == context),
+                             ((range->kind != Kind::plain && range->kind != Kind::mapped) ||
+                              range->context == context),
            "a command list touched memory that is freed, or another GPU's",
            ZE_RESULT_ERROR_DEVICE_LOST);
     return is_pageable ? static_cast<std::byte*>(pointer_to(address))

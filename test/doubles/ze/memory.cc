@@ -208,6 +208,11 @@ ze_result_t zeMemGetAddressRange(ze_context_handle_t context, const void* pointe
 
 } // namespace
 
+void note_mapping(std::uint64_t base, ze_context_handle_t context, ze_device_handle_t device)
+{
+    remember(base, {context, device, false});
+}
+
 ze_result_t zexDriverImportExternalPointer(ze_driver_handle_t /*driver*/, void* start, size_t size)
 {
     return call([&] { pin(nullptr, start, size, true, ZE_RESULT_ERROR_OVERLAPPING_REGIONS); });

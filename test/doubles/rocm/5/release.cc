@@ -6,4 +6,5 @@ const weft::rocm_double::Release weft::rocm_double::release{.version = 50'221'15
                                                             .host_type = 0,
                                                             .device_type = 1,
                                                             .managed_type = 0,
-                                                            .lazy_peer_access = 0};
+                                                            .lazy_peer_access = 0,
+                                                            .has_mappings = false};

@@ -10,7 +10,8 @@ const weft::rocm_double::Release weft::rocm_double::release{.version = 60'342'13
                                                             .host_type = 1,
                                                             .device_type = 2,
                                                             .managed_type = 3,
-                                                            .lazy_peer_access = 1};
+                                                            .lazy_peer_access = 1,
+                                                            .has_mappings = true};
 
 extern "C" int hsa_amd_portable_export_dmabuf(const void* address, std::size_t size, int* dmabuf,
                                               std::uint64_t* offset)
