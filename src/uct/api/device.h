@@ -184,6 +184,8 @@ struct DeviceServices {
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);
+    /// How many the process has ever loaded. Unlike a module's own look, it is safe beside a fork.
+    unsigned long long (*count_libraries)();
 };
 
 /// A module's one export. It loads the vendor's driver if the process has not, and does not start

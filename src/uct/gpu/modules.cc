@@ -84,9 +84,21 @@ void log_for_module(ucs_log_level_t level, const char* text)
                                    : log::debug)("%s", text);
 }
 
+unsigned long long count_libraries()
+{
+    unsigned long long count = 0;
+    const auto read_count = [](dl_phdr_info* library, std::size_t /*size*/, void* result) {
+        *static_cast<unsigned long long*>(result) = library->dlpi_adds;
+        return 1;
+    };
+    visit_libraries(read_count, &count);
+    return count;
+}
+
 Device& open_module(const Vendor& vendor, const std::string& path)
 {
-    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module};
+    static constexpr DeviceServices services{DeviceServices::current_version, log_for_module,
+                                             count_libraries};
     void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
     if (entry == nullptr) {
@@ -143,8 +155,11 @@ int survey_library(dl_phdr_info* library, std::size_t /*size*/, void* argument)
     Survey& survey = *static_cast<Survey*>(argument);
     survey.libraries = library->dlpi_adds;
     const std::string_view path = library->dlpi_name;
+    const std::string_view file = path.substr(path.rfind('/') + 1);
     for (std::size_t i = 0; i < vendors().size(); ++i) {
-        survey.has_driver[i] |= path.substr(path.rfind('/') + 1).starts_with(vendors()[i].driver);
+        for (const char* driver : vendors()[i].drivers) {
+            survey.has_driver[i] |= driver != nullptr && file.starts_with(driver);
+        }
     }
     return survey.libraries == modules().libraries_seen ? 1 : 0;
 }

@@ -10,8 +10,8 @@ struct Vendor {
     const char* name;
     const char* copy_name; ///< In UCX_TLS: staging, without which its memory cannot be used.
     const char* ipc_name;  ///< In UCX_TLS: access to other processes' memory. Empty if it has none.
-    const char* driver;    ///< How the name of its driver's library begins.
-    std::array<const char*, 2> nodes; ///< Files of which one exists where it has a GPU, or null.
+    std::array<const char*, 2> drivers; ///< How the names of its driver's libraries begin, or null.
+    std::array<const char*, 2> nodes;   ///< Files of which one exists where it has a GPU, or null.
     ucs_memory_type_t device_type;
     std::uint32_t types;        ///< A bit for each type of memory that it has.
     std::uint32_t dmabuf_types; ///< The same for those that can be exported.

@@ -2,72 +2,14 @@
 
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "uct/rocm/pointer.h"
 
 #include <fcntl.h>
 
-#include <algorithm>
-#include <bit>
 #include <memory>
 
 namespace weft::uct::rocm {
 namespace {
-
-constexpr const char* asking = "ask the HIP runtime about an address";
-
-/// ROCm 6 renamed the first member, and renumbered it: 1 was device memory, and became the host's.
-ucs_memory_type_t type_of(const hipPointerAttribute_t& attributes)
-{
-    if (attributes.isManaged != 0) {
-        return UCS_MEMORY_TYPE_ROCM_MANAGED;
-    }
-    const int number = load<int>(&attributes);
-    if (version().major < 6) {
-        return number == 1 ? UCS_MEMORY_TYPE_ROCM : UCS_MEMORY_TYPE_HOST;
-    }
-    return number == 2   ? UCS_MEMORY_TYPE_ROCM
-           : number == 3 ? UCS_MEMORY_TYPE_ROCM_MANAGED
-                         : UCS_MEMORY_TYPE_HOST;
-}
-
-/// ROCm 5 answers an address that it does not know with an error.
-bool means_host(hipError_t result)
-{
-    return result == hipErrorInvalidValue || result == hipErrorNoDevice ||
-           result == hipErrorNotInitialized || result == hipErrorDeinitialized;
-}
-
-std::uint64_t id_of(void* base)
-{
-    static_assert(std::endian::native == std::endian::little); // It may write just 32 bits.
-    std::uint64_t id = 0;
-    check(hip.hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, base), asking);
-    return id;
-}
-
-Allocation allocation_at(std::uint64_t address)
-{
-    hipPointerAttribute_t attributes{};
-    const hipError_t result = hip.hipPointerGetAttributes(&attributes, pointer_to(address));
-    if (means_host(clear_last_error(result))) {
-        return {};
-    }
-    check(result, asking);
-    const ucs_memory_type_t type = type_of(attributes);
-    if (type == UCS_MEMORY_TYPE_HOST) {
-        return {};
-    }
-    void* base = nullptr;
-    std::size_t length = 0;
-    check(hip.hipMemGetAddressRange(&base, &length, pointer_to(address)), asking);
-    return {.type = type,
-            .place = place_of(std::max(attributes.device, 0)), // Managed memory may have none.
-            .base = address_of(base),
-            .length = length,
-            .id = id_of(base),
-            .unshareable = type == UCS_MEMORY_TYPE_ROCM
-                               ? nullptr
-                               : "ROCm cannot share managed memory between processes"};
-}
 
 void require_unchanged(const Allocation& allocation)
 {
@@ -111,15 +53,6 @@ Held open_handle(const hipIpcMemHandle_t& handle)
 
 } // namespace
 
-Allocation classify(std::uint64_t address, std::size_t length)
-{
-    const Allocation found = is_running() ? allocation_at(address) : Allocation{};
-    if (found.type != UCS_MEMORY_TYPE_HOST) {
-        kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
-    }
-    return found;
-}
-
 Allocation allocate(ucs_memory_type_t type, std::size_t length)
 {
     if (type != UCS_MEMORY_TYPE_ROCM && type != UCS_MEMORY_TYPE_ROCM_MANAGED) {
@@ -127,6 +60,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
     }
     kit::require_plausible(vendor, length);
     count_gpus();
+    const RelaxedCapture relaxed;
     void* base = nullptr;
     check(type == UCS_MEMORY_TYPE_ROCM ? hip.hipMalloc(&base, length)
                                        : hip.hipMallocManaged(&base, length, hipMemAttachGlobal),
@@ -143,6 +77,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
 
 void release(const Allocation& allocation)
 {
+    const RelaxedCapture relaxed;
     // It may have gone in a reset of its GPU, and the address may be someone else's by now.
     if (const Allocation now = allocation_at(allocation.base);
         now.type == allocation.type && now.id == allocation.id) {
@@ -173,10 +108,9 @@ Imported import_memory(const Place& place, std::span<const SharedPart> parts)
     }
     const DeviceScope scope(place);
     Held held = open_handle(load<hipIpcMemHandle_t>(parts[0].handle.data()));
-    void* base = nullptr;
-    std::size_t length = 0;
-    check(hip.hipMemGetAddressRange(&base, &length, held.get()), asking);
-    if (parts[0].length > length - (address_of(held.get()) - address_of(base))) {
+    const kit::AddressRange range = range_at(address_of(held.get()));
+    const std::uint64_t offset = address_of(held.get()) - address_of(range.base);
+    if (offset >= range.length || parts[0].length > range.length - offset) {
         refuse_import("it is shorter than the peer says");
     }
     return {address_of(held.release()), nullptr};
@@ -190,7 +124,7 @@ void close_import(const Place& place, const Imported& imported)
 
 void require_dmabuf_support()
 {
-    if (hip.hsa_amd_portable_export_dmabuf == nullptr) {
+    if (hip.hsa.export_dmabuf == nullptr) {
         refuse_dmabuf("this ROCm lacks hsa_amd_portable_export_dmabuf, which ROCm 6 has");
     }
 }
@@ -202,11 +136,19 @@ int export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size
     if (allocation.type != UCS_MEMORY_TYPE_ROCM) {
         refuse_dmabuf("it is managed memory");
     }
+    if (allocation.id == no_id) {
+        refuse_dmabuf("it came straight from HSA, so nothing tells when it has been freed; "
+                      "allocate it with hipMalloc");
+    }
     require_dmabuf_support();
+    if (const std::size_t first = range_at(allocation.base).length;
+        first != 0 && first < allocation.length) {
+        refuse_dmabuf("it spans several mappings of virtual memory");
+    }
     require_unchanged(allocation);
     int descriptor = -1;
     if (const int status =
-            hip.hsa_amd_portable_export_dmabuf(pointer_to(address), length, &descriptor, &offset)) {
+            hip.hsa.export_dmabuf(pointer_to(address), length, &descriptor, &offset)) {
         refuse_dmabuf(format("hsa_status_t 0x%x; that needs a recent amdgpu kernel module",
                              static_cast<unsigned>(status)));
     }

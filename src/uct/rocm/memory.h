@@ -1,11 +1,9 @@
-// ROCm's memory: what an address is, and allocating, sharing and exporting it.
+// ROCm's memory: allocating, sharing and exporting it.
 #pragma once
 
 #include "uct/rocm/runtime.h"
 
 namespace weft::uct::rocm {
-
-Allocation classify(std::uint64_t address, std::size_t length);
 
 /// On the thread's current GPU.
 Allocation allocate(ucs_memory_type_t type, std::size_t length);

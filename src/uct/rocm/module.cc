@@ -2,6 +2,8 @@
 #include "ucs/base/text.h"
 #include "uct/gpu/kit/shared_pins.h"
 #include "uct/rocm/memory.h"
+#include "uct/rocm/null_streams.h"
+#include "uct/rocm/pointer.h"
 #include "uct/rocm/queue.h"
 
 #include <cstdio>
@@ -21,6 +23,7 @@ void pin(const Place& place, MutableBytes pages)
 
 void unpin(void* start)
 {
+    const RelaxedCapture relaxed;
     warn_unless_done(hip.hipHostUnregister(start), "unpin host memory");
 }
 
@@ -37,6 +40,11 @@ public:
     Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) override
     {
         return guarded([&] { allocation = rocm::classify(address, length); });
+    }
+
+    Result synchronize_memops(const Allocation& allocation, Exposure /*exposure*/) override
+    {
+        return guarded([&] { null_streams_.await(allocation.place); });
     }
 
     Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& /*wishes*/,
@@ -86,7 +94,8 @@ public:
         // Only where the call is missing does it matter whether there is a GPU, which takes a
         // start.
         return guarded([] {
-            if (hip.hsa_amd_portable_export_dmabuf == nullptr) {
+            require_hip();
+            if (hip.hsa.export_dmabuf == nullptr) {
                 count_gpus();
                 require_dmabuf_support();
             }
@@ -107,6 +116,7 @@ public:
 
 private:
     kit::SharedPins pins_;
+    NullStreams null_streams_;
 };
 
 } // namespace

@@ -1,40 +1,20 @@
 #include "uct/rocm/queue.h"
 
+#include "ucs/sys/spin.h"
 #include "uct/gpu/kit/marked_queue.h"
-#include "uct/rocm/runtime.h"
+#include "uct/rocm/pointer.h"
+#include "uct/rocm/stream.h"
 
 #include <sys/eventfd.h>
-
-#include <memory>
 
 namespace weft::uct::rocm {
 namespace {
 
-/// These fail only after a fault, which has been reported.
-struct Destroy {
-    void operator()(hipStream_t stream) const { ignore(hip.hipStreamDestroy(stream)); }
-    void operator()(hipEvent_t event) const { ignore(hip.hipEventDestroy(event)); }
-    static void ignore(hipError_t result) { static_cast<void>(clear_last_error(result)); }
-};
-
-using Stream = std::unique_ptr<ihipStream_t, Destroy>;
-using Event = std::unique_ptr<ihipEvent_t, Destroy>;
-
-Stream create_stream(const Place& place)
+void start_copy(const Copy& copy, const Stream& stream)
 {
-    const DeviceScope scope(place);
-    hipStream_t stream = nullptr;
-    check(hip.hipStreamCreateWithFlags(&stream, hipStreamNonBlocking), "create a HIP stream");
-    return Stream(stream);
-}
-
-/// Without the release to the system, the host and other GPUs might not yet see the bytes.
-Event create_event()
-{
-    hipEvent_t event = nullptr;
-    check(hip.hipEventCreateWithFlags(&event, hipEventDisableTiming | hipEventReleaseToSystem),
-          "create a HIP event");
-    return Event(event);
+    check(hip.hipMemcpyAsync(pointer_to(copy.to), pointer_to(copy.from), copy.length,
+                             hipMemcpyDefault, stream.get()),
+          "start a ROCm copy");
 }
 
 void write_eventfd(hipStream_t, hipError_t, void* descriptor)
@@ -44,7 +24,9 @@ void write_eventfd(hipStream_t, hipError_t, void* descriptor)
 
 class Queue final : public kit::MarkedQueue {
 public:
-    explicit Queue(const Place& place) : place_(place), stream_(create_stream(place)) {}
+    explicit Queue(const Place& place)
+        : place_(place), stream_(create_stream(hipStreamNonBlocking, Priority::highest))
+    {}
 
     Result signal_when_idle(int eventfd) override
     {
@@ -63,24 +45,28 @@ private:
             marks_[mark] = create_event();
         }
         for (const Copy& copy : copies) {
-            check(hip.hipMemcpyAsync(pointer_to(copy.to), pointer_to(copy.from), copy.length,
-                                     hipMemcpyDefault, stream_.get()),
-                  "start a ROCm copy");
+            kit::for_each_piece(copy, range_at,
+                                [this](const Copy& piece) { start_copy(piece, stream_); });
         }
-        check(hip.hipEventRecord(marks_[mark].get(), stream_.get()), "record a HIP event");
+        record(marks_[mark], stream_);
     }
 
     // An event and a stream name their own GPU, so these two need not select it.
     bool has_passed(std::size_t mark) override
     {
-        const hipError_t result = clear_last_error(hip.hipEventQuery(marks_[mark].get()));
-        if (result != hipErrorNotReady) {
-            check(result, "finish a ROCm copy");
-        }
-        return result == hipSuccess;
+        const RelaxedCapture relaxed;
+        return rocm::has_passed(marks_[mark]);
     }
 
-    void drain() noexcept override { Destroy::ignore(hip.hipStreamSynchronize(stream_.get())); }
+    /// Any error but a refusal means that the GPU has stopped.
+    void drain() noexcept override
+    {
+        const RelaxedCapture relaxed;
+        for (Backoff backoff;
+             is_capture_error(clear_last_error(hip.hipStreamSynchronize(stream_.get())));) {
+            backoff.pause();
+        }
+    }
 
     Place place_;
     Stream stream_;
@@ -91,6 +77,7 @@ private:
 
 DeviceQueue* open_queue(const Place& place)
 {
+    const DeviceScope scope(place);
     return new Queue(place);
 }
 

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <mutex>
 
 namespace weft::uct::rocm {
 
@@ -12,20 +13,63 @@ Runtime hip;
 
 namespace {
 
-/// The application's runtime comes first: a second one would know nothing of its memory.
-kit::Library open_library()
+constexpr const char* install = "install ROCm 5.0 or newer";
+
+constinit std::atomic<bool> has_hip = false;
+constinit Hsa lone_hsa; ///< Used until then.
+
+std::optional<kit::Library> find_hip(int flags)
 {
-    constexpr std::array names{"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
-                               "libamdhip64.so.5"};
-    for (const int if_loaded : {RTLD_NOLOAD, 0}) {
-        for (const char* name : names) {
-            if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | if_loaded)) {
-                return {handle, name, "install ROCm 5.0 or newer"};
-            }
+    for (const char* name :
+         {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}) {
+        if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | flags)) {
+            return kit::Library{handle, name, install};
         }
     }
-    throw Error(UCS_ERR_NO_DEVICE,
-                format("cannot load the HIP runtime of ROCm 5, 6 or 7: %s", dlerror()));
+    return {};
+}
+
+void bind_hip(const kit::Library& library)
+{
+    Runtime bound{};
+#define WEFT_HIP_BIND(function) library.bind(#function, bound.function);
+    WEFT_HIP_CALLS(WEFT_HIP_BIND)
+    WEFT_HIP_BIND(hipMalloc)
+    WEFT_HIP_BIND(hipMallocManaged)
+#undef WEFT_HIP_BIND
+    library.bind_if_present("hipMemGetAccess", bound.hipMemGetAccess);
+    library.bind_if_present("hipThreadExchangeStreamCaptureMode",
+                            bound.hipThreadExchangeStreamCaptureMode);
+    bound.hsa = Hsa(library);
+    static std::once_flag once;
+    std::call_once(once, [&] { hip = bound; });
+    has_hip.store(true, std::memory_order_release);
+}
+
+/// The application's runtime comes first: a second one would know nothing of its memory.
+bool binds_applications_hip()
+{
+    static std::atomic<unsigned long long> libraries_seen;
+    if (has_hip.load(std::memory_order_acquire)) {
+        return true;
+    }
+    if (const unsigned long long libraries = kit::count_libraries(); libraries != libraries_seen) {
+        if (const std::optional<kit::Library> library = find_hip(RTLD_NOLOAD)) {
+            bind_hip(*library);
+            return true;
+        }
+        libraries_seen = libraries;
+    }
+    return false;
+}
+
+bool is_running()
+{
+    static std::atomic<bool> has_started;
+    if (!has_started.load(std::memory_order_relaxed) && hip.hsa.is_running()) {
+        has_started.store(true, std::memory_order_relaxed);
+    }
+    return has_started.load(std::memory_order_relaxed);
 }
 
 struct Meaning {
@@ -56,40 +100,52 @@ Meaning meaning_of(hipError_t result)
 std::string describe_gpu(int ordinal)
 {
     std::array<char, 256> name{};
-    std::array<char, 32> bus{};
     std::size_t memory = 0;
     check(hip.hipDeviceGetName(name.data(), name.size(), ordinal), "read a GPU's name");
-    check(hip.hipDeviceGetPCIBusId(bus.data(), bus.size(), ordinal), "read a GPU's bus address");
     check(hip.hipDeviceTotalMem(&memory, ordinal), "read a GPU's memory size");
     return format("GPU %d: %s, %s, at %s, HIP %d.%d\n", ordinal, name.data(),
-                  size_text(memory).c_str(), bus.data(), version().major, version().minor);
+                  size_text(memory).c_str(), bus_address_of(ordinal).c_str(), version().major,
+                  version().minor);
 }
 
 } // namespace
 
 void bind_runtime()
 {
-    const kit::Library library = open_library();
-#define WEFT_HIP_BIND(function) library.bind(#function, hip.function);
-    WEFT_HIP_CALLS(WEFT_HIP_BIND)
-    WEFT_HIP_BIND(hipMalloc)
-    WEFT_HIP_BIND(hipMallocManaged)
-    WEFT_HIP_BIND(hsa_system_get_info)
-#undef WEFT_HIP_BIND
-    hip.hsa_amd_portable_export_dmabuf =
-        reinterpret_cast<decltype(hip.hsa_amd_portable_export_dmabuf)>(
-            library.find("hsa_amd_portable_export_dmabuf"));
+    constexpr const char* name = "libhsa-runtime64.so.1";
+    if (binds_applications_hip()) {
+        return;
+    }
+    if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) {
+        lone_hsa = Hsa({handle, name, install});
+    } else {
+        require_hip();
+    }
 }
 
-bool is_running()
+void require_hip()
 {
-    constexpr int major_version = 0; // HSA_SYSTEM_INFO_VERSION_MAJOR
-    static std::atomic<bool> has_started;
-    if (std::uint16_t ignored = 0; !has_started.load(std::memory_order_relaxed) &&
-                                   hip.hsa_system_get_info(major_version, &ignored) == 0) {
-        has_started.store(true, std::memory_order_relaxed);
+    if (binds_applications_hip()) {
+        return;
     }
-    return has_started.load(std::memory_order_relaxed);
+    const std::optional<kit::Library> library = find_hip(0);
+    if (!library) {
+        throw Error(UCS_ERR_NO_DEVICE,
+                    format("cannot load the HIP runtime of ROCm 5, 6 or 7: %s", dlerror()));
+    }
+    bind_hip(*library);
+}
+
+bool is_worth_asking_hip(std::uint64_t address)
+{
+    if (binds_applications_hip()) {
+        return is_running();
+    }
+    if (!lone_hsa.is_running() || !lone_hsa.gpu_memory_at(address)) {
+        return false;
+    }
+    require_hip();
+    return true;
 }
 
 Version version()
@@ -145,6 +201,19 @@ int current_ordinal()
     return ordinal;
 }
 
+// It fails only where the runtime has gone, and then so do the calls that follow.
+void RelaxedCapture::exchange_mode() noexcept
+{
+    if (hip.hipThreadExchangeStreamCaptureMode != nullptr) {
+        static_cast<void>(clear_last_error(hip.hipThreadExchangeStreamCaptureMode(&mode_)));
+    }
+}
+
+bool is_capture_error(hipError_t result)
+{
+    return result >= hipErrorStreamCaptureUnsupported && result <= hipErrorStreamCaptureWrongThread;
+}
+
 DeviceScope::DeviceScope(const Place& place)
     : before_(current_ordinal()), has_changed_(before_ != ordinal_of(place))
 {
@@ -162,10 +231,18 @@ DeviceScope::~DeviceScope()
 
 int count_gpus()
 {
+    require_hip();
     int count = 0;
     check(hip.hipGetDeviceCount(&count), "find an AMD GPU");
     check(count > 0 ? hipSuccess : hipErrorNoDevice, "find an AMD GPU");
     return count;
+}
+
+std::string bus_address_of(int ordinal)
+{
+    std::array<char, 32> bus{};
+    check(hip.hipDeviceGetPCIBusId(bus.data(), bus.size(), ordinal), "read a GPU's bus address");
+    return bus.data();
 }
 
 std::string describe_gpus()

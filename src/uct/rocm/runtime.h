@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ucs/base/pinned.h"
-#include "uct/gpu/kit/edge.h"
+#include "uct/rocm/hsa.h"
 
 #include <hip/hip_runtime_api.h>
 
@@ -15,6 +15,7 @@ namespace weft::uct::rocm {
 #define WEFT_HIP_CALLS(X)                                                                          \
     X(hipDeviceGetName)                                                                            \
     X(hipDeviceGetPCIBusId)                                                                        \
+    X(hipDeviceGetStreamPriorityRange)                                                             \
     X(hipDeviceTotalMem)                                                                           \
     X(hipEventCreateWithFlags)                                                                     \
     X(hipEventDestroy)                                                                             \
@@ -37,9 +38,11 @@ namespace weft::uct::rocm {
     X(hipRuntimeGetVersion)                                                                        \
     X(hipSetDevice)                                                                                \
     X(hipStreamAddCallback)                                                                        \
-    X(hipStreamCreateWithFlags)                                                                    \
+    X(hipStreamCreateWithPriority)                                                                 \
     X(hipStreamDestroy)                                                                            \
-    X(hipStreamSynchronize)
+    X(hipStreamQuery)                                                                              \
+    X(hipStreamSynchronize)                                                                        \
+    X(hipStreamWaitEvent)
 
 struct Runtime {
 #define WEFT_HIP_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
@@ -50,21 +53,30 @@ struct Runtime {
     hipError_t (*hipMalloc)(void** base, std::size_t length);
     hipError_t (*hipMallocManaged)(void** base, std::size_t length, unsigned flags);
 
-    // Of the HSA library beneath it, for which 0 is success. Older ones cannot export.
-    int (*hsa_system_get_info)(int attribute, void* value);
-    int (*hsa_amd_portable_export_dmabuf)(const void* address, std::size_t length, int* descriptor,
-                                          std::uint64_t* offset);
+    // ROCm 5.0 may lack these two, and their types.
+    struct Location {
+        int type;
+        int id;
+    };
+    hipError_t (*hipMemGetAccess)(unsigned long long* flags, const Location* gpu, void* address);
+    hipError_t (*hipThreadExchangeStreamCaptureMode)(int* mode);
+
+    Hsa hsa; ///< The one beneath this runtime.
 };
 
 extern Runtime hip;
 
 constexpr const char* vendor = "ROCm";
 
-/// Fills `hip`, once, before anything else here is used. It does not start the runtime.
+/// Fills `hip`, unless the process has loaded only HSA. HIP is then left until it is needed, since
+/// the application may yet load a copy of its own. Nothing here starts the runtime.
 void bind_runtime();
 
-/// Every HIP call starts the runtime, after which a forked child cannot use it. This does not.
-bool is_running();
+/// Fills `hip` in any case.
+void require_hip();
+
+/// False if the address is sure not to be on a GPU. Otherwise `hip` has been filled.
+bool is_worth_asking_hip(std::uint64_t address);
 
 /// As in 5.2 or 6.0. It starts the runtime.
 struct Version {
@@ -88,19 +100,37 @@ Place place_of(int ordinal);
 int ordinal_of(const Place& place);
 int current_ordinal();
 
-/// Makes a GPU the thread's current one, for as long as this lives.
+/// While this lives, the thread may make the calls that would ruin a graph capture, be that its own
+/// or another thread's.
+class RelaxedCapture : Pinned {
+public:
+    RelaxedCapture() { exchange_mode(); }
+    ~RelaxedCapture() { exchange_mode(); }
+
+private:
+    void exchange_mode() noexcept;
+
+    int mode_ = 2; ///< hipStreamCaptureModeRelaxed, and then the mode to restore.
+};
+
+/// Whether a call was only refused because of a capture, which says nothing of the GPU's work.
+bool is_capture_error(hipError_t result);
+
+/// Makes a GPU the thread's current one, for as long as this lives, and relaxes its capture mode.
 class DeviceScope : Pinned {
 public:
     explicit DeviceScope(const Place& place);
     ~DeviceScope();
 
 private:
+    RelaxedCapture relaxed_;
     int before_;
     bool has_changed_;
 };
 
 /// Starts the runtime, and throws if it has no GPU.
 int count_gpus();
+std::string bus_address_of(int ordinal);
 std::string describe_gpus();
 
 } // namespace weft::uct::rocm

@@ -39,7 +39,8 @@ namespace weft::uct::ze {
     X(zeMemAllocShared)                                                                            \
     X(zeMemFree)                                                                                   \
     X(zeMemGetAddressRange)                                                                        \
-    X(zeMemGetAllocProperties)
+    X(zeMemGetAllocProperties)                                                                     \
+    X(zeVirtualMemGetAccessAttribute)
 
 struct Loader {
 #define WEFT_ZE_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)

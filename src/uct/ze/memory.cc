@@ -3,6 +3,7 @@
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
 #include "ucs/sys/mapping.h"
+#include "uct/gpu/kit/mappings.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -53,6 +54,34 @@ Allocation allocation_at(Platform& platform, std::uint64_t address)
             .length = length,
             .id = properties.id,
             .unshareable = "Weft has no IPC transport for Level Zero"};
+}
+
+/// Only addresses from zeVirtualMemReserve have an access attribute.
+bool is_mapping(const Allocation& allocation)
+{
+    ze_memory_access_attribute_t access{};
+    std::size_t length = 0;
+    return loader.zeVirtualMemGetAccessAttribute(Gpu::at(allocation.place).platform.context(),
+                                                 pointer_to(allocation.base), allocation.length,
+                                                 &access, &length) == ZE_RESULT_SUCCESS;
+}
+
+Allocation spanning(const Allocation& first, std::uint64_t address, std::size_t length)
+{
+    const auto mapping_at = [&](std::uint64_t base) -> std::optional<Allocation> {
+        const Allocation next = allocation_at(Gpu::at(first.place).platform, base);
+        if (next.type == UCS_MEMORY_TYPE_HOST || !is_mapping(first) || !is_mapping(next)) {
+            return {};
+        }
+        if (next.type != first.type || next.place != first.place) {
+            throw Error(UCS_ERR_UNSUPPORTED, "cannot use a Level Zero buffer: its mappings lie on "
+                                             "different devices; pass each device's part alone");
+        }
+        return next;
+    };
+    Allocation whole = first;
+    kit::span_mappings(vendor, whole, address, length, mapping_at);
+    return whole;
 }
 
 Gpu& gpu_numbered(std::size_t ordinal)
@@ -186,8 +215,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
         for (Platform& platform : machine->platforms) {
             if (const Allocation found = allocation_at(platform, address);
                 found.type != UCS_MEMORY_TYPE_HOST) {
-                kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
-                return found;
+                return spanning(found, address, length);
             }
         }
         if (!machine->failure.empty()) {
@@ -267,7 +295,11 @@ const char* OwnMemory::why_unexportable(const Allocation& allocation, bool is_vo
 
 Fd OwnMemory::export_dmabuf(const Allocation& allocation, bool is_vouched_for)
 {
-    kit::require_unchanged(vendor, allocation, classify(allocation.base, 1));
+    const Allocation first = classify(allocation.base, 1);
+    if (first.type == allocation.type && first.length < allocation.length && is_mapping(first)) {
+        refuse_export("it spans several mappings of virtual memory");
+    }
+    kit::require_unchanged(vendor, allocation, first);
     if (const char* why = why_unexportable(allocation, is_vouched_for)) {
         refuse_export(why);
     }

@@ -1,5 +1,7 @@
 #include "uct/ze/queue.h"
 
+#include "ucs/sys/spin.h"
+#include "uct/gpu/kit/mappings.h"
 #include "uct/gpu/kit/marked_queue.h"
 #include "uct/ze/alarm.h"
 
@@ -55,8 +57,8 @@ Event create_event(const EventPool& pool, std::uint32_t index)
 class Queue final : public kit::MarkedQueue {
 public:
     explicit Queue(const Gpu& gpu)
-        : pool_(create_pool(gpu, max_marks + 1)), end_(create_event(pool_, max_marks)),
-          list_(create_list(gpu))
+        : context_(gpu.platform.context()), pool_(create_pool(gpu, max_marks + 1)),
+          end_(create_event(pool_, max_marks)), list_(create_list(gpu))
     {}
 
     Result signal_when_idle(int eventfd) override
@@ -75,14 +77,28 @@ private:
     {
         ze_event_handle_t event = unsignalled(mark);
         for (const Copy& copy : copies) {
-            check(copy.length == 0 ? ZE_RESULT_SUCCESS
-                                   : loader.zeCommandListAppendMemoryCopy(
-                                         list_.get(), pointer_to(copy.to), pointer_to(copy.from),
-                                         copy.length, nullptr, 0, nullptr),
-                  "start a Level Zero copy");
+            kit::for_each_piece(
+                copy, [this](std::uint64_t address) { return range_at(address); },
+                [this](const Copy& piece) { append(piece); });
         }
         check(loader.zeCommandListAppendBarrier(list_.get(), event, 0, nullptr),
               "mark the end of a Level Zero copy");
+    }
+
+    kit::AddressRange range_at(std::uint64_t address) const
+    {
+        kit::AddressRange range;
+        const ze_result_t result =
+            loader.zeMemGetAddressRange(context_, pointer_to(address), &range.base, &range.length);
+        return result == ZE_RESULT_SUCCESS ? range : kit::AddressRange{};
+    }
+
+    void append(const Copy& copy)
+    {
+        check(loader.zeCommandListAppendMemoryCopy(list_.get(), pointer_to(copy.to),
+                                                   pointer_to(copy.from), copy.length, nullptr, 0,
+                                                   nullptr),
+              "start a Level Zero copy");
     }
 
     ze_event_handle_t unsignalled(std::size_t mark)
@@ -108,12 +124,16 @@ private:
         return result == ZE_RESULT_SUCCESS;
     }
 
-    /// Where even this fails, the GPU has stopped.
+    /// Any failure but a lack of memory means that the GPU has stopped.
     void drain() noexcept override
     {
-        if (loader.zeEventHostReset(end_.get()) == ZE_RESULT_SUCCESS &&
-            loader.zeCommandListAppendBarrier(list_.get(), end_.get(), 0, nullptr) ==
-                ZE_RESULT_SUCCESS) {
+        ze_result_t result = mark_end();
+        for (Backoff backoff; result == ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY ||
+                              result == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+             backoff.pause()) {
+            result = mark_end();
+        }
+        if (result == ZE_RESULT_SUCCESS) {
             loader.zeEventHostSynchronize(end_.get(), UINT64_MAX);
         }
         if (alarm_) {
@@ -121,6 +141,15 @@ private:
         }
     }
 
+    ze_result_t mark_end()
+    {
+        const ze_result_t result = loader.zeEventHostReset(end_.get());
+        return result != ZE_RESULT_SUCCESS
+                   ? result
+                   : loader.zeCommandListAppendBarrier(list_.get(), end_.get(), 0, nullptr);
+    }
+
+    ze_context_handle_t context_;
     EventPool pool_;
     Event end_;
     std::array<Event, max_marks> marks_;

@@ -23,6 +23,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/stopped_timers.h \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_lists.cc \
+    test/gtest/gpu/test_mappings.cc \
     test/gtest/gpu/test_matrix.cc \
     test/gtest/gpu/test_modules.cc \
     test/gtest/gpu/test_node.cc \
@@ -36,7 +37,7 @@ test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gp
 endif
 if HAVE_ROCM
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gpu.h \
-    test/gtest/gpu/test_rocm.cc
+    test/gtest/gpu/test_rocm.cc test/gtest/gpu/test_rocm_guest.cc
 endif
 if HAVE_ZE
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/ze_gpu.cc test/gtest/gpu/ze_gpu.h \

@@ -14,6 +14,12 @@ void* must_find(void* library, const char* function)
     return found;
 }
 
+/// It fits the pinned pages, and crosses no border between two mappings.
+size_t piece_at(uint64_t address, size_t left)
+{
+    return std::min(mib - address % mib, left);
+}
+
 } // namespace
 
 Pages::Pages(size_t size, uint64_t address)
@@ -48,6 +54,11 @@ void* Gpu::find(const char* function)
     return must_find(library(), function);
 }
 
+bool Gpu::exports(const char* function)
+{
+    return dlsym(library(), function) != nullptr;
+}
+
 void* Gpu::find_control(const char* function)
 {
     return must_find(controls(), function);
@@ -61,8 +72,8 @@ bool Gpu::is_double()
 void Gpu::upload(uint64_t address, ConstBytes bytes)
 {
     const std::lock_guard guard(copying_);
-    for (size_t done = 0; done < bytes.size(); done += mib) {
-        const size_t size = std::min(mib, bytes.size() - done);
+    for (size_t done = 0, size = 0; done < bytes.size(); done += size) {
+        size = piece_at(address + done, bytes.size() - done);
         memcpy(pages.bytes.data(), &bytes[done], size);
         copy(address + done, pages.address(), size);
     }
@@ -71,8 +82,8 @@ void Gpu::upload(uint64_t address, ConstBytes bytes)
 void Gpu::download(uint64_t address, Bytes bytes)
 {
     const std::lock_guard guard(copying_);
-    for (size_t done = 0; done < bytes.size(); done += mib) {
-        const size_t size = std::min(mib, bytes.size() - done);
+    for (size_t done = 0, size = 0; done < bytes.size(); done += size) {
+        size = piece_at(address + done, bytes.size() - done);
         copy(pages.address(), address + done, size);
         memcpy(&bytes[done], pages.bytes.data(), size);
     }

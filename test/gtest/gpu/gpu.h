@@ -31,12 +31,14 @@ constexpr size_t granule = 2 * mib; ///< Of CUDA's virtual memory management (VM
 
 /// Which of a vendor's types of memory. `pinned` is Level Zero's ze-host.
 enum class Role { host, device, managed, pinned };
-/// Who allocates it, and how. Only Level Zero has `exportable`, and only CUDA those after it.
+/// Who allocates it, and how. Only Level Zero has `exportable`, only ROCm `hsa`, and only CUDA
+/// offers those after them to every test.
 enum class Source {
     heap,
     library,
     plain,
     exportable,
+    hsa,
     pool,
     vmm,
     private_vmm,
@@ -103,6 +105,7 @@ public:
     std::string why_absent();
     /// These load the driver, and do not start it.
     void* find(const char* function);
+    bool exports(const char* function);
     void* find_control(const char* function);
     bool is_double();
     virtual bool is_running() = 0;

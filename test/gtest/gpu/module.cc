@@ -11,11 +11,13 @@ namespace {
 /// The module is beside an installed libucp, and elsewhere in a build tree.
 uct::Device& open_device()
 {
+    static std::atomic<unsigned long long> libraries; // So that the module looks each time.
     static constexpr uct::DeviceServices services{uct::DeviceServices::current_version,
                                                   [](ucs_log_level_t level, const char* text) {
                                                       if (level <= UCS_LOG_LEVEL_WARN)
                                                           fprintf(stderr, "%s\n", text);
-                                                  }};
+                                                  },
+                                                  [] { return ++libraries; }};
     Dl_info libucp{};
     dladdr(library_function("weft_version"), &libucp);
     const auto directory = std::filesystem::path(libucp.dli_fname).parent_path();

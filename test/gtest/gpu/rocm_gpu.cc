@@ -1,5 +1,10 @@
 #include "rocm_gpu.h"
 
+#include <dlfcn.h>
+#include <hsa/hsa_ext_amd.h>
+
+#define HSA(function) reinterpret_cast<decltype(&(function))>(hsa_function(#function))
+
 namespace weft::test {
 namespace {
 
@@ -8,6 +13,48 @@ int current_device()
     int device = 0;
     must(HIP(hipGetDevice)(&device));
     return device;
+}
+
+void* hsa_function(const char* name)
+{
+    static void* const library = dlopen("libhsa-runtime64.so.1", RTLD_NOW);
+    void* found = library != nullptr ? dlsym(library, name) : nullptr;
+    if (found == nullptr)
+        give_up(std::string("HSA lacks ") + name);
+    return found;
+}
+
+template <class Item>
+hsa_status_t collect(Item item, void* items)
+{
+    static_cast<std::vector<Item>*>(items)->push_back(item);
+    return HSA_STATUS_SUCCESS;
+}
+
+/// Two mappings, which only the first GPU may use.
+Block allocate_mappings(Source source, size_t size, uint64_t wish)
+{
+    void* base = nullptr;
+    must(HIP(hipMemAddressReserve)(&base, size, 0, at_address(wish), 0));
+    const std::array<void*, 2> halves{base, static_cast<char*>(base) + size / 2};
+    for (void* half : halves) {
+        hipMemAllocationProp properties{};
+        properties.type = hipMemAllocationTypePinned;
+        properties.location = {hipMemLocationTypeDevice,
+                               source == Source::spread_vmm && half == base ? 1 : 0};
+        hipMemGenericAllocationHandle_t handle{};
+        must(HIP(hipMemCreate)(&handle, size / 2, &properties, 0));
+        must(HIP(hipMemMap)(half, size / 2, 0, handle, 0));
+        must(HIP(hipMemRelease)(handle));
+        const hipMemAccessDesc access{{hipMemLocationTypeDevice, 0},
+                                      hipMemAccessFlagsProtReadWrite};
+        must(HIP(hipMemSetAccess)(half, size / 2, &access, 1));
+    }
+    return {address_of(base), [=] {
+                for (void* half : halves)
+                    EXPECT_EQ(HIP(hipMemUnmap)(half, size / 2), hipSuccess);
+                EXPECT_EQ(HIP(hipMemAddressFree)(base, size), hipSuccess);
+            }};
 }
 
 Facts rocm_facts()
@@ -22,7 +69,7 @@ Facts rocm_facts()
         .allocation_unit = 1,
         .copying = {"hipMemcpyAsync"},
         .submitting = {"hipEventRecord"},
-        .preparing = {"hipHostRegister", "hipStreamCreateWithFlags", "hipEventCreateWithFlags",
+        .preparing = {"hipHostRegister", "hipStreamCreateWithPriority", "hipEventCreateWithFlags",
                       "hipSetDevice", "hipGetDevice"},
         .sharing = {"hipIpcGetMemHandle", "hipIpcOpenMemHandle"},
         .visibility = "HIP_VISIBLE_DEVICES",
@@ -52,7 +99,9 @@ public:
     uint64_t thread_state() override
     {
         const uint64_t error = HIP(hipGetLastError)();
-        return error << 32 | current_device();
+        hipStreamCaptureMode mode = hipStreamCaptureModeGlobal;
+        must(HIP(hipThreadExchangeStreamCaptureMode)(&mode));
+        return error << 32 | mode << 16 | current_device();
     }
 
     std::shared_ptr<void> select(int device) override
@@ -62,8 +111,12 @@ public:
         return {this, [before](void*) { EXPECT_EQ(HIP(hipSetDevice)(before), hipSuccess); }};
     }
 
-    Block allocate(Role role, Source /*source*/, size_t size, const Placement& placement) override
+    Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
+        if (source == Source::hsa)
+            return allocate_from_hsa(placement.device, size);
+        if (source != Source::plain)
+            return allocate_mappings(source, size, placement.address);
         using Plain = hipError_t (*)(void**, size_t); // The header overloads both.
         using Managed = hipError_t (*)(void**, size_t, unsigned);
         const auto scope = select(placement.device);
@@ -112,6 +165,26 @@ Gpu& rocm_gpu()
 {
     static Gpu& only = *new Rocm;
     return only;
+}
+
+Block allocate_from_hsa(int gpu, size_t size)
+{
+    EXPECT_EQ(HSA(hsa_init)(), HSA_STATUS_SUCCESS);
+    std::vector<hsa_agent_t> agents;
+    HSA(hsa_iterate_agents)(collect<hsa_agent_t>, &agents);
+    std::erase_if(agents, [gpu](hsa_agent_t agent) {
+        hsa_device_type_t type{};
+        HSA(hsa_agent_get_info)(agent, HSA_AGENT_INFO_DEVICE, &type);
+        return type != (gpu < 0 ? HSA_DEVICE_TYPE_CPU : HSA_DEVICE_TYPE_GPU);
+    });
+    std::vector<hsa_amd_memory_pool_t> pools;
+    HSA(hsa_amd_agent_iterate_memory_pools)
+    (agents.at(std::max(gpu, 0)), collect<hsa_amd_memory_pool_t>, &pools);
+    void* base = nullptr;
+    if (HSA(hsa_amd_memory_pool_allocate)(pools.at(0), size, 0, &base) != HSA_STATUS_SUCCESS)
+        give_up("HSA allocated nothing");
+    return {address_of(base),
+            [base] { EXPECT_EQ(HSA(hsa_amd_memory_pool_free)(base), HSA_STATUS_SUCCESS); }};
 }
 
 void must(hipError_t result, Caller caller)

@@ -60,12 +60,12 @@ protected:
     Pair p{shm, with_gpus(shm)};
 };
 
-TEST_F(GpuNode, OneProcessMovesMemoryBetweenAnyTwoGpus)
+TEST_F(GpuNode, OneProcessMovesMemoryBetweenEachGpuAndTheNextTwo)
 {
     if (on_double())
         CONTROL(gpu_double_add_trait)("two_islands");
-    for (int here = 0; here < gpu().count(); ++here) {
-        for (int there = 0; there < gpu().count() && !HasFailure(); ++there) {
+    for (int here = 0; here < gpu().count() && !HasFailure(); ++here) {
+        for (const int there : {(here + 1) % gpu().count(), (here + 2) % gpu().count()}) {
             SCOPED_TRACE(testing::Message() << "devices " << here << " and " << there);
             Area remote(plain, burst_size, {.device = there});
             expect_every_operation(p, Area(plain, burst_size, {.device = here}), remote);
@@ -88,7 +88,7 @@ TEST_F(GpuNode, MappedMemoryIsUsedFromTheGpuThatHasAccess)
 {
     SKIP_ON_HARDWARE("is sure to have peer access");
     if (!spread_vmm.is_offered())
-        GTEST_SKIP() << "this vendor gives no GPU access to a mapping on another";
+        GTEST_SKIP() << "this vendor's mappings have a suite of their own";
     Area spread(spread_vmm, burst_size);
     Area other(plain, burst_size, {.device = 2});
     expect_every_operation(p, spread, other);

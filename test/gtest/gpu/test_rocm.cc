@@ -2,6 +2,8 @@
 #include "module.h"
 #include "rocm_gpu.h"
 
+#include <dlfcn.h>
+
 namespace weft::test {
 namespace {
 
@@ -57,6 +59,73 @@ TEST_F(RocmDevice, RefusesAnImportThatIsShorterThanItsOwnerSays)
     part.length = 64 * mib;
     peer.send({reinterpret_cast<const char*>(&part), sizeof(part)});
     EXPECT_TRUE(peer.succeeds());
+}
+
+constexpr Kind from_hsa{"hsa", Role::device, Source::hsa};
+
+using RocmHsa = GpuTest;
+
+TEST_F(RocmHsa, MemoryIsStagedByItsOwnGpu)
+{
+    Pair p(shm, with_gpus(shm));
+    for (const Kind& kind : {host, plain, from_hsa})
+        expect_both_ways(p, Area(from_hsa, large), Area(kind, large));
+    const Area area(from_hsa, small);
+    EXPECT_EQ(classify(area).base, area.base());
+    EXPECT_TRUE(fails(DmaBuf(area, small).result, "straight from HSA"));
+    Allocation none{};
+    EXPECT_TRUE(fails(device().classify(area.base(), 64 * mib, none), "runs past the end"));
+}
+
+TEST_F(RocmHsa, GpuIsFoundWhateverNumberHipGivesIt)
+{
+    SKIP_ON_HARDWARE("has eight GPUs");
+    expect_in_new_process([] {
+        setenv("HIP_VISIBLE_DEVICES", "5,3", 1);
+        EXPECT_EQ(classify(Area(from_hsa, small, {.device = 3})).place,
+                  classify(Area(plain, small, {.device = 1})).place);
+        const Area hidden(from_hsa, small, {.device = 0});
+        Allocation none{};
+        EXPECT_TRUE(
+            fails(device().classify(hidden.base(), 1, none), "add it to HIP_VISIBLE_DEVICES"));
+    });
+}
+
+TEST_F(RocmHsa, MemoryOfTheProcessorIsTheHosts)
+{
+    EXPECT_EQ(classify(Area(from_hsa, small, {.device = -1})).type, UCS_MEMORY_TYPE_HOST);
+}
+
+bool is_hip_loaded()
+{
+    return dlopen("libamdhip64.so", RTLD_NOW | RTLD_NOLOAD) != nullptr;
+}
+
+// As OpenMP offload does.
+TEST_F(RocmHsa, ProcessWithoutHipGetsItWhenItPassesGpuMemory)
+{
+    expect_in_new_process([] {
+        const Area area(from_hsa, large);
+        const Area from(host, large);
+        const Area to(host, large);
+        Pair p(shm, with_gpus(shm));
+        expect_both_ways(p, from, to);
+        EXPECT_FALSE(is_hip_loaded());
+        for (const auto& [sent, received] : {std::pair(from.filled(large, 7), area.data(large)),
+                                             {area.data(large), to.blanked(large)}})
+            EXPECT_OK(exchange_by_tag(p, sent, received, Arrival::expected).receive.status());
+        EXPECT_TRUE(to.has(large, 7));
+    });
+}
+
+TEST_F(RocmHsa, HipThatTheApplicationLoadsLaterIsNoticed)
+{
+    expect_in_new_process([] {
+        const Area of_hsa(from_hsa, small, {.device = -1});
+        Pair p(shm, with_gpus(shm));
+        expect_both_ways(p, Area(host, large), Area(host, large));
+        EXPECT_EQ(Area(managed, small).mapping(p.a).query().mem_type, UCS_MEMORY_TYPE_ROCM_MANAGED);
+    });
 }
 
 using RocmSettings = GpuTest;

@@ -2,11 +2,12 @@
 #include "module.h"
 #include "ze_gpu.h"
 
+#include <thread>
+
 namespace weft::test {
 namespace {
 
-/// The number of the stand-in's last sub-device, after its two GPUs and another sub-device.
-/// The number of the last one.
+/// The number of the stand-in's last sub-device, after its GPUs and another sub-device.
 int sub_device()
 {
     return gpu().count() + 1;
@@ -180,6 +181,27 @@ TEST_P(ZeExport, DescriptorsAreClosedByWhoeverOwnsThem)
         }
         EXPECT_EQ(open_descriptors(), before) << trait;
     }
+}
+
+TEST_F(ZeDevice, BarrierThatIsRefusedFinishesNothing)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    const Area from(plain, small);
+    const Pinned to(classify(from).place, small);
+    from.filled(small, 6);
+    to.blanked(small);
+    const Queue queue = open_queue(to.place);
+    slow_down(60'000); // Until a thread really waits for the list.
+    break_call("zeCommandListAppendBarrier", ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    const uint64_t before = submissions();
+    const std::jthread frees_memory([&] {
+        while (submissions() < before + 2)
+            std::this_thread::yield();
+        CONTROL(gpu_double_reset)();
+    });
+    EXPECT_TRUE(fails(
+        queue->submit(std::array<Copy, 1>{{{to.address(small), from.address(small), small}}})));
+    EXPECT_TRUE(to.has(small, 6));
 }
 
 using ZeSettings = GpuTest;

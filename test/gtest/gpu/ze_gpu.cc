@@ -102,6 +102,33 @@ struct Courier {
     ze_event_handle_t done = nullptr;
 };
 
+/// Two mappings, of which the second is on the first GPU.
+Block allocate_mappings(Source source, size_t size, uint64_t wish)
+{
+    ze_context_handle_t context = application().context;
+    void* base = nullptr;
+    must(ZE(zeVirtualMemReserve)(context, at_address(wish), size, &base));
+    const std::array<void*, 2> halves{base, static_cast<char*>(base) + size / 2};
+    std::array<ze_physical_mem_handle_t, 2> memories{};
+    for (size_t i = 0; i < halves.size(); ++i) {
+        auto description = blank<ze_physical_mem_desc_t>(ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC);
+        description.size = size / 2;
+        ze_device_handle_t device =
+            application().devices.at(source == Source::spread_vmm && i == 0 ? 1 : 0);
+        must(ZE(zePhysicalMemCreate)(context, device, &description, &memories[i]));
+        must(ZE(zeVirtualMemMap)(context, halves[i], size / 2, memories[i], 0,
+                                 ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE));
+    }
+    return {address_of(base), [=] {
+                for (size_t i = 0; i < halves.size(); ++i) {
+                    EXPECT_EQ(ZE(zeVirtualMemUnmap)(context, halves[i], size / 2),
+                              ZE_RESULT_SUCCESS);
+                    EXPECT_EQ(ZE(zePhysicalMemDestroy)(context, memories[i]), ZE_RESULT_SUCCESS);
+                }
+                EXPECT_EQ(ZE(zeVirtualMemFree)(context, base, size), ZE_RESULT_SUCCESS);
+            }};
+}
+
 Facts ze_facts()
 {
     return {.name = "ze",
@@ -139,6 +166,8 @@ public:
 
     Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
+        if (source == Source::split_vmm || source == Source::spread_vmm)
+            return allocate_mappings(source, size, placement.address);
         auto exportable =
             blank<ze_external_memory_export_desc_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC);
         exportable.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;

@@ -5,6 +5,7 @@ libgpukit_la_SOURCES = \
     $(module_support_sources) \
     src/uct/gpu/kit/edge.cc \
     src/uct/gpu/kit/edge.h \
+    src/uct/gpu/kit/mappings.h \
     src/uct/gpu/kit/marked_queue.cc \
     src/uct/gpu/kit/marked_queue.h \
     src/uct/gpu/kit/shared_pins.h

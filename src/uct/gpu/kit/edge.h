@@ -31,6 +31,9 @@ void guarded_clean_up(const Action& action) noexcept
     }
 }
 
+/// Changes whenever the process has loaded a library.
+unsigned long long count_libraries();
+
 /// Throws if they are another release's.
 void accept(const DeviceServices& services);
 
@@ -58,6 +61,12 @@ struct Library {
     void bind(const char* function_name, Function& function) const
     {
         function = reinterpret_cast<Function>(require(function_name));
+    }
+
+    template <class Function>
+    void bind_if_present(const char* function_name, Function& function) const
+    {
+        function = reinterpret_cast<Function>(find(function_name));
     }
 
     void* require(const char* function) const;

@@ -1,8 +1,7 @@
 // A driver pins a page only once in a process, so queues that want the same pages share a pin.
 #pragma once
 
-#include "ucs/base/bytes.h"
-#include "ucs/base/error.h"
+#include "uct/gpu/kit/edge.h"
 
 #include <map>
 #include <mutex>
@@ -22,19 +21,26 @@ public:
             require_vacant(pages);
             pin();
             entry = pins_.emplace(pages.data(), Pin{pages.size(), 0}).first;
+        } else if (entry->second.users == 0) {
+            throw Error(UCS_ERR_BUSY, "cannot pin host memory: it is being unpinned");
         }
         ++entry->second.users;
     }
 
-    /// Calls `unpin` with the start of the pin, if this was its last user.
+    /// Calls `unpin` with the start of the pin, if this was its last user. That may wait for a
+    /// kernel, which may wait for another thread's add(), so no lock is held meanwhile.
     template <class Action>
     void remove(MutableBytes pages, const Action& unpin)
     {
-        const std::lock_guard held(mutex_);
-        if (const auto entry = holder_of(pages);
-            entry != pins_.end() && --entry->second.users == 0) {
-            unpin(pins_.extract(entry).key());
+        std::unique_lock held(mutex_);
+        const auto entry = holder_of(pages);
+        if (entry == pins_.end() || entry->second.users == 0 || --entry->second.users != 0) {
+            return;
         }
+        held.unlock();
+        guarded_clean_up([&] { unpin(entry->first); });
+        held.lock();
+        pins_.erase(entry);
     }
 
 private:

@@ -1,0 +1,66 @@
+#include "uct/rocm/null_streams.h"
+
+#include "ucs/base/text.h"
+#include "ucs/sys/clock.h"
+#include "ucs/sys/spin.h"
+
+namespace weft::uct::rocm {
+namespace {
+
+constexpr std::chrono::seconds patience(2);
+
+} // namespace
+
+void NullStreams::await(const Place& place)
+{
+    const DeviceScope scope(place);
+    Event end = mark(place);
+    const Clock::time_point deadline = Clock::now() + patience;
+    for (Backoff backoff; end && !has_passed(end); backoff.pause()) {
+        if (Clock::now() > deadline) {
+            return give_up(place, std::move(end));
+        }
+    }
+}
+
+// The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
+Event NullStreams::mark(const Place& place)
+{
+    const std::lock_guard held(mutex_);
+    Follower& follower = followers_[place.id];
+    if (follower.overdue && !has_passed(follower.overdue)) {
+        return {};
+    }
+    follower.overdue.reset();
+    if (!follower.stream) {
+        follower.unrecorded = create_event();
+        follower.stream = create_stream(hipStreamDefault, Priority::lowest);
+    }
+    // Like any call, this puts the stream behind the null stream. Unlike a mark, it gives the GPU
+    // nothing to do if that is idle.
+    check(hip.hipStreamWaitEvent(follower.stream.get(), follower.unrecorded.get(), 0),
+          "follow HIP's null stream");
+    if (is_idle(follower.stream)) {
+        return {};
+    }
+    Event end = create_event();
+    record(end, follower.stream);
+    return end;
+}
+
+void NullStreams::give_up(const Place& place, Event mark)
+{
+    const std::lock_guard held(mutex_);
+    followers_[place.id].overdue = std::move(mark);
+    if (!std::exchange(has_warned_, true)) {
+        kit::log(
+            UCS_LOG_LEVEL_WARN,
+            format("the null stream of ROCm GPU %d has been busy for %d s, so transfers go "
+                   "ahead of it, and of any hipMemset or hipMemcpy that it still holds; launch "
+                   "long kernels on a stream made with hipStreamNonBlocking",
+                   ordinal_of(place), static_cast<int>(patience.count()))
+                .c_str());
+    }
+}
+
+} // namespace weft::uct::rocm

@@ -1,0 +1,31 @@
+// Owned streams and events, of the thread's current GPU.
+#pragma once
+
+#include "uct/rocm/runtime.h"
+
+#include <memory>
+
+namespace weft::uct::rocm {
+
+/// These fail only after a fault, which has been reported.
+struct Destroy {
+    void operator()(hipStream_t stream) const;
+    void operator()(hipEvent_t event) const;
+};
+
+using Stream = std::unique_ptr<ihipStream_t, Destroy>;
+using Event = std::unique_ptr<ihipEvent_t, Destroy>;
+
+/// Streams of one priority share four hardware queues, in which one stream's kernel holds up the
+/// others. So Weft's keep away from the normal priority, which the application's have.
+enum class Priority : std::uint8_t { lowest, highest };
+
+Stream create_stream(unsigned flags, Priority priority);
+Event create_event();
+void record(const Event& event, const Stream& stream);
+
+/// These throw if the GPU has failed. The thread's capture mode must be relaxed.
+bool has_passed(const Event& event);
+bool is_idle(const Stream& stream);
+
+} // namespace weft::uct::rocm
