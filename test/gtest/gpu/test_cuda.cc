@@ -57,6 +57,31 @@ TEST_F(CudaDevice, CopiesListsWithoutItsKernel)
     expect_list_is_copied(classify(from).place, from, to);
 }
 
+// Beside another process's long kernel, each separate copy waits for a turn on the GPU.
+TEST_F(CudaDevice, ShortListsDoNotPileUpAsSeparateCopies)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    constexpr size_t lists = 32;
+    constexpr size_t per_list = 8;
+    constexpr size_t size = lists * per_list * small;
+    const Area to(plain, size);
+    const uct::Place place = classify(to).place;
+    const Pinned from(place, size);
+    from.filled(size, 1);
+    to.blanked(size);
+    const Queue queue = open_queue(place);
+    const uint64_t before = CONTROL(gpu_double_calls)("cuMemcpy2DAsync");
+    for (size_t offset = 0; offset < size;) {
+        std::vector<Copy> list;
+        for (; list.size() < per_list; offset += small)
+            list.push_back({to.address(size) + offset, from.address(size) + offset, small});
+        succeed(queue->submit(list));
+    }
+    await(queue, lists);
+    EXPECT_LT(CONTROL(gpu_double_calls)("cuMemcpy2DAsync") - before, 48U);
+    EXPECT_TRUE(to.has(size, 1));
+}
+
 TEST_F(CudaDevice, SplitMemoryCoversOnlyTheHandlesThatARangeTouches)
 {
     const Area area(split_vmm, small);

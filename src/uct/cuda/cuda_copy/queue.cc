@@ -29,15 +29,20 @@ constexpr KernelRule within_gpus{2, 16 * mib};
 constexpr KernelRule across_bus{48, mib};
 
 /// The first copy stands for all. A wrong guess costs only time.
-std::optional<KernelRule> rule_for(std::span<const Copy> copies)
+///
+/// Beside another process's long kernel each separate copy waits about 1 ms for a turn, and so does
+/// a whole list. So across the bus the separate copies that are `unfinished` count as this list's.
+std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unfinished)
 {
-    if (copies.size() < within_gpus.min_count) {
+    if (copies.empty() ||
+        (copies.size() < within_gpus.min_count && unfinished + 1 < across_bus.min_count)) {
         return std::nullopt;
     }
-    const KernelRule rule = touches_host(copies.front()) ? across_bus : within_gpus;
-    std::size_t count = 0;
+    const bool is_across_bus = touches_host(copies.front());
+    const KernelRule rule = is_across_bus ? across_bus : within_gpus;
+    std::size_t count = is_across_bus ? unfinished : 0;
     for (const Copy& copy : copies) {
-        if (copy.length <= rule.max_length && ++count == rule.min_count) {
+        if (copy.length <= rule.max_length && ++count >= rule.min_count) {
             return rule;
         }
     }
@@ -109,7 +114,8 @@ private:
     {
         const ContextScope scope(place_);
         copies = start_peer_copies(place_, copies, stream_.get(), direct_);
-        if (const auto rule = rule_for(copies); rule && prepare_kernel()) {
+        const std::size_t unfinished = given_.separate_copies - stream_.reached().separate_copies;
+        if (const auto rule = rule_for(copies, unfinished); rule && prepare_kernel()) {
             gather(copies, rule->max_length);
         } else if (copies.size() == 1 && stream_.is_idle() && deserves_detour(copies.front())) {
             // Only on an idle queue, since a busy one is after throughput.
@@ -118,8 +124,9 @@ private:
             for (const Copy& copy : copies) {
                 start_copy(copy, stream_.get());
             }
+            given_.separate_copies += copies.size();
         }
-        stream_.mark({given_.submissions + 1, given_.list_entries});
+        stream_.mark({given_.submissions + 1, given_.list_entries, given_.separate_copies});
     }
 
     void start_detour(const Copy& copy)

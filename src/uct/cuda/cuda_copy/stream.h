@@ -11,6 +11,7 @@ namespace weft::uct::cuda {
 struct Position {
     std::uint64_t submissions = 0;
     std::uint64_t list_entries = 0;
+    std::uint64_t separate_copies = 0;
 };
 
 /// Its place must be current in every call but the destructor and those that say otherwise.
