@@ -110,7 +110,13 @@ ImportCache::ImportCache(Service& service, Releaser& releaser)
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
                                                const Place& place)
 {
-    const EntryKey key{name.depot, name.base, name.length, name.id, address_of(place.context),
+    const EntryKey key{name.depot,
+                       name.ticket,
+                       name.process,
+                       name.base,
+                       name.length,
+                       name.id,
+                       address_of(place.context),
                        place.id};
     std::unique_lock held(mutex_);
     if (const auto known = entries_.find(key); known != entries_.end()) {

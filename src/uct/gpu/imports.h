@@ -109,8 +109,8 @@ private:
         Clock::time_point failed_at = {}; ///< If there is no import.
         std::uint64_t last_use = 0;
     };
-    /// The depot, the allocation's base, length and ID, and the place's context and ID.
-    using EntryKey = std::array<std::uint64_t, 6>;
+    /// The whole of an allocation's name, and the place's context and ID.
+    using EntryKey = std::array<std::uint64_t, 8>;
 
     Entry open(const AllocationName& name, ucs_memory_type_t type, const Place& place);
     std::shared_ptr<const ImportSource> source_of(const AllocationName& name);
