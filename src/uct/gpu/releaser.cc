@@ -3,6 +3,8 @@
 #include "ucs/base/log.h"
 #include "ucs/sys/signals.h"
 
+#include <utility>
+
 namespace weft::uct::gpu {
 
 Releaser::~Releaser()

@@ -5,6 +5,7 @@
 #include "uct/cuda/base/pointer.h"
 
 #include <chrono>
+#include <optional>
 
 namespace weft::uct::cuda {
 namespace {
