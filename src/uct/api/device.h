@@ -48,6 +48,8 @@ struct Allocation {
     /// The application's "synchronous" copies and fills of it, such as cudaMemcpy and cudaMemset,
     /// may have returned before they finished. Device::synchronize_memops must precede its use.
     bool has_async_memops = false;
+    /// That holds after its registration too, since the driver has no way to change it.
+    bool keeps_async_memops = false;
 };
 
 /// One part of an exported allocation. Parts are adjacent and in order.
@@ -121,10 +123,10 @@ public:
     virtual Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) = 0;
 
     /// Returns once the application's earlier "synchronous" copies and fills of the allocation have
-    /// finished. For a registration, later ones must also finish before they return, and it may
-    /// wait for kernels. For a transfer it is on the message path, and waits only for work that may
-    /// be ahead of such a copy. It is called on the application's thread, if has_async_memops is
-    /// set.
+    /// finished. For a registration, later ones must also finish before they return, unless
+    /// keeps_async_memops is set, and it may wait for kernels. For a transfer it is on the message
+    /// path, and waits only for work that may be ahead of such a copy. It is called on the
+    /// application's thread, if has_async_memops is set.
     virtual Result synchronize_memops(const Allocation& /*allocation*/, Exposure /*exposure*/)
     {
         return {};

@@ -7,7 +7,7 @@
 namespace weft::uct::rocm {
 namespace {
 
-constexpr std::chrono::seconds patience(2);
+constexpr std::chrono::seconds patience(3);
 
 } // namespace
 

@@ -72,7 +72,8 @@ Allocation hsa_allocation_at(std::uint64_t address)
             .length = found->length,
             .id = no_id,
             .unshareable = "it came straight from HSA, and HIP shares only its own memory",
-            .has_async_memops = true};
+            .has_async_memops = true,
+            .keeps_async_memops = true};
 }
 
 /// Whether hipMemSetAccess has opened a mapping to the GPU, or nothing if it is no mapping. Before
@@ -161,7 +162,8 @@ Allocation allocation_at(std::uint64_t address)
             .id = id_of(base),
             .unshareable =
                 is_managed ? "ROCm cannot share managed memory between processes" : nullptr,
-            .has_async_memops = !is_managed};
+            .has_async_memops = !is_managed,
+            .keeps_async_memops = !is_managed};
 }
 
 Allocation classify(std::uint64_t address, std::size_t length)

@@ -107,6 +107,8 @@ Block allocate_mappings(Source source, size_t size, uint64_t wish)
 {
     ze_context_handle_t context = application().context;
     void* base = nullptr;
+    // The validation layer wants a hint, and one that is taken leaves the choice to the driver.
+    wish = wish != 0 ? wish : address_of(&base) / granule * granule;
     must(ZE(zeVirtualMemReserve)(context, at_address(wish), size, &base));
     const std::array<void*, 2> halves{base, static_cast<char*>(base) + size / 2};
     std::array<ze_physical_mem_handle_t, 2> memories{};

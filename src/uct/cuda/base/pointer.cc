@@ -1,6 +1,7 @@
 #include "uct/cuda/base/pointer.h"
 
 #include "uct/cuda/base/context.h"
+#include "uct/gpu/kit/mappings.h"
 
 #include <algorithm>
 #include <bit>
@@ -113,8 +114,7 @@ bool extend(Allocation& allocation, int ordinal)
         return false;
     }
     allocation.length += next.length;
-    // Each step is one-to-one, so a change in any one mapping changes the result.
-    allocation.id = std::rotl(allocation.id * 0x9e3779b97f4a7c15, 31) ^ next.id;
+    allocation.id = kit::joint_id(allocation.id, next.id);
     if (allocation.unshareable == nullptr) {
         allocation.unshareable =
             next.ordinal == ordinal ? why_unshareable(next) : "it is spread over several GPUs";
