@@ -5,6 +5,8 @@
 #include "ucs/sys/clock.h"
 #include "uct/gpu/vendor.h"
 
+#include <utility>
+
 namespace weft::uct::gpu {
 
 struct Location {

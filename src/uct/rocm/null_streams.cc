@@ -4,6 +4,8 @@
 #include "ucs/sys/clock.h"
 #include "ucs/sys/spin.h"
 
+#include <utility>
+
 namespace weft::uct::rocm {
 namespace {
 

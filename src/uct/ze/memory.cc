@@ -57,20 +57,22 @@ Allocation allocation_at(Platform& platform, std::uint64_t address)
 }
 
 /// Only addresses from zeVirtualMemReserve have an access attribute.
-bool is_mapping(const Allocation& allocation)
+bool is_mapping(const Platform& platform, const Allocation& allocation)
 {
     ze_memory_access_attribute_t access{};
     std::size_t length = 0;
-    return loader.zeVirtualMemGetAccessAttribute(Gpu::at(allocation.place).platform.context(),
-                                                 pointer_to(allocation.base), allocation.length,
-                                                 &access, &length) == ZE_RESULT_SUCCESS;
+    return loader.zeVirtualMemGetAccessAttribute(platform.context(), pointer_to(allocation.base),
+                                                 allocation.length, &access,
+                                                 &length) == ZE_RESULT_SUCCESS;
 }
 
-Allocation spanning(const Allocation& first, std::uint64_t address, std::size_t length)
+Allocation spanning(Platform& platform, const Allocation& first, std::uint64_t address,
+                    std::size_t length)
 {
     const auto mapping_at = [&](std::uint64_t base) -> std::optional<Allocation> {
-        const Allocation next = allocation_at(Gpu::at(first.place).platform, base);
-        if (next.type == UCS_MEMORY_TYPE_HOST || !is_mapping(first) || !is_mapping(next)) {
+        const Allocation next = allocation_at(platform, base);
+        if (next.type == UCS_MEMORY_TYPE_HOST || !is_mapping(platform, first) ||
+            !is_mapping(platform, next)) {
             return {};
         }
         if (next.type != first.type || next.place != first.place) {
@@ -215,7 +217,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
         for (Platform& platform : machine->platforms) {
             if (const Allocation found = allocation_at(platform, address);
                 found.type != UCS_MEMORY_TYPE_HOST) {
-                return spanning(found, address, length);
+                return spanning(platform, found, address, length);
             }
         }
         if (!machine->failure.empty()) {
@@ -296,7 +298,8 @@ const char* OwnMemory::why_unexportable(const Allocation& allocation, bool is_vo
 Fd OwnMemory::export_dmabuf(const Allocation& allocation, bool is_vouched_for)
 {
     const Allocation first = classify(allocation.base, 1);
-    if (first.type == allocation.type && first.length < allocation.length && is_mapping(first)) {
+    if (first.type == allocation.type && first.length < allocation.length &&
+        is_mapping(Gpu::at(allocation.place).platform, first)) {
         refuse_export("it spans several mappings of virtual memory");
     }
     kit::require_unchanged(vendor, allocation, first);

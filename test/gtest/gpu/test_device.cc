@@ -21,7 +21,8 @@ TEST_F(Device, StartsTheDriverToDescribeButNotToClassify)
         succeed(device().describe(text));
         EXPECT_TRUE(gpu().is_running());
         EXPECT_TRUE(contains(text.data(), "GPU 0: "));
-        EXPECT_TRUE(!on_double() || lines_of(text.data()).size() == 2) << text.data();
+        EXPECT_TRUE(!on_double() || std::ssize(lines_of(text.data())) == gpu().count())
+            << text.data();
         EXPECT_EQ(classify(address_of(text.data()), 1).type, UCS_MEMORY_TYPE_HOST);
         EXPECT_EQ(gpu().thread_state(), 0U);
     });

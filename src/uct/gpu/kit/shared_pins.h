@@ -34,7 +34,10 @@ public:
     {
         std::unique_lock held(mutex_);
         const auto entry = holder_of(pages);
-        if (entry == pins_.end() || entry->second.users == 0 || --entry->second.users != 0) {
+        if (entry == pins_.end() || entry->second.users == 0) {
+            return;
+        }
+        if (--entry->second.users != 0) {
             return;
         }
         held.unlock();
