@@ -98,7 +98,7 @@ Gpu& gpu_numbered(std::size_t ordinal)
     return *gpus[ordinal];
 }
 
-void require_dmabuf_support(const Gpu& gpu)
+void require_exportable(const Gpu& gpu)
 {
     if (!gpu.exports_dmabuf) {
         throw Error(
@@ -163,7 +163,7 @@ const char* why_not_ask_for_export(const Gpu& gpu, ucs_memory_type_t type, Devic
         return "it was allocated while UCX_ZE_COPY_DMABUF was no";
     }
     if (option == DeviceOption::yes) {
-        require_dmabuf_support(gpu);
+        require_exportable(gpu);
     }
     return gpu.exports_dmabuf ? nullptr : unsupported;
 }
@@ -230,7 +230,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
 void require_dmabuf_support()
 {
     for (const Gpu* gpu : root_gpus()) {
-        require_dmabuf_support(*gpu);
+        require_exportable(*gpu);
     }
 }
 

@@ -7,14 +7,10 @@
 
 using namespace weft::rocm_double;
 
-namespace {
-
 /// Streams share these, and what holds one up holds up all later work of every stream on it.
 struct HardwareQueue {
     std::vector<std::shared_ptr<bool>> waits;
 };
-
-} // namespace
 
 struct ihipStream_t : Stream {
     HardwareQueue* hardware = nullptr;

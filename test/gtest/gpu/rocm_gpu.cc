@@ -32,7 +32,7 @@ hsa_status_t collect(Item item, void* items)
 }
 
 /// Two mappings, which only the first GPU may use.
-Block allocate_mappings(Source source, size_t size, uint64_t wish)
+Block allocate_hip_mappings(Source source, size_t size, uint64_t wish)
 {
     void* base = nullptr;
     must(HIP(hipMemAddressReserve)(&base, size, 0, at_address(wish), 0));
@@ -116,7 +116,7 @@ public:
         if (source == Source::hsa)
             return allocate_from_hsa(placement.device, size);
         if (source != Source::plain)
-            return allocate_mappings(source, size, placement.address);
+            return allocate_hip_mappings(source, size, placement.address);
         using Plain = hipError_t (*)(void**, size_t); // The header overloads both.
         using Managed = hipError_t (*)(void**, size_t, unsigned);
         const auto scope = select(placement.device);

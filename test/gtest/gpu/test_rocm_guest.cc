@@ -245,6 +245,28 @@ TEST_F(RocmGuest, KernelOnTheNullStreamDelaysOneTransferAndIsReported)
     });
 }
 
+// The sender reuses an address, so the receiver has an import to close before its second message.
+TEST_F(RocmGuest, CloseOfAnImportWaitsForAKernelAndMessagesDoNot)
+{
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        if (side.is_first) {
+            for (const uint64_t seed : {1, 2})
+                pass(side, Area(plain, large), large, seed);
+            return;
+        }
+        const Area landing(plain, large);
+        const Data target = landing.blanked(large);
+        const AppStream stream;
+        {
+            const Spinner kernel(stream.handle);
+            for (const uint64_t seed : {1, 2})
+                must(tag_recv(side.node, target, seed).wait());
+            wait_until([] { return CONTROL(gpu_double_calls)("hipIpcCloseMemHandle") != 0; });
+        }
+        EXPECT_TRUE(landing.has(large, 2));
+    });
+}
+
 TEST_F(RocmGuest, UnpinThatWaitsForAKernelHoldsUpNoPin)
 {
     const uct::Place place = Allocated(small).place;
