@@ -53,7 +53,7 @@ constexpr std::size_t write_table_size = MemoryDomain::max_regions * sizeof(Writ
 /// How often the owner looks for exports that were freed, and the importer for that news.
 constexpr std::chrono::milliseconds free_check_period{100};
 
-/// Tells processes apart, whatever their namespaces.
+/// Tells processes apart, whatever their namespaces. It makes a system call.
 std::uint64_t this_process();
 
 } // namespace weft::uct::gpu

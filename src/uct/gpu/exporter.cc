@@ -124,7 +124,7 @@ AllocationName Exporter::name(const Allocation& allocation)
         depot_.emplace(service_,
                        [this](Bytes request, const Fd& answer) { serve(request, answer); });
     });
-    AllocationName name{depot_->name(), 0, this_process(), allocation.base, allocation.length,
+    AllocationName name{depot_->name(), 0, process_, allocation.base, allocation.length,
                         allocation.id};
     name.ticket = ticket_for(name, secret_);
     return name;

@@ -61,6 +61,7 @@ private:
 
     Service& service_;
     const MemoryDomain& memory_;
+    std::uint64_t process_ = this_process();
     Secret secret_ = random_secret();
     std::once_flag opened_;
 

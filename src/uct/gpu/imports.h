@@ -27,7 +27,8 @@ struct ImportSource : Pinned {
 class Import : Pinned {
 public:
     Import(const AllocationName& name, std::shared_ptr<const ImportSource> source)
-        : name_(name), source_(std::move(source)), base_(name.base)
+        : name_(name), source_(std::move(source)), base_(name.base),
+          is_own_(name.process == this_process())
     {}
 
     /// 0 unless the allocation holds the whole range.
@@ -38,7 +39,7 @@ public:
     }
 
     /// Whether the memory is this process's own, which its owner can free at any time.
-    bool is_own() const { return name_.process == this_process(); }
+    bool is_own() const { return is_own_; }
     bool is_closed() const { return mapping_.expired(); }
 
     /// Where the owner shows whether a region is still registered. Null if the index is bad.
@@ -56,6 +57,7 @@ private:
     AllocationName name_;
     std::shared_ptr<const ImportSource> source_;
     std::uint64_t base_;
+    bool is_own_;
     std::uint64_t slot_ = 0;
     std::uint64_t serial_ = 0;
     std::weak_ptr<const void> mapping_;

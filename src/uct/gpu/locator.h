@@ -20,8 +20,8 @@ Location locate(const void* pointer, std::size_t length);
 /// As Device::synchronize_memops, unless the allocation has no need of it. Throws a failure.
 inline void synchronize_memops(Location& location, Exposure exposure)
 {
-    if (std::exchange(location.allocation.has_async_memops,
-                      location.allocation.keeps_async_memops)) {
+    if (location.allocation.has_async_memops) {
+        location.allocation.has_async_memops = location.allocation.keeps_async_memops;
         check(location.vendor->loaded()->synchronize_memops(location.allocation, exposure));
     }
 }

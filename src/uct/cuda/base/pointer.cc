@@ -12,6 +12,15 @@ namespace {
 // The driver writes each attribute at its own width, which is at most a word.
 static_assert(std::endian::native == std::endian::little);
 
+bool has_host_pointer(std::uint64_t address)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_HOST_POINTER;
+    void* pointer = nullptr;
+    void* value = static_cast<void*>(&pointer);
+    return driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS &&
+           pointer != nullptr;
+}
+
 struct Attributes {
     std::uint64_t memory_type;
     std::uint64_t is_managed;
@@ -25,7 +34,6 @@ struct Attributes {
     std::uint64_t is_legacy_shareable;
     std::uint64_t handle_types;
     CUmemoryPool pool;
-    std::uint64_t host_pointer;
     std::uint64_t sync_memops;
 
     CUresult read(std::uint64_t address)
@@ -42,16 +50,15 @@ struct Attributes {
                          CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                          CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
                          CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-                         CU_POINTER_ATTRIBUTE_HOST_POINTER,
                          CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
         std::array<void*, names.size()> values{
             &memory_type,  &is_managed,   &context,      &ordinal,        &buffer_id,
             &range_base,   &range_length, &mapping_base, &mapping_length, &is_legacy_shareable,
-            &handle_types, &pool,         &host_pointer, &sync_memops};
+            &handle_types, &pool,         &sync_memops};
         return driver.cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
     }
 
-    Kind kind() const
+    Kind kind(std::uint64_t address) const
     {
         if (is_managed != 0) {
             return Kind::managed;
@@ -59,7 +66,8 @@ struct Attributes {
         if (memory_type != CU_MEMORYTYPE_DEVICE && memory_type != CU_MEMORYTYPE_HOST) {
             return Kind::pageable;
         }
-        if (memory_type == CU_MEMORYTYPE_HOST && (context != nullptr || host_pointer != 0)) {
+        if (memory_type == CU_MEMORYTYPE_HOST &&
+            (context != nullptr || has_host_pointer(address))) {
             return context == nullptr && pool == nullptr ? Kind::host_vmm : Kind::pinned;
         }
         if (pool != nullptr) {
@@ -187,7 +195,7 @@ Extent extent_at(std::uint64_t address)
     check(result, "ask the CUDA driver about an address");
     // For VMM memory the "range" is the whole reservation, holes included. For other memory the
     // "mapping" is a block that the driver shares out among small allocations.
-    const Kind kind = found.kind();
+    const Kind kind = found.kind(address);
     const bool is_mapping = Extent{kind}.is_mapping();
     return {.kind = kind,
             .is_legacy_shareable = found.is_legacy_shareable != 0,
