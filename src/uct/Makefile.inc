@@ -58,6 +58,7 @@ libweft_la_SOURCES += \
     src/uct/shm/chunker.h \
     src/uct/shm/contest.cc \
     src/uct/shm/contest.h \
+    src/uct/shm/gate.h \
     src/uct/shm/imports.cc \
     src/uct/shm/imports.h \
     src/uct/shm/link.cc \

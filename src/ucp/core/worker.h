@@ -112,6 +112,7 @@ private:
     void disown();
     void ask_for_attention();
     void take_back(Bytes memory);
+    bool is_written_by_peer(uct::RegionName region) const;
 
     bool is_shared_;
     bool progressing_ = false;

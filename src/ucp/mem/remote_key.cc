@@ -36,6 +36,14 @@ void RemoteKey::open(Endpoint& through)
     }
 }
 
+/// An access that came after the owner had freed the pages has brought them back.
+void RemoteKey::free_stray_pages() const
+{
+    if (*window.generation != key.name.ending()) {
+        free_shared_pages({window.base, round_up(key.length, page_size())});
+    }
+}
+
 const std::shared_ptr<const uct::gpu::Import>& RemoteKey::import_anew(const uct::Place& place)
 {
     import_ = worker.context().gpus.imports.get(key.allocation, memory_type(), place);

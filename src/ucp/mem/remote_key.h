@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
+#include "ucs/sys/spin.h"
 #include "uct/gpu/sharing.h"
 
 namespace weft::ucp {
@@ -66,6 +67,24 @@ struct RemoteKey : ucp_rkey, Pinned {
     /// Where loads and stores reach `address`. Only for a window with a base.
     std::byte* mapped(std::uint64_t address) const { return window.base + (address - key.address); }
 
+    /// Shows `access` that place, after may_be_current(). False if an unmap has overtaken an access
+    /// that `reads`, which may then have got zeros. A write that loses the race goes to pages that
+    /// nothing will use again, as if it had come just before.
+    template <class Access>
+    [[gnu::always_inline]] bool reach(std::uint64_t address, bool reads, Access access) const
+    {
+        if (window.pins != nullptr) [[unlikely]] {
+            return reach_pinned(address, access);
+        }
+        access(mapped(address));
+        load_fence();
+        if (may_be_current()) [[likely]] {
+            return true;
+        }
+        free_stray_pages();
+        return !reads;
+    }
+
     const uct::Key key;
     uct::Window window;
     const Endpoint* opened_by = nullptr; ///< Only compared.
@@ -73,6 +92,19 @@ struct RemoteKey : ucp_rkey, Pinned {
     const std::uint64_t endpoint_id;
 
 private:
+    template <class Access>
+    bool reach_pinned(std::uint64_t address, Access access) const
+    {
+        ++*window.pins;
+        const bool is_current = *window.generation == key.name.generation;
+        if (is_current) {
+            access(mapped(address));
+        }
+        window.pins->fetch_sub(1, std::memory_order_release);
+        return is_current;
+    }
+
+    void free_stray_pages() const;
     const std::shared_ptr<const uct::gpu::Import>& import_anew(const uct::Place& place);
 
     uct::Place imported_into_{};

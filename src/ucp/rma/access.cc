@@ -14,21 +14,22 @@
 namespace weft::ucp {
 namespace {
 
-/// Where plain loads and stores can do the access at once, with no request; or null.
-std::byte* mapped_now(const Target& target, std::size_t length, std::uint32_t rights,
-                      const ucp_request_param_t& params)
+/// Does an access at once, with no request, if plain loads and stores can.
+template <class Access>
+[[gnu::always_inline]] inline bool try_mapped(const Target& target, std::size_t length,
+                                              std::uint32_t rights,
+                                              const ucp_request_param_t& params, Access access)
 {
     if (target.rkey == nullptr) {
-        return nullptr;
+        return false;
     }
     const Endpoint& endpoint = Endpoint::from(target.ep);
     const RemoteKey& key = RemoteKey::from(target.rkey);
     const bool is_clear = key.window.base != nullptr && key.opened_by == &endpoint &&
                           endpoint.status == UCS_OK && endpoint.pending.empty() &&
                           !has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
-    return is_clear && key.allows(target.address, length, rights) && key.may_be_current()
-               ? key.mapped(target.address)
-               : nullptr;
+    return is_clear && key.allows(target.address, length, rights) && key.may_be_current() &&
+           key.reach(target.address, (rights & uct::may_read) != 0, access);
 }
 
 void put_mapped(Request& request, std::byte* to)
@@ -43,15 +44,19 @@ void put_mapped(Request& request, std::byte* to)
 
 void do_mapped(Request& request)
 {
-    std::byte* place = request.tie.key->mapped(request.accessing.address);
-    if (request.protocol == Protocol::put_mapped) {
-        put_mapped(request, place);
-    } else if (request.protocol == Protocol::get_mapped) {
-        request.verdict = request.buffer.unpack({place, request.buffer.length()});
-    } else {
-        execute(request.accessing.operation, place, request.buffer.run().data());
-    }
-    request.finish(request.verdict);
+    const auto access = [&](std::byte* place) {
+        if (request.protocol == Protocol::put_mapped) {
+            put_mapped(request, place);
+        } else if (request.protocol == Protocol::get_mapped) {
+            request.verdict = request.buffer.unpack({place, request.buffer.length()});
+        } else {
+            execute(request.accessing.operation, place, request.buffer.run().data());
+        }
+    };
+    const bool reads = request.protocol != Protocol::put_mapped && request.buffer.length() != 0;
+    request.finish(request.tie.key->reach(request.accessing.address, reads, access)
+                       ? request.verdict
+                       : UCS_ERR_INVALID_ADDR);
 }
 
 Status give_to_mover(Request& request)
@@ -378,10 +383,9 @@ ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count
     Endpoint& endpoint = Endpoint::from(target.ep);
     const Worker::Lock held(endpoint.worker);
     std::size_t length = 0;
-    if (std::byte* place = is_plain(endpoint.worker.devices, buffer, count, params, length)
-                               ? mapped_now(target, length, uct::may_write, params)
-                               : nullptr) {
-        store_in_order(place, bytes_at(buffer, length));
+    if (is_plain(endpoint.worker.devices, buffer, count, params, length) &&
+        try_mapped(target, length, uct::may_write, params,
+                   [=](std::byte* place) { store_in_order(place, bytes_at(buffer, length)); })) {
         endpoint.traffic->count_outgoing(Protocol::put_mapped, length);
         return nullptr;
     }
@@ -400,10 +404,10 @@ ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
     Endpoint& endpoint = Endpoint::from(target.ep);
     const Worker::Lock held(endpoint.worker);
     std::size_t length = 0;
-    if (std::byte* place = is_plain(endpoint.worker.devices, buffer, count, params, length)
-                               ? mapped_now(target, length, uct::may_read, params)
-                               : nullptr) {
-        copy_bytes(static_cast<std::byte*>(buffer), {place, length});
+    if (is_plain(endpoint.worker.devices, buffer, count, params, length) &&
+        try_mapped(target, length, uct::may_read, params, [=](const std::byte* place) {
+            copy_bytes(static_cast<std::byte*>(buffer), {place, length});
+        })) {
         endpoint.traffic->count_outgoing(Protocol::get_mapped, length);
         return nullptr;
     }
@@ -428,8 +432,8 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
         const AtomicOperation operation =
             parse_atomic(opcode, operand, count, result, target, params);
         const std::uint32_t rights = uct::may_write | (result != nullptr ? uct::may_read : 0U);
-        if (std::byte* place = mapped_now(target, operation.size, rights, params)) {
-            execute(operation, place, result);
+        if (try_mapped(target, operation.size, rights, params,
+                       [&](std::byte* place) { execute(operation, place, result); })) {
             endpoint.traffic->count_outgoing(Protocol::atomic_mapped, operation.size);
             return nullptr;
         }

@@ -51,11 +51,16 @@ Fd create_shared_file(const char* name)
     return file;
 }
 
+std::size_t max_file_size()
+{
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    return std::min<std::size_t>(limit.rlim_cur, INT64_MAX);
+}
+
 void grow_shared_file(const Fd& file, std::size_t size)
 {
-    // Past the limit the kernel would answer with a fatal signal.
-    rlimit limit{};
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    if (size > max_file_size()) { // The kernel would answer with a fatal signal.
         errno = EFBIG;
     } else if (ftruncate(file.get(), static_cast<off_t>(size)) == 0) {
         return;

@@ -13,6 +13,8 @@ void free_shared_pages(MutableBytes bytes);
 
 /// An empty file in memory that can grow but never shrink, so that no mapping of it can fault.
 Fd create_shared_file(const char* name);
+/// The most that a file may grow to, which 'ulimit -f' may have set.
+std::size_t max_file_size();
 void grow_shared_file(const Fd& file, std::size_t size);
 
 /// Readable and writable pages, which cost nothing until they are touched.

@@ -4,6 +4,7 @@
 #include "ucs/base/pinned.h"
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 namespace weft {
@@ -16,6 +17,16 @@ inline void full_fence()
     unshared.fetch_add(1);
 #else
     std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+/// Orders earlier loads before later ones.
+inline void load_fence()
+{
+#if defined(__SANITIZE_THREAD__)
+    full_fence();
+#else
+    std::atomic_thread_fence(std::memory_order_acquire);
 #endif
 }
 
@@ -34,6 +45,12 @@ public:
 #elif defined(__aarch64__)
         asm volatile("yield");
 #endif
+    }
+
+    /// For a wait on another process, which may last any time.
+    void pause_or_sleep()
+    {
+        is_long() ? std::this_thread::sleep_for(std::chrono::milliseconds(1)) : pause();
     }
 
     bool is_long() const

@@ -18,6 +18,9 @@ struct RegionName {
     std::uint64_t generation;
 
     bool operator==(const RegionName&) const = default;
+
+    /// What the owner shows in place of the generation while it still needs the region's pages.
+    std::uint64_t ending() const { return ~generation; }
 };
 
 /// Names a device allocation that a peer on the same host may import. All zeros if there is none.
@@ -37,7 +40,7 @@ struct Key {
     RegionName name;
     std::uint64_t address;
     std::uint64_t length;
-    std::uint64_t file_offset; ///< Where it lies in its owner's shared file, or 0 if it does not.
+    std::uint64_t file_offset; ///< Where it lies in a shared file of its owner's, or 0.
     std::uint32_t rights;
     std::uint32_t memory_type;
     AllocationName allocation = {};
@@ -55,7 +58,10 @@ struct Window {
     const std::atomic<std::uint64_t>* generation = nullptr;
     /// The region's first byte, where loads, stores and atomic instructions reach it; or null.
     std::byte* base = nullptr;
-    std::shared_ptr<const void> owner;
+    std::shared_ptr<const void> owner = {};
+    /// Set if `base` is the owner's own mapping, which goes with the region. An access counts
+    /// itself here before it checks the generation, and the owner waits for it.
+    std::atomic<std::uint64_t>* pins = nullptr;
     bool is_registered = false; ///< With the peer's adapter, which then does the checking.
     bool takes_atomics = false; ///< For Mover::atomic.
 
@@ -71,7 +77,7 @@ struct Segment {
 /// A list of segments to move. The list must stay unchanged until the transfer completes.
 struct Transfer : Completion {
     std::span<const Segment> segments;
-    /// Checked before each copy. It must have been imported, unless it is all zeros: then the
+    /// Checked before each copy, and after each get. It must have been imported, unless it is all zeros: then the
     /// peer has promised its memory for as long as its end of the link is open.
     RegionName region;
     bool is_put; ///< The mover's own.

@@ -4,7 +4,7 @@
 #include "ucs/config/config.h"
 #include "ucs/sys/service.h"
 #include "ucs/sys/socket.h"
-#include "uct/api/link.h"
+#include "uct/api/mover.h"
 
 #include <array>
 #include <memory>
@@ -116,9 +116,12 @@ public:
     /// Sends what is held, and prepares for sleep. False if there is work to progress first.
     virtual bool arm() = 0;
 
-    /// After this returns, nothing that was started earlier reads or writes `region`, whose
-    /// generation has just ended. Any thread may call it.
+    // Any thread may call these two, for a region whose generation has just ended.
+    /// After this returns, nothing that this process started earlier reads or writes `region`.
     virtual void revoke(Bytes /*region*/) {}
+    /// Whether a write that a peer began earlier may still land. It never waits, and is asked
+    /// again. A peer that reads is not waited for, since it checks the generation afterwards.
+    virtual bool is_written_by_peer(RegionName /*region*/) { return false; }
 };
 
 /// One line of `ucx_info -d`.

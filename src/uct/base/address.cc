@@ -7,11 +7,16 @@ namespace weft::uct {
 namespace {
 
 /// Then come the identity, the parts, and a checksum of all before it.
+///
+/// OpenUCX is given this address in a fleet that runs both libraries, and aborts on most bytes. It
+/// answers with an error if the first is 00 and the tenth is FF.
 struct Header {
-    std::uint32_t magic;
-    std::uint32_t version;
-    std::uint32_t length;
-    std::uint32_t inverse_length; ///< The length says how far to read, so it is checked first.
+    std::uint8_t zero = 0;
+    std::array<char, 3> magic{'E', 'F', 'T'};
+    std::uint32_t version = wire_version;
+    std::array<std::uint8_t, 4> filler{0xff, 0xff, 0xff, 0xff};
+    std::uint32_t length = 0;
+    std::uint32_t inverse_length = 0; ///< The length says how far to read, so it is checked first.
 };
 
 struct PartHeader {
@@ -31,7 +36,8 @@ void require(bool condition)
 Bytes verified_body(const void* packed, std::size_t limit)
 {
     require(packed != nullptr && limit >= sizeof(Header));
-    require(load<std::uint32_t>(packed) == wire_magic);
+    using Magic = decltype(Header::magic);
+    require(load<Magic>(bytes_at(packed, limit).data() + offsetof(Header, magic)) == Header{}.magic);
     const auto header = load<Header>(packed);
     require_wire_version(header.version);
     require(header.length == ~header.inverse_length && header.length <= limit &&
@@ -69,7 +75,7 @@ ByteVector Address::pack(const Identity& identity, std::span<const OpenTransport
         append(packed, part);
     }
     const auto length = static_cast<std::uint32_t>(packed.size() + sizeof(std::uint64_t));
-    store(packed.data(), Header{wire_magic, wire_version, length, ~length});
+    store(packed.data(), Header{.length = length, .inverse_length = ~length});
     append(packed, bytes_of(checksum(packed)));
     return packed;
 }

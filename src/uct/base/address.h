@@ -7,7 +7,7 @@
 namespace weft::uct {
 
 /// Changes whenever two releases could not understand each other.
-constexpr std::uint32_t wire_version = 2;
+constexpr std::uint32_t wire_version = 3;
 constexpr std::uint32_t wire_magic = 0x54464557; // "WEFT"
 constexpr std::size_t max_address = 4096;
 

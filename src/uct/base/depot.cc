@@ -14,6 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto patience = 2000ms;
+constexpr auto moment = 100ms;
 constexpr std::size_t max_askers = 128;
 
 using RequestBuffer = std::array<std::byte, 128>;
@@ -25,25 +26,7 @@ Fd bound_socket(std::uint64_t name)
     return socket;
 }
 
-void await(int socket)
-{
-    if (!wait_for(socket, POLLIN, patience.count())) {
-        throw Error(UCS_ERR_TIMED_OUT, "the peer is stopped or too busy to share its memory");
-    }
-}
-
-/// These two return the socket on which the answers will come.
-Fd ask_at_door(const SocketAddress& door, Bytes request)
-{
-    const Visit visit(door);
-    await(visit.fd());
-    Fd socket = visit.take_connection();
-    if (send_with_fd(socket.get(), request, -1) < 0) {
-        throw_errno("ask the peer for its memory");
-    }
-    return socket;
-}
-
+/// Returns the socket on which the answers will come.
 Fd ask(std::uint64_t depot, Bytes request)
 {
     auto [ours, theirs] = open_socket_pair(SOCK_SEQPACKET);
@@ -110,7 +93,8 @@ void Depot::hear(std::list<Visitor>::iterator visitor)
     }
 }
 
-Inquiry::Inquiry(std::uint64_t depot, Bytes request)
+Inquiry::Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped)
+    : is_stopped_(std::move(is_stopped))
 {
     try {
         socket_ = ask(depot, request);
@@ -120,6 +104,26 @@ Inquiry::Inquiry(std::uint64_t depot, Bytes request)
             throw;
         }
         socket_ = ask_at_door(door, request);
+    }
+}
+
+Fd Inquiry::ask_at_door(const SocketAddress& door, Bytes request) const
+{
+    const Visit visit(door);
+    await(visit.fd());
+    Fd socket = visit.take_connection();
+    if (send_with_fd(socket.get(), request, -1) < 0) {
+        throw_errno("ask the peer for its memory");
+    }
+    return socket;
+}
+
+void Inquiry::await(int socket) const
+{
+    for (auto waited = moment; !wait_for(socket, POLLIN, moment.count()); waited += moment) {
+        if (waited >= patience || (is_stopped_ && is_stopped_())) {
+            throw Error(UCS_ERR_TIMED_OUT, "the peer is stopped or too busy to share its memory");
+        }
     }
 }
 

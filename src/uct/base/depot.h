@@ -42,10 +42,11 @@ private:
     std::unique_ptr<Lobby::Door> door_;
 };
 
-/// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s.
+/// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s, or
+/// for a moment if `is_stopped` then says so.
 class Inquiry {
 public:
-    Inquiry(std::uint64_t depot, Bytes request);
+    Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped = {});
 
     /// Fills `record` from the next answer, and returns the descriptor that came with it, if any.
     template <Record T>
@@ -56,7 +57,10 @@ public:
 
 private:
     Fd next(MutableBytes record);
+    Fd ask_at_door(const SocketAddress& door, Bytes request) const;
+    void await(int socket) const;
 
+    std::function<bool()> is_stopped_;
     Fd socket_;
 };
 

@@ -23,17 +23,22 @@ void require_room_for(std::size_t length)
     }
 }
 
+SharedFile create_file()
+{
+    return std::make_shared<Fd>(create_shared_file("weft-memory"));
+}
+
 } // namespace
 
-/// `key` is written only while the generation is zero and no pin has passed its check.
+/// `region` is written only while the generation is zero and no pin has passed its check.
 struct MemoryDomain::Slot {
     Generation generation;
     std::atomic<std::uint64_t> pins;
-    const Key* key; ///< Its region's.
+    const Region* region;
 };
 
-Region::Region(MemoryDomain& domain, const Key& key, Mapping pages)
-    : domain_(domain), key_(key), pages_(std::move(pages))
+Region::Region(MemoryDomain& domain, const Key& key, Mapping pages, SharedFile file)
+    : domain_(domain), key_(key), pages_(std::move(pages)), file_(std::move(file))
 {}
 
 Region::~Region()
@@ -47,11 +52,11 @@ void MemoryDomain::Pin::Release::operator()(Slot* slot) const
     slot->pins.fetch_sub(1, std::memory_order_release);
 }
 
-MemoryDomain::Subscription::Subscription(MemoryDomain& domain, std::function<void(Bytes)> revoke)
+MemoryDomain::Subscription::Subscription(MemoryDomain& domain, Subscriber subscriber)
     : domain_(domain)
 {
     const std::lock_guard held(domain.subscribers_mutex_);
-    entry_ = domain.subscribers_.insert(domain.subscribers_.end(), std::move(revoke));
+    entry_ = domain.subscribers_.insert(domain.subscribers_.end(), std::move(subscriber));
 }
 
 MemoryDomain::Subscription::~Subscription()
@@ -61,11 +66,11 @@ MemoryDomain::Subscription::~Subscription()
 }
 
 MemoryDomain::MemoryDomain()
-    : file_(create_shared_file("weft-memory")),
-      slots_(Mapping::of_zeros(max_regions * sizeof(Slot)))
+    : table_file_(create_file()), slots_(Mapping::of_zeros(max_regions * sizeof(Slot))),
+      newest_file_(table_file_)
 {
-    grow_shared_file(file_, table_size);
-    table_ = Mapping::of_file(file_, 0, table_size);
+    grow_shared_file(file(), table_size);
+    table_ = Mapping::of_file(file(), 0, table_size);
 }
 
 std::unique_ptr<Region> MemoryDomain::expose(void* address, std::size_t length,
@@ -73,7 +78,7 @@ std::unique_ptr<Region> MemoryDomain::expose(void* address, std::size_t length,
                                              const AllocationName& allocation)
 {
     const std::lock_guard held(mutex_);
-    return add({{}, address_of(address), length, 0, rights, type, allocation}, {});
+    return add({{}, address_of(address), length, 0, rights, type, allocation});
 }
 
 std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t rights,
@@ -81,16 +86,19 @@ std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t
 {
     require_room_for(length);
     const std::lock_guard held(mutex_);
-    const std::size_t offset = file_size_;
     const std::size_t size = round_up(std::max<std::size_t>(length, 1), page_size());
-    grow_shared_file(file_, offset + size);
-    file_size_ += size;
-    Mapping pages = Mapping::of_file(file_, offset, size, fixed);
+    const bool is_full = file_size_ + size > max_file_size();
+    const SharedFile file = is_full ? create_file() : newest_file_;
+    const std::size_t offset = is_full ? page_size() : file_size_; // 0 stands for no file.
+    grow_shared_file(*file, offset + size);
+    newest_file_ = file;
+    file_size_ = offset + size;
+    Mapping pages = Mapping::of_file(*file, offset, size, fixed);
     const Key key{{}, address_of(pages.data()), length, offset, rights, UCS_MEMORY_TYPE_HOST};
-    return add(key, std::move(pages));
+    return add(key, std::move(pages), file);
 }
 
-std::unique_ptr<Region> MemoryDomain::add(Key key, Mapping pages)
+std::unique_ptr<Region> MemoryDomain::add(Key key, Mapping pages, SharedFile file)
 {
     if (free_slots_.empty()) {
         if (used_slots_ == max_regions) {
@@ -107,43 +115,60 @@ std::unique_ptr<Region> MemoryDomain::add(Key key, Mapping pages)
     if (key.file_offset != 0) {
         entry.emplace(key.address, key);
     }
-    std::unique_ptr<Region> region(new Region(*this, key, std::move(pages)));
+    std::unique_ptr<Region> region(new Region(*this, key, std::move(pages), std::move(file)));
     free_slots_.pop_back();
     allocations_.merge(entry);
     has_allocations_ = !allocations_.empty();
-    slots_.as<Slot>()[key.name.index].key = &region->key();
-    set_generation(key.name.index, key.name.generation);
+    Slot& slot = slots_.as<Slot>()[key.name.index];
+    slot.region = region.get();
+    slot.generation = key.name.generation;
+    table_.as<Generation>()[key.name.index] = key.name.generation;
     return region;
 }
 
 void MemoryDomain::remove(const Region& region)
 {
     const Key& key = region.key();
-    set_generation(key.name.index, 0);
-    for (Backoff backoff; slots_.as<Slot>()[key.name.index].pins != 0;) {
+    Generation& shown = table_.as<Generation>()[key.name.index];
+    shown = key.name.ending();
+    end_accesses(key);
+    shown = 0;
+    if (region.file_) { // This frees the pages even though peers may still map them.
+        fallocate(region.file_->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(key.file_offset), static_cast<off_t>(region.pages_.size()));
+    }
+    const std::lock_guard held(mutex_);
+    free_slots_.push_back(key.name.index);
+    if (region.file_) {
+        allocations_.erase(key.address);
+        has_allocations_ = !allocations_.empty();
+    }
+}
+
+/// A peer is waited for with no lock held, so that nothing else waits behind it.
+void MemoryDomain::end_accesses(const Key& key)
+{
+    Slot& slot = slots_.as<Slot>()[key.name.index];
+    slot.generation = 0;
+    for (Backoff backoff; slot.pins != 0;) {
         backoff.pause();
     }
     {
         const std::lock_guard held(subscribers_mutex_);
-        for (const auto& revoke : subscribers_) {
-            revoke({pointer_to(key.address), key.length});
+        for (const Subscriber& subscriber : subscribers_) {
+            subscriber.revoke({pointer_to(key.address), key.length});
         }
     }
-    const std::lock_guard held(mutex_);
-    free_slots_.push_back(key.name.index);
-    if (key.file_offset != 0) {
-        allocations_.erase(key.address);
-        has_allocations_ = !allocations_.empty();
-        // This frees the pages even though peers may still map them.
-        fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                  static_cast<off_t>(key.file_offset), static_cast<off_t>(region.pages_.size()));
+    for (Backoff backoff; is_written_by_peer(key.name);) {
+        backoff.pause_or_sleep();
     }
 }
 
-void MemoryDomain::set_generation(std::uint64_t index, std::uint64_t generation)
+bool MemoryDomain::is_written_by_peer(RegionName name)
 {
-    slots_.as<Slot>()[index].generation = generation;
-    table_.as<Generation>()[index] = generation;
+    const std::lock_guard held(subscribers_mutex_);
+    return std::any_of(subscribers_.begin(), subscribers_.end(),
+                       [&](const Subscriber& one) { return one.is_written_by_peer(name); });
 }
 
 MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,
@@ -156,12 +181,31 @@ MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std:
     Slot& slot = slots_.as<Slot>()[name.index];
     ++slot.pins;
     pin.slot_.reset(&slot);
-    if (slot.generation == name.generation && slot.key->covers(address, length) &&
-        (slot.key->rights & rights) == rights) {
+    if (slot.generation == name.generation && slot.region->key().covers(address, length) &&
+        (slot.region->key().rights & rights) == rights) {
         pin.status_ = UCS_OK;
-        pin.is_on_device_ = slot.key->memory_type != UCS_MEMORY_TYPE_HOST;
+        pin.is_on_device_ = slot.region->key().memory_type != UCS_MEMORY_TYPE_HOST;
     }
     return pin;
+}
+
+SharedFile MemoryDomain::file_of(RegionName name)
+{
+    if (name.index >= max_regions || name.generation == 0) {
+        return nullptr;
+    }
+    const std::lock_guard held(mutex_);
+    const Slot& slot = slots_.as<Slot>()[name.index];
+    return slot.generation == name.generation ? slot.region->file_ : nullptr;
+}
+
+Window MemoryDomain::window_onto(const Key& key)
+{
+    if (key.name.index >= max_regions) {
+        return {};
+    }
+    Slot& slot = slots_.as<Slot>()[key.name.index];
+    return {.generation = &slot.generation, .base = pointer_to(key.address), .pins = &slot.pins};
 }
 
 std::optional<Key> MemoryDomain::find_allocation(Bytes bytes)

@@ -14,6 +14,8 @@ namespace weft::uct {
 
 class MemoryDomain;
 
+using SharedFile = std::shared_ptr<const Fd>;
+
 /// Registered for as long as it lives. Its destructor waits for accesses that are under way.
 class Region : Pinned {
 public:
@@ -30,17 +32,19 @@ public:
 
 private:
     friend MemoryDomain;
-    Region(MemoryDomain& domain, const Key& key, Mapping pages);
+    Region(MemoryDomain& domain, const Key& key, Mapping pages, SharedFile file);
 
     MemoryDomain& domain_;
     Key key_;
-    Mapping pages_; ///< Empty if the memory is the application's.
+    Mapping pages_;   ///< Empty if the memory is the application's.
+    SharedFile file_; ///< That holds the pages.
     LeaseRef lease_;
 };
 
-/// One shared file holds the table of generations, which local peers check before each copy, and
-/// after it all memory that was allocated here, which they map. Offsets in the file are never
-/// reused, so a stale mapping cannot reach a later region. Any thread may call anything.
+/// A shared file holds the table of generations, which local peers check around each copy, and
+/// after it the memory that was allocated here, which they map. Offsets in a file are never
+/// reused, so a stale mapping cannot reach a later region. A file that may grow no more is followed
+/// by another, and closed with its last region. Any thread may call anything.
 class MemoryDomain : Pinned {
     struct Slot;
 
@@ -68,15 +72,21 @@ public:
         bool is_on_device_ = false;
     };
 
-    /// While it lives, `revoke` hears of each region whose generation ends.
+    /// As the two functions of a Transport.
+    struct Subscriber {
+        std::function<void(Bytes)> revoke;
+        std::function<bool(RegionName)> is_written_by_peer;
+    };
+
+    /// While it lives, the subscriber hears of each region whose generation ends.
     class Subscription : Pinned {
     public:
-        Subscription(MemoryDomain& domain, std::function<void(Bytes)> revoke);
+        Subscription(MemoryDomain& domain, Subscriber subscriber);
         ~Subscription();
 
     private:
         MemoryDomain& domain_;
-        std::list<std::function<void(Bytes)>>::iterator entry_;
+        std::list<Subscriber>::iterator entry_;
     };
 
     MemoryDomain();
@@ -97,28 +107,35 @@ public:
     /// Null if `index` is out of range.
     static const Generation* generation_in(const Mapping& table, std::uint64_t index);
     const Mapping& table() const { return table_; }
-    const Fd& file() const { return file_; }
+    /// The one that begins with the table.
+    const Fd& file() const { return *table_file_; }
+    /// Null unless the region is still there, and was allocated here.
+    SharedFile file_of(RegionName name);
+    /// What a thread of this process sees of a region.
+    Window window_onto(const Key& key);
 
 private:
     friend Region;
 
-    std::unique_ptr<Region> add(Key key, Mapping pages);
+    std::unique_ptr<Region> add(Key key, Mapping pages = {}, SharedFile file = {});
     void remove(const Region& region);
-    void set_generation(std::uint64_t index, std::uint64_t generation);
+    void end_accesses(const Key& key);
+    bool is_written_by_peer(RegionName name);
 
-    Fd file_;
+    SharedFile table_file_;
     Mapping table_;
     Mapping slots_;
 
     std::mutex mutex_;
-    std::size_t file_size_ = table_size;
+    SharedFile newest_file_;
+    std::size_t file_size_ = table_size; ///< Of the newest.
     std::uint64_t used_slots_ = 0;
     std::vector<std::uint64_t> free_slots_;
     std::map<std::uint64_t, Key> allocations_; ///< By address.
     std::atomic<bool> has_allocations_ = false;
 
-    std::mutex subscribers_mutex_; ///< Apart, since it is held while waiting for peers.
-    std::list<std::function<void(Bytes)>> subscribers_;
+    std::mutex subscribers_mutex_; ///< Apart, since it is held while they take their own locks.
+    std::list<Subscriber> subscribers_;
 };
 
 } // namespace weft::uct

@@ -14,11 +14,7 @@ public:
 
     MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
 
-    Window import_key(const Key& key) override
-    {
-        const auto* generation = MemoryDomain::generation_in(memory_.table(), key.name.index);
-        return {generation, generation != nullptr ? pointer_to(key.address) : nullptr, nullptr};
-    }
+    Window import_key(const Key& key) override { return memory_.window_onto(key); }
 
     Status put(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_write); }
     Status get(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_read); }

@@ -40,10 +40,6 @@ struct CopySignals {
     std::atomic<bool> closed;
     alignas(2 * cache_line) std::atomic<std::uint64_t> claimed;
     std::array<std::atomic<std::int8_t>, board_size> results;
-    /// Odd while this side copies. It enters first, and only then checks that it may copy. So
-    /// whoever withdraws a permission, and then sees the gate even or changed, knows that no copy
-    /// under that permission is left.
-    alignas(2 * cache_line) std::atomic<std::uint64_t> gate;
 };
 
 /// A result besides the statuses: the peer has put the chunk in the relay.

@@ -19,11 +19,45 @@ constexpr std::size_t max_recent = 64;
 /// cannot wait for room, since its own thread may be the one that must make it.
 enum class Token : std::uint8_t { ask_again, attached };
 
-Fd fetch_file(const DepotAddress& depot)
+struct FileRequest {
+    std::uint64_t password;
+    RegionName region; ///< All zeros for the table.
+};
+
+void send_file(const Fd& answer, int file)
 {
+    if (send_with_fd(answer.get(), bytes_of(Token::attached), file) < 0 && errno == ETOOMANYREFS) {
+        send_with_fd(answer.get(), bytes_of(Token::ask_again), -1);
+    }
+}
+
+void serve(MemoryDomain& memory, RegionName region, const Fd& answer)
+{
+    if (region == RegionName{}) {
+        return send_file(answer, memory.file().get());
+    }
+    const SharedFile file = memory.file_of(region);
+    send_file(answer, file ? file->get() : -1);
+}
+
+} // namespace
+
+FileDepot::FileDepot(Service& service, MemoryDomain& memory)
+    : password_(random_word()), depot_(service, [this, &memory](Bytes bytes, const Fd& answer) {
+          if (FileRequest request{}; take(bytes, request) && request.password == password_) {
+              serve(memory, request.region, answer);
+          }
+      })
+{}
+
+/// Empty if the region has been unmapped.
+Fd Imports::fetch_file(RegionName region) const
+{
+    const FileRequest request{depot_.password, region};
     const Clock::time_point deadline = Clock::now() + patience_with_shortage;
     for (Token token{}; Clock::now() < deadline; std::this_thread::sleep_for(pause_in_shortage)) {
-        Fd file = Inquiry(depot.name, bytes_of(depot.password)).next(token);
+        Fd file = Inquiry(depot_.name, bytes_of(request), [this] { return peer_.is_stopped(); })
+                      .next(token);
         if (token != Token::ask_again) {
             return file;
         }
@@ -31,24 +65,6 @@ Fd fetch_file(const DepotAddress& depot)
     throw Error(UCS_ERR_TIMED_OUT, "the peer cannot share its memory, since its user has too many "
                                    "descriptors in flight; raise the limit with 'ulimit -n'");
 }
-
-void send_file(const Fd& answer, const Fd& file)
-{
-    if (send_with_fd(answer.get(), bytes_of(Token::attached), file.get()) < 0 &&
-        errno == ETOOMANYREFS) {
-        send_with_fd(answer.get(), bytes_of(Token::ask_again), -1);
-    }
-}
-
-} // namespace
-
-FileDepot::FileDepot(Service& service, const MemoryDomain& memory)
-    : password_(random_word()), depot_(service, [this, &memory](Bytes request, const Fd& answer) {
-          if (std::uint64_t given = 0; take(request, given) && given == password_) {
-              send_file(answer, memory.file());
-          }
-      })
-{}
 
 Window Imports::open(const Key& key)
 {
@@ -67,7 +83,7 @@ Window Imports::open_or_throw(const Key& key)
 {
     if (!table_ && Clock::now() >= retry_after_) {
         table_ = std::make_shared<Mapping>(
-            Mapping::of_file(fetch_file(depot_), 0, MemoryDomain::table_size));
+            Mapping::of_file(fetch_file({}), 0, MemoryDomain::table_size));
     }
     const auto* current = generation(key.name.index);
     if (current != nullptr && key.file_offset != 0 && *current == key.name.generation) {
@@ -78,7 +94,7 @@ Window Imports::open_or_throw(const Key& key)
     return {current, nullptr, table_};
 }
 
-/// Null while a silent peer is being left alone.
+/// Null while a silent peer is being left alone, or if the region has just been unmapped.
 std::shared_ptr<const Imports::Import> Imports::import(const Key& key)
 {
     const auto known = recent_.find(key.name.index);
@@ -86,13 +102,14 @@ std::shared_ptr<const Imports::Import> Imports::import(const Key& key)
         known->second->pages.size() == key.length) {
         return known->second;
     }
-    if (Clock::now() < retry_after_) {
+    const Fd file = Clock::now() < retry_after_ ? Fd() : fetch_file(key.name);
+    if (!file) {
         return nullptr;
     }
     if (recent_.size() == max_recent) {
         recent_.erase(recent_.begin());
     }
-    Mapping pages = Mapping::of_file(fetch_file(depot_), key.file_offset, key.length);
+    Mapping pages = Mapping::of_file(file, key.file_offset, key.length);
     return recent_[key.name.index] =
                std::make_shared<Import>(Import{table_, std::move(pages), key.name.generation});
 }

@@ -1,8 +1,9 @@
-// A context's shared file as its local peers get it, and their mappings of it.
+// A context's shared files as its local peers get them, and their mappings of them.
 #pragma once
 
 #include "uct/base/depot.h"
 #include "uct/base/memory_domain.h"
+#include "uct/shm/process.h"
 
 #include <unordered_map>
 
@@ -14,10 +15,10 @@ struct DepotAddress {
     std::uint64_t password;
 };
 
-/// Gives the file to whoever knows the password.
+/// Gives the files to whoever knows the password.
 class FileDepot {
 public:
-    FileDepot(Service& service, const MemoryDomain& memory);
+    FileDepot(Service& service, MemoryDomain& memory);
 
     DepotAddress address() const { return {depot_.name(), password_}; }
 
@@ -26,10 +27,10 @@ private:
     Depot depot_;
 };
 
-/// This side's mappings of one peer's shared file.
+/// This side's mappings of one peer's shared files.
 class Imports {
 public:
-    explicit Imports(const DepotAddress& depot) : depot_(depot) {}
+    Imports(const DepotAddress& depot, const Process& peer) : depot_(depot), peer_(peer) {}
 
     /// An empty window if the peer does not answer.
     Window open(const Key& key);
@@ -46,8 +47,10 @@ private:
 
     Window open_or_throw(const Key& key);
     std::shared_ptr<const Import> import(const Key& key);
+    Fd fetch_file(RegionName region) const;
 
     DepotAddress depot_;
+    const Process& peer_;
     std::shared_ptr<const Mapping> table_;
     std::unordered_map<std::uint64_t, std::shared_ptr<const Import>> recent_; ///< By region index.
     Clock::time_point retry_after_;

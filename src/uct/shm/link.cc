@@ -8,7 +8,7 @@ namespace {
 SharedCopy::Side side_of(const Mapping& segment, unsigned side)
 {
     SharedState& state = *segment.as<SharedState>();
-    return {state.copy_signals[side], state.boards[side], state.relays[side]};
+    return {state.copy_signals[side], state.gates[side], state.boards[side], state.relays[side]};
 }
 
 } // namespace
@@ -17,7 +17,7 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned s
                  const Introduction& peer)
     : RingLink(segment.as<SharedState>()->rings, side, peer.sleeps != 0), transport_(transport),
       segment_(std::move(segment)), socket_(std::move(socket)),
-      peer_(socket_.get(), transport.allows_copy() ? peer.probe : 0), imports_(peer.depot),
+      peer_(socket_.get(), transport.allows_copy() ? peer.probe : 0), imports_(peer.depot, peer_),
       copy_(side_of(segment_, side), side_of(segment_, 1 - side), peer_, imports_,
             transport.environment().memory, socket_.get()),
       death_watch_(transport.environment().service, socket_.get(), EPOLLRDHUP | EPOLLONESHOT,

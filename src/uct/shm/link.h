@@ -12,6 +12,7 @@ class ShmTransport;
 
 struct SharedState {
     std::array<CopySignals, 2> copy_signals;
+    std::array<Gate, 2> gates;
     RingPair rings;
     std::array<Board, 2> boards;
     alignas(4 * kib) std::array<Relay, 2> relays;

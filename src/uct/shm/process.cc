@@ -2,11 +2,15 @@
 
 #include "ucs/base/hash.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/uio.h>
+#include <unistd.h>
 
-#include <array>
 #include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
 
 namespace weft::uct::shm {
 namespace {
@@ -33,6 +37,8 @@ pid_t peer_pid(int socket)
 /// Runs of memory, joined where they touch: the kernel pins each remote run separately.
 class Runs {
 public:
+    explicit Runs(iovec* room) : runs_(room) {}
+
     void add(std::uint64_t address, std::size_t length)
     {
         if (count_ != 0 && address == end_) {
@@ -43,14 +49,49 @@ public:
         end_ = address + length;
     }
 
-    const iovec* data() const { return runs_.data(); }
     std::size_t size() const { return count_; }
 
 private:
-    std::array<iovec, max_segments> runs_; // NOLINT: filled as it is used
+    iovec* runs_;
     std::size_t count_ = 0;
     std::uint64_t end_ = 0;
 };
+
+using ProcText = std::array<char, 128>;
+
+/// The start of one of a thread's files, or nothing.
+std::string_view read_start(DIR* threads, const char* thread, const char* name, ProcText& text)
+{
+    std::snprintf(text.data(), text.size(), "%.20s/%s", thread, name);
+    const Fd file(openat(dirfd(threads), text.data(), O_RDONLY | O_CLOEXEC));
+    const ssize_t length = read(file.get(), text.data(), text.size());
+    return {text.data(), length > 0 ? static_cast<std::size_t>(length) : 0};
+}
+
+/// A frozen thread shows as asleep, as does one that waits for a page in the middle of a copy. Only
+/// the place where it sleeps tells them apart.
+bool is_halted(DIR* threads, const char* thread)
+{
+    ProcText text{};
+    const std::string_view status = read_start(threads, thread, "stat", text);
+    const std::size_t name_end = status.rfind(") ");
+    if (name_end == std::string_view::npos) {
+        return false;
+    }
+    if (const std::string_view state = status.substr(name_end + 2, 1); state != "S") {
+        return state == "T" || state == "t" || state == "Z";
+    }
+    const std::string_view place = read_start(threads, thread, "wchan", text);
+    return place == "do_freezer_trap" || place == "get_signal";
+}
+
+/// It may be that of another PID namespace, whose numbers name other processes.
+bool is_proc_our_own()
+{
+    ProcText text{};
+    return readlink("/proc/self", text.data(), text.size() - 1) > 0 &&
+           std::strtol(text.data(), nullptr, 10) == getpid();
+}
 
 } // namespace
 
@@ -75,16 +116,18 @@ Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
     std::uint64_t word = 0;
     const Segment cookie{address_of(&word), probe + offsetof(Probe, cookie), sizeof word};
     const Segment scratch{address_of(&word), probe + offsetof(Probe, scratch), sizeof word};
-    proof_ = copy({&cookie, 1}, false) == UCS_OK ? word : 0;
-    can_write_ = copy({&scratch, 1}, true) == UCS_OK;
+    RemoteRuns runs{};
+    proof_ = copy({&cookie, 1}, false, runs) == UCS_OK ? word : 0;
+    can_write_ = copy({&scratch, 1}, true, runs) == UCS_OK;
     limit_ = "the kernel refuses the cross-process copy; run both as one user, with "
              "kernel.yama.ptrace_scope=0 and a seccomp profile that allows process_vm_readv";
 }
 
-Status Process::copy(std::span<const Segment> segments, bool is_put) const
+Status Process::copy(std::span<const Segment> segments, bool is_put, RemoteRuns& runs) const
 {
-    Runs local;
-    Runs remote;
+    std::array<iovec, max_segments> own_runs; // NOLINT: filled as it is used
+    Runs local(own_runs.data());
+    Runs remote(&runs[1]);
     std::size_t total = 0;
     for (const Segment& segment : segments) {
         local.add(segment.local, segment.length);
@@ -92,7 +135,7 @@ Status Process::copy(std::span<const Segment> segments, bool is_put) const
         total += segment.length;
     }
     const ssize_t copied = (is_put ? process_vm_writev : process_vm_readv)(
-        pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
+        pid_, own_runs.data(), local.size(), runs.data(), 1 + remote.size(), 0);
     if (copied == static_cast<ssize_t>(total)) {
         return UCS_OK;
     }
@@ -100,6 +143,26 @@ Status Process::copy(std::span<const Segment> segments, bool is_put) const
         return UCS_ERR_INVALID_ADDR;
     }
     return errno == ESRCH ? UCS_ERR_CONNECTION_RESET : UCS_ERR_IO_ERROR;
+}
+
+bool Process::is_stopped() const
+{
+    ProcText path{};
+    std::snprintf(path.data(), path.size(), "/proc/%d/task", pid_);
+    const std::unique_ptr<DIR, int (*)(DIR*)> threads(opendir(path.data()), closedir);
+    if (!threads) {
+        return false;
+    }
+    bool has_threads = false;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own
+    while (const dirent* entry = readdir(threads.get())) {
+        const bool is_thread = entry->d_name[0] != '.';
+        if (is_thread && !is_halted(threads.get(), entry->d_name)) {
+            return false;
+        }
+        has_threads = has_threads || is_thread;
+    }
+    return has_threads && is_proc_our_own();
 }
 
 } // namespace weft::uct::shm

@@ -4,6 +4,9 @@
 #include "uct/api/mover.h"
 
 #include <sys/types.h>
+#include <sys/uio.h>
+
+#include <array>
 
 namespace weft::uct::shm {
 
@@ -14,6 +17,10 @@ std::uint64_t probe_address();
 
 /// Whether `proof` can only have come from reading this process's memory.
 bool is_proof_of_access(std::uint64_t proof);
+
+/// The list of the peer's addresses that the kernel reads when a copy begins. The first entry is
+/// the tripwire: it is empty, and a copy that finds it otherwise fails before it has moved a byte.
+using RemoteRuns = std::array<iovec, 1 + max_segments>;
 
 class Process {
 public:
@@ -28,8 +35,12 @@ public:
     /// What this side read in the probe, to be shown to the peer.
     std::uint64_t proof() const { return proof_; }
 
-    /// At most max_segments.
-    [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put) const;
+    /// At most max_segments. It fills in `runs` after the tripwire.
+    [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put, RemoteRuns& runs) const;
+
+    /// Whether a signal, a debugger or its control group has halted every thread, so that none is
+    /// inside a copy. False if that cannot be seen.
+    bool is_stopped() const;
 
 private:
     pid_t pid_ = 0;

@@ -75,27 +75,31 @@ Status SharedCopy::post(Transfer& transfer, Hint hint)
     return UCS_INPROGRESS;
 }
 
-template <class Copy>
-std::int8_t SharedCopy::through_gate(const std::atomic<std::uint64_t>* generation,
-                                     RegionName region, Copy copy)
+Status SharedCopy::check(const std::atomic<std::uint64_t>* generation, RegionName region) const
 {
-    std::atomic<std::uint64_t>& gate = ours_.signals.gate;
-    const std::uint64_t entered = ++gate;
-    std::int8_t status = UCS_ERR_INVALID_ADDR;
     if (theirs_.signals.closed || ours_.signals.closed) {
-        status = UCS_ERR_CONNECTION_RESET;
-    } else if (region == RegionName{} || (generation && *generation == region.generation)) {
-        status = copy();
+        return UCS_ERR_CONNECTION_RESET;
     }
-    gate.store(entered + 1, std::memory_order_release);
-    return status;
+    return region == RegionName{} || (generation != nullptr && *generation == region.generation)
+               ? UCS_OK
+               : UCS_ERR_INVALID_ADDR;
 }
 
+/// The peer does not wait for a read, so what was read counts only if it is still allowed after.
 Status SharedCopy::copy_own(std::span<const Segment> segments, bool is_put, RegionName region)
 {
     const auto* generation = region.generation != 0 ? imports_.generation(region.index) : nullptr;
-    return static_cast<Status>(
-        through_gate(generation, region, [&] { return peer_.copy(segments, is_put); }));
+    const auto may_copy = [&] { return check(generation, region); };
+    if (is_put) {
+        const std::uint64_t target = region.generation != 0 ? region.generation : Gate::promised;
+        return ours_.gate.copy(peer_, segments, true, target, may_copy);
+    }
+    RemoteRuns runs; // NOLINT: filled as it is used
+    runs.front() = {};
+    Status status = may_copy();
+    status = status == UCS_OK ? peer_.copy(segments, false, runs) : status;
+    load_fence();
+    return status == UCS_OK ? may_copy() : status;
 }
 
 void SharedCopy::post_chunks(std::size_t least_bytes)
@@ -181,21 +185,24 @@ bool SharedCopy::help_peer()
         seen_posted_ = posted;
         return false;
     }
-    const Chunk chunk = mirror(theirs_.board[*number % board_size]);
-    const std::int8_t status =
-        through_gate(MemoryDomain::generation_in(memory_.table(), chunk.region.index), chunk.region,
-                     [&] { return copy_for_peer(chunk); });
+    const std::int8_t status = copy_for_peer(mirror(theirs_.board[*number % board_size]));
     theirs_.signals.results[*number % board_size].store(status, std::memory_order_release);
     return true;
 }
 
 /// Memory that is only promised would go by the link if the kernel failed, so it is not checked.
+/// Even a read passes the gate here, since its bytes could not be taken out of the region again.
 std::int8_t SharedCopy::copy_for_peer(const Chunk& chunk)
 {
+    const auto* generation = MemoryDomain::generation_in(memory_.table(), chunk.region.index);
+    const auto may_copy = [&] { return check(generation, chunk.region); };
+    if (const Status status = may_copy(); status != UCS_OK) {
+        return status;
+    }
     const bool is_outgoing = chunk.is_put != 0;
     if (!Relay::holds(chunk) ||
         (chunk.region != RegionName{} && !is_accessible(chunk.used(), !is_outgoing))) {
-        return peer_.copy(chunk.used(), is_outgoing);
+        return ours_.gate.copy(peer_, chunk.used(), is_outgoing, Gate::promised, may_copy);
     }
     if (is_outgoing) {
         theirs_.relay.fill(chunk);
@@ -268,21 +275,24 @@ void SharedCopy::trim()
     }
 }
 
-void SharedCopy::wait_for_copies()
+/// For a peer that is in its gate: whether it will move no more bytes there.
+bool SharedCopy::is_peer_out_of_action()
 {
-    const std::lock_guard held(mutex_);
-    const std::uint64_t seen = theirs_.signals.gate;
-    for (Backoff backoff; seen % 2 == 1 && theirs_.signals.gate == seen; backoff.pause()) {
-        if (backoff.is_long() && has_hung_up(socket_)) {
-            return;
-        }
-    }
+    theirs_.gate.trip();
+    return has_hung_up(socket_) || peer_.is_stopped();
+}
+
+bool SharedCopy::is_written_by_peer(RegionName region)
+{
+    return theirs_.gate.target() == region.generation && !is_peer_out_of_action();
 }
 
 void SharedCopy::close()
 {
     ours_.signals.closed = true;
-    wait_for_copies();
+    for (Backoff backoff; theirs_.gate.target() != 0 && !is_peer_out_of_action();) {
+        backoff.pause_or_sleep();
+    }
     const std::lock_guard held(mutex_);
     reporting_.drain([](Transfer& /*transfer*/) {});
     if (chunker_) {

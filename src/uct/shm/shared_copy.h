@@ -7,6 +7,7 @@
 #pragma once
 
 #include "uct/shm/chunker.h"
+#include "uct/shm/gate.h"
 #include "uct/shm/imports.h"
 
 namespace weft::uct::shm {
@@ -15,6 +16,7 @@ class SharedCopy : Pinned {
 public:
     struct Side {
         CopySignals& signals;
+        Gate& gate;
         Board& board;
         Relay& relay;
     };
@@ -38,8 +40,12 @@ public:
     /// As RingWriter::trim, for the relay.
     void trim();
 
-    /// Waits until each copy that either side has begun is over. Any thread may call it.
-    void wait_for_copies();
+    // Any thread may call these two.
+    /// Waits until the copy that this side has begun, if any, is over.
+    void wait_for_own_copy() { const std::lock_guard held(mutex_); }
+    /// As Transport::is_written_by_peer.
+    bool is_written_by_peer(RegionName region);
+
     void close();
     /// Ends all copying, since its process ID may soon be another's. Any thread may call it.
     void note_peer_gone() { theirs_.signals.closed = true; }
@@ -51,9 +57,8 @@ private:
         return theirs_.signals.posted.load(std::memory_order_relaxed) != seen_posted_;
     }
     bool is_peer_trusted() const;
-    template <class Copy>
-    std::int8_t through_gate(const std::atomic<std::uint64_t>* generation, RegionName region,
-                             Copy copy);
+    bool is_peer_out_of_action();
+    Status check(const std::atomic<std::uint64_t>* generation, RegionName region) const;
     Status copy_own(std::span<const Segment> segments, bool is_put, RegionName region);
     void post_chunks(std::size_t least_bytes);
     bool copy_next();

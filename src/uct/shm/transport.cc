@@ -250,8 +250,19 @@ void ShmTransport::revoke(Bytes /*region*/)
 {
     const std::lock_guard held(mutex_);
     for (ShmLink& link : all_) {
-        link.copy().wait_for_copies();
+        link.copy().wait_for_own_copy();
     }
+}
+
+bool ShmTransport::is_written_by_peer(RegionName region)
+{
+    const std::lock_guard held(mutex_);
+    for (ShmLink& link : all_) {
+        if (link.copy().is_written_by_peer(region)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool ShmTransport::work_unattended()

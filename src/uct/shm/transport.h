@@ -24,6 +24,7 @@ public:
     int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
     bool arm() override;
     void revoke(Bytes region) override;
+    bool is_written_by_peer(RegionName region) override;
 
     // What its links call.
     const Environment& environment() const { return environment_; }
