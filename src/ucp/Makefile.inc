@@ -85,8 +85,6 @@ libweft_la_SOURCES += \
     src/ucp/tag/tag.cc \
     src/ucp/tag/tag.h \
     src/ucp/tag/tag_send.cc \
-    src/ucp/wireup/backlog.cc \
-    src/ucp/wireup/backlog.h \
     src/ucp/wireup/lifecycle.cc \
     src/ucp/wireup/lifecycle.h \
     src/ucp/wireup/listener.cc \

@@ -21,6 +21,8 @@ libweft_la_SOURCES += \
     src/ucs/sys/clock.h \
     src/ucs/sys/events.cc \
     src/ucs/sys/events.h \
+    src/ucs/sys/exit.cc \
+    src/ucs/sys/exit.h \
     src/ucs/sys/far_copy.cc \
     src/ucs/sys/far_copy.h \
     src/ucs/sys/fd.cc \

@@ -79,10 +79,14 @@ libweft_la_SOURCES += \
     src/uct/tcp/inbox.h \
     src/uct/tcp/keepalive.cc \
     src/uct/tcp/keepalive.h \
+    src/uct/tcp/kernel_queue.cc \
+    src/uct/tcp/kernel_queue.h \
     src/uct/tcp/link.cc \
     src/uct/tcp/link.h \
     src/uct/tcp/outbox.cc \
     src/uct/tcp/outbox.h \
+    src/uct/tcp/parking.cc \
+    src/uct/tcp/parking.h \
     src/uct/tcp/tcp.h \
     src/uct/tcp/transport.cc \
     src/uct/tcp/transport.h

@@ -7,10 +7,37 @@
 #include "ucp/proto/parcel.h"
 #include "ucp/proto/staging.h"
 #include "ucp/stream/stream.h"
-#include "ucp/wireup/backlog.h"
 
 namespace weft::ucp {
 namespace {
+
+/// Stands in before there is a link and after it has gone, so that no caller need check for one.
+class NoLink final : public uct::Link {
+public:
+    uct::LinkInfo describe() const override { return {"", "", 0, false, false}; }
+    void start(uct::Sink& /*sink*/) override {}
+    std::byte* reserve(std::size_t /*length*/) noexcept override { return nullptr; }
+    Status commit(uct::MessageId, std::size_t, uct::Hint) noexcept override
+    {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    Status send_bulk(uct::MessageId, Bytes, Bytes, uct::Hint) override
+    {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    Status flush(uct::Completion& /*completion*/) override { return UCS_OK; }
+    void close() override {}
+    bool is_peer_open() const override { return false; }
+};
+
+/// A request that must finish within its call may begin only if its message will leave at once.
+bool would_be_held(const Request& request)
+{
+    constexpr std::size_t envelope = max_am_header + 256;
+    return request.has(Request::immediate) &&
+           !request.endpoint->link->takes_at_once(
+               std::min(request.buffer.length() + envelope, uct::max_message));
+}
 
 Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover, const uct::gpu::BackEnds& gpus)
 {
@@ -36,19 +63,10 @@ std::size_t eager_limit_of(Profile& profile)
     return profile.table({Operation::send}).ranges.front().last + 1;
 }
 
-/// What will be eager on any link.
-std::size_t early_eager_limit(const Settings& settings)
-{
-    const auto limit = [](const Overrides& overrides) {
-        Profile unknown({}, overrides, false);
-        return eager_limit_of(unknown);
-    };
-    return std::min({limit(settings.nearby), limit(settings.far), Backlog::max_payload + 1});
-}
-
 } // namespace
 
-Endpoint::Endpoint(Worker& owner) : worker(owner), id(owner.endpoint_ids.add(*this))
+Endpoint::Endpoint(Worker& owner)
+    : worker(owner), link(std::make_unique<NoLink>()), id(owner.endpoint_ids.add(*this))
 {
     name.set(nullptr, this);
     owner.endpoints.push_back(*this);
@@ -65,16 +83,6 @@ Endpoint::~Endpoint()
     Hook<Unfenced>::unlink();
 }
 
-Backlog& Endpoint::begin_connecting()
-{
-    auto backlog = std::make_unique<Backlog>(*this);
-    Backlog& result = *backlog;
-    traffic = &backlog->traffic;
-    link = std::move(backlog);
-    eager_limit = early_eager_limit(worker.context().settings);
-    return result;
-}
-
 void Endpoint::connect(uct::Connection connection)
 {
     const uct::LinkInfo info = connection.link->describe();
@@ -84,11 +92,7 @@ void Endpoint::connect(uct::Connection connection)
     worker.begin_polling(info.transport);
     connection.link->start(*this);
 
-    Traffic& counted = worker.counters.of(info.transport);
-    if (traffic != nullptr) {
-        counted.absorb(*traffic);
-    }
-    traffic = &counted;
+    traffic = &worker.counters.of(info.transport);
     link = std::move(connection.link);
     link_info = info;
     mover = link->mover();
@@ -177,7 +181,7 @@ void Endpoint::submit(Queue& queue, Request& request, Step step)
         if (request.has(Request::posting) || life.is_settled) {
             request.finish(status);
         }
-    } else if (!queue.empty() || !run(request)) {
+    } else if (!queue.empty() || (&queue == &pending && would_be_held(request)) || !run(request)) {
         if (&queue == &replies || !refuse_if_immediate(request)) {
             queue.push_back(request);
         }
@@ -222,9 +226,7 @@ void Endpoint::fail(Status cause, std::string_view reason)
     if (access.has_unconfirmed_writes && access.failure == UCS_OK) {
         access.failure = cause;
     }
-    if (link) {
-        link->close();
-    }
+    link->close();
     worker.wireup.forget(*this);
     worker.call_attention_to(*this);
     guarded([&] { life.failure_reason = reason; });
@@ -259,8 +261,7 @@ void Endpoint::shed_link()
     worker.budget.forget(*this);
     if (profile != nullptr) {
         ring = nullptr;
-        link = std::make_unique<Backlog>(*this);
-        link->close();
+        link = std::make_unique<NoLink>();
         mover = nullptr;
     }
 }

@@ -11,8 +11,6 @@
 
 namespace weft::ucp {
 
-class Backlog;
-
 /// The kinds of list that an endpoint can be in.
 struct Attention; ///< The end of a progress call has something to do for it.
 struct Readable;  ///< It has stream data that has not been reported.
@@ -42,8 +40,7 @@ struct Endpoint final : ucp_ep,
 
     static Endpoint& from(ucp_ep_h handle) { return static_cast<Endpoint&>(*handle); }
 
-    /// Until connect(), small messages go into the backlog and all else waits.
-    Backlog& begin_connecting();
+    /// Until this call, all that is begun on it waits.
     void connect(uct::Connection connection);
     bool is_connecting() const { return profile == nullptr && status == UCS_OK; }
 
@@ -92,7 +89,7 @@ struct Endpoint final : ucp_ep,
     uct::RingLink* ring = nullptr; ///< The same, if it is one.
     /// What the application began, in order.
     Queue pending;
-    /// A contiguous message below this size is eager. 0 once the endpoint has failed.
+    /// A contiguous message below this size is eager. 0 while it has no link.
     std::size_t eager_limit = 0;
     Traffic* traffic = nullptr;
     Credit credit;
@@ -107,6 +104,8 @@ struct Endpoint final : ucp_ep,
 
     struct Access {
         bool has_unconfirmed_writes = false;
+        bool needs_flush =
+            false; ///< To hear of a write that was reported complete and then failed.
         bool has_touched_devices = false;   ///< Then not all writes are done in the link's order.
         bool has_unsettled_uploads = false; ///< Of the peer's puts.
         std::size_t reads = 0;    ///< Gets, fetches and flushes that the target has to answer.
@@ -156,8 +155,8 @@ struct Endpoint final : ucp_ep,
         bool is_exclusive = false; ///< Client and server: a close at either end ends both.
         bool said_goodbye = false;
         bool heard_goodbye = false;
-        bool is_settled = false; ///< Its failure has been reported.
-        bool has_early_messages = false;
+        bool is_settled = false;     ///< Its failure has been reported.
+        bool may_await_link = false; ///< Its first small send may wait for the handshake.
         Request* closing = nullptr;
         std::string failure_reason;
     } life;

@@ -40,8 +40,9 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
       budget(context_->settings.unexpected_budget),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
       transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->bell() : nullptr})),
-      subscription_(*context_->memory, {[this](Bytes region) { take_back(region); },
-                                        [this](uct::RegionName region) { return is_written_by_peer(region); }}),
+      subscription_(*context_->memory,
+                    {[this](Bytes region) { take_back(region); },
+                     [this](uct::RegionName region) { return is_written_by_peer(region); }}),
       wireup(*this)
 {
     name.set(value_or(params, UCP_WORKER_PARAM_FIELD_NAME, params.name), this);

@@ -79,7 +79,7 @@ bool send_data(Request& request)
     return true;
 }
 
-/// What an immediate request sends is always a copy, so it need not wait.
+/// An immediate request has begun only because it would leave at once.
 void await_departure(Request& request)
 {
     request.tie.done = [](uct::Completion& completion, Status /*status*/) {

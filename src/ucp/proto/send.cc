@@ -17,10 +17,7 @@ Protocol choose(const Request& request)
     const std::size_t length = request.buffer.length();
     const Sending::Choice choice = request.sending.choice;
     if (endpoint.profile == nullptr) {
-        return length < endpoint.eager_limit && choice <= Sending::eager &&
-                       !request.buffer.is_on_device()
-                   ? Protocol::eager
-                   : Protocol::none;
+        return Protocol::none;
     }
     if (choice == Sending::eager) {
         return length <= endpoint.profile->segment() ? Protocol::eager : Protocol::eager_multi;
@@ -131,6 +128,19 @@ bool start_send(Request& request)
     return awaits_match || send_data(request);
 }
 
+/// MPICH needs a small send on a new endpoint to complete within its call. That is true only once
+/// the message is in a link, since the process may end next, so the call waits for the handshake.
+void await_link_if_small(Endpoint& endpoint, Request& request, const ucp_request_param_t& params)
+{
+    constexpr std::size_t max_length = 8 * kib;
+    if (request.buffer.length() <= max_length && request.sending.choice <= Sending::eager &&
+        !request.buffer.is_on_device() && !has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
+        endpoint.pending.empty()) {
+        endpoint.worker.wireup.await_link(endpoint);
+        request.set(Request::prompt);
+    }
+}
+
 void keep_header(Request& request)
 {
     request.tie.parcel = &Parcel::create(request.worker, request.sending.header_length);
@@ -152,6 +162,9 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Sending& envelope, co
         if (request.buffer.is_on_device() && request.buffer.length() < endpoint.eager_limit &&
             envelope.choice != Sending::rendezvous) {
             request.set(Request::stageable);
+        }
+        if (endpoint.is_connecting()) [[unlikely]] {
+            await_link_if_small(endpoint, request, params);
         }
         endpoint.attach(request);
         if (envelope.header_length != 0 && (flags_of(params) & UCP_AM_SEND_FLAG_COPY_HEADER) != 0) {

@@ -103,6 +103,7 @@ void write_behind(Request& request)
     copy.protocol = request.protocol;
     copy.accessing = request.accessing;
     request.endpoint->attach(copy);
+    request.endpoint->access.needs_flush = true;
     copy.tie.key = request.tie.key;
     if (const Bytes payload = request.buffer.run(); !payload.empty()) {
         copy.tie.parcel = &Parcel::create(request.worker, payload.size());

@@ -37,6 +37,7 @@ bool start_flush(Request& request)
     if (is_locally_busy(endpoint)) {
         return false;
     }
+    endpoint.access.needs_flush = false;
     if (needs_confirmation(endpoint)) {
         return refuse_if_immediate(request) || ask_for_confirmation(request);
     }
@@ -87,8 +88,7 @@ bool has_nothing_to_flush(const Endpoint& endpoint)
     using Holder = Endpoint::Holder;
     return endpoint.life.holder == Holder::nobody ||
            (endpoint.life.holder == Holder::released && endpoint.life.said_goodbye) ||
-           (endpoint.is_connecting() && endpoint.pending.empty() &&
-            !endpoint.life.has_early_messages);
+           (endpoint.is_connecting() && endpoint.pending.empty());
 }
 
 void flush_all(Worker& worker, Request& request)
@@ -100,12 +100,17 @@ void flush_all(Worker& worker, Request& request)
         } else if (!has_nothing_to_flush(endpoint)) {
             Request& child = request.add_child();
             child.flags |= request.flags & Request::immediate;
-            submit(endpoint, child, start_flush);
+            submit_flush(endpoint, child);
         }
     }
 }
 
 } // namespace
+
+void submit_flush(Endpoint& endpoint, Request& request)
+{
+    submit(endpoint, request, start_flush);
+}
 
 void finish_flush(Request& request, Status refusal)
 {
@@ -118,6 +123,7 @@ void finish_flush(Request& request, Status refusal)
     }
     failure = failure == UCS_OK ? refusal : failure;
     if (request.tie.step == hold_the_queue) {
+        endpoint.access.needs_flush = endpoint.access.needs_flush || refusal != UCS_OK;
         request.finish(UCS_OK);
         endpoint.resume();
     } else {
@@ -135,7 +141,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
     Endpoint& endpoint = Endpoint::from(ep);
     const Worker::Lock held(endpoint.worker);
     return post(endpoint.worker, *param,
-                [&](Request& request) { submit(endpoint, request, start_flush); });
+                [&](Request& request) { submit_flush(endpoint, request); });
 }
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t* param)

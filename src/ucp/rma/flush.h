@@ -10,6 +10,9 @@
 
 namespace weft::ucp {
 
+/// Begins a flush of the endpoint with a request that is not attached.
+void submit_flush(Endpoint& endpoint, Request& request);
+
 /// The target has answered.
 void finish_flush(Request& request, Status refusal);
 

@@ -2,6 +2,7 @@
 
 #include "ucp/core/posting.h"
 #include "ucp/proto/reply.h"
+#include "ucp/rma/flush.h"
 #include "ucp/stream/stream.h"
 #include "ucs/base/log.h"
 #include "ucs/base/status.h"
@@ -15,12 +16,6 @@ using Holder = Endpoint::Holder;
 
 constexpr std::size_t max_departed = 1024;
 
-bool has_lost_early_messages(const Endpoint& endpoint)
-{
-    return endpoint.profile == nullptr && endpoint.life.has_early_messages &&
-           endpoint.status != UCS_ERR_CANCELED;
-}
-
 bool has_applications_work(Endpoint& endpoint)
 {
     for (const Request::Tie& tie : endpoint.active) {
@@ -31,23 +26,29 @@ bool has_applications_work(Endpoint& endpoint)
     return false;
 }
 
+/// Puts and atomics that were reported complete, and may not be at the target.
+bool has_unflushed_writes(const Endpoint& endpoint)
+{
+    return endpoint.access.has_unconfirmed_writes || endpoint.access.needs_flush;
+}
+
 /// A peer that leaves when nothing is under way is normal, and a handler speaks for itself.
 void log_failure(Endpoint& endpoint)
 {
     const std::string& reason = endpoint.life.failure_reason;
     const bool is_news = endpoint.on_failure == nullptr && !endpoint.worker.is_closing() &&
                          endpoint.status != UCS_ERR_CANCELED &&
-                         (has_applications_work(endpoint) || has_lost_early_messages(endpoint) ||
+                         (has_applications_work(endpoint) ||
                           (!reason.empty() && endpoint.life.holder != Holder::released));
     (is_news ? log::error : log::diag)(
         "endpoint %s to worker %016" PRIx64 " has ended: %s%s%s", endpoint.name.text(),
         endpoint.peer, status_text(endpoint.status), reason.empty() ? "" : ": ", reason.c_str());
 }
 
-void finish_closing(Endpoint& endpoint, Status status)
+void finish_closing(Endpoint& endpoint)
 {
     if (Request* closing = std::exchange(endpoint.life.closing, nullptr)) {
-        closing->finish(status);
+        closing->finish(closing->verdict);
     }
 }
 
@@ -77,6 +78,9 @@ void keep_for_a_while(Endpoint& endpoint)
 void settle_failure(Endpoint& endpoint)
 {
     if (!endpoint.life.is_settled) {
+        if (endpoint.life.closing != nullptr && has_unflushed_writes(endpoint)) {
+            endpoint.life.closing->verdict = endpoint.status;
+        }
         log_failure(endpoint);
         endpoint.finish_all(endpoint.status);
         guarded([&] { endpoint.shed_link(); });
@@ -87,19 +91,33 @@ void settle_failure(Endpoint& endpoint)
             guarded([&] { keep_for_a_while(endpoint); });
         }
     }
-    finish_closing(endpoint, has_lost_early_messages(endpoint) ? endpoint.status : UCS_OK);
+    finish_closing(endpoint);
     if (endpoint.life.holder == Holder::released || endpoint.life.holder == Holder::nobody) {
         delete &endpoint;
     }
 }
 
-/// The close ends once the application's operations have here. It must not wait for the peer to
-/// confirm writes: two ranks that each block in closing another worker's endpoint would deadlock.
+/// The close reports what the flush does.
+void flush_before_closing(Endpoint& endpoint)
+{
+    const auto on_flushed = [](void* /*flush*/, Status status, void* closing) {
+        static_cast<Request*>(closing)->verdict = status;
+    };
+    submit_flush(endpoint, make_internal(endpoint.worker, on_flushed, endpoint.life.closing));
+}
+
+/// The close ends once the application's operations have here, its writes are at the target, and
+/// the peer's host has its messages. Only the writes need a call by the peer.
 void continue_closing(Endpoint& endpoint)
 {
-    const bool owes_messages = endpoint.is_connecting() && endpoint.life.has_early_messages;
-    if (has_applications_work(endpoint) || owes_messages) {
+    if (has_applications_work(endpoint)) {
         return;
+    }
+    if (endpoint.life.closing != nullptr && has_unflushed_writes(endpoint)) {
+        return flush_before_closing(endpoint);
+    }
+    if (endpoint.life.closing != nullptr && !endpoint.link->has_delivered()) {
+        return endpoint.worker.wireup.look_again_soon(endpoint);
     }
     end_stream_receives(endpoint, UCS_ERR_CANCELED);
     if (endpoint.life.is_exclusive) {
@@ -107,14 +125,15 @@ void continue_closing(Endpoint& endpoint)
     } else if (!endpoint.is_connecting() && !std::exchange(endpoint.life.said_goodbye, true)) {
         guarded([&] { reply(endpoint, Message::goodbye, Goodbye{}); });
     }
-    finish_closing(endpoint, UCS_OK);
+    finish_closing(endpoint);
 }
 
 /// Unread stream data is kept for an endpoint that the application may yet create.
 bool is_unwanted(const Endpoint& endpoint)
 {
     return endpoint.life.heard_goodbye && endpoint.life.holder != Holder::application &&
-           endpoint.active.empty() && endpoint.stream.parcels.empty();
+           endpoint.life.closing == nullptr && endpoint.active.empty() &&
+           endpoint.stream.parcels.empty();
 }
 
 void configure(Endpoint& endpoint, const ucp_ep_params_t& params)
@@ -189,7 +208,9 @@ void look_after(Endpoint& endpoint)
 {
     endpoint.resume();
     if (endpoint.status == UCS_OK && endpoint.life.holder == Holder::released) {
-        continue_closing(endpoint);
+        if (const Status status = guarded([&] { continue_closing(endpoint); })) {
+            endpoint.fail(status);
+        }
     }
     if (endpoint.status == UCS_OK && is_unwanted(endpoint)) {
         endpoint.fail(UCS_ERR_CONNECTION_RESET);
@@ -201,10 +222,7 @@ void look_after(Endpoint& endpoint)
 
 void hang_up(Endpoint& endpoint)
 {
-    if (!endpoint.is_connecting()) {
-        static_cast<void>(
-            try_send(endpoint, Message::goodbye, bytes_of(Goodbye{}), uct::Hint::now));
-    }
+    static_cast<void>(try_send(endpoint, Message::goodbye, bytes_of(Goodbye{}), uct::Hint::now));
     endpoint.fail(UCS_ERR_CANCELED);
 }
 

@@ -1,6 +1,5 @@
 // The part of the wire-up that answers calls and hears their outcomes, on any thread.
 #include "ucp/core/worker.h"
-#include "ucp/wireup/backlog.h"
 #include "ucp/wireup/wireup.h"
 #include "ucs/base/log.h"
 
@@ -131,9 +130,6 @@ void Wireup::announce(Caller& caller, uct::Dial::Outcome outcome)
 {
     if (!outcome.connection.link && !outcome.error) {
         outcome.error.emplace(UCS_ERR_REJECTED, "the other side's answer made no sense");
-    }
-    if (outcome.connection.link) {
-        caller.backlog->hand_over_to(*outcome.connection.link);
     }
     caller.news.front() = {caller.endpoint, {}, std::move(outcome)};
     publish(caller.news);

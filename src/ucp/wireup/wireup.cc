@@ -2,7 +2,6 @@
 #include "ucp/wireup/wireup.h"
 
 #include "ucp/core/worker.h"
-#include "ucp/wireup/backlog.h"
 #include "ucp/wireup/listener.h"
 #include "ucs/base/log.h"
 
@@ -14,7 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto query_patience = 2s;
-constexpr auto parting_patience = 10s;
+
+/// How long a send waits for its endpoint's link: for a peer's first word, and for the rest.
+constexpr auto patience_with_silence = 500ms;
+constexpr auto patience_with_handshake = 10s;
+/// Beyond so many waits, a program that calls all its peers in a row has the handshakes overlap.
+constexpr unsigned max_waits_between_progress = 16;
 
 /// Destroys a new endpoint unless its set-up reaches keep().
 class NewEndpoint {
@@ -34,7 +38,11 @@ private:
 
 } // namespace
 
-Wireup::Wireup(Worker& worker) : worker_(worker), service_(worker.context().service)
+Wireup::Wireup(Worker& worker)
+    : worker_(worker), service_(worker.context().service), look_timer_(service_, [this] {
+          is_time_to_look_ = true;
+          worker_.interrupt();
+      })
 {
     const Service::Lock held = service_.lock();
     std::list<uct::Reception> acceptors;
@@ -73,10 +81,10 @@ uct::Dial::Call Wireup::call_to(const uct::Address& address, Purpose purpose,
 
 Wireup::Caller Wireup::make_caller(Endpoint& endpoint, uct::Dial::Call call)
 {
-    Backlog& backlog = endpoint.begin_connecting();
+    endpoint.life.may_await_link = call.intent.purpose != client;
     connecting_.emplace(endpoint.id, &endpoint);
     worker_.call_attention_to(endpoint);
-    return {endpoint.id, &backlog, std::move(call), {}, {}, std::list<News>(1)};
+    return {endpoint.id, std::move(call), {}, {}, std::list<News>(1)};
 }
 
 Endpoint& Wireup::connect_to_worker(const uct::Address& address, bool is_its_own_peer)
@@ -167,7 +175,6 @@ Endpoint& Wireup::accept_client(uct::Knock knock)
     if (uct::Connection connection = knock.accept(*tcp->transport); connection.link) {
         endpoint->connect(std::move(connection));
     } else {
-        endpoint->begin_connecting();
         endpoint->fail(UCS_ERR_CONNECTION_RESET, "the client left before it was accepted");
     }
     return endpoint.keep();
@@ -287,9 +294,11 @@ void Wireup::adopt(const uct::Intent& intent, uct::Connection connection)
 
 unsigned Wireup::progress()
 {
+    waits_since_progress_ = 0;
     if (is_connecting()) {
         service_.assist();
     }
+    look_again();
     unsigned count = collect();
     for (; has_news_; ++count) {
         Service::Lock held = service_.lock();
@@ -319,16 +328,57 @@ void Wireup::await(const Endpoint& endpoint)
     wait_while(query_patience, [&] { return endpoint.is_connecting(); });
 }
 
+bool Wireup::has_answered(const Endpoint& endpoint)
+{
+    const Service::Lock held = service_.lock();
+    const auto lone = lone_.find(endpoint.id);
+    const auto line = lines_.find(endpoint.peer);
+    const Caller* caller = lone != lone_.end() ? &lone->second
+                           : line != lines_.end() && !line->second.callers.empty()
+                               ? &line->second.callers.front()
+                               : nullptr;
+    return caller == nullptr || !caller->dial || caller->dial->has_spoken();
+}
+
+void Wireup::await_link(Endpoint& endpoint)
+{
+    if (!std::exchange(endpoint.life.may_await_link, false) ||
+        waits_since_progress_ >= max_waits_between_progress) {
+        return;
+    }
+    ++waits_since_progress_;
+    const auto is_unready = [&] {
+        return endpoint.is_connecting() ||
+               (endpoint.link->is_peer_open() && !endpoint.link->takes_at_once(0));
+    };
+    wait_while(patience_with_silence, is_unready);
+    if (is_unready() && has_answered(endpoint)) {
+        wait_while(patience_with_handshake, is_unready);
+    }
+    waits_since_progress_ = is_unready() ? max_waits_between_progress : waits_since_progress_;
+}
+
+void Wireup::look_again_soon(const Endpoint& endpoint)
+{
+    lingering_.push_back(endpoint.id);
+    if (lingering_.size() == 1) {
+        look_timer_.start(1ms);
+    }
+}
+
+void Wireup::look_again()
+{
+    if (is_time_to_look_.exchange(false)) {
+        for (const std::uint64_t id : std::exchange(lingering_, {})) {
+            if (Endpoint* endpoint = worker_.endpoint_ids.find(id)) {
+                worker_.call_attention_to(*endpoint);
+            }
+        }
+    }
+}
+
 void Wireup::shut_down()
 {
-    const auto owes_messages = [this] {
-        return std::any_of(connecting_.begin(), connecting_.end(),
-                           [](const auto& entry) { return entry.second->life.has_early_messages; });
-    };
-    wait_while(parting_patience, owes_messages);
-    if (owes_messages()) {
-        log::warn("a peer has not answered, so the messages already sent to it are lost");
-    }
     const Service::Lock held = service_.lock();
     acceptors_.clear();
 }

@@ -64,11 +64,16 @@ public:
     unsigned progress();
     /// Waits a short while for an endpoint that is still connecting. No callback runs.
     void await(const Endpoint& endpoint);
-    /// Refuses new calls, and waits until messages that were reported complete have left.
+    /// The same until its link takes a message. It waits less for a peer that is silent, and not at
+    /// all for one that is the application's to accept, or when many are being called in a row.
+    void await_link(Endpoint& endpoint);
+    /// Has the worker look after it in about a millisecond.
+    void look_again_soon(const Endpoint& endpoint);
+    /// Refuses new calls.
     void shut_down();
 
     bool is_connecting() const { return !connecting_.empty(); }
-    bool has_news() const { return has_news_; }
+    bool has_news() const { return has_news_ || is_time_to_look_; }
 
     std::deque<std::uint64_t> departed; ///< Failed reply endpoints by id, oldest first.
 
@@ -88,7 +93,6 @@ private:
     /// An endpoint that has no link yet.
     struct Caller {
         std::uint64_t endpoint;
-        Backlog* backlog;
         uct::Dial::Call call;
         std::unique_ptr<uct::Dial> dial;
         std::optional<Client> client;
@@ -114,6 +118,8 @@ private:
     void dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<Client> waiting = {});
     void adopt(const uct::Intent& intent, uct::Connection connection);
     void deliver(News& news);
+    bool has_answered(const Endpoint& endpoint);
+    void look_again();
     template <class Condition>
     void wait_while(Clock::duration patience, Condition condition);
 
@@ -132,6 +138,10 @@ private:
     Service& service_;
     std::multimap<std::uint64_t, Endpoint*> unclaimed_; ///< By peer, oldest first.
     std::map<std::uint64_t, Endpoint*> connecting_;     ///< By id.
+    unsigned waits_since_progress_ = 0;
+    std::vector<std::uint64_t> lingering_; ///< The ids of endpoints to look at again.
+    std::atomic<bool> is_time_to_look_ = false;
+    Service::Timer look_timer_;
 
     // Guarded by the service's lock.
     std::map<std::uint64_t, Line> lines_;  ///< By peer.

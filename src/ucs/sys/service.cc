@@ -107,7 +107,7 @@ Service::~Service()
 
 void Service::assist()
 {
-    const Lock held(mutex_, std::try_to_lock);
+    const Lock held = try_lock();
     if (!held) {
         std::this_thread::yield(); // The holder may be waiting for this very core.
         return;

@@ -63,6 +63,7 @@ public:
     ~Service();
 
     Lock lock() { return Lock(mutex_); }
+    Lock try_lock() { return {mutex_, std::try_to_lock}; }
 
     /// Does the thread's work on the calling thread. A caller that spins on a core would
     /// otherwise wait for the scheduler to give that core away.

@@ -89,7 +89,8 @@ public:
     /// Room for one message, or null until Sink::on_writable or, if memory ran out, on_error.
     [[nodiscard]] virtual std::byte* reserve(std::size_t length) noexcept = 0;
     /// Publishes the first `length` bytes of what was reserved. UCS_OK: it has left, and will
-    /// arrive whatever this process does next. UCS_INPROGRESS: it will leave without another call.
+    /// arrive with no call by either side, even after a close or exit(). UCS_INPROGRESS: it will
+    /// leave without another call.
     [[nodiscard]] virtual Status commit(MessageId id, std::size_t length, Hint hint) noexcept = 0;
 
     /// Sends a payload, perhaps from where it lies: after UCS_INPROGRESS it must stay unchanged
@@ -100,6 +101,14 @@ public:
     /// UCS_OK if all that was sent has left. Otherwise UCS_INPROGRESS, and `completion` will tell,
     /// before any link of the transport delivers an answer to it.
     [[nodiscard]] virtual Status flush(Completion& completion) = 0;
+
+    /// Whether a message of `length` that is committed next, with Hint::now, will leave at once if
+    /// there is room for it.
+    virtual bool takes_at_once(std::size_t /*length*/) { return true; }
+
+    /// Whether the peer's host has all that had left at the first call, or never will. Not even
+    /// this process's death can then lose it. It is for a link that is about to close.
+    virtual bool has_delivered() { return true; }
 
     /// Drops what has not left, and forgets all completions. When it returns, neither the link nor
     /// the peer touches any buffer. There is no room and no call to the sink afterwards.

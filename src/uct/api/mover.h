@@ -77,8 +77,8 @@ struct Segment {
 /// A list of segments to move. The list must stay unchanged until the transfer completes.
 struct Transfer : Completion {
     std::span<const Segment> segments;
-    /// Checked before each copy, and after each get. It must have been imported, unless it is all zeros: then the
-    /// peer has promised its memory for as long as its end of the link is open.
+    /// Checked before each copy, and after each get. It must have been imported, unless it is all
+    /// zeros: then the peer has promised its memory for as long as its end of the link is open.
     RegionName region;
     bool is_put; ///< The mover's own.
 

@@ -37,7 +37,8 @@ Bytes verified_body(const void* packed, std::size_t limit)
 {
     require(packed != nullptr && limit >= sizeof(Header));
     using Magic = decltype(Header::magic);
-    require(load<Magic>(bytes_at(packed, limit).data() + offsetof(Header, magic)) == Header{}.magic);
+    require(load<Magic>(bytes_at(packed, limit).data() + offsetof(Header, magic)) ==
+            Header{}.magic);
     const auto header = load<Header>(packed);
     require_wire_version(header.version);
     require(header.length == ~header.inverse_length && header.length <= limit &&

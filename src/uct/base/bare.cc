@@ -48,7 +48,9 @@ Bare::Bare(const std::string& transport, const std::string& device, bool sleeps)
       identity_(Identity::create()),
       transports_(open_one(catalog_, device, {identity_.uid, sleeps ? &bell_ : nullptr})),
       subscription_(memory_, {[this](Bytes region) { this->transport().revoke(region); },
-                              [this](RegionName region) { return this->transport().is_written_by_peer(region); }})
+                              [this](RegionName region) {
+                                  return this->transport().is_written_by_peer(region);
+                              }})
 {
     const auto on_knock = [this](Knock knock) {
         if (Connection connection = knock.accept(this->transport()); connection.link) {

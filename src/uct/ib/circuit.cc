@@ -217,6 +217,13 @@ void Circuit::end_access(Status status)
     }
 }
 
+void Circuit::say_closing()
+{
+    if (!std::exchange(has_said_closing_, true)) {
+        say({Control::closing});
+    }
+}
+
 void Circuit::close()
 {
     if (std::exchange(is_closing_, true) || failure_ != UCS_OK) {
@@ -225,7 +232,7 @@ void Circuit::close()
     end_access(UCS_ERR_CANCELED);
     messages_.post();
     if (!messages_.is_idle()) {
-        say({Control::closing});
+        say_closing();
         transport_.count_closing(1);
         is_draining_ = true;
     }

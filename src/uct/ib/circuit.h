@@ -41,6 +41,11 @@ public:
     /// Nothing will call it any more, but for arrivals that are already in its inlet.
     bool is_over() const { return link == nullptr && !watch_; }
 
+    /// As Link::has_delivered. A peer that is closing wants no more.
+    bool has_delivered() { return !is_peer_open_ || messages_.has_delivered(); }
+    /// Tells the peer, once, that nothing here will read its messages.
+    void say_closing();
+
     /// Ends one-sided access now, and the rest once the peer has every message.
     void close();
     void fail(Status status, const char* reason = nullptr);
@@ -85,6 +90,7 @@ private:
     std::array<std::optional<QueuePair>, max_rails> peers_lanes_;
     Status failure_ = UCS_OK;
     bool is_closing_ = false;
+    bool has_said_closing_ = false;
     bool has_lost_early_ = false;
     bool is_draining_ = false; ///< The transport waits for its last messages.
     std::atomic<bool> is_peer_open_ = true;

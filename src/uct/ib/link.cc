@@ -175,6 +175,19 @@ Status RcLink::flush(Completion& completion)
     return has_all_left_ ? UCS_OK : UCS_INPROGRESS;
 }
 
+bool RcLink::takes_at_once(std::size_t length)
+{
+    const RcTransport::Lock held(transport_);
+    queue_.post();
+    return queue_.departed() == committed_ && queue_.room() > length / Buffer::size;
+}
+
+bool RcLink::has_delivered()
+{
+    const RcTransport::Lock held(transport_);
+    return circuit_.has_delivered();
+}
+
 void RcLink::deliver(std::uint32_t word, Bytes data)
 {
     if (is_closed_) {

@@ -23,6 +23,8 @@ public:
     Status commit(MessageId id, std::size_t length, Hint hint) noexcept override;
     Status send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint) override;
     Status flush(Completion& completion) override;
+    bool takes_at_once(std::size_t length) override;
+    bool has_delivered() override;
     void close() override;
     bool is_peer_open() const override { return circuit_.is_peer_open(); }
     bool probe_peer() const override { return circuit_.probe_peer(); }

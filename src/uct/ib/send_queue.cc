@@ -205,6 +205,16 @@ void SendQueue::ping()
     }
 }
 
+bool SendQueue::has_delivered()
+{
+    to_deliver_ = to_deliver_.value_or(posted_);
+    if (!is_after(*to_deliver_, confirmed_)) {
+        return true;
+    }
+    ping();
+    return false;
+}
+
 void SendQueue::retire(Work& work, Status status)
 {
     const Work::Request& request = work.request;

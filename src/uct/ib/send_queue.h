@@ -64,6 +64,12 @@ public:
     /// How many messages have been posted. The start counts as one, so a flush waits for it too.
     std::uint64_t departed() const { return departed_; }
 
+    /// How many work requests could be posted now.
+    std::size_t room() const;
+    /// Whether the peer's adapter has all that had been posted at the first call. It asks for the
+    /// completion that will tell.
+    bool has_delivered();
+
     /// Both ends are connected.
     void start();
     /// Posts a message that fits inline, unless it would have to wait.
@@ -84,7 +90,6 @@ private:
     static constexpr std::uint32_t depth = 128;
 
     QueuePair make_pair() const;
-    std::size_t room() const;
     bool prepare(Work& work);
     void describe(Work& work, ibv_send_wr& request);
     void assign_sequence(ibv_send_wr& request, bool wants_completion);
@@ -111,6 +116,7 @@ private:
     std::uint32_t posted_ = 0;
     std::uint32_t signalled_ = 0;
     std::uint32_t confirmed_ = 0;
+    std::optional<std::uint32_t> to_deliver_;
     std::size_t unsignalled_bytes_ = 0;
 };
 

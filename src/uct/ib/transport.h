@@ -6,6 +6,7 @@
 #pragma once
 
 #include "ucs/sys/clock.h"
+#include "ucs/sys/exit.h"
 #include "uct/ib/circuit.h"
 #include "uct/ib/driver.h"
 
@@ -34,7 +35,7 @@ public:
     };
 
     RcTransport(RcDriver& driver, const Host& host);
-    /// Waits, for a bounded time, until closed links have delivered their messages.
+    /// Waits until closed links have delivered what had left, and a bounded time for the rest.
     ~RcTransport() override;
 
     int listener() const override { return listener_.get(); }
@@ -97,6 +98,8 @@ private:
     void destroy_ended_circuits();
     bool work_unattended();
     void keep_alive();
+    bool has_delivered();
+    ExitDelay::Delivery check_delivery();
 
     RcDriver& driver_;
     const Bell* bell_;
@@ -132,6 +135,7 @@ private:
     Ticker ticker_;
     Service::Timer keepalive_;
     bool is_keeping_alive_ = false; ///< Guarded by the service's lock.
+    std::optional<ExitDelay> exit_delay_{[this] { return check_delivery(); }};
 };
 
 } // namespace weft::uct::ib

@@ -63,21 +63,42 @@ RcTransport::RcTransport(RcDriver& driver, const Host& host)
 /// Arrivals are still taken, since the peer may be closing too, and waiting for room here.
 RcTransport::~RcTransport()
 {
-    const auto is_closing = [this] {
+    const Clock::time_point deadline = Clock::now() + max_final_wait;
+    const auto must_wait = [&] {
         const Lock held(*this);
-        return closing_ != 0;
+        return closing_ != 0 && (Clock::now() < deadline || !has_delivered());
     };
-    for (const auto deadline = Clock::now() + max_final_wait; is_closing();) {
-        if (Clock::now() > deadline) {
-            log::warn("an RDMA peer has not taken the last messages sent to it; they are lost");
-            break;
-        }
+    while (must_wait()) {
         if (progress() == 0) {
             std::this_thread::sleep_for(100us);
         }
     }
+    exit_delay_.reset();
     const Service::Lock held = service().lock();
     circuits_.clear();
+}
+
+/// Two sides that no longer receive would wait for each other, so the peer is told not to.
+bool RcTransport::has_delivered()
+{
+    bool is_done = true;
+    for (Circuit& circuit : circuits_) {
+        if (!circuit.has_delivered()) {
+            circuit.say_closing();
+            is_done = false;
+        }
+    }
+    return is_done;
+}
+
+ExitDelay::Delivery RcTransport::check_delivery()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (!held) {
+        return ExitDelay::Delivery::unknown;
+    }
+    reap_and_post();
+    return has_delivered() ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
 }
 
 ByteVector RcTransport::address() const

@@ -56,8 +56,9 @@ Fd Imports::fetch_file(RegionName region) const
     const FileRequest request{depot_.password, region};
     const Clock::time_point deadline = Clock::now() + patience_with_shortage;
     for (Token token{}; Clock::now() < deadline; std::this_thread::sleep_for(pause_in_shortage)) {
-        Fd file = Inquiry(depot_.name, bytes_of(request), [this] { return peer_.is_stopped(); })
-                      .next(token);
+        Fd file = Inquiry(depot_.name, bytes_of(request), [this] {
+                      return peer_.is_stopped();
+                  }).next(token);
         if (token != Token::ask_again) {
             return file;
         }

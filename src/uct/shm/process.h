@@ -36,7 +36,8 @@ public:
     std::uint64_t proof() const { return proof_; }
 
     /// At most max_segments. It fills in `runs` after the tripwire.
-    [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put, RemoteRuns& runs) const;
+    [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put,
+                              RemoteRuns& runs) const;
 
     /// Whether a signal, a debugger or its control group has halted every thread, so that none is
     /// inside a copy. False if that cannot be seen.

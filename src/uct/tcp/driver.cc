@@ -3,13 +3,11 @@
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "uct/base/settings.h"
+#include "uct/tcp/kernel_queue.h"
 #include "uct/tcp/tcp.h"
 #include "uct/tcp/transport.h"
 
-#include <linux/sockios.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <charconv>
@@ -20,7 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto closing_period = 2ms;
-constexpr auto max_final_wait = 10s;
 
 std::optional<unsigned> parse_port(std::string_view text)
 {
@@ -64,17 +61,6 @@ constexpr StringSetting ports_setting{
 constexpr std::array<const Setting*, 2> setting_list{&families_setting, &ports_setting};
 constexpr SettingTable setting_table{"TCP", setting_list};
 
-/// Loopback loses nothing, so there it is enough for the bytes to have been sent.
-bool has_delivered(const Fd& socket, bool local)
-{
-    tcp_info info{};
-    socklen_t length = sizeof info;
-    int left = 0;
-    return ioctl(socket.get(), local ? SIOCOUTQNSD : SIOCOUTQ, &left) != 0 || left == 0 ||
-           getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
-           info.tcpi_state == TCP_CLOSE;
-}
-
 } // namespace
 
 constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
@@ -93,12 +79,7 @@ TcpDriver::TcpDriver(const Environment& environment)
 
 TcpDriver::~TcpDriver()
 {
-    const Clock::time_point deadline = Clock::now() + max_final_wait;
     while (close_finished()) {
-        if (Clock::now() > deadline) {
-            log::warn("a TCP peer has not read the last bytes sent to it; they may be lost");
-            return;
-        }
         std::this_thread::sleep_for(closing_period);
     }
 }
@@ -124,16 +105,22 @@ Fd TcpDriver::open_listener() const
     }
 }
 
-void TcpDriver::retire(Fd socket, bool local)
+void TcpDriver::retire(Fd socket, bool local, std::size_t expendable)
 {
-    const bool is_done = has_delivered(socket, local);
-    shutdown(socket.get(), SHUT_WR);
+    const bool is_done = undelivered_bytes(socket.get(), local) <= expendable;
+    shutdown(socket.get(), SHUT_WR); // The kernel counts this as one more byte.
     if (is_done) {
         return;
     }
     const Service::Lock held = service_.lock();
     try {
-        closing_.push_back({std::move(socket), local});
+        Closing& closing = closing_.emplace_back();
+        closing.socket = std::move(socket);
+        closing.local = local;
+        closing.expendable = expendable + 1;
+        if (!local) {
+            closing.pulse.emplace(keepalive_, closing.socket.get());
+        }
         timer_.start(closing_period);
     } catch (const std::bad_alloc&) {
         log::warn("out of memory; the last bytes sent to a TCP peer may be lost");
@@ -146,9 +133,19 @@ bool TcpDriver::close_finished()
     closing_.remove_if([](const Closing& one) {
         // The peer may itself be unable to go on until it can write.
         recv(one.socket.get(), nullptr, max_bulk, MSG_DONTWAIT | MSG_TRUNC);
-        return has_delivered(one.socket, one.local);
+        return (one.pulse && one.pulse->has_stopped()) ||
+               undelivered_bytes(one.socket.get(), one.local) <= one.expendable;
     });
     return !closing_.empty();
+}
+
+/// The service thread goes on closing them meanwhile.
+ExitDelay::Delivery TcpDriver::check_delivery()
+{
+    const Service::Lock held = service_.try_lock();
+    return !held              ? ExitDelay::Delivery::unknown
+           : closing_.empty() ? ExitDelay::Delivery::done
+                              : ExitDelay::Delivery::unfinished;
 }
 
 } // namespace weft::uct::tcp

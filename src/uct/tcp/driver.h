@@ -1,6 +1,7 @@
 // What a context's TCP transports share: devices, settings, and sockets that are closing.
 #pragma once
 
+#include "ucs/sys/exit.h"
 #include "uct/base/ip_devices.h"
 #include "uct/tcp/keepalive.h"
 
@@ -17,7 +18,7 @@ public:
     };
 
     explicit TcpDriver(const Environment& environment);
-    /// Waits, for a bounded time, until closing sockets have delivered what they hold.
+    /// Waits until closing sockets have delivered what they hold.
     ~TcpDriver() override;
 
     const std::vector<Resource>& resources() const override { return resources_; }
@@ -28,18 +29,20 @@ public:
     Fd open_listener() const;
     Keepalive& keepalive() { return keepalive_; }
 
-    /// Closes a socket once its peer has all that was written. Closing it sooner would let the
-    /// peer's next segment provoke a reset, which discards the rest.
-    void retire(Fd socket, bool local);
+    /// Closes a socket once its peer has all that was written but the last `expendable` bytes.
+    void retire(Fd socket, bool local, std::size_t expendable);
 
 private:
     struct Closing {
         Fd socket;
-        bool local;
+        bool local = false;
+        std::size_t expendable = 0;
+        std::optional<Keepalive::Pulse> pulse;
     };
 
     /// Returns whether any is left.
     bool close_finished();
+    ExitDelay::Delivery check_delivery();
 
     Service& service_;
     IpDevices devices_;
@@ -48,6 +51,7 @@ private:
     Keepalive keepalive_;
     std::list<Closing> closing_; ///< Guarded by the service's lock.
     Service::Timer timer_;
+    ExitDelay exit_delay_{[this] { return check_delivery(); }};
 };
 
 } // namespace weft::uct::tcp

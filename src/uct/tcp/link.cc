@@ -1,6 +1,10 @@
 #include "uct/tcp/link.h"
 
+#include "uct/tcp/kernel_queue.h"
 #include "uct/tcp/transport.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 
 namespace weft::uct::tcp {
 namespace {
@@ -16,6 +20,9 @@ constexpr std::size_t max_unsent_runs = 2048;
 /// Below this, a copy costs less than another run in the kernel's list.
 constexpr std::size_t min_referenced = 2 * kib;
 
+/// A peer that is reading makes room sooner than this.
+constexpr std::chrono::milliseconds patience_with_reader{2};
+
 static_assert(max_unsent_bytes > Link::early_bytes + Link::early_messages * sizeof(Frame));
 
 /// Closes it without another attempt to deliver what it holds.
@@ -30,12 +37,13 @@ void discard(Fd socket)
 TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
     : transport_(transport), socket_(std::move(socket)), device_(device), local_(local),
       inbox_(transport.read_pool(), transport.read_buffer(),
-             [&transport] { transport.report_departures(); }),
+             [this] { transport_.report_departures(*this); }),
       outbox_(transport.write_pool())
 {
     if (!local) {
         pulse_.emplace(transport.keepalive(), socket_.get());
     }
+    transport.enlist(*this);
 }
 
 TcpLink::~TcpLink()
@@ -129,14 +137,14 @@ bool TcpLink::should_hold(Hint hint)
 /// Sends what was just queued, or leaves it to the transport.
 Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
 {
-    if (!should_hold(hint)) {
+    if (!is_parked_ && !should_hold(hint)) {
         write();
         outbox_.release_blocks();
     }
-    if (outbox_.unsent_bytes() == 0) {
+    if (departed_ == outbox_.queued()) {
         return UCS_OK;
     }
-    if (!broken_) {
+    if (!broken_ && !is_parked_) {
         transport_.add_unsent(*this);
         held.unlock();
         transport_.watch_over_unsent();
@@ -156,7 +164,70 @@ bool TcpLink::write()
     if (!stalled_) {
         wake_when_writable(false);
     }
-    return outbox_.sent() != before;
+    const bool has_moved = follow_window() || outbox_.sent() != before;
+    if (has_moved) {
+        stuck_since_.reset();
+    }
+    return has_moved;
+}
+
+/// The kernel is asked only once for each windowful.
+bool TcpLink::follow_window()
+{
+    const auto sent = static_cast<std::int64_t>(outbox_.sent());
+    if (sent > window_end_) {
+        window_end_ = std::max(window_end_, sent + window_left(socket_.get()));
+    }
+    const auto departed = static_cast<std::uint64_t>(std::min(sent, window_end_));
+    if (departed == departed_) {
+        return false;
+    }
+    departed_.store(departed, std::memory_order_release);
+    stuck_since_.reset();
+    return true;
+}
+
+bool TcpLink::is_stuck()
+{
+    const Clock::time_point now = Clock::now();
+    stuck_since_ = stuck_since_.value_or(now);
+    return now - *stuck_since_ > patience_with_reader;
+}
+
+/// With all written and some of it beyond the window, the socket is writable and has no news. The
+/// low-water mark keeps it from seeming so until the window has moved.
+void TcpLink::set_parked(bool is_parked)
+{
+    wake_when_writable(false);
+    const bool awaits_window = is_parked && outbox_.unsent_bytes() == 0;
+    set_option(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+               awaits_window ? static_cast<int>(undelivered_bytes(socket_.get(), true)) : 0);
+    is_parked_ = is_parked;
+}
+
+bool TcpLink::takes_at_once(std::size_t length)
+{
+    const auto held = transport_.lock();
+    if (!socket_ || is_parked_) {
+        return false;
+    }
+    write();
+    const std::size_t framed = sizeof(Frame) + length;
+    return departed_ == outbox_.queued() && has_buffer_for(socket_.get(), framed) &&
+           window_left(socket_.get()) >= static_cast<std::int64_t>(framed);
+}
+
+bool TcpLink::has_delivered()
+{
+    const auto held = transport_.lock();
+    return has_delivered_locked();
+}
+
+bool TcpLink::has_delivered_locked()
+{
+    to_deliver_ = to_deliver_.value_or(departed_);
+    return !socket_ || has_timed_out() ||
+           undelivered_bytes(socket_.get(), local_) <= outbox_.sent() - *to_deliver_;
 }
 
 void TcpLink::detach_from(Bytes region)
@@ -177,7 +248,7 @@ void TcpLink::wake_when_writable(bool wanted)
 
 Status TcpLink::flush(Completion& completion)
 {
-    if (outbox_.unsent_bytes() == 0) {
+    if (departed_ == outbox_.queued()) {
         return UCS_OK;
     }
     if (socket_) {
@@ -190,14 +261,14 @@ Status TcpLink::flush(Completion& completion)
 
 bool TcpLink::has_report() const
 {
-    return (!completions_.empty() && completions_.front().mark <= outbox_.sent()) ||
+    return (!completions_.empty() && completions_.front().mark <= departed_) ||
            (blocked_ && outbox_.sent() != sent_when_blocked_);
 }
 
 unsigned TcpLink::report()
 {
     unsigned count = 0;
-    for (; !completions_.empty() && completions_.front().mark <= outbox_.sent(); ++count) {
+    for (; !completions_.empty() && completions_.front().mark <= departed_; ++count) {
         Completion& completion = *completions_.pop_front();
         completion.done(completion, UCS_OK);
     }
@@ -212,7 +283,7 @@ unsigned TcpLink::report()
 
 void TcpLink::expect_report()
 {
-    if (sink_ != nullptr && (blocked_ || !completions_.empty())) {
+    if (sink_ != nullptr && (blocked_ || !completions_.empty()) && (!is_parked_ || has_report())) {
         transport_.add_waiting(*this);
     }
 }
@@ -226,7 +297,8 @@ bool TcpLink::read()
     }
     if (status != UCS_OK && status != UCS_ERR_NO_PROGRESS && socket_) {
         status = has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
-        report(); // What has left did so before the failure.
+        transport_.report_departures(*this); // What has left did so before the failure.
+        report();
         if (socket_) {
             close();
             sink_->on_error(status);
@@ -249,7 +321,7 @@ void TcpLink::close()
     if (is_hopeless) {
         discard(std::move(socket_));
     } else {
-        transport_.retire(std::move(socket_), local_);
+        transport_.retire(std::move(socket_), local_, outbox_.sent() - departed_);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "uct/tcp/transport.h"
 
+#include "uct/tcp/kernel_queue.h"
+
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
@@ -9,10 +11,13 @@ namespace {
 constexpr std::size_t max_busy = 2;
 constexpr unsigned max_empty_reads = 1024;
 constexpr unsigned epoll_period = 4;
+/// The service thread watches parked links too, but may have to wait for a core.
+constexpr unsigned parking_period = 64;
 
 void tune(const Fd& socket, bool local)
 {
     set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    widen_window(socket.get());
     if (local) {
         // Within one host there is no congestion, and an algorithm that paces only adds timers.
         constexpr std::string_view plain = "reno";
@@ -25,7 +30,9 @@ void tune(const Fd& socket, bool local)
 TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
     : driver_(driver), bell_(host.bell), listener_(driver.open_listener()),
       read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
-      ticker_(driver.service(), [this] { return write_unattended(); })
+      retry_timer_(driver.service(), [this] { retry_due(); }),
+      ticker_(driver.service(), [this] { return write_unattended(); }),
+      drain_watch_(driver.service(), parking_.fd(), EPOLLIN, [this] { retry_drained(); })
 {}
 
 ByteVector TcpTransport::address() const
@@ -52,6 +59,9 @@ unsigned TcpTransport::progress()
 {
     if (started_count_ == 0) {
         return 0;
+    }
+    if (burst_ % parking_period == 0 && !parking_.is_empty()) [[unlikely]] {
+        retry_drained();
     }
     unsigned count = write_unsent();
     delivering_ = true;
@@ -114,9 +124,10 @@ unsigned TcpTransport::write_unsent()
     unsigned count = 0;
     const auto held = lock();
     unsent_.drain([&](TcpLink& link) {
-        count += link.write() ? 1 : 0;
+        count += write_or_park(link) ? 1 : 0;
         link.release_blocks();
-        if (link.has_unsent()) {
+        link.expect_report();
+        if (link.has_unsent() && !link.is_parked()) {
             unsent_.push_back(link);
         }
     });
@@ -131,14 +142,82 @@ unsigned TcpTransport::report()
     return count;
 }
 
-void TcpTransport::report_departures()
+void TcpTransport::report_departures(TcpLink& link)
 {
-    if (!waiting_.empty() && has_written_.load(std::memory_order_relaxed)) {
+    if (!parking_.is_empty()) [[unlikely]] {
+        link.is_parked() ? retry_parked([&] { retry(link); }) : retry_drained();
+    }
+    const bool has_unsent = has_unsent_.load(std::memory_order_relaxed);
+    if (has_unsent || (!waiting_.empty() && has_written_.load(std::memory_order_relaxed))) {
         auto held = lock(); // The service thread may not yet have counted what it has written.
         has_written_.store(false, std::memory_order_relaxed);
+        for (TcpLink& writer : unsent_) {
+            if (!writer.is_parked()) {
+                writer.follow_window();
+            }
+            writer.expect_report();
+        }
         held.unlock();
         report();
     }
+}
+
+bool TcpTransport::write_or_park(TcpLink& link)
+{
+    if (!link.has_unsent() || link.is_parked()) {
+        return false;
+    }
+    const bool has_moved = link.write();
+    if (!has_moved && link.has_unsent() && link.is_stuck()) {
+        park(link);
+    }
+    return has_moved;
+}
+
+void TcpTransport::park(TcpLink& link)
+{
+    parking_.park(link);
+    has_parked_ = true;
+}
+
+/// Under the lock. The worker finds the link among the unsent, and so hears what has left.
+void TcpTransport::retry(TcpLink& link)
+{
+    if (link.is_parked() && (link.write() || !link.has_unsent())) {
+        parking_.unpark(link);
+        add_unsent(link);
+        has_unparked_ = true;
+    }
+}
+
+/// Runs `retry_some` under the lock, and then sees to the links that it has got going.
+template <class RetrySome>
+void TcpTransport::retry_parked(RetrySome retry_some)
+{
+    auto held = lock();
+    retry_some();
+    const bool has_unparked = std::exchange(has_unparked_, false);
+    held.unlock();
+    if (has_unparked) {
+        watch_over_unsent();
+        if (bell_ != nullptr) {
+            bell_->ring();
+        }
+    }
+}
+
+void TcpTransport::retry_drained()
+{
+    retry_parked([this] { parking_.retry_drained([this](TcpLink& link) { retry(link); }); });
+}
+
+void TcpTransport::retry_due()
+{
+    retry_parked([this] {
+        if (const auto pause = parking_.retry_due([this](TcpLink& link) { retry(link); })) {
+            retry_timer_.start(*pause);
+        }
+    });
 }
 
 /// Links stay in the list, since only the worker may release blocks: it may be filling one.
@@ -151,8 +230,11 @@ bool TcpTransport::write_unattended()
     bool moved = false;
     bool some_are_left = false;
     for (TcpLink& link : unsent_) {
-        moved = (link.has_unsent() && link.write()) || moved;
-        some_are_left = some_are_left || link.has_unsent();
+        moved = write_or_park(link) || moved;
+        some_are_left = some_are_left || (link.has_unsent() && !link.is_parked());
+    }
+    if (std::exchange(has_parked_, false)) {
+        retry_timer_.start({});
     }
     if (moved && bell_ != nullptr) {
         bell_->ring();
@@ -168,7 +250,11 @@ bool TcpTransport::arm()
     {
         const auto held = lock();
         for (TcpLink& link : unsent_) {
-            link.wake_when_writable(link.is_stalled());
+            if (link.is_stalled()) {
+                link.wake_when_writable(!link.is_parked());
+            } else if (link.has_unsent() && !link.is_parked()) {
+                park(link); // Only there does a move of the window raise an event.
+            }
         }
     }
     for (const TcpLink& link : waiting_) {
@@ -185,6 +271,30 @@ void TcpTransport::revoke(Bytes region)
     for (TcpLink& link : unsent_) {
         link.detach_from(region);
     }
+    for (TcpLink& link : parking_.links()) {
+        if (!link.Hook<Unsent>::is_linked()) {
+            link.detach_from(region);
+        }
+    }
+}
+
+ExitDelay::Delivery TcpTransport::check_delivery()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (!held) {
+        return ExitDelay::Delivery::unknown;
+    }
+    bool is_done = true;
+    for (TcpLink& link : open_) {
+        is_done = link.has_delivered_locked() && is_done;
+    }
+    return is_done ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
+}
+
+void TcpTransport::enlist(TcpLink& link)
+{
+    const auto held = lock();
+    open_.push_back(link);
 }
 
 void TcpTransport::begin_reading(TcpLink& link, int socket)
@@ -207,6 +317,12 @@ void TcpTransport::add_unsent(TcpLink& link)
 
 void TcpTransport::forget(TcpLink& link, int socket)
 {
+    {
+        const auto held = lock();
+        parking_.unpark(link);
+        List<TcpLink, Unsent>::erase(link);
+        List<TcpLink, Open>::erase(link);
+    }
     if (socket >= 0) {
         epoll_.remove(socket);
         --started_count_;
@@ -214,8 +330,6 @@ void TcpTransport::forget(TcpLink& link, int socket)
         List<TcpLink, Busy>::erase(link);
         List<TcpLink, Waiting>::erase(link);
     }
-    const auto held = lock();
-    List<TcpLink, Unsent>::erase(link);
 }
 
 } // namespace weft::uct::tcp

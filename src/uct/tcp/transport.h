@@ -4,7 +4,7 @@
 #include "ucs/sys/clock.h"
 #include "ucs/sys/mapping.h"
 #include "uct/tcp/driver.h"
-#include "uct/tcp/link.h"
+#include "uct/tcp/parking.h"
 
 namespace weft::uct::tcp {
 
@@ -32,20 +32,24 @@ public:
     /// What is sent in answer to arrivals can wait for the end of this progress call.
     bool is_delivering() const { return delivering_; }
 
+    void enlist(TcpLink& link);
     void begin_reading(TcpLink& link, int socket);
     void set_events(TcpLink& link, int socket, std::uint32_t events) const;
     void add_waiting(TcpLink& link) { waiting_.include(link); }
     /// Under the lock, before a link writes.
     void note_write() { has_written_.store(true, std::memory_order_relaxed); }
-    /// What has been read may answer what has left, so that is reported first.
-    void report_departures();
+    /// What `link` has read may answer what has left, so that is reported first.
+    void report_departures(TcpLink& link);
     /// Under the lock. watch_over_unsent must follow, once the lock is released.
     void add_unsent(TcpLink& link);
     void watch_over_unsent() { ticker_.start(); }
     /// `socket` is -1 for a link that was never started.
     void forget(TcpLink& link, int socket);
     Keepalive& keepalive() { return driver_.keepalive(); }
-    void retire(Fd socket, bool local) { driver_.retire(std::move(socket), local); }
+    void retire(Fd socket, bool local, std::size_t expendable)
+    {
+        driver_.retire(std::move(socket), local, expendable);
+    }
 
 private:
     unsigned read_busy_links();
@@ -53,6 +57,14 @@ private:
     unsigned write_unsent();
     unsigned report();
     bool write_unattended();
+    bool write_or_park(TcpLink& link);
+    void park(TcpLink& link);
+    void retry(TcpLink& link);
+    template <class RetrySome>
+    void retry_parked(RetrySome retry_some);
+    void retry_drained();
+    void retry_due();
+    ExitDelay::Delivery check_delivery();
 
     TcpDriver& driver_;
     const Bell* bell_;
@@ -71,10 +83,19 @@ private:
 
     std::mutex mutex_;
     BlockPool write_pool_;
+    List<TcpLink, Open> open_;
     List<TcpLink, Unsent> unsent_;
+    Parking parking_;
+    bool has_parked_ = false; ///< Since the retry timer was last started.
+    bool has_unparked_ = false;
     std::atomic<bool> has_unsent_ = false;
     std::atomic<bool> has_written_ = false;
+
+    // With no link left, neither of these two starts the other.
+    Service::Timer retry_timer_;
     Ticker ticker_;
+    Service::Watch drain_watch_;
+    ExitDelay exit_delay_{[this] { return check_delivery(); }};
 };
 
 } // namespace weft::uct::tcp

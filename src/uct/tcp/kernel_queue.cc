@@ -1,0 +1,82 @@
+#include "uct/tcp/kernel_queue.h"
+
+#include "ucs/sys/socket.h"
+
+#include <linux/sock_diag.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+
+namespace weft::uct::tcp {
+namespace {
+
+/// The kernel's tcp_info, of which the C library knows only the start.
+struct SocketInfo {
+    std::uint8_t state;
+    std::array<std::byte, 119> unused1;
+    std::uint64_t bytes_acked;
+    std::array<std::byte, 16> unused2;
+    std::uint32_t notsent_bytes;
+    std::array<std::byte, 52> unused3;
+    std::uint64_t bytes_sent;
+    std::uint64_t bytes_retrans;
+    std::array<std::byte, 12> unused4;
+    std::uint32_t snd_wnd;
+};
+static_assert(offsetof(SocketInfo, notsent_bytes) == 144 && offsetof(SocketInfo, snd_wnd) == 228);
+
+/// Returns whether the kernel has filled in all of it.
+bool read_info(int socket, SocketInfo& info)
+{
+    socklen_t length = sizeof info;
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && length == sizeof info;
+}
+
+} // namespace
+
+std::int64_t window_left(int socket)
+{
+    SocketInfo info{};
+    if (!read_info(socket, info)) {
+        return INT64_MAX / 2;
+    }
+    // The side that dialled counts its SYN as an acknowledged byte.
+    const auto in_flight =
+        static_cast<std::int64_t>(info.bytes_sent - info.bytes_retrans - info.bytes_acked) + 1;
+    return std::max<std::int64_t>(info.snd_wnd - in_flight, 0) - info.notsent_bytes;
+}
+
+bool has_buffer_for(int socket, std::size_t length)
+{
+    std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
+    socklen_t size = sizeof memory;
+    // The kernel begins another segment whenever its buffer is not full, and charges about double.
+    return getsockopt(socket, SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0 ||
+           memory[SK_MEMINFO_WMEM_QUEUED] + 2 * length < memory[SK_MEMINFO_SNDBUF];
+}
+
+/// Loopback loses nothing, so there it is enough for the bytes to have been sent.
+std::size_t undelivered_bytes(int socket, bool is_local)
+{
+    int count = 0;
+    if (ioctl(socket, is_local ? SIOCOUTQNSD : SIOCOUTQ, &count) != 0 || count <= 0) {
+        return 0;
+    }
+    SocketInfo info{};
+    read_info(socket, info);
+    return info.state != TCP_CLOSE ? static_cast<std::size_t>(count) : 0;
+}
+
+/// The kernel enlarges the buffer to hold a low-water mark, and leaves it so. SO_RCVBUF would be
+/// held to net.core.rmem_max, and would end the buffer's automatic tuning.
+void widen_window(int socket)
+{
+    set_option(socket, SOL_SOCKET, SO_RCVLOWAT, 2 * mib);
+    set_option(socket, SOL_SOCKET, SO_RCVLOWAT, 1);
+}
+
+} // namespace weft::uct::tcp

@@ -1,0 +1,26 @@
+// The bytes that the kernel has taken from a socket's writer, and has yet to get to the peer.
+//
+// They are not safe there. Once the socket is closed, the peer's next segment provokes a reset,
+// which discards them. Those within the peer's receive window need only a few round trips, whatever
+// its process does. The rest wait for that process to read, which may take any time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::uct::tcp {
+
+/// How many more bytes the peer's window takes, or below 0 how many that are written lie beyond it.
+/// A kernel that does not tell, as before Linux 5.4, seems to have an endless window.
+std::int64_t window_left(int socket);
+
+/// Whether the kernel is sure to take a write of `length` whole.
+bool has_buffer_for(int socket, std::size_t length);
+
+/// How many of the last bytes written the peer's host may lack. 0 once the connection has ended.
+std::size_t undelivered_bytes(int socket, bool is_local);
+
+/// Has the socket take bursts while this process is not reading, so that its peer need not wait.
+void widen_window(int socket);
+
+} // namespace weft::uct::tcp
