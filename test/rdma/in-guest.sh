@@ -57,7 +57,7 @@ without_tcp gtest 'WithoutSockets.*' "$build/test/gtest/test_rdma"
 gtest "*/rc$(unless_all "-$slow_uct")" "$build/test/gtest/test_uct"
 gtest "$(unless_all 'MessageMatrix.Tag/rc*:Rma*Matrix.')*/rc*:KilledPeer.*/rc" "$build/test/gtest/test_api"
 UCX_RCACHE_ENABLE=no gtest "$(unless_all 'MessageMatrix.Tag/rc*zcopy:Rma')*Matrix.*/rc*" "$build/test/gtest/test_api"
-gtest "Death.*/rc:Close.*/rc:BadKeys.*/rc:Fork.*/rc:Host.*/rc$(unless_all '-*EveryProtocol*')" \
+gtest "Death.*/rc:Close.*/rc:FirstSend.*/rc:BusyReceiver.*/rc:Unmap.*/rc_heap:BadKeys.*/rc:Fork.*/rc:Host.*/rc$(unless_all '-*EveryProtocol*')" \
     "$build/test/gtest/test_faults"
 UCX_RCACHE_ENABLE=no gtest 'Fabric*.NewPages*' "$build/test/gtest/test_rdma"
 for test in am_bw put_bw get_bw; do

@@ -71,7 +71,8 @@ typedef struct ucp_ep_params {
 
 /**
  * Makes an endpoint without waiting for the peer. It can be used at once: operations wait their
- * turn until the connection is up. If that never happens, the endpoint fails.
+ * turn until the connection is up. If that never happens, the endpoint fails. A small first send
+ * waits for that within its call, unless the peer is silent or is a listener.
  *
  * Tagged messages, active messages and remote access need no endpoint on the other side. Streams
  * and replies use pairs. A client's endpoint is paired with the one that accepts it. Between
@@ -92,9 +93,12 @@ typedef enum {
  * Closes @p ep, whose remote keys must be destroyed already. The handle is gone whatever the
  * result, an error included. Completes through `cb.send`.
  *
- * A normal close completes once this side's sends have, and also when the peer has gone. If the
- * endpoint was made from a worker address, the peer's endpoint stays usable. A forced close, and
- * any close of a client-server endpoint, fails the peer's with UCS_ERR_CONNECTION_RESET.
+ * A normal close completes once this side's sends have, and also when the peer has gone. It first
+ * flushes any puts and atomics that no flush has covered, and then gives that flush's result.
+ *
+ * After a normal close of an endpoint that was made from a worker address, the peer's endpoint
+ * stays usable. A forced close, and any close of a client-server endpoint, fails the peer's with
+ * UCS_ERR_CONNECTION_RESET. No close loses a send that has completed.
  */
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param);
 

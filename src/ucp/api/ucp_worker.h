@@ -65,8 +65,8 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t*
 
 /**
  * Frees @p worker, and with it the endpoints, listeners and requests that it still has. Operations
- * that are unfinished are abandoned, but it waits up to 10 s for a connection on which sends have
- * already completed. Not to be called from one of the worker's callbacks.
+ * that are unfinished are abandoned, and sends that have completed still arrive. Not to be called
+ * from one of the worker's callbacks.
  */
 void ucp_worker_destroy(ucp_worker_h worker);
 

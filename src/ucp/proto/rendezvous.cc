@@ -128,6 +128,9 @@ void send_by_link(Request& request, Protocol protocol)
 void on_put(uct::Completion& completion, Status status)
 {
     Request& request = Request::of(completion);
+    if (status == UCS_ERR_CONNECTION_RESET) { // A ring would still take it, for nobody.
+        return request.finish(status);
+    }
     if (status != UCS_OK) {
         return send_by_link(request, by_link(request));
     }

@@ -16,7 +16,7 @@ constexpr auto query_patience = 2s;
 
 /// How long a send waits for its endpoint's link: for a peer's first word, and for the rest.
 constexpr auto patience_with_silence = 500ms;
-constexpr auto patience_with_handshake = 10s;
+constexpr auto patience_with_handshake = 3s;
 /// Beyond so many waits, a program that calls all its peers in a row has the handshakes overlap.
 constexpr unsigned max_waits_between_progress = 16;
 

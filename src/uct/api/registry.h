@@ -18,9 +18,19 @@ enum Rights : std::uint32_t {
 
 /// What a peer must quote to each of a context's adapters. All zeros if none knows the memory.
 struct AdapterKeys {
+    /// Large enough that a shift keeps huge pages aligned.
+    static constexpr std::int64_t shift_unit = std::int64_t{1} << 30;
+
     std::array<std::uint32_t, max_adapters> keys;
-    std::uint32_t adapters; ///< A bit for each key that is valid,
-    std::uint32_t atomics;  ///< and for each that takes atomics which agree with the processor's.
+    std::uint16_t adapters; ///< A bit for each key that is valid,
+    std::uint16_t atomics;  ///< and for each that takes atomics which agree with the processor's.
+    std::int32_t shift;
+
+    /// The address by which the adapters know one of the process's, on either side.
+    std::uint64_t iova_of(std::uint64_t address) const
+    {
+        return address + static_cast<std::uint64_t>(shift * shift_unit);
+    }
 };
 
 /// One registration, with every adapter that took it.

@@ -234,20 +234,22 @@ std::vector<Resource> Adapter::resources() const
     return resources;
 }
 
-Owned<ibv_mr> Adapter::register_host(Bytes bytes, int access) const
+Owned<ibv_mr> Adapter::register_host(Bytes bytes, std::uint64_t iova, int access) const
 {
     const std::string action = "register " + size_text(bytes.size());
-    return own(verbs().reg_mr(domain(), pointer_to(address_of(bytes.data())), bytes.size(), access),
+    return own(verbs().reg_mr_iova2(domain(), pointer_to(address_of(bytes.data())), bytes.size(),
+                                    iova, static_cast<unsigned>(access)),
                verbs().dereg_mr, action, name_);
 }
 
-Owned<ibv_mr> Adapter::register_dmabuf(Bytes bytes, const Extent::File& file, int access) const
+Owned<ibv_mr> Adapter::register_dmabuf(Bytes bytes, std::uint64_t iova, const Extent::File& file,
+                                       int access) const
 {
     const std::string action = "register " + size_text(bytes.size()) + " of DMA-BUF";
     if (!takes_dmabuf_) {
         throw Error(UCS_ERR_UNSUPPORTED, name_ + " does not take DMA-BUF");
     }
-    return own(verbs().reg_dmabuf_mr(domain(), file.offset, bytes.size(), address_of(bytes.data()),
+    return own(verbs().reg_dmabuf_mr(domain(), file.offset, bytes.size(), iova,
                                      file.descriptor.get(), access),
                verbs().dereg_mr, action, name_);
 }

@@ -30,8 +30,10 @@ public:
     bool takes_dmabuf() const { return takes_dmabuf_; }
     bool has_global_atomics() const { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
 
-    Owned<ibv_mr> register_host(Bytes bytes, int access) const;
-    Owned<ibv_mr> register_dmabuf(Bytes bytes, const Extent::File& file, int access) const;
+    /// Work requests will name the first byte as `iova`.
+    Owned<ibv_mr> register_host(Bytes bytes, std::uint64_t iova, int access) const;
+    Owned<ibv_mr> register_dmabuf(Bytes bytes, std::uint64_t iova, const Extent::File& file,
+                                  int access) const;
     Owned<ibv_cq> create_cq(int size, ibv_comp_channel* channel) const;
     /// Null on failure. It writes what was granted into `wanted`.
     ibv_qp* create_qp(ibv_qp_init_attr& wanted) const;

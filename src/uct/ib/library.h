@@ -49,7 +49,7 @@ struct Verbs {
     WEFT_IMPORT(_ibv_, query_gid_table);
     WEFT_IMPORT(ibv_, alloc_pd);
     WEFT_IMPORT(ibv_, dealloc_pd);
-    WEFT_IMPORT(ibv_, reg_mr);
+    WEFT_IMPORT(ibv_, reg_mr_iova2);
     WEFT_IMPORT(ibv_, reg_dmabuf_mr);
     WEFT_IMPORT(ibv_, dereg_mr);
     WEFT_IMPORT(ibv_, create_comp_channel);

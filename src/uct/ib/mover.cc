@@ -142,7 +142,7 @@ Status RcMover::atomic(Transfer& transfer, const Atomic& operation, Hint hint)
               .mode = Work::Mode::bounced,
               .local = {word.local, sizeof(std::uint64_t), 0},
               .word = transfer.keys->keys[circuit_.paths().front().remote.adapter],
-              .remote = word.remote,
+              .remote = transfer.keys->iova_of(word.remote),
               .operand = operation.operand,
               .swap = operation.swap,
               .job = &job});
@@ -208,6 +208,8 @@ std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const Lease* lease, L
 void RcMover::split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode opcode)
 {
     const AdapterKeys& keys = *job.transfer->keys;
+    segment.remote = keys.iova_of(segment.remote);
+    segment.local = lease != nullptr ? lease->remote.iova_of(segment.local) : segment.local;
     Lanes lanes{};
     const std::size_t count = segment.length >= min_stripe ? usable_lanes(keys, lease, lanes) : 1;
     const std::size_t stripe =

@@ -76,13 +76,15 @@ bool AdapterRegistry::takes_dmabuf() const
 
 /// An adapter that cannot take device memory is left out, and so are the rails through it.
 std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Bytes range,
-                                                       std::uint32_t adapters,
-                                                       std::uint32_t rights) const
+                                                       std::uint32_t adapters, std::uint32_t rights,
+                                                       std::int32_t shift) const
 {
     const bool is_host = extent.device_id == 0;
     const Extent::File file =
         is_host || !takes_dmabuf() ? Extent::File{} : extent.export_dmabuf(range);
     auto made = std::make_unique<Registration>();
+    made->remote.shift = shift;
+    const std::uint64_t iova = made->remote.iova_of(address_of(range.data()));
     for (std::size_t i = 0; i < adapters_.size(); ++i) {
         const Adapter& adapter = *adapters_[i];
         if (!has_bit(adapters, i) || (!is_host && !adapter.takes_dmabuf() && takes_dmabuf())) {
@@ -91,9 +93,9 @@ std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Byt
         const bool takes_atomics = is_host && adapter.has_global_atomics() &&
                                    (rights & (may_read | may_write)) == (may_read | may_write);
         const int access = access_of(rights, takes_atomics);
-        made->parts.push_back({adapters_[i], is_host
-                                                 ? adapter.register_host(range, access)
-                                                 : adapter.register_dmabuf(range, file, access)});
+        made->parts.push_back(
+            {adapters_[i], is_host ? adapter.register_host(range, iova, access)
+                                   : adapter.register_dmabuf(range, iova, file, access)});
         made->local[i] = made->parts.back().region->lkey;
         made->remote.keys[i] = made->parts.back().region->rkey;
         made->remote.adapters |= 1U << i;
@@ -102,11 +104,23 @@ std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Byt
     return made;
 }
 
+/// An adapter may give the next registration the key of the last one, and it alone checks a peer's
+/// access. So each region gets addresses of its own, where a stale key finds nothing. They lie
+/// above every address of the process, and come round again after about 500 million regions.
+std::int32_t AdapterRegistry::take_shift(Bytes bytes)
+{
+    constexpr std::uint64_t unit = AdapterKeys::shift_unit;
+    constexpr std::uint64_t units = std::uint64_t{1} << 30;
+    const std::uint64_t first = units + iova_units_used_.fetch_add(bytes.size() / unit + 2) % units;
+    return static_cast<std::int32_t>(first - address_of(bytes.data()) / unit);
+}
+
 LeaseRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
 {
     rights |= (rights & may_write) != 0 ? may_land : 0U;
-    LeaseRef lease =
-        with_room([&] { return register_range(extent, extent.bytes, every_adapter, rights); });
+    const std::int32_t shift = take_shift(extent.bytes);
+    LeaseRef lease = with_room(
+        [&] { return register_range(extent, extent.bytes, every_adapter, rights, shift); });
     const std::lock_guard held(mutex_);
     if (exposures_.size() >= sweep_at_) {
         std::erase_if(exposures_, [](const auto& entry) { return entry.second.lease.expired(); });

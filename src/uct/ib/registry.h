@@ -51,7 +51,8 @@ public:
 private:
     bool takes_dmabuf() const;
     std::unique_ptr<Lease> register_range(const Extent& extent, Bytes range, std::uint32_t adapters,
-                                          std::uint32_t rights) const;
+                                          std::uint32_t rights, std::int32_t shift = 0) const;
+    std::int32_t take_shift(Bytes bytes);
     void watch_cache();
     void sweep_cache();
 
@@ -61,6 +62,7 @@ private:
     std::mutex mutex_;
     std::multimap<std::uint64_t, Exposure> exposures_; ///< By address. Some have ended.
     std::size_t sweep_at_ = 0;
+    std::atomic<std::uint64_t> iova_units_used_ = 0;
     std::atomic<bool> has_exposures_ = false;
 
     std::atomic<bool> is_sweeping_ = false;

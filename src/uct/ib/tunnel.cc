@@ -269,9 +269,9 @@ void Tunnel::open_queues()
     wanted.sq_sig_all = 1;
     check(cm().create_qp(id_.get(), nullptr, &wanted), "create a queue pair");
     queue_pair_ = {id_.get(), {cm().destroy_qp}};
-    region_ =
-        own(verbs().reg_mr(id_->qp->pd, chunks_.data(), chunks_.size(), IBV_ACCESS_LOCAL_WRITE),
-            verbs().dereg_mr, "register a buffer", device);
+    region_ = own(verbs().reg_mr_iova2(id_->qp->pd, chunks_.data(), chunks_.size(),
+                                       address_of(chunks_.data()), IBV_ACCESS_LOCAL_WRITE),
+                  verbs().dereg_mr, "register a buffer", device);
     for (std::uint64_t index = 0; index < outgoing; ++index) {
         post_receive(index);
     }

@@ -139,6 +139,7 @@ struct Pair : ibv_qp, Object {
 struct Fabric {
     std::mutex lock;
     std::vector<Device*> devices;
+    std::vector<std::uint32_t> freed_remote_keys;
     std::map<const void*, std::unique_ptr<Object>> objects;
     std::map<std::uint32_t, Region*> keys;
     std::map<std::uint32_t, Pair*> pairs;

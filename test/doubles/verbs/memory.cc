@@ -41,7 +41,8 @@ void check_request(std::uint64_t iova, std::size_t length, unsigned access)
            "remote write or atomic access needs local write access");
 }
 
-/// The two keys differ, and neither is ever used again.
+/// The two keys differ. A local one is never used again, and a remote one at once: mlx5 keeps its
+/// freed keys on a stack.
 Region& create_region(Domain& domain, std::byte* bytes, std::size_t length, std::uint64_t iova,
                       unsigned access)
 {
@@ -50,7 +51,12 @@ Region& create_region(Domain& domain, std::byte* bytes, std::size_t length, std:
     region.pd = &domain;
     region.length = length;
     region.lkey = ++fabric().last_key;
-    region.rkey = ++fabric().last_key;
+    std::vector<std::uint32_t>& freed = fabric().freed_remote_keys;
+    if (freed.empty()) {
+        freed.push_back(++fabric().last_key);
+    }
+    region.rkey = freed.back();
+    freed.pop_back();
     region.iova = iova;
     region.bytes = bytes;
     region.access = access;
@@ -74,6 +80,7 @@ Region::~Region()
 {
     fabric().keys.erase(lkey);
     fabric().keys.erase(rkey);
+    fabric().freed_remote_keys.push_back(rkey);
     --adapter->counters.live_mrs;
     adapter->counters.locked_bytes -= locked;
     if (!dmabuf.empty()) {

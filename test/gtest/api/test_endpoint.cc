@@ -70,18 +70,37 @@ TEST_P(Endpoints, NormalCloseLeavesThePeersEndpointUsable)
     EXPECT_EQ(p.ab_failures.count + p.ba_failures.count, 0);
 }
 
-TEST_P(Endpoints, NormalCloseNeedsNoAcknowledgementAndLosesNoWrite)
+TEST_P(Endpoints, NormalCloseCompletesEarlierWritesAtTheTarget)
 {
-    SKIP_ON_OPENUCX("waits for the target");
     Pair p(GetParam());
-    const Window window(p.b, p.ab, Memory::heap, 8);
+    const Window window(p.b, p.ab, Memory::heap, 8 + small);
     uint64_t operand = 5;
     std::optional<Pause> target_is_busy(p.b);
+    EXPECT_OK(put(p.ab, Buffer(small, 1), window.at(8)).wait());
     EXPECT_OK(atomic(p.ab, UCP_ATOMIC_OP_ADD, bytes_of(operand), window.at()).wait());
-    EXPECT_OK(close_endpoint(p.ab).wait());
-    target_is_busy.reset();
+    const Request closing = close_endpoint(p.ab);
     settle();
+    EXPECT_TRUE(!closing.done() || window.word() == operand);
+    target_is_busy.reset();
+    EXPECT_OK(closing.wait());
     EXPECT_EQ(window.word(), operand);
+    EXPECT_TRUE(holds(window.bytes().subspan(8), 1));
+}
+
+TEST_P(Endpoints, NormalCloseReportsAWriteThatTheTargetRefused)
+{
+    SKIP_ON_OPENUCX("does not check keys");
+    for (const bool fences : {false, true}) {
+        Pair p(GetParam());
+        Window window(p.b, p.ab, Memory::heap, small);
+        window.unmap();
+        const ucs_status_t put_status = put(p.ab, Buffer(small, 1), window.at()).wait();
+        if (fences)
+            must(ucp_worker_fence(p.a.worker()));
+        settle();
+        const ucs_status_t close_status = close_endpoint(p.ab).wait();
+        EXPECT_EQ(put_status != UCS_OK ? put_status : close_status, UCS_ERR_INVALID_ADDR);
+    }
 }
 
 TEST_P(Endpoints, WorkerFlushSucceedsWhileThePeerHangsUpOnAClosedEndpoint)

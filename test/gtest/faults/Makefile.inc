@@ -17,14 +17,19 @@ test_gtest_test_faults_SOURCES = \
     test/gtest/faults/test_containers.cc \
     test/gtest/faults/test_crowds.cc \
     test/gtest/faults/test_deaths.cc \
+    test/gtest/faults/test_delivery.cc \
     test/gtest/faults/test_floods.cc \
     test/gtest/faults/test_host.cc \
     test/gtest/faults/test_hot_path.cc \
     test/gtest/faults/test_limits.cc \
-    test/gtest/faults/test_strangers.cc
+    test/gtest/faults/test_strangers.cc \
+    test/gtest/faults/test_unmapping.cc
 test_gtest_test_faults_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_faults_LDADD = $(rig_libraries) $(GTEST_LIBS) -ldl
 
-test_gtest_soak_SOURCES = test/gtest/faults/soak.cc
+test_gtest_soak_SOURCES = \
+    test/gtest/faults/soak.cc \
+    test/gtest/faults/soak_board.h \
+    test/gtest/faults/soak_races.h
 test_gtest_soak_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_soak_LDADD = $(rig_libraries) $(GTEST_LIBS) -ldl

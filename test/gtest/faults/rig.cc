@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -128,6 +129,24 @@ void in_own_process(const std::function<void()>& body)
 {
     Child child([&](const Channel&) { body(); });
     EXPECT_TRUE(finishes(child));
+}
+
+const char* name_of(Ending ending)
+{
+    constexpr std::array names{"exit", "clean up", "forced close", "close and die", "die"};
+    return names.at(static_cast<size_t>(ending));
+}
+
+void end_sender(Ending ending, ucp_ep_h ep)
+{
+    if (ending == Ending::forced_close || ending == Ending::close_and_die)
+        must(close_endpoint(ep, ending == Ending::forced_close ? UCP_EP_CLOSE_FLAG_FORCE : 0)
+                 .wait());
+    const int status = fflush(nullptr) != 0 || testing::Test::HasFailure() ? 1 : 0;
+    if (ending == Ending::die || ending == Ending::close_and_die)
+        _exit(status);
+    if (ending != Ending::clean_up)
+        std::exit(status); // NOLINT(concurrency-mt-unsafe): the library's thread is what is tested
 }
 
 void exercise(Side& side, const Channel& channel)

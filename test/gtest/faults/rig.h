@@ -61,6 +61,13 @@ testing::AssertionResult finishes(Child& child);
 /// For what changes the whole process.
 void in_own_process(const std::function<void()>& body);
 
+enum class Ending { exit, clean_up, forced_close, close_and_die, die };
+inline constexpr std::array orderly_endings{Ending::exit, Ending::clean_up, Ending::forced_close,
+                                            Ending::close_and_die};
+const char* name_of(Ending ending);
+/// Ends a child, or returns for its destructors to clean up. To die is to call _exit.
+void end_sender(Ending ending, ucp_ep_h ep);
+
 /// Each side sends, puts, gets and adds to the other, by every protocol, and checks every byte.
 void exercise(Side& side, const Channel& channel);
 /// Each as "protocol over transport;".

@@ -6,119 +6,20 @@
 //
 // Each rank has two workers. Its `out` worker has a Session with every rank's `in` worker, in which
 // nothing may fail unless that rank is killed. The `out` workers also Chat on paired endpoints,
-// which either side may close at any time.
-#include "rig.h"
+// which either side may close at any time, and are Tenants of regions that are unmapped under them.
+// Guests come and go, and no rank may be held up by one that is stopped.
+#include "soak_races.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <charconv>
-#include <random>
 
 namespace weft::test {
 namespace {
 
-constexpr size_t ranks = 4;
-/// These are never killed, so that a slow leak or a hang has time to show.
-constexpr size_t elders = 2;
-constexpr size_t max_size = 600 * kib;
-constexpr size_t slot_size = 128 * kib;
-/// Sessions take turns in a region's slots, since a put from one that was cut short may land late.
-constexpr size_t slots = 16;
-constexpr auto patience = 60s;
-
 std::chrono::seconds duration{30};
 uint64_t first_seed = 1;
-
-struct Text {
-    void operator=(const std::string& text) { text.copy(bytes.data(), bytes.size()); } // NOLINT
-    std::string get() const { return {bytes.data(), bytes.size()}; }
-
-    std::array<char, 1024> bytes;
-};
-
-/// What a rank tells the others.
-struct Card {
-    Text in;
-    Text out;
-    std::array<Text, 2> keys;
-    std::array<uint64_t, 2> regions;
-};
-
-/// Shared by all processes. All zeros to begin with.
-struct Board {
-    struct Rank {
-        std::atomic<uint64_t> life; ///< 0 while it has no card, and from just before it is killed.
-        Card card;
-        std::array<std::atomic<uint64_t>, ranks> sessions;  ///< Begun with each rank.
-        std::array<std::atomic<uint64_t>, ranks> last_tag;  ///< Checked, from each rank.
-        std::array<std::atomic<uint64_t>, ranks> last_call; ///< The same for active messages.
-    };
-
-    std::array<Rank, ranks> rank;
-    std::atomic<bool> is_ending;
-    std::atomic<size_t> ended;
-    std::atomic<uint64_t> operations;
-    std::atomic<uint64_t> bytes;
-    std::atomic<uint64_t> connections;
-};
-
-Board* board = nullptr;
-
-void count_checked(size_t bytes)
-{
-    ++board->operations;
-    board->bytes += bytes;
-}
-
-/// A message's label is its session's and then its number, from 1. It decides size and contents.
-constexpr unsigned number_bits = 24;
-constexpr unsigned rank_bits = 4;
-
-size_t rank_of(uint64_t label)
-{
-    return (label >> number_bits) % (1 << rank_bits);
-}
-
-size_t size_of(uint64_t label)
-{
-    std::minstd_rand random(label % 1'000'003 + 1);
-    random.discard(2);
-    const size_t limit =
-        std::array{size_t{64}, 2 * kib, 20 * kib, 100 * kib, max_size}[random() % 5];
-    return random() % limit;
-}
-
-struct Dice : std::mt19937_64 {
-    using std::mt19937_64::mt19937_64;
-
-    size_t below(size_t limit) { return (*this)() % limit; }
-    bool one_in(size_t chances) { return below(chances) == 0; }
-};
-
-struct Pending {
-    bool is_done() const
-    {
-        if (!request.done() && Clock::now() - since > patience)
-            give_up(std::string(what) + " hangs");
-        return request.done();
-    }
-
-    const char* what;
-    Buffer buffer;
-    Request request = Request();
-    uint64_t label = 0;
-    Clock::time_point since = Clock::now();
-};
-
-/// Null while the rank is being replaced.
-std::unique_ptr<Card> read_card(size_t rank, uint64_t& life)
-{
-    life = board->rank[rank].life;
-    auto card = std::make_unique<Card>(board->rank[rank].card);
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return life != 0 && life == board->rank[rank].life ? std::move(card) : nullptr;
-}
 
 /// One connection's worth of traffic from this rank to another.
 class Session {
@@ -390,8 +291,7 @@ private:
 
     /// After one that failed nothing more of its session is published, so a sender that has no
     /// excuse waits in vain.
-    static void check(Pending& receive, uint64_t label, Latest& latest,
-                      std::array<std::atomic<uint64_t>, ranks>& published)
+    static void check(Pending& receive, uint64_t label, Latest& latest, Board::Labels& published)
     {
         constexpr uint64_t spoilt = uint64_t{1} << 63;
         const uint64_t session = label >> number_bits;
@@ -463,10 +363,11 @@ private:
         if (ucp_worker_progress(in_.worker()) + ucp_worker_progress(out_.worker()) == 0)
             std::this_thread::yield();
         receiver_.turn();
+        landlord_.turn();
         bool is_busy = !board->is_ending;
         for (size_t peer = 0; peer < ranks; ++peer) {
             renew(peer);
-            is_busy = is_busy || sessions_[peer] || chats_[peer];
+            is_busy = is_busy || sessions_[peer] || chats_[peer] || tenants_[peer];
         }
         return is_busy;
     }
@@ -475,16 +376,22 @@ private:
     {
         std::optional<Session>& session = sessions_[peer];
         std::optional<Chat>& chat = chats_[peer];
+        std::optional<Tenant>& tenant = tenants_[peer];
+        if (tenant && !tenant->turn())
+            tenant.reset();
         if (session && !session->turn())
             session.reset();
         if (chat && !chat->turn())
             chat.reset();
         uint64_t life = 0;
-        const auto card = (session && chat) || board->is_ending ? nullptr : read_card(peer, life);
+        const auto card =
+            (session && chat && tenant) || board->is_ending ? nullptr : read_card(peer, life);
         if (card && !session)
             session.emplace(peer == rank_ ? in_ : out_, rank_, peer, life, *card, dice_);
         if (card && !chat)
             chat.emplace(out_, *card, dice_);
+        if (card && !tenant)
+            tenant.emplace(out_, board->rank[peer], life, *card, dice_);
     }
 
     size_t rank_;
@@ -497,6 +404,8 @@ private:
     Receiver receiver_{in_, board->rank[rank_], dice_};
     std::array<std::optional<Session>, ranks> sessions_;
     std::array<std::optional<Chat>, ranks> chats_;
+    Landlord landlord_{in_, board->rank[rank_], dice_};
+    std::array<std::optional<Tenant>, ranks> tenants_;
 };
 
 void live(size_t rank, uint64_t life)
@@ -517,15 +426,15 @@ public:
 
     void disturb()
     {
-        std::this_thread::sleep_for(std::chrono::milliseconds(dice_.below(400)));
+        const auto until = Clock::now() + std::chrono::milliseconds(dice_.below(400));
+        for (; Clock::now() < until; std::this_thread::sleep_for(10ms))
+            if (!guest_ || guest_->is_over())
+                guest_.emplace(++guests_, dice_);
         for (const std::optional<Child>& child : children_)
             if (is_readable(child->descriptor()))
                 give_up("a rank has ended by itself");
         if (dice_.one_in(3)) {
-            const Child& sleeper = *children_[dice_.below(ranks)];
-            stop(sleeper);
-            std::this_thread::sleep_for(std::chrono::milliseconds(dice_.below(100)));
-            resume(sleeper);
+            stop_for_a_while(dice_.below(ranks));
         } else if (const size_t rank = elders + dice_.below(ranks - elders);
                    board->rank[rank].life != 0) {
             board->rank[rank].life = 0;
@@ -535,6 +444,9 @@ public:
 
     void finish()
     {
+        while (guest_ && !guest_->is_over())
+            std::this_thread::sleep_for(10ms);
+        note("senders that ended straight after a completion", static_cast<double>(guests_), "");
         board->is_ending = true;
         for (std::optional<Child>& child : children_)
             EXPECT_TRUE(finishes(*child));
@@ -542,6 +454,23 @@ public:
     }
 
 private:
+    /// It stays stopped until every other rank has unmapped a region.
+    void stop_for_a_while(size_t sleeper)
+    {
+        stop(*children_[sleeper]);
+        std::this_thread::sleep_for(std::chrono::milliseconds(dice_.below(100)));
+        std::array<uint64_t, ranks> before{};
+        for (size_t rank = 0; rank < ranks; ++rank)
+            before[rank] = board->rank[rank].notices;
+        const Clock::time_point limit = Clock::now() + patience;
+        for (size_t rank = 0; rank < ranks; ++rank)
+            for (; rank != sleeper && board->rank[rank].notices < before[rank] + 4;
+                 std::this_thread::sleep_for(1ms))
+                if (Clock::now() > limit)
+                    give_up("a stopped rank holds up another");
+        resume(*children_[sleeper]);
+    }
+
     void start(size_t rank)
     {
         children_[rank].emplace([rank, life = ++lives_](const Channel&) { live(rank, life); });
@@ -550,6 +479,8 @@ private:
     Dice dice_{first_seed};
     uint64_t lives_ = 0;
     std::array<std::optional<Child>, ranks> children_;
+    uint64_t guests_ = 0;
+    std::optional<Guest> guest_;
 };
 
 TEST(Soak, EveryByteIsRightAndNothingIsLostOrHung)
@@ -565,6 +496,7 @@ TEST(Soak, EveryByteIsRightAndNothingIsLostOrHung)
     note("connections", static_cast<double>(board->connections), "");
     note("operations checked", static_cast<double>(board->operations), "");
     note("bytes checked", static_cast<double>(board->bytes) / mib, "MiB");
+    note("accesses refused after an unmap", static_cast<double>(board->refusals), "");
     EXPECT_GT(board->operations, 0U);
 }
 

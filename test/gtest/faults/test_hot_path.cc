@@ -46,6 +46,25 @@ public:
         finish(size, length);
     }
 
+    /// Adds peers that have stopped reading, with more on its way to each than a socket holds.
+    void stall_peers(size_t count)
+    {
+        if (stalled_.size() == count)
+            return;
+        flood_.resize(32 * mib);
+        while (stalled_.size() < count) {
+            const Node& node = stalled_.emplace_back(tcp);
+            ucp_ep_h ep = p_.a.connect(node.address());
+            must(flush(ep).wait());
+            pauses_.emplace_back(node);
+            floods_.push_back(
+                am_send(ep, am_id, {}, Bytes(flood_), Params().flags(UCP_AM_SEND_FLAG_EAGER)));
+        }
+        for (const auto until = Clock::now() + 100ms; Clock::now() < until;)
+            settle();
+        EXPECT_FALSE(floods_.back().done());
+    }
+
 private:
     void unexpected_burst(size_t size)
     {
@@ -111,6 +130,10 @@ private:
     Buffer in_{small * burst_length};
     std::vector<void*> open_;
     size_t handled_ = 0;
+    std::vector<uint8_t> flood_;
+    std::deque<Node> stalled_;
+    std::deque<Pause> pauses_;
+    std::vector<Request> floods_;
 };
 
 using Step = std::function<void(Traffic&)>;
@@ -201,6 +224,16 @@ TEST(SystemCalls, AreFewForATcpMessageAndHardlyMoreForABurst)
     EXPECT_GE(for_one, 2U) << "it must write and read";
     EXPECT_LE(for_one, 4U);
     EXPECT_LE(median_for(burst_length), 12U);
+}
+
+TEST(SystemCalls, ForATcpMessageAreNotOneMoreForEachPeerThatHasStoppedReading)
+{
+    constexpr size_t stalled = 12;
+    const std::vector<size_t> counts = system_calls_of(tcp, [](Traffic& traffic) {
+        traffic.stall_peers(stalled);
+        traffic.expected_burst(8, 1);
+    });
+    EXPECT_LT(counts[counts.size() / 2], stalled);
 }
 
 } // namespace

@@ -146,6 +146,18 @@ TEST_F(Adapters, AStaleKeyCostsOneRepairForAllItsPieces)
     EXPECT_LE(DOUBLE(calls)("ibv_create_qp") - before, 2U) << "one at each end";
 }
 
+TEST_F(Adapters, AStaleKeyReachesNoLaterRegistrationThatGotItsNumber)
+{
+    DOUBLE(reset)("ib");
+    Pair p(rc);
+    Window window(p.b, p.ab, Memory::heap, small);
+    EXPECT_OK(get(p.ab, Buffer(small), window.at()).wait());
+    window.unmap();
+    const Mapping again(p.b, window.bytes());
+    EXPECT_EQ(flushed(p.ab, put(p.ab, Buffer(small, 1), window.at())), UCS_ERR_INVALID_ADDR);
+    EXPECT_TRUE(is_blank(window.bytes()));
+}
+
 TEST_F(Adapters, MemoryThatCannotBePinnedIsCopied)
 {
     DOUBLE(reset)("ib");
@@ -313,11 +325,13 @@ TEST_F(Adapters, EarlyMessagesOutnumberingTheBuffersAllArrive)
     DOUBLE(fail)("ibv_reg_mr", ENOMEM, 0);
     DOUBLE(hold)(true); // The trial of the path waits, and so does the connection.
     ucp_ep_h ep = near.a.connect(far.a.address());
+    std::vector<Transfer> sends;
     for (uint64_t seed = 1; seed <= count; ++seed)
-        EXPECT_OK(sending(ep, size, 1, seed).wait());
+        sends.push_back(sending(ep, size, 1, seed, Params().attr(UCP_OP_ATTR_FLAG_NO_IMM_CMPL)));
     DOUBLE(hold)(false);
     for (uint64_t seed = 1; seed <= count; ++seed)
         ASSERT_TRUE(receiving(far.a, size, 1).brings(size, seed));
+    EXPECT_TRUE(all_succeed(sends));
 }
 
 TEST_F(Adapters, UnmappedPagesAreLetGoWithoutAnotherTransfer)

@@ -52,7 +52,8 @@ TEST_F(Domain, TellsSubscribersOfEachRevocation)
     std::vector<std::size_t> revoked;
     {
         const uct::MemoryDomain::Subscription subscription(
-            domain, [&](Bytes region) { revoked.push_back(region.size()); });
+            domain, {[&](Bytes region) { revoked.push_back(region.size()); },
+                     [](uct::RegionName) { return false; }});
         domain.expose(bytes.data(), 7, all_rights).reset();
     }
     domain.expose(bytes.data(), 8, all_rights).reset();

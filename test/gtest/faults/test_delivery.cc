@@ -1,0 +1,172 @@
+// A send that has completed arrives, however its sender ends and whenever its receiver looks.
+#include "sandbox.h"
+
+namespace weft::test {
+namespace {
+
+using FirstSend = TransportTest;
+INSTANTIATE_OVER(FirstSend, between_processes);
+
+TEST_P(FirstSend, ArrivesThoughTheReceiverFirstProgressesAfterTheSenderHasGone)
+{
+    std::vector endings(orderly_endings.begin(), orderly_endings.end());
+    if (GetParam() != rc) // An adapter needs a moment to send what is posted.
+        endings.push_back(Ending::die);
+    for (const Ending ending : endings) {
+        SCOPED_TRACE(name_of(ending));
+        Child sender([&](const Channel& channel) {
+            const Node node(GetParam());
+            ucp_ep_h ep = node.connect(channel.receive());
+            EXPECT_OK(sending(ep, small, 1, 1).request.status());
+            end_sender(ending, ep);
+        });
+        const Node node(GetParam());
+        {
+            const Pause busy(node);
+            sender.send(node.address());
+            EXPECT_TRUE(sender.succeeds());
+        }
+        EXPECT_TRUE(receiving(node, small, 1).brings(small, 1));
+    }
+}
+
+TEST_P(FirstSend, ToAStoppedPeerReturnsAndIsNotCompleteUntilThatResumes)
+{
+    Child receiver([](const Channel& channel) {
+        const Node node(GetParam());
+        channel.send(node.address());
+        EXPECT_TRUE(receiving(node, small, 1).brings(small, 1));
+        channel.receive();
+    });
+    const Node node(GetParam());
+    const std::string address = receiver.receive();
+    stop(receiver);
+    const Transfer send = sending(node.connect(address), small, 1, 1);
+    settle();
+    EXPECT_FALSE(send.request.done());
+    resume(receiver);
+    EXPECT_OK(send.wait());
+    receiver.send();
+    EXPECT_TRUE(receiver.succeeds());
+}
+
+TEST_P(FirstSend, OfAClientIsNotCompleteUntilItIsAccepted)
+{
+    Failures failures;
+    const Node server_node(GetParam());
+    const Node client_node(GetParam());
+    Server server(server_node);
+    const Transfer send = sending(dial(client_node, server.port(), failures), small, 1, 1);
+    wait_until([&] { return server.waiting() != 0; });
+    EXPECT_FALSE(send.request.done());
+    server.accept(failures);
+    EXPECT_OK(send.wait());
+    EXPECT_TRUE(receiving(server_node, small, 1).brings(small, 1));
+}
+
+constexpr size_t message_size = 4 * kib;
+
+Request send_numbered(ucp_ep_h ep, const Buffer& payload, const size_t& number, uint32_t attr = 0)
+{
+    return am_send(
+        ep, am_id, bytes_at(const_cast<size_t*>(&number), sizeof number), payload,
+        Params().flags(UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_COPY_HEADER).attr(attr));
+}
+
+/// A word from the receiver is what makes the kernel throw away a closed socket's bytes.
+void speak_and_expect_numbered(const Side& side, Inbox& inbox, size_t count)
+{
+    const Buffer word(8, 1);
+    const Request speaking = tag_send(side.ep, word, 1);
+    for (size_t number = 0; number < count; ++number) {
+        const Inbox::Message message = inbox.take();
+        ASSERT_EQ(memcmp(message.call.header.data(), &number, sizeof number), 0);
+        ASSERT_TRUE(holds(message.payload, 1));
+    }
+    speaking.wait();
+}
+
+class BusyReceiver : public TransportTest {
+protected:
+    /// Sends until the receiver's buffers are full, and ends. All that completed must arrive.
+    static void fill_and_end(Ending ending, uint32_t attr)
+    {
+        SCOPED_TRACE(name_of(ending));
+        const Buffer payload(message_size, 1);
+        Peer sender(
+            GetParam(),
+            [&](Side& side, const Channel& channel) {
+                channel.receive();
+                size_t count = 0;
+                for (;; ++count) {
+                    const Request send = send_numbered(side.ep, payload, count, attr);
+                    ucp_worker_progress(side.node.worker());
+                    if (!send.done())
+                        settle();
+                    if (send.status() != UCS_OK)
+                        break;
+                }
+                channel.send(std::to_string(count));
+                end_sender(ending, side.ep);
+            },
+            quiet);
+        const Side side(GetParam(), sender, quiet);
+        Inbox inbox(side.node);
+        std::optional<Pause> busy(side.node);
+        sender.send();
+        const size_t count = std::stoul(sender.receive());
+        EXPECT_GT(count, 0U);
+        EXPECT_TRUE(sender.succeeds());
+        busy.reset();
+        speak_and_expect_numbered(side, inbox, count);
+    }
+};
+INSTANTIATE_OVER(BusyReceiver, between_processes);
+
+TEST_P(BusyReceiver, GetsEverySendThatCompletedAndHoldsUpNoEnding)
+{
+    for (const Ending ending : {Ending::exit, Ending::clean_up, Ending::forced_close})
+        fill_and_end(ending, 0);
+}
+
+TEST_P(BusyReceiver, GetsEverySendThatWasForcedToCompleteAtOnce)
+{
+    for (const Ending ending : orderly_endings)
+        fill_and_end(ending, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+}
+
+using LossyNetwork = TransportTest;
+INSTANTIATE_OVER(LossyNetwork, between_hosts);
+
+TEST_P(LossyNetwork, IsWaitedOutByEveryOrderlyEnding)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    if (!has_program("nft"))
+        GTEST_SKIP() << "nftables is not installed";
+    constexpr size_t count = 2;
+    for (const Ending ending : orderly_endings) {
+        SCOPED_TRACE(name_of(ending));
+        const auto far = [&](const Channel& channel) {
+            const Side side(GetParam(), channel, on_all_devices);
+            channel.receive();
+            for (size_t number = 0; number < count; ++number)
+                EXPECT_OK(send_numbered(side.ep, Buffer(message_size, 1), number).wait());
+            channel.send();
+            end_sender(ending, side.ep);
+        };
+        const auto near = [&](Child& sender) {
+            const Side side(GetParam(), sender, on_all_devices);
+            Inbox inbox(side.node);
+            run("nft 'add table inet cut; add chain inet cut in "
+                "{ type filter hook input priority 0; policy drop; }'");
+            meet(sender);
+            EXPECT_FALSE(is_readable(sender.descriptor(), 50ms)) << "the sender has ended";
+            run("nft delete table inet cut");
+            speak_and_expect_numbered(side, inbox, count);
+        };
+        on_two_hosts(near, far);
+    }
+}
+
+} // namespace
+} // namespace weft::test
