@@ -28,8 +28,12 @@ std::vector<Assignment> read_as_file(Bytes input)
     const Fd file(memfd_create("ucx.conf", 0));
     expect(write(file.get(), input.data(), input.size()) >= 0, "the file can be written");
     std::vector<std::string> complaints;
-    return read_config_file("/proc/self/fd/" + std::to_string(file.get()), IfUnreadable::fail,
-                            complaints);
+    std::vector<Assignment> assignments;
+    accepts([&] {
+        assignments = read_config_file("/proc/self/fd/" + std::to_string(file.get()),
+                                       IfUnreadable::fail, complaints);
+    });
+    return assignments;
 }
 
 void try_value(const Setting& setting, const std::string& value)

@@ -1,9 +1,14 @@
 #include "ucs/base/text.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <cstdarg>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <memory>
+#include <new>
 #include <numeric>
 
 namespace weft {
@@ -38,6 +43,44 @@ bool drop_a_space(std::string_view& text)
     }
     return false;
 }
+
+class Utf8Reader {
+public:
+    /// Takes the first character off `text`. A byte that is not UTF-8 is taken alone, as NUL.
+    char32_t take(std::string_view& text)
+    {
+        char32_t character = static_cast<unsigned char>(text.front());
+        size_t length = 1;
+        if (character >= 0x80) {
+            char* in = const_cast<char*>(text.data());
+            char* out = reinterpret_cast<char*>(&character);
+            size_t in_left = std::min<size_t>(text.size(), 4);
+            size_t out_left = sizeof(character);
+            iconv(converter(), &in, &in_left, &out, &out_left);
+            const bool is_valid = out_left == 0 && character <= 0x10ffff;
+            character = is_valid ? character : 0;
+            length = is_valid ? static_cast<size_t>(in - text.data()) : 1;
+        }
+        text.remove_prefix(length);
+        return character;
+    }
+
+private:
+    /// The C library has this conversion built in, so only a lack of memory keeps it from opening.
+    iconv_t converter()
+    {
+        if (!converter_) {
+            iconv_t opened = iconv_open("WCHAR_T", "UTF-8");
+            if (reinterpret_cast<intptr_t>(opened) == -1) {
+                throw std::bad_alloc();
+            }
+            converter_.reset(opened);
+        }
+        return converter_.get();
+    }
+
+    std::unique_ptr<void, int (*)(iconv_t)> converter_{nullptr, iconv_close};
+};
 
 } // namespace
 
@@ -134,6 +177,30 @@ bool consume_prefix(std::string_view& text, std::string_view prefix)
     const bool found = equals_ignoring_case(text.substr(0, prefix.size()), prefix);
     text.remove_prefix(found ? prefix.size() : 0);
     return found;
+}
+
+size_t utf8_length(std::string_view bytes)
+{
+    Utf8Reader reader;
+    for (std::string_view rest = bytes; !rest.empty();) {
+        if (const size_t length = bytes.size() - rest.size(); reader.take(rest) == 0) {
+            return length;
+        }
+    }
+    return bytes.size();
+}
+
+std::string printable(std::string_view text)
+{
+    Utf8Reader reader;
+    std::string shown;
+    while (!text.empty()) {
+        const char* start = text.data();
+        const char32_t c = reader.take(text);
+        const bool is_control = c < ' ' || (c >= 0x7f && c < 0xa0) || c == 0xfffe || c == 0xffff;
+        shown += is_control ? "?" : std::string_view(start, text.data());
+    }
+    return shown;
 }
 
 size_t edit_distance(std::string_view a, std::string_view b)

@@ -35,6 +35,13 @@ bool equals_ignoring_case(std::string_view a, std::string_view b);
 /// Drops `prefix`, in any letter case, from the front of `text`. Says whether it was there.
 bool consume_prefix(std::string_view& text, std::string_view prefix);
 
+/// How many bytes at the front of `bytes` are UTF-8 with no NUL in it.
+size_t utf8_length(std::string_view bytes);
+
+/// Somebody else's text, fit for a terminal or for XML: each control character, and each byte that
+/// is not UTF-8, becomes a question mark.
+std::string printable(std::string_view text);
+
 /// How many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b);
 

@@ -3,12 +3,23 @@
 #include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/config/openucx_names.h"
+#include "ucs/config/secret.h"
 #include "ucs/config/sources.h"
 
 #include <algorithm>
 
 namespace weft {
 namespace {
+
+/// Of each kind. A file that is no ucx.conf at all would otherwise flood the log.
+constexpr size_t most_warnings = 20;
+constexpr size_t longest_name = 100; ///< Well above that of any setting.
+
+/// As much of a name or a value as a message has room for.
+std::string excerpt(std::string_view text)
+{
+    return printable(text.substr(0, longest_name)) + (text.size() > longest_name ? "..." : "");
+}
 
 /// The name that is fewest edits from a misspelt one. The first offered wins a tie.
 class NearestName {
@@ -76,6 +87,11 @@ Config Config::gather(Tables tables, std::string_view env_prefix, const char* fi
     config.take(environment, prefix);
 
     log::configure(config);
+    if (complaints.size() > most_warnings) {
+        complaints[most_warnings] =
+            format("ignoring %zu more lines of settings", complaints.size() - most_warnings);
+        complaints.resize(most_warnings + 1);
+    }
     for (const std::string& complaint : complaints) {
         if (log::first_mention(complaint)) {
             log::warn("%s", complaint.c_str());
@@ -96,10 +112,17 @@ void Config::modify(std::string_view name, std::string_view value)
     const std::string key = to_upper(name);
     const Value given{std::string(unquote(value)), "ucp_config_modify"};
     const std::vector<const Setting*> meant = settings_meant_by(key);
-    if (meant.empty() && !openucx::knows(key) && openucx::with_transports(key).empty()) {
+    const bool is_unknown =
+        meant.empty() && !openucx::knows(key) && openucx::with_transports(key).empty();
+    // With its arguments swapped, the name is the secret.
+    if ((meant.empty() && resembles_secret(key)) || (is_unknown && resembles_secret(value)) ||
+        (!is_secret_name(key) && holds_secret(value))) {
+        reject_mistyped_secret("an argument of ucp_config_modify");
+    }
+    if (is_unknown) {
         warn_of_unknown(key, given.origin);
-        throw Error(UCS_ERR_INVALID_PARAM,
-                    "cannot modify UCX_" + key + ": there is no such setting; " + advice_for(key));
+        throw Error(UCS_ERR_INVALID_PARAM, "cannot modify UCX_" + excerpt(key) +
+                                               ": there is no such setting; " + advice_for(key));
     }
     for (const Setting* setting : meant) {
         given.check_for(*setting);
@@ -117,8 +140,9 @@ void Config::Value::check_for(const Setting& setting) const
     try {
         setting.check(text);
     } catch (const Error& error) {
+        const std::string shown = is_secret_name(setting.name()) ? "(hidden)" : excerpt(text);
         throw Error(UCS_ERR_INVALID_PARAM,
-                    format("invalid value '%s' for UCX_%s (from %s): %s", text.c_str(),
+                    format("invalid value '%s' for UCX_%s (from %s): %s", shown.c_str(),
                            setting.name(), origin.c_str(), error.what()));
     }
 }
@@ -157,6 +181,9 @@ void Config::take(const std::vector<Assignment>& source, const std::string& pref
             // Under the prefix TCP, a declared UCX_TCP_PORT_RANGE still means itself.
             const bool is_inside = name.starts_with(inside) && find(name.substr(4)) == nullptr;
             if (is_inside == (leader == inside) && consume_prefix(name, leader)) {
+                if (!is_secret_name(name) && holds_secret(assignment.value)) {
+                    reject_mistyped_secret("the value from " + assignment.origin);
+                }
                 values_[std::string(name)] = {assignment.value, assignment.origin};
             }
         }
@@ -165,11 +192,30 @@ void Config::take(const std::vector<Assignment>& source, const std::string& pref
 
 void Config::check_names() const
 {
+    size_t unknown = 0;
     for (const auto& [name, value] : values_) {
-        if (find(name) == nullptr && !openucx::knows(name) && !openucx::is_bystander(name)) {
+        if (find(name) != nullptr || is_secret_of_client(name)) {
+            continue;
+        }
+        if (resembles_secret(name)) {
+            reject_mistyped_secret("the name from " + value.origin);
+        }
+        if (!openucx::knows(name) && !openucx::is_bystander(name) && ++unknown <= most_warnings) {
             warn_of_unknown(name, value.origin);
         }
     }
+    if (unknown > most_warnings && get(log::warn_unused_setting) &&
+        log::first_mention("more unknown names")) {
+        log::warn("%zu more UCX_ names are not settings", unknown - most_warnings);
+    }
+}
+
+/// UCX_MPI_LISTENER_SECRET is no mistake in a program that reads its settings under another prefix.
+bool Config::is_secret_of_client(std::string_view name) const
+{
+    return is_secret_name(name) &&
+           (consume_prefix(name, "MPI_") || consume_prefix(name, "OSHMEM_")) &&
+           find(name) != nullptr;
 }
 
 void Config::check_values() const
@@ -198,7 +244,7 @@ std::vector<const Setting*> Config::settings_meant_by(const std::string& name) c
 
 std::string Config::advice_for(const std::string& name) const
 {
-    NearestName nearest(name);
+    NearestName nearest(std::string_view(name).substr(0, longest_name));
     for (const SettingTable* table : tables_) {
         for (const Setting* setting : table->settings) {
             nearest.offer(setting->name());
@@ -215,7 +261,7 @@ void Config::warn_of_unknown(const std::string& name, const std::string& origin)
 {
     if (get(log::warn_unused_setting) && log::first_mention("UCX_" + name)) {
         log::warn("UCX_%s (from %s) is not a setting; %s (UCX_%s=n silences this warning)",
-                  name.c_str(), origin.c_str(), advice_for(name).c_str(),
+                  excerpt(name).c_str(), origin.c_str(), advice_for(name).c_str(),
                   log::warn_unused_setting.name());
     }
 }

@@ -60,6 +60,7 @@ private:
     std::string_view text_of(const Setting& setting) const;
     void take(const std::vector<Assignment>& source, const std::string& prefix);
     void check_names() const;
+    bool is_secret_of_client(std::string_view name) const;
     void check_values() const;
     std::vector<const Setting*> settings_meant_by(const std::string& name) const;
     std::string advice_for(const std::string& name) const;

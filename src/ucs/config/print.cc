@@ -2,6 +2,7 @@
 #include "ucs/base/text.h"
 #include "ucs/config/config.h"
 #include "ucs/config/openucx_names.h"
+#include "ucs/config/secret.h"
 
 namespace weft {
 namespace {
@@ -51,7 +52,7 @@ std::string assignment(const char* name, const std::string& value)
 
 std::string entry(const Setting& setting, std::string_view text, ucs_config_print_flags_t flags)
 {
-    const bool is_secret = std::string_view(setting.name()).ends_with("_SECRET") && !text.empty();
+    const bool is_secret = is_secret_name(setting.name()) && !text.empty();
     const std::string value = is_secret ? "(hidden)" : setting.canonical(text);
     const bool commented = is_secret || ((flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) != 0 &&
                                          value == setting.canonical(setting.default_text()));

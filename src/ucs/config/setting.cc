@@ -30,6 +30,7 @@ constexpr const char* size_syntax = "a size such as 512, 8K or 1.5M";
 constexpr const char* list_syntax =
     "all, names separated by commas, or ^ and the names to leave out";
 constexpr uint64_t longest_range = 1024;
+constexpr size_t longest_list = 4096;
 
 bool is_one_of(std::string_view word, std::string_view choices)
 {
@@ -135,6 +136,9 @@ bool NameList::allows(std::string_view name) const
 
 void Setting::check(std::string_view value) const
 {
+    if (value.size() > longest_value) {
+        throw Error(UCS_ERR_INVALID_PARAM, format("expected at most %zu bytes", longest_value));
+    }
     // A line break would also break the one line that each setting is printed on.
     if (value.find_first_of("\r\n") != std::string_view::npos) {
         reject();
@@ -242,6 +246,9 @@ NameList ListSetting::parse(std::string_view value)
             reject_list();
         }
         add_names(item, list.names);
+        if (list.names.size() > longest_list) {
+            reject_list(format("at most %zu names", longest_list));
+        }
     }
     return list;
 }
@@ -249,7 +256,10 @@ NameList ListSetting::parse(std::string_view value)
 std::string ListSetting::canonical(std::string_view value) const
 {
     const NameList list = parse(value);
-    return list.all ? "all" : std::string(list.negated ? "^" : "").append(join(list.names, ","));
+    const std::string text =
+        list.all ? "all" : std::string(list.negated ? "^" : "").append(join(list.names, ","));
+    // With its ranges written out, a list may be too long to be read back.
+    return text.size() > longest_value / 2 ? std::string(value) : text;
 }
 
 std::string ListSetting::syntax() const

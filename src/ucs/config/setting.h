@@ -20,6 +20,9 @@ inline constexpr uint64_t number_auto = UINT64_MAX - 1;
 inline constexpr std::chrono::nanoseconds time_inf = std::chrono::nanoseconds::max();
 inline constexpr std::chrono::nanoseconds time_auto = time_inf - std::chrono::nanoseconds(1);
 
+/// In bytes. It is also the limit for a line of a ucx.conf.
+inline constexpr size_t longest_value = 4096;
+
 enum class Ternary { no, yes, attempt };
 
 /// One size for peers on this host and one for peers on others.

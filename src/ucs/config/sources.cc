@@ -3,10 +3,13 @@
 #include "ucs/base/error.h"
 #include "ucs/base/text.h"
 #include "ucs/config/machine.h"
+#include "ucs/config/secret.h"
+#include "ucs/config/setting.h"
 #include "ucs/config/text_file.h"
 #include "ucs/sys/fork.h"
 
 #include <link.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +23,7 @@ namespace {
 
 constexpr size_t npos = std::string_view::npos;
 constexpr size_t largest_config_file = size_t{1} << 20;
+constexpr size_t most_lines = 4096; ///< Not counting comments and empty ones.
 
 /// Whether `name` is UCX_SOMETHING or PREFIX_UCX_SOMETHING, in any letter case.
 bool is_setting_name(std::string_view name)
@@ -32,6 +36,22 @@ bool is_setting_name(std::string_view name)
         name.remove_prefix(underscore + 1);
     }
     return true;
+}
+
+/// Whether `key` is one word, and so holds no part of a value whose "=" is missing.
+bool is_word(std::string_view key)
+{
+    return std::all_of(key.begin(), key.end(), [](char c) {
+        return c == '_' || (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
+    });
+}
+
+/// A name that nearly is the secret's may have the secret itself in it.
+std::string origin_of_variable(std::string_view name)
+{
+    const bool is_suspect = resembles_secret(name) && !is_secret_name(to_upper(name));
+    return is_suspect ? "a variable of the environment"
+                      : "environment variable " + std::string(name);
 }
 
 /// The path of the library or program that holds this code.
@@ -73,53 +93,82 @@ std::string_view without_comment(std::string_view line)
     return line;
 }
 
-/// Takes a ucx.conf line by line.
+/// Takes a ucx.conf line by line. No message quotes a line, since any line may hold a secret.
 class FileParser {
 public:
     explicit FileParser(std::vector<std::string>& complaints) : complaints_(complaints) {}
 
-    void parse_line(std::string_view line, const std::string& origin)
+    void parse_line(std::string_view whole, const std::string& path, size_t number)
     {
-        line = trim(without_comment(trim(line)));
+        whole = trim(whole);
+        const std::string_view line = trim(without_comment(whole));
+        if (line.empty()) {
+            return;
+        }
+        origin_ = format("%s:%zu", path.c_str(), number);
+        if (++lines_ > most_lines || line.size() > longest_value) {
+            throw Error(UCS_ERR_INVALID_PARAM,
+                        format("%s: apart from comments, a ucx.conf has at most %zu lines of at "
+                               "most %zu bytes",
+                               origin_.c_str(), most_lines, longest_value));
+        }
         if (line.starts_with('[') && line.ends_with(']')) {
-            applies_ = true;
-            in_section_ = true;
-        } else if (!line.empty() && applies_) {
-            parse_pair(line, origin);
+            section_ = Section::applies;
+        } else if (section_ == Section::unknown && resembles_secret(line)) {
+            throw Error(UCS_ERR_INVALID_PARAM,
+                        origin_ + ": this secret would be skipped, since its section has a "
+                                  "condition other than CPU vendor, CPU model and Product name");
+        } else if (section_ == Section::none || section_ == Section::applies) {
+            parse_pair(line, line.size() != whole.size());
         }
     }
 
     std::vector<Assignment> finish() { return std::move(assignments_); }
 
 private:
-    void parse_pair(std::string_view line, const std::string& origin)
+    enum class Section { none, applies, for_others, unknown };
+
+    void parse_pair(std::string_view line, bool has_comment)
     {
         consume_prefix(line, "export ");
         const size_t separator = line.find_first_of("=:");
-        if (separator == npos) {
-            complain(origin, line, "expected UCX_NAME=value");
-            return;
-        }
         const std::string_view key = unquote(line.substr(0, separator));
-        const std::string_view value = unquote(line.substr(separator + 1));
-        if (is_setting_name(key)) {
-            assignments_.push_back({to_upper(key), std::string(value), origin});
+        const std::string_view value = separator == npos ? "" : unquote(line.substr(separator + 1));
+        if (separator == npos) {
+            ignore(line, "expected UCX_NAME=value");
+        } else if (is_setting_name(key) && is_word(key)) {
+            assign(to_upper(key), value, has_comment);
         } else if (const std::optional<bool> holds = machine().matches(key, value)) {
-            applies_ = *holds;
-        } else if (in_section_ && key.find('_') == npos) {
+            section_ = *holds ? section_ : Section::for_others;
+        } else if (section_ != Section::none && key.find('_') == npos) {
             // What follows is meant for some hardware, and nothing says that it is this machine's.
-            applies_ = false;
-            complain(origin, line,
-                     "the conditions are CPU vendor, CPU model and Product name, so the rest of "
-                     "this section is skipped");
+            section_ = Section::unknown;
+            ignore(line, "the conditions are CPU vendor, CPU model and Product name, so the rest "
+                         "of this section is skipped");
         } else {
-            complain(origin, line, "the name of a setting starts with UCX_");
+            ignore(line, "the name of a setting is one word that starts with UCX_");
         }
     }
 
-    void complain(const std::string& origin, std::string_view line, const char* why)
+    void assign(std::string name, std::string_view value, bool has_comment)
     {
-        complaints_.push_back(origin + ": ignoring '" + std::string(line) + "': " + why);
+        // 'ucx_info -c' prints an empty secret, so that alone is no mistake.
+        const bool is_empty_secret = is_secret_name(name) && value.empty();
+        if (is_empty_secret && has_comment) {
+            throw Error(UCS_ERR_INVALID_PARAM,
+                        origin_ + ": the secret is empty, since what follows it is a comment; "
+                                  "quote a secret that starts with # or ;");
+        }
+        empty_secret_line_ = is_empty_secret ? lines_ : empty_secret_line_;
+        assignments_.push_back({std::move(name), std::string(value), origin_});
+    }
+
+    void ignore(std::string_view line, const char* why)
+    {
+        if (resembles_secret(line) || empty_secret_line_ == lines_ - 1) {
+            reject_mistyped_secret(origin_);
+        }
+        complaints_.push_back(origin_ + ": ignoring this line: " + why);
     }
 
     const Machine& machine()
@@ -133,8 +182,10 @@ private:
     std::vector<std::string>& complaints_;
     std::vector<Assignment> assignments_;
     std::optional<Machine> machine_;
-    bool in_section_ = false;
-    bool applies_ = true;
+    Section section_ = Section::none;
+    std::string origin_;
+    size_t lines_ = 0;
+    std::optional<size_t> empty_secret_line_; ///< Its value may have slipped onto the next line.
 };
 
 std::vector<Assignment> parse_config(std::string_view text, const std::string& path,
@@ -142,13 +193,20 @@ std::vector<Assignment> parse_config(std::string_view text, const std::string& p
 {
     FileParser parser(complaints);
     for (size_t number = 1; !text.empty(); ++number) {
-        const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-        parser.parse_line(line, format("%s:%zu", path.c_str(), number));
-        text.remove_prefix(line.size());
-        consume_prefix(text, "\r");
-        consume_prefix(text, "\n");
+        parser.parse_line(take_line(text), path, number);
     }
     return parser.finish();
+}
+
+/// A pipe that nobody named may have no writer, and would stop the program for good.
+TextFile read_unless_pipe(const std::string& path, IfUnreadable policy)
+{
+    struct stat status = {};
+    if (policy == IfUnreadable::skip && stat(path.c_str(), &status) == 0 &&
+        S_ISFIFO(status.st_mode)) {
+        return {{}, ESPIPE, "it is a pipe"};
+    }
+    return read_text_file(path.c_str(), largest_config_file);
 }
 
 } // namespace
@@ -160,14 +218,16 @@ std::vector<Assignment> read_environment()
         const std::string_view variable = *entry;
         const std::string_view name = variable.substr(0, variable.find('='));
         if (name.size() < variable.size() && is_setting_name(name)) {
-            Assignment assignment{to_upper(trim(name)),
-                                  std::string(unquote(variable.substr(name.size() + 1))),
-                                  std::string("environment variable ").append(name)};
-            // The environment has no order, so UCX_TLS is made to beat ucx_tls.
-            const auto place = assignment.name == name ? found.end() : found.begin();
-            found.insert(place, std::move(assignment));
+            found.push_back({to_upper(trim(name)),
+                             std::string(unquote(variable.substr(name.size() + 1))),
+                             origin_of_variable(name)});
+        } else if (is_nearly_secret_name(name)) {
+            reject_mistyped_secret("a variable of the environment");
         }
     }
+    // The environment has no order, so UCX_TLS is made to beat ucx_tls.
+    std::stable_partition(found.begin(), found.end(),
+                          [](const Assignment& one) { return !one.origin.ends_with(one.name); });
     return found;
 }
 
@@ -193,7 +253,7 @@ std::vector<std::string> usual_config_files(const std::vector<Assignment>& envir
 std::vector<Assignment> read_config_file(const std::string& path, IfUnreadable policy,
                                          std::vector<std::string>& complaints)
 {
-    const TextFile file = read_text_file(path.c_str(), largest_config_file);
+    const TextFile file = read_unless_pipe(path, policy);
     if (file.error == 0) {
         return parse_config(file.text, path, complaints);
     }
@@ -202,9 +262,10 @@ std::vector<Assignment> read_config_file(const std::string& path, IfUnreadable p
         (policy == IfUnreadable::skip && access(path.c_str(), F_OK) != 0)) {
         return {};
     }
-    const std::string problem =
-        "cannot read the settings in " + path + ": " + errno_text(file.error);
-    if (policy == IfUnreadable::fail) {
+    const std::string problem = "cannot read the settings in " + path + ": " + file.cause;
+    // Going on without a file that is plainly meant for us could drop a secret or a list of
+    // devices.
+    if (policy == IfUnreadable::fail || file.error == EFBIG || file.error == EILSEQ) {
         throw Error(UCS_ERR_IO_ERROR, problem);
     }
     complaints.push_back(problem);

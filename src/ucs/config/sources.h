@@ -25,7 +25,8 @@ std::vector<Assignment> read_environment();
 std::vector<std::string> usual_config_files(const std::vector<Assignment>& environment);
 
 /// What the file assigns on this machine; nothing if it does not exist. Lines that make no sense
-/// are described in `complaints`, since the log is not yet configured.
+/// are described in `complaints`, since the log is not yet configured. Whatever the policy, it
+/// throws for a file that is past the limits, is not UTF-8 or has a mistyped secret.
 std::vector<Assignment> read_config_file(const std::string& path, IfUnreadable policy,
                                          std::vector<std::string>& complaints);
 

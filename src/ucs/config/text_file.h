@@ -1,17 +1,22 @@
-// Reading a small text file, however an editor saved it.
+// Reading a text file of limited size.
 #pragma once
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 namespace weft {
 
 struct TextFile {
-    std::string text; ///< UTF-8, with no byte-order mark.
-    int error = 0;    ///< An errno value. With EFBIG, `text` holds the file's start.
+    std::string text;  ///< With no byte-order mark. With EFBIG, the file's start.
+    int error = 0;     ///< An errno value: EFBIG past the limit, and EILSEQ if it is not UTF-8.
+    std::string cause; ///< The error in words, which quote nothing from the file.
 };
 
-/// Reads about `limit` bytes at most, in UTF-8 or UTF-16.
+/// Reads a file or a pipe of UTF-8, and gives up soon after `limit` bytes.
 TextFile read_text_file(const char* path, size_t limit);
+
+/// Takes the first line off `text`, and returns it without its LF, CRLF or CR.
+std::string_view take_line(std::string_view& text);
 
 } // namespace weft

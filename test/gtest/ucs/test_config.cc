@@ -9,6 +9,8 @@
 
 #include <gtest/gtest.h>
 
+#include <sys/stat.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -31,6 +33,11 @@ constexpr StringSetting ports{"TCP_PORT_RANGE", "0", "Ports to listen on."};
 constexpr const Setting* example_settings[] = {&tls, &seg_size, &ports};
 constexpr SettingTable example{"Example", example_settings};
 constexpr const SettingTable* tables[] = {&example};
+
+constexpr StringSetting secret{"LISTENER_SECRET", "", "Never shown."};
+constexpr const Setting* secret_settings[] = {&secret};
+constexpr SettingTable secret_table{"Secret", secret_settings};
+constexpr const SettingTable* tables_with_secret[] = {&example, &secret_table};
 
 testing::AssertionResult contains(const std::string& text, const std::string& part)
 {
@@ -81,6 +88,22 @@ protected:
     {
         variables_.insert(variables_.end() - 1, const_cast<char*>(variable));
         environ = variables_.data();
+    }
+
+    void unset_all()
+    {
+        variables_ = {nullptr};
+        environ = variables_.data();
+    }
+
+    /// The action fails with a message that has `part`, and neither that nor the log says "hunter".
+    testing::AssertionResult fails_discreetly(const std::function<void()>& action,
+                                              const std::string& part)
+    {
+        const std::string error = error_of(action);
+        const std::string said = to_upper(error + log_.take());
+        return contains(said, "HUNTER") ? testing::AssertionFailure() << said
+                                        : contains(error, part);
     }
 
     static void write(const fs::path& path, const std::string& text)
@@ -168,7 +191,7 @@ TEST_F(ConfigTest, HowAFileWasTypedMakesNoDifference)
              "export UCX_SEG_SIZE='1k' ; comment"s,
              "UCX_SEG_SIZE: 1024"s,
              "UCX_SEG_SIZE=bad\nUCX_SEG_SIZE=1k\nOTHER_UCX_SEG_SIZE=2k"s,
-             "\xff\xfeU\0C\0X\0_\0S\0E\0G\0_\0S\0I\0Z\0E\0=\0\x31\0k\0"s,
+             "# 5 \u00b5s \U0001f600\nUCX_SEG_SIZE=1k"s,
          }) {
         write("ucx.conf", text);
         EXPECT_EQ(read_seg_size(), 1024U) << text;
@@ -176,10 +199,150 @@ TEST_F(ConfigTest, HowAFileWasTypedMakesNoDifference)
     EXPECT_EQ(log_.take(), "");
 }
 
-TEST_F(ConfigTest, Utf16BecomesUtf8)
+TEST_F(ConfigTest, FileThatIsNotUtf8IsRefusedAsSuch)
 {
-    write("text", std::string("\xfe\xff\0a\0\xe9\x20\xac\xd8\x3d\xde\0", 12));
-    EXPECT_EQ(read_text_file("text", 100).text, "a\u00e9\u20ac\U0001f600");
+    using namespace std::string_literals;
+    for (const auto& [text, line] : {std::pair{"\xff\xfeU\0C\0X\0"s, 1},
+                                     {"U\0C\0X\0"s, 1},
+                                     {"UCX_SEG_SIZE=1\n# 5 \xb5s\n"s, 2},
+                                     {"\n\n# \xed\xa0\x80"s, 3},
+                                     {"# \xe2\x82"s, 1}}) {
+        write("ucx.conf", text);
+        EXPECT_EQ(error_of([] { read_seg_size(); }, UCS_ERR_IO_ERROR),
+                  format("cannot read the settings in ./ucx.conf: line %d is not UTF-8 text; save "
+                         "the file as UTF-8",
+                         line));
+    }
+}
+
+TEST_F(ConfigTest, FilesAndValuesHaveLimits)
+{
+    const auto refusal = [](const std::string& text) {
+        write("ucx.conf", text);
+        return error_of([] { read_seg_size(); });
+    };
+    EXPECT_TRUE(contains(refusal("\nUCX_" + std::string(1000000, 'A') + "=1"),
+                         "ucx.conf:2: apart from comments, a ucx.conf has at most 4096 lines of at "
+                         "most 4096 bytes"));
+    std::string lines = "# " + std::string(10000, 'a') + "\n";
+    for (int i = 0; i < 4096; ++i) {
+        lines += "UCX_SEG_SIZE=1\n";
+    }
+    EXPECT_EQ(refusal(lines), "no error");
+    EXPECT_TRUE(contains(refusal(lines + "UCX_SEG_SIZE=1"), "ucx.conf:4098: apart from comments"));
+    EXPECT_TRUE(contains(refusal("UCX_TLS=a[0-1023],b[0-1023],c[0-1023],d[0-1023],e"),
+                         "at most 4096 names"));
+
+    Config config = Config::defaults(tables);
+    const std::string error = error_of([&] { config.modify("TLS", std::string(4097, 'a')); });
+    EXPECT_TRUE(
+        contains(error, "a...' for UCX_TLS (from ucp_config_modify): expected at most 4096"));
+    EXPECT_LT(error.size() + error_of([&] { config.modify(std::string(1000000, 'A'), ""); }).size(),
+              500U);
+
+    fs::remove("ucx.conf");
+    fs::create_symlink("/dev/zero", "ucx.conf");
+    EXPECT_TRUE(contains(error_of([] { read_seg_size(); }, UCS_ERR_IO_ERROR), "limit is 1 MiB"));
+}
+
+TEST_F(ConfigTest, PipeThatNobodyNamedIsNotWaitedFor)
+{
+    ASSERT_EQ(mkfifo("ucx.conf", 0600), 0);
+    EXPECT_EQ(read_seg_size(), 8192U);
+    EXPECT_TRUE(contains(log_.take(), "cannot read the settings in ./ucx.conf: it is a pipe"));
+}
+
+TEST_F(ConfigTest, WarningsHaveALimit)
+{
+    std::string text;
+    for (int i = 0; i < 100; ++i) {
+        text += format("UCX_FLOOD_%d=1\nflood\n", i);
+    }
+    write("flood/ucx.conf", text);
+    set("UCX_CONFIG_DIR=flood");
+    read_seg_size();
+    const std::string warnings = log_.take();
+    EXPECT_EQ(split(warnings, '\n').size(), 42U);
+    EXPECT_TRUE(contains(warnings, "ignoring 80 more lines"));
+    EXPECT_TRUE(contains(warnings, "80 more UCX_ names are not settings"));
+}
+
+TEST_F(ConfigTest, MistypedSecretInAFileIsAnErrorThatDoesNotRepeatIt)
+{
+    for (const char* text : {
+             "UCX_LISTENER_SECRET hunter2",
+             "UCX_LISTENER_SECRET hunter2==",
+             "UCX_LISTENER_SECRET\thunter:2",
+             "UCX_LISTENER_SECREThunter2=",
+             "UCX_LISTNER_SECRET=hunter2",
+             "UCX_LISTENER_SECERT=hunter2",
+             "UCX_LISTENERSECRT=hunter2",
+             "UCX_LISTENER_PASSWORD=hunter2",
+             "UCX_SECRET=hunter2",
+             "UCX_CUDA_LISTENER_SECRET=hunter2",
+             "LISTENER_SECRET=hunter2",
+             "UXC_LISTENER_SECRET=hunter2",
+             "ucx-listener-secret: hunter2",
+             "setenv UCX_LISTENER_SECRET hunter2",
+             "set UCX_LISTENER_SECRET=hunter2",
+             "UCX_LISTENER_SECRET=\nhunter2",
+             "UCX_LISTENER_SECRET = #hunter2",
+             "UCX_SEG_SIZE=1 UCX_LISTENER_SECRET=hunter2",
+             "UCX_TCP_PORT_RANGE=1;UCX_LISTENER_SECRET=hunter2",
+             "[all]\nsecret = hunter2",
+             "[all]\nCPU vendr=*\nUCX_LISTENER_SECRET=hunter2",
+         }) {
+        write("ucx.conf", text);
+        EXPECT_TRUE(fails_discreetly([] { Config::read(tables_with_secret); }, "ucx.conf:"))
+            << text;
+    }
+}
+
+TEST_F(ConfigTest, MistypedSecretInTheEnvironmentIsAnErrorThatDoesNotRepeatIt)
+{
+    for (const char* variable :
+         {"UCX_LISTNER_SECRET=hunter2", "UCX_LISTENER_SECRET hunter2",
+          "UCX_LISTENER_SECRET hunter=2",
+          "UCX_LISTENER_SECREThunter2=", "UXC_LISTENER_SECRET=hunter2", "MPI_UCX_SECRET=hunter2",
+          "UCX_LISTENER_SECRET=hunter2\nhunter3", "UCX_LOG_FILE=log UCX_LISTENER_SECRET=hunter2"}) {
+        unset_all();
+        set(variable);
+        EXPECT_TRUE(
+            fails_discreetly([] { Config::read(tables_with_secret, "MPI"); }, "environment"))
+            << variable;
+    }
+    EXPECT_TRUE(fs::is_empty("."));
+}
+
+TEST_F(ConfigTest, ModifyDoesNotRepeatASecret)
+{
+    Config config = Config::defaults(tables_with_secret);
+    for (const auto& pair : {std::pair{"LISTENER_SECRET=hunter2", ""},
+                             {"hunter2", "LISTENER_SECRET"},
+                             {"LISTNER_SECRET", "hunter2"},
+                             {"CUDA_SECRET", "hunter2"},
+                             {"LISTENER_SECRET", "hunter2\nhunter3"},
+                             {"SEG_SIZE", "1 UCX_LISTENER_SECRET=hunter2"}}) {
+        EXPECT_TRUE(
+            fails_discreetly([&] { config.modify(pair.first, pair.second); }, "ucp_config_modify"))
+            << pair.first;
+    }
+}
+
+TEST_F(ConfigTest, WhatOnlyLooksLikeASecretIsNoMistake)
+{
+    write("ucx.conf", "UCX_LISTENER_SECRET=\n# my secret\nUCX_LISTENER_BACKLOG=5\n"
+                      "UCX_LISTENER_SECRET=\"#UCX_SECRET=1\" # quoted\n"
+                      "[other]\nCPU model=Abacus\nUCX_LISTENER_SECRET=theirs\n");
+    for (const char* variable : {"UCX_TCP_PORT_RANGE=/run/ucx_secrets/a", "LISTENER_SECRET=theirs",
+                                 "AWS_SECRET_ACCESS_KEY=a", "APP_UCX_LISTENER_SECRET=b"}) {
+        set(variable);
+    }
+    EXPECT_EQ(Config::read(tables_with_secret).get(secret), "#UCX_SECRET=1");
+    EXPECT_EQ(log_.take(), "");
+    set("UCX_MPI_LISTENER_SECRET=c");
+    EXPECT_EQ(Config::read(tables_with_secret).get(secret), "#UCX_SECRET=1");
+    EXPECT_EQ(Config::read(tables_with_secret, "MPI").get(secret), "c");
 }
 
 TEST_F(ConfigTest, SectionsApplyOnlyToTheirHardware)
@@ -192,7 +355,7 @@ TEST_F(ConfigTest, SectionsApplyOnlyToTheirHardware)
 
     write("ucx.conf", "[odd]\nGPU model=*\nUCX_SEG_SIZE=3\n");
     EXPECT_EQ(read_seg_size(), 8192U);
-    EXPECT_TRUE(contains(log_.take(), "ucx.conf:2: ignoring 'GPU model=*'"));
+    EXPECT_TRUE(contains(log_.take(), "ucx.conf:2: ignoring this line: the conditions are"));
 }
 
 TEST_F(ConfigTest, StrayLinesAreReportedOnce)
@@ -200,8 +363,9 @@ TEST_F(ConfigTest, StrayLinesAreReportedOnce)
     write("ucx.conf", "My settings\nSEG_SIZE=2\nUCX_SEG_SIZE=1\n");
     EXPECT_EQ(read_seg_size(), 1U);
     const std::string warnings = log_.take();
-    EXPECT_TRUE(contains(warnings, "ucx.conf:1: ignoring 'My settings': expected UCX_NAME=value"));
-    EXPECT_TRUE(contains(warnings, "ucx.conf:2: ignoring 'SEG_SIZE=2'"));
+    EXPECT_TRUE(contains(warnings, "ucx.conf:1: ignoring this line: expected UCX_NAME=value"));
+    EXPECT_TRUE(contains(warnings, "ucx.conf:2: ignoring this line: the name of a setting"));
+    EXPECT_FALSE(contains(warnings, "My settings"));
     read_seg_size();
     EXPECT_EQ(log_.take(), "");
 }
@@ -213,7 +377,7 @@ TEST_F(ConfigTest, UnreadableFileFailsOnlyIfItWasNamed)
     EXPECT_TRUE(contains(log_.take(), "cannot read the settings in ./ucx.conf: Is a directory"));
     write("named.conf", std::string(size_t{2} << 20, '#'));
     EXPECT_EQ(error_of([] { read_seg_size(); }, UCS_ERR_IO_ERROR),
-              "cannot read the settings in named.conf: File too large");
+              "cannot read the settings in named.conf: it is too large; the limit is 1 MiB");
 }
 
 TEST_F(ConfigTest, BadValueNamesTheSettingItsSourceAndTheSyntax)
@@ -315,7 +479,7 @@ TEST_F(ConfigTest, PrintObeysItsFlags)
 TEST_F(ConfigTest, PrintedSettingsReadBack)
 {
     Config config = Config::defaults(tables);
-    config.modify("TLS", "^sm, tcp");
+    config.modify("TLS", "^sm, tcp, eth[0-1023]");
     config.modify("TCP_PORT_RANGE", "a #b");
     write("ucx.conf", printed(config, UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_HEADER |
                                           UCS_CONFIG_PRINT_DOC));

@@ -63,6 +63,14 @@ TEST(Text, EditDistanceCountsASwapAsOne)
     EXPECT_EQ(edit_distance("", "abc"), 3U);
 }
 
+TEST(Text, PrintableKeepsCharactersAndDropsControls)
+{
+    EXPECT_EQ(printable("a \u00b5\u00b5 \u20ac \U0001f600"), "a \u00b5\u00b5 \u20ac \U0001f600");
+    EXPECT_EQ(printable("\033[2J\n\x7f\u009b\uffff"), "?[2J????");
+    // Overlong, a surrogate, beyond Unicode, and cut short.
+    EXPECT_EQ(printable("\xc0\x80 \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x82"), "?? ??? ???? ??");
+}
+
 TEST(Log, LineHasTimeHostProcessAndLevel)
 {
     LogCapture capture;
