@@ -43,10 +43,11 @@ Config read_config(const Settings& settings)
     Config config(read, ucp_config_release);
     for (const auto& [name, value] : settings) {
         if (ucp_config_modify(read, name.c_str(), value.c_str()) != UCS_OK) {
+            // The value may be a secret. The log shows one that is not.
             throw Error(Errc::invalid_argument,
-                        format("the ucx setting %s=%s is unknown or malformed; 'ucx_info -c -f' "
+                        format("the ucx setting %s is unknown or malformed; 'ucx_info -c -f' "
                                "lists the settings, which are given here without UCX_",
-                               name.c_str(), value.c_str()));
+                               name.substr(0, name.find_first_of("=: ")).c_str()));
         }
     }
     return config;
