@@ -72,10 +72,97 @@ plot_fails_clearly() {
     [ ! -e out.svg ]
 }
 
+# opens_version_1 KIND: the tools of the first release wrote these files. Never write them again.
+opens_version_1() {
+    local kind=$1 data=$abs_top_srcdir/test/tools/version1
+    weft-plot -o out.svg "old=$data/perftest.$kind"
+    for name in '\[small\]' '=1+1' '|a,"b"'; do
+        expect_output 4 points out.svg "old, $name"
+    done
+    expect 0 '<title>old, =1\+1 at 64 B: 0.358</title>' cat out.svg
+    weft-plot -o out.svg "old=$data/bench.$kind"
+    expect_output 4 points out.svg 'old, batch_size 2'
+}
+
+names_stay_text() {
+    printf '\xef\xbb\xbf=1+1 -s 8\r\n[small] -s 16\r\n<b>\033[2J -s 32\r\n' >names
+    timeout 60 ucx_perftest -l -t tag_bw -n 10 -b names --csv out.csv --plot out.svg >table
+    timeout 60 ucx_perftest -l -t tag_bw -n 10 -b names -f -v >printed.csv
+    for file in out.csv printed.csv; do
+        expect_output "'=1+1"$'\n"[small]"\n<b>?[2J' bash -c "sed 1d $file | cut -d, -f1"
+    done
+    expect 1 '^table:0$' grep -c $'\033' table out.svg
+    weft-plot -o again.svg a=out.csv
+    for name in '=1+1' '\[small\]' '&lt;b&gt;?\[2J'; do
+        expect_output 2 points again.svg "a, $name"
+    done
+}
+
+# repeated COUNT FORMAT: with each number from 1 up in place of %g.
+repeated() {
+    seq -s '' -f "$2" "$1" | tr -d '\n'
+}
+
+refuses_batch() {
+    expect 1 "$1" timeout 60 ucx_perftest -l -t tag_bw "${@:2}"
+}
+
+batch_files_have_limits() {
+    refuses_batch 'batch file /dev/zero: it is too large; the limit is 1 MiB' -b /dev/zero
+    refuses_batch 'it is too large' -b <(yes 'a -s 8')
+    refuses_batch ':1: there are too many bytes in this line' -b <(echo "a $(repeated 1000 ' -s %g')")
+    refuses_batch ':1: there are too many bytes in a name' -b <(repeated 1000 'a%g')
+    refuses_batch 'line 2 is not UTF-8 text' -b <(printf 'a\n\xb5s\n')
+    seq 1000 >many
+    refuses_batch 'too many tests in this run; the limit is 100000' -b many -b many -b many
+    refuses_batch 'too many tests in this run' -b many --sweep 1:1G:1.1
+    refuses_batch 'too many options and pieces' -b many -s 1:1M
+    refuses_batch 'would overwrite the batch file' -b many --csv ./many
+}
+
+# refuses_results PATTERN, from stdin
+refuses_results() {
+    cat >results
+    expect 1 "$1" timeout 60 weft-plot -o out.svg results
+}
+
+results_have_limits() {
+    expect 1 'it is too large; the limit is 64 MiB' timeout 60 weft-plot -o out.svg /dev/zero
+    repeated 60000 'c%g,' | refuses_results 'too many columns; the limit is 256'
+    seq -f '%g,1' 100002 | refuses_results 'line 100002: there are too many rows'
+    echo "a,$(repeated 1000 'b%g')" | refuses_results 'too many bytes in a name'
+    printf '\xff\xfea\0,\0b\0' | refuses_results 'line 1 is not UTF-8 text'
+    printf 'n,y\n1,\033[2J\n' | refuses_results "has '\?\[2J' under y"
+    expect 2 'would overwrite the results' weft-plot -o ./results results
+}
+
+json_has_limits() {
+    local start='{"format": "weft-results", "version": 1, "rows": ['
+    { echo "$start" && head -c 200000 /dev/zero | tr '\0' '['; } |
+        refuses_results 'too many levels of nesting; the limit is 16'
+    echo "$start{$(repeated 60000 '"k%g": 1,') \"z\": 1}]}" | refuses_results 'too many keys'
+    echo "${start}1]}" | refuses_results 'row 1 must be an object'
+}
+
+keeps_secrets() {
+    local line=UCX_LISTENER_SECRET=hunter2
+    env $line UCX_REPORT=y UCX_LOG_LEVEL=trace "${sweep[@]}" --csv out.csv --plot out.svg >log 2>&1
+    env $line ucx_info -c -f -d -p -w -e -u t >>log 2>&1
+    echo $line >settings
+    for command in "ucx_perftest -l -b settings" "ucx_perftest -l $line" "ucx_info -c $line" \
+        "weft-bench --obj_secret_keyhunter2" "weft-bench --obj_secret:hunter2"; do
+        # shellcheck disable=SC2086 # several words
+        ! $command >>log 2>&1 || fail "$command succeeded"
+    done
+    expect 1 '^log:0$' grep -ci hunter log out.csv out.svg
+}
+
 check "ucx_perftest saves what it prints" saves_what_it_prints
 check "weft-bench saves what it prints" bench_saves_what_it_prints
 if grep -q 'define WEFT_HAVE_NLOHMANN_JSON' "$abs_top_builddir/config.h"; then
     check "JSON holds all that a plot needs" writes_json
+    check "JSON of version 1 opens whole" opens_version_1 json
+    check "JSON has limits" json_has_limits
 else
     check "JSON is refused, with a remedy" expect 1 'has no JSON; use CSV' "${sweep[@]}" --json out
 fi
@@ -84,4 +171,9 @@ check "ucx_perftest shows progress" shows_progress_only_on_a_terminal "${sweep[@
 check "weft-bench shows progress" shows_progress_only_on_a_terminal "${bench[@]:2}"
 check "a bad path fails before the run" fails_before_the_run
 check "weft-plot fails clearly" plot_fails_clearly
+check "CSV of version 1 opens whole" opens_version_1 csv
+check "names stay text" names_stay_text
+check "batch files have limits" batch_files_have_limits
+check "result files have limits" results_have_limits
+check "no output repeats a secret" keeps_secrets
 finish

@@ -72,7 +72,12 @@ const Option& option_named(const std::string& name)
     for (const Option& option : table)
         if (name == option.name)
             return option;
-    refuse("there is no option --" + name + "; see --help");
+    // A secret may have run into its option's name.
+    std::string shown = name.substr(0, name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-"));
+    for (const char* secret : {"obj_secret_key", "obj_session_token"})
+        if (shown.starts_with(secret))
+            shown = secret;
+    refuse("there is no option --" + shown + (shown == name ? "" : "...") + "; see --help");
 }
 
 } // namespace

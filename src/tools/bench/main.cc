@@ -2,6 +2,7 @@
 #include "tools/bench/arguments.h"
 #include "tools/bench/peer.h"
 #include "tools/bench/report.h"
+#include "ucs/base/text.h"
 
 #include <cstdio>
 
@@ -51,7 +52,7 @@ void run(const Options& options)
 int give_up(const std::exception& error, int status)
 {
     std::fflush(stdout);
-    std::fprintf(stderr, "weft-bench: %s\n", error.what());
+    std::fprintf(stderr, "weft-bench: %s\n", printable(error.what()).c_str());
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ucs/base/error.h"
 #include "ucs/base/text.h"
+#include "ucs/config/secret.h"
 #include "ucs/memory/type_names.h"
 
 #include <getopt.h>
@@ -237,6 +238,10 @@ Options parse_options(int argc, char** argv)
          {"serve", no_argument, nullptr, key_serve},
          {"doctor", no_argument, nullptr, key_doctor},
          {}}};
+    if (std::any_of(argv, argv + argc, holds_secret)) {
+        refuse(
+            "an argument looks like a secret, so it is not shown; settings go in the environment");
+    }
     Options options;
     for (int letter = 0; (letter = getopt_long(argc, argv, ":hvbdcfCapwem:u:", long_options.data(),
                                                nullptr)) != -1;) {

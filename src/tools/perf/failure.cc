@@ -1,6 +1,7 @@
 #include "tools/perf/failure.h"
 
 #include "ucs/base/status.h"
+#include "ucs/base/text.h"
 
 #include <chrono>
 #include <cstdio>
@@ -21,7 +22,7 @@ void announce(const std::string& reason)
 {
     std::fflush(stdout);
     if (!std::exchange(silent, true))
-        std::fprintf(stderr, "ucx_perftest: %s\n", reason.c_str());
+        std::fprintf(stderr, "ucx_perftest: %s\n", printable(reason).c_str());
 }
 
 } // namespace

@@ -60,6 +60,8 @@ public:
     void finalize() override { ask("cmd=finalize"); }
 
 private:
+    static constexpr std::size_t longest_answer = 65536;
+
     static std::string field(const std::string& line, const std::string& name)
     {
         const std::size_t found = line.find(" " + name + "=");
@@ -75,8 +77,11 @@ private:
         if (send(socket_, line.data(), line.size(), MSG_NOSIGNAL) < 0)
             throw_errno("reach the MPI launcher through PMI_FD");
         std::string answer;
-        for (char c = 0; read(socket_, &c, 1) == 1 && c != '\n';)
+        for (char c = 0; read(socket_, &c, 1) == 1 && c != '\n';) {
             answer += c;
+            if (answer.size() > longest_answer)
+                refuse("what is at PMI_FD is no MPI launcher: its answer is too long");
+        }
         if (answer.empty() || leading_number(field(answer, "rc")).value_or(0) != 0)
             refuse("the MPI launcher answered '" + request + "' with '" + answer + "'");
         return answer;

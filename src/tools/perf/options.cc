@@ -1,16 +1,29 @@
 #include "tools/perf/options.h"
 
 #include "tools/perf/failure.h"
-#include "ucs/sys/fd.h"
+#include "tools/report/sheet.h"
+#include "ucs/base/text.h"
+#include "ucs/config/secret.h"
+#include "ucs/config/text_file.h"
 
 #include <sched.h>
 
 #include <algorithm>
-#include <fstream>
 #include <sstream>
 
 namespace weft::perf {
 namespace {
+
+constexpr std::size_t largest_batch_file = std::size_t{1} << 20;
+constexpr std::size_t longest_batch_line = 4096;
+constexpr std::size_t most_planned_bytes = std::size_t{128} << 20;
+
+/// It would otherwise be repeated in a message or a result, or be looked up as a host's name.
+void refuse_secret(std::string_view text)
+{
+    if (holds_secret(text))
+        refuse("this looks like a secret, so it is not shown; settings go in the environment");
+}
 
 std::vector<int> read_cpus(const Argument& argument)
 {
@@ -51,38 +64,73 @@ void at(const std::string& place, const Step& step)
     }
 }
 
-Job with_batch_line(Job job, const std::vector<std::string>& words)
-{
-    if (words[0][0] == '-')
-        refuse("a line starts with a name for its test, before the options");
-    job.names.push_back(words[0]);
-    for (const Argument& argument : parse_arguments({words.begin() + 1, words.end()}))
-        job.params.set(argument);
-    return job;
-}
+/// Counts what the jobs hold as they are made, since files and a sweep multiply each other.
+class PlanSize {
+public:
+    void count(const Params& params)
+    {
+        bytes_ += params.pieces.size() * sizeof(std::size_t) + params.encode().size();
+        if (bytes_ > most_planned_bytes)
+            refuse("the tests have too many options and pieces in all; the limit is " +
+                   size_text(most_planned_bytes) + " of them, at 8 bytes for a piece of -s");
+    }
 
-std::vector<std::string> read_lines(const std::string& path)
+    static void require_room_for(std::size_t jobs)
+    {
+        report::require_at_most(report::most_rows, jobs, "tests in this run");
+    }
+
+private:
+    std::size_t bytes_ = 0;
+};
+
+struct BatchLine {
+    std::string place; ///< "FILE:LINE: "
+    std::vector<std::string> words;
+};
+
+std::vector<BatchLine> read_batch(const std::string& path)
 {
-    std::ifstream file(path);
-    std::vector<std::string> lines;
-    for (std::string line; std::getline(file, line);)
-        lines.push_back(line);
-    if (!file.eof())
-        throw_errno("read the batch file " + path);
+    const TextFile file = read_text_file(path.c_str(), largest_batch_file);
+    if (file.error != 0)
+        refuse("cannot read the batch file " + path + ": " + file.cause);
+    std::vector<BatchLine> lines;
+    std::string_view text = file.text;
+    for (std::size_t number = 1; !text.empty(); ++number)
+        if (auto words = words_of(std::string(trim(take_line(text)))); !words.empty())
+            lines.push_back({format("%s:%zu: ", path.c_str(), number), std::move(words)});
+    if (lines.empty())
+        refuse("the batch file " + path + " has no test; write lines like 'small -t tag_bw -s 64'");
     return lines;
 }
 
-std::vector<Job> expand_batch(const std::vector<Job>& bases, const std::string& path)
+Job with_batch_line(Job job, const std::vector<std::string>& words, PlanSize& plan)
 {
-    const auto lines = read_lines(path);
+    const std::string line = join(words, " ");
+    report::require_at_most(longest_batch_line, line.size(), "bytes in this line");
+    refuse_secret(line);
+    if (words[0][0] == '-')
+        refuse("a line starts with a name for its test, before the options");
+    job.names.push_back(words[0]);
+    report::require_short(join(job.names, "/"));
+    plan.count(job.params);
+    for (const Argument& argument : parse_arguments({words.begin() + 1, words.end()})) {
+        job.params.set(argument);
+        if (argument.key == 's')
+            plan.count(job.params);
+    }
+    return job;
+}
+
+std::vector<Job> expand_batch(const std::vector<Job>& bases, const std::string& path,
+                              PlanSize& plan)
+{
+    const std::vector<BatchLine> lines = read_batch(path);
+    at(path + ": ", [&] { PlanSize::require_room_for(bases.size() * lines.size()); });
     std::vector<Job> jobs;
     for (const Job& base : bases)
-        for (std::size_t i = 0; i < lines.size(); ++i)
-            if (const auto words = words_of(lines[i]); !words.empty())
-                at(path + ":" + std::to_string(i + 1) + ": ",
-                   [&] { jobs.push_back(with_batch_line(base, words)); });
-    if (jobs.empty())
-        refuse("the batch file " + path + " has no test; write lines like 'small -t tag_bw -s 64'");
+        for (const BatchLine& line : lines)
+            at(line.place, [&] { jobs.push_back(with_batch_line(base, line.words, plan)); });
     return jobs;
 }
 
@@ -102,12 +150,16 @@ Job with_size(Job job, std::size_t size)
     return job;
 }
 
-std::vector<Job> expand_sweep(const std::vector<Job>& bases, const Sweep& sweep)
+std::vector<Job> expand_sweep(const std::vector<Job>& bases, const Sweep& sweep, PlanSize& plan)
 {
+    const std::vector<std::size_t> sizes = sweep.sizes();
+    PlanSize::require_room_for(bases.size() * sizes.size());
     std::vector<Job> jobs;
     for (const Job& base : bases)
-        for (const std::size_t size : sweep.sizes())
+        for (const std::size_t size : sizes) {
+            plan.count(base.params);
             jobs.push_back(with_size(base, size));
+        }
     return jobs;
 }
 
@@ -125,8 +177,14 @@ std::vector<std::size_t> Sweep::sizes() const
 
 Options::Options(const std::vector<std::string>& words)
 {
+    for (const std::string& word : words)
+        refuse_secret(word);
     for (const Argument& argument : parse_arguments(words))
         set(argument);
+    for (const std::string& batch : batch_files)
+        for (const std::string& output : {outputs.json, outputs.csv, outputs.plot})
+            if (report::is_same_file(batch, output))
+                refuse("the results would overwrite the batch file " + batch);
     if (!host.empty() + pair + loopback > 1)
         refuse("a host, --pair and -l each say where the other end is; give only one");
 }
@@ -170,10 +228,11 @@ void Options::set_host(const std::string& name)
 std::vector<Job> plan_jobs(const Options& options)
 {
     std::vector<Job> jobs{{{}, options.params}};
+    PlanSize plan;
     for (const std::string& path : options.batch_files)
-        jobs = expand_batch(jobs, path);
+        jobs = expand_batch(jobs, path, plan);
     if (options.sweep)
-        jobs = expand_sweep(jobs, *options.sweep);
+        jobs = expand_sweep(jobs, *options.sweep, plan);
     for (const Job& job : jobs)
         at(job.names.empty() ? "" : job.names.back() + ": ", [&] { job.params.check(); });
     return jobs;

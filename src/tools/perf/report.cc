@@ -4,6 +4,7 @@
 #include "ucs/base/text.h"
 #include "ucs/sys/fd.h"
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <utility>
@@ -32,6 +33,12 @@ std::string with_thousands(std::string number)
     for (std::size_t end = std::min(number.find('.'), number.size()); end > 3; end -= 3)
         number.insert(end - 3, ",");
     return number;
+}
+
+/// In characters, of UTF-8.
+std::size_t width_of(const std::string& text)
+{
+    return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
 std::string pad_left(const std::string& text, std::size_t width)
@@ -82,7 +89,7 @@ public:
         if (!std::exchange(started_, true))
             print_header(*job.params.test);
         if (!final_only_ && !job.names.empty())
-            print_line(out_, std::string(rule).replace(1, label(job).size(), label(job)));
+            print_line(out_, std::string(rule).replace(1, width_of(label(job)), label(job)));
     }
 
     void interim(const Job& /*job*/, unsigned thread, const Figures& figures) override
@@ -120,7 +127,10 @@ private:
         return final_only_ ? " Test" : "Stage";
     }
 
-    std::string label(const Job& job) const { return join(labels_of(job, options_), "/"); }
+    std::string label(const Job& job) const
+    {
+        return printable(join(labels_of(job, options_), "/"));
+    }
 
     std::string row(const std::string& label, const Figures& figures) const
     {
@@ -129,7 +139,7 @@ private:
         const std::size_t* end = ends;
         for (const std::string& cell : cells_of(figures)) {
             const std::string text = " " + (options_.thousands ? with_thousands(cell) : cell);
-            line += pad_left(text, *end - std::min(*end, line.size()));
+            line += pad_left(text, *end - std::min(*end, width_of(line)));
             ++end;
         }
         return line;
@@ -277,7 +287,8 @@ void describe(const Params& params, std::FILE* out)
                    pad_right("| " + pad_right(name + ": ", 14) + value, rule.size() - 1) + "|");
     };
     print_line(out, border);
-    print("API", params.test->api == Api::ucp ? "UCP" : "bare transport " + params.transport);
+    print("API",
+          params.test->api == Api::ucp ? "UCP" : "bare transport " + printable(params.transport));
     print("Test", params.test->description + std::string(params.validate ? ", validated" : ""));
     print("Data layout", layout_name(params.send.layout));
     print("Send memory", name_of(params.send.memory));

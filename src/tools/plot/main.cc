@@ -1,5 +1,6 @@
 // weft-plot: draws saved results side by side.
 #include "tools/report/chart.h"
+#include "ucs/base/text.h"
 
 #include <getopt.h>
 #include <unistd.h>
@@ -79,12 +80,15 @@ Options parse_options(int argc, char** argv)
 }
 
 /// A label may have an equals sign of its own, as in UCX_TLS=tcp=tcp.csv, and so may a path.
-Sheet load_labelled(const std::string& input)
+Sheet load_labelled(const std::string& input, const std::string& output)
 {
     std::size_t start = 0;
     while (access(input.c_str() + start, F_OK) != 0 &&
            input.find('=', start) != std::string::npos) {
         start = input.find('=', start) + 1;
+    }
+    if (is_same_file(input.substr(start), output)) {
+        throw std::invalid_argument("the picture would overwrite the results in " + output);
     }
     Sheet sheet = load(input.substr(start));
     sheet.label = start > 1 ? input.substr(0, start - 1) : sheet.label;
@@ -100,7 +104,7 @@ void run(const Options& options)
     std::vector<Sheet> sheets;
     sheets.reserve(options.inputs.size());
     for (const std::string& input : options.inputs) {
-        sheets.push_back(load_labelled(input));
+        sheets.push_back(load_labelled(input, options.output));
     }
     save(options.output, to_svg(make_chart(sheets, options.wishes)));
 }
@@ -114,10 +118,10 @@ int main(int argc, char** argv)
         weft::report::run(weft::report::parse_options(argc, argv));
     } catch (const std::invalid_argument& error) {
         std::fprintf(stderr, "weft-plot: %s ('weft-plot --help' lists the options)\n",
-                     error.what());
+                     weft::printable(error.what()).c_str());
         return 2;
     } catch (const std::exception& error) {
-        std::fprintf(stderr, "weft-plot: %s\n", error.what());
+        std::fprintf(stderr, "weft-plot: %s\n", weft::printable(error.what()).c_str());
         return 1;
     }
 }

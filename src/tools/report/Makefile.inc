@@ -1,8 +1,9 @@
-# What the benchmarks share: progress, result files and plots. It needs nothing else of Weft.
+# What the benchmarks share: progress, result files and plots. It needs only Weft's text functions.
 noinst_LTLIBRARIES += libreport.la
 libreport_la_SOURCES = \
     src/tools/report/chart.cc \
     src/tools/report/chart.h \
+    src/tools/report/csv.cc \
     src/tools/report/json.cc \
     src/tools/report/outputs.cc \
     src/tools/report/outputs.h \
@@ -13,6 +14,11 @@ libreport_la_SOURCES = \
     src/tools/report/svg.cc
 libreport_la_CPPFLAGS = $(AM_CPPFLAGS) $(NLOHMANN_JSON_CFLAGS)
 
+# Those functions, for the tools that do not link libweft.la.
+noinst_LTLIBRARIES += libtext.la
+libtext_la_SOURCES = src/ucs/base/text.cc src/ucs/config/text_file.cc
+libtext_la_CXXFLAGS = $(AM_CXXFLAGS)
+
 bin_PROGRAMS += weft-plot
 weft_plot_SOURCES = src/tools/plot/main.cc
-weft_plot_LDADD = libreport.la
+weft_plot_LDADD = libreport.la libtext.la

@@ -1,5 +1,7 @@
 #include "tools/report/chart.h"
 
+#include "ucs/base/text.h"
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -32,8 +34,9 @@ constexpr std::array quantities{
 
 Quantity quantity_of(std::string_view column)
 {
-    const auto* known = std::find_if(quantities.begin(), quantities.end(),
-                                     [&](const Quantity& one) { return one.column == column; });
+    const auto* known =
+        std::find_if(quantities.begin(), quantities.end(),
+                     [&](const Quantity& one) { return equals_ignoring_case(one.column, column); });
     return known != quantities.end() ? *known : Quantity{column, nullptr, false};
 }
 
@@ -100,15 +103,36 @@ std::size_t column_of_x(const Sheet& sheet, const std::string& wish)
     return *iterations - 1;
 }
 
+/// Whether the benchmarks have such a column among their results.
+bool is_result(std::string_view column)
+{
+    const std::string name = to_upper(column);
+    return name == "ITERATIONS" || name == "TRANSFERS" || name == "GB/S" || name == "PATHS" ||
+           name.ends_with("_LAT") || name.ends_with("_BW") || name.ends_with("_MR") ||
+           name.ends_with("_US");
+}
+
+/// Whether this column says what a row measured. A benchmark's saved columns go by their names,
+/// since the keys of a JSON object have no order. Printed ones may have any batch file's name, and
+/// come before the count.
+bool names_rows(const Sheet& sheet, std::size_t column)
+{
+    const auto count = sheet.find(sheet.find("iterations") ? "iterations" : "transfers");
+    if (!count) {
+        return !is_numeric(sheet, column);
+    }
+    const auto is_at = [&](const char* name) { return sheet.find(name) == column; };
+    const bool is_saved = sheet.find("block_size") || (sheet.find("test") && sheet.find("paths"));
+    return is_at("test") || is_at("size") || is_at("block_size") || is_at("batch_size") ||
+           (column < *count && !(is_saved && is_result(sheet.columns[column])));
+}
+
 /// Those that say what a row measured, where the rows differ in that.
 std::vector<std::size_t> columns_of_names(const Sheet& sheet, std::size_t x)
 {
-    const std::size_t first_figure =
-        sheet.find("iterations").value_or(sheet.find("transfers").value_or(0));
     std::vector<std::size_t> columns;
     for (std::size_t column = 0; column < sheet.columns.size(); ++column) {
-        const bool names = first_figure != 0 ? column < first_figure : !is_numeric(sheet, column);
-        if (names && column != x && varies(sheet, column)) {
+        if (column != x && names_rows(sheet, column) && varies(sheet, column)) {
             columns.push_back(column);
         }
     }
@@ -122,6 +146,7 @@ std::string name_of_curve(const Sheet& sheet, const Row& row, std::span<const st
         name += (name.empty() ? "" : ", ") +
                 (number_in(row[column]) ? sheet.columns[column] + " " : "") + row[column];
     }
+    require_at_most(2 * longest_text, name.size(), "bytes in the name of a curve");
     return name;
 }
 

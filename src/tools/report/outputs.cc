@@ -8,10 +8,11 @@ namespace weft::report {
 
 void Outputs::check() const
 {
+    require_short(label);
     if (!json.empty()) {
         require_json();
     }
-    if ((!json.empty() && (json == csv || json == plot)) || (!csv.empty() && csv == plot)) {
+    if (is_same_file(json, csv) || is_same_file(json, plot) || is_same_file(csv, plot)) {
         throw std::runtime_error("--json, --csv and --plot each need a file of their own");
     }
     for (const std::string& path : {json, csv, plot}) {

@@ -1,5 +1,7 @@
 #include "tools/report/progress.h"
 
+#include "ucs/base/text.h"
+
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -48,7 +50,7 @@ void Progress::show(double done, const std::string& doing)
     const std::string line = "[" + bar + "] " + std::to_string(step) + "/" +
                              std::to_string(steps_) + ", " + std::to_string(seconds) +
                              " s: " + doing + " ";
-    std::fputs((erase_line + line.substr(0, room())).c_str(), stderr);
+    std::fputs((erase_line + printable(line.substr(0, room()))).c_str(), stderr);
     is_shown_ = true;
 }
 

@@ -1,14 +1,16 @@
 #include "tools/report/sheet.h"
 
+#include "ucs/base/text.h"
+#include "ucs/config/text_file.h"
+
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
-#include <cstring>
+#include <filesystem>
 #include <memory>
 #include <stdexcept>
 
@@ -16,71 +18,12 @@ namespace weft::report {
 namespace {
 
 constexpr std::size_t max_file = std::size_t{64} << 20;
-constexpr std::string_view blanks = " \t\r\n";
 
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
-[[noreturn]] void fail_to(const char* action, const std::string& path)
+[[noreturn]] void fail_to_write(const std::string& path)
 {
-    throw std::runtime_error(std::string("cannot ") + action + " " + path + ": " +
-                             std::strerror(errno));
-}
-
-std::string read_file(const std::string& path)
-{
-    const File file(std::fopen(path.c_str(), "re"), std::fclose);
-    std::string text;
-    std::array<char, 4096> block{};
-    while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0 &&
-           text.size() <= max_file) {
-        text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
-    }
-    errno = text.size() > max_file ? EFBIG : errno;
-    if (!file || std::feof(file.get()) == 0) {
-        fail_to("read", path);
-    }
-    return text;
-}
-
-std::string trimmed(const std::string& text)
-{
-    const std::size_t first = text.find_first_not_of(blanks);
-    return first == std::string::npos
-               ? ""
-               : text.substr(first, text.find_last_not_of(blanks) + 1 - first);
-}
-
-Row fields_of(std::string_view line)
-{
-    Row fields(1);
-    bool is_quoted = false;
-    for (std::size_t i = 0; i < line.size(); ++i) {
-        if (line[i] == '"' && !(is_quoted && line.substr(i).starts_with("\"\""))) {
-            is_quoted = !is_quoted;
-        } else if (line[i] == ',' && !is_quoted) {
-            fields.emplace_back();
-        } else {
-            fields.back() += line[i];
-            i += line[i] == '"' ? 1 : 0;
-        }
-    }
-    std::transform(fields.begin(), fields.end(), fields.begin(), trimmed);
-    return fields;
-}
-
-std::string line_of(const Row& row)
-{
-    std::string line;
-    for (const std::string& cell : row) {
-        line += (&cell == row.data() ? "" : ",") + csv_field(cell);
-    }
-    return line + "\n";
-}
-
-/// Log lines begin with a time in brackets, and boxes with a bar.
-bool is_noise(std::string_view line)
-{
-    return line.find(',') == std::string_view::npos || line.find_first_of("[#|") == 0;
+    throw std::runtime_error("cannot write " + path + ": " + errno_text(errno));
 }
 
 std::string stem_of(const std::string& path)
@@ -93,7 +36,9 @@ std::string stem_of(const std::string& path)
 
 std::optional<std::size_t> Sheet::find(std::string_view column) const
 {
-    const auto place = std::find(columns.begin(), columns.end(), column);
+    const auto place = std::find_if(columns.begin(), columns.end(), [&](const std::string& one) {
+        return equals_ignoring_case(one, column);
+    });
     return place == columns.end() ? std::nullopt
                                   : std::optional<std::size_t>(place - columns.begin());
 }
@@ -110,55 +55,26 @@ std::optional<double> number_in(std::string_view cell)
                                                                               : std::nullopt;
 }
 
-std::string csv_field(const std::string& text)
+void require_at_most(std::size_t limit, std::size_t count, const char* things)
 {
-    if (text.find_first_of(",\"") == std::string::npos) {
-        return text;
+    if (count > limit) {
+        throw std::runtime_error(format("there are too many %s; the limit is %zu", things, limit));
     }
-    std::string quoted;
-    for (const char letter : text) {
-        quoted.append(letter == '"' ? 2 : 1, letter);
-    }
-    return '"' + quoted + '"';
 }
 
-std::string to_csv(const Sheet& sheet)
+void require_short(std::string_view text)
 {
-    std::string text = line_of(sheet.columns);
-    for (const Row& row : sheet.rows) {
-        text += line_of(row);
-    }
-    return text;
-}
-
-Sheet from_csv(std::string_view text)
-{
-    Sheet sheet;
-    for (std::size_t number = 1; !text.empty(); ++number) {
-        const std::string_view line = text.substr(0, text.find('\n'));
-        text.remove_prefix(std::min(text.size(), line.size() + 1));
-        Row row = fields_of(line);
-        if (is_noise(line) || row == sheet.columns) {
-            continue;
-        }
-        if (sheet.columns.empty()) {
-            sheet.columns = std::move(row);
-        } else if (row.size() == sheet.columns.size()) {
-            sheet.rows.push_back(std::move(row));
-        } else {
-            throw std::runtime_error("line " + std::to_string(number) + " has " +
-                                     std::to_string(row.size()) + " fields, and the header has " +
-                                     std::to_string(sheet.columns.size()));
-        }
-    }
-    return sheet;
+    require_at_most(longest_text, text.size(), "bytes in a name, a label or a cell");
 }
 
 Sheet load(const std::string& path)
 {
-    const std::string text = read_file(path);
+    const TextFile file = read_text_file(path.c_str(), max_file);
+    if (file.error != 0) {
+        throw std::runtime_error("cannot read " + path + ": " + file.cause);
+    }
     try {
-        Sheet sheet = trimmed(text).starts_with('{') ? from_json(text) : from_csv(text);
+        Sheet sheet = trim(file.text).starts_with('{') ? from_json(file.text) : from_csv(file.text);
         if (sheet.rows.empty()) {
             throw std::runtime_error("it has no results; save some with --json or --csv");
         }
@@ -174,8 +90,20 @@ void save(const std::string& path, std::string_view text)
     const File file(std::fopen(path.c_str(), "we"), std::fclose);
     if (!file || std::fwrite(text.data(), 1, text.size(), file.get()) != text.size() ||
         std::fflush(file.get()) != 0) {
-        fail_to("write", path);
+        fail_to_write(path);
     }
+}
+
+bool is_same_file(const std::string& one, const std::string& other)
+{
+    const auto resolved = [](const std::string& path) {
+        std::error_code error;
+        const auto whole =
+            std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+        const bool is_device = !error && is_other(whole, error); // Such as a terminal.
+        return whole.empty() || is_device ? path : whole.string();
+    };
+    return !one.empty() && !other.empty() && resolved(one) == resolved(other);
 }
 
 void require_writable(const std::string& path)
@@ -183,7 +111,7 @@ void require_writable(const std::string& path)
     if (const File fresh(std::fopen(path.c_str(), "wxe"), std::fclose); fresh) {
         unlink(path.c_str());
     } else if (errno != EEXIST || !File(std::fopen(path.c_str(), "ae"), std::fclose)) {
-        fail_to("write", path);
+        fail_to_write(path);
     }
 }
 

@@ -1,5 +1,6 @@
 // Draws a chart. The picture needs no script, style sheet or font but the viewer's own.
 #include "tools/report/chart.h"
+#include "ucs/base/text.h"
 
 #include <algorithm>
 #include <array>
@@ -53,36 +54,14 @@ std::string as_bytes(double value)
     return with_unit(value, 1024, std::array{" B", " KiB", " MiB", " GiB", " TiB"});
 }
 
-/// How long the UTF-8 character at the front is, or 0 if it is malformed or a control.
-std::size_t length_of_character(std::string_view text)
-{
-    const auto lead = static_cast<unsigned char>(text.front());
-    const std::size_t length = lead < 0x20   ? 0
-                               : lead < 0x80 ? 1
-                               : lead < 0xc2 ? 0
-                               : lead < 0xe0 ? 2
-                               : lead < 0xf0 ? 3
-                               : lead < 0xf5 ? 4
-                                             : 0;
-    const auto continues = [](char byte) { return (byte & 0xc0) == 0x80; };
-    return length != 0 && length <= text.size() &&
-                   std::all_of(text.begin() + 1, text.begin() + length, continues)
-               ? length
-               : 0;
-}
-
 std::string escaped(std::string_view text)
 {
     std::string out;
-    while (!text.empty()) {
-        const std::size_t length = length_of_character(text);
-        const char letter = text.front();
-        out += length == 0     ? "?"
-               : letter == '&' ? "&amp;"
+    for (const char& letter : printable(text)) {
+        out += letter == '&'   ? "&amp;"
                : letter == '<' ? "&lt;"
                : letter == '>' ? "&gt;"
-                               : text.substr(0, length);
-        text.remove_prefix(std::max<std::size_t>(length, 1));
+                               : std::string_view(&letter, 1);
     }
     return out;
 }
@@ -261,20 +240,21 @@ private:
     {
         std::string line;
         std::string upper;
-        std::string lower;
+        std::vector<std::string> lower;
         std::string markers;
         for (const Point& point : curve.points) {
             if (x_.shows(point.x) && y_.shows(point.median)) {
                 const char* step = line.empty() ? "M" : "L";
                 line += step + spot_of(point.x, point.median).text();
                 upper += step + spot_of(point.x, point.most).text();
-                lower.insert(0, "L" + spot_of(point.x, point.least).text());
+                lower.push_back("L" + spot_of(point.x, point.least).text());
                 markers += pen.marker(spot_of(point.x, point.median), curve.name + " at " +
                                                                           x_text(point.x) + ": " +
                                                                           as_count(point.median));
             }
         }
-        return (upper == line ? "" : pen.band(upper + lower)) +
+        std::reverse(lower.begin(), lower.end());
+        return (upper == line ? "" : pen.band(upper + join(lower, ""))) +
                (line.empty() ? "" : pen.line(line)) + markers;
     }
 

@@ -54,7 +54,30 @@ TEST(Results, CsvPassesOverNoiseButNotOverAShortRow)
     const Sheet read = from_csv("Waiting\n[1.5] WARN a, b\na,b,c\r\n   8, 2 ,3\r\n\na,b,c\n9,4,5");
     EXPECT_EQ(read.rows, (std::vector<Row>{{"8", "2", "3"}, {"9", "4", "5"}}));
     EXPECT_EQ(refusal([] { from_csv("a,b,c\n1,2\n"); }),
-              "line 2 has 2 fields, and the header has 3");
+              "line 2: it has 2 fields, and the header has 3");
+}
+
+TEST(Results, CsvKeepsNamesAsText)
+{
+    Sheet sheet{"", "", {"=a", "b"}, {}};
+    for (const char* name : {"=1+1", "+a", "-a", "@a", "'=a", "'a", "[small]", "#1", "|a", "a;=b"})
+        sheet.rows.push_back({name, "-1.5"});
+    const std::string text = to_csv(sheet);
+    EXPECT_TRUE(text.starts_with("'=a,b\n'=1+1,-1.5\n'+a,-1.5\n'-a,-1.5\n'@a,-1.5\n")) << text;
+    EXPECT_EQ(from_csv(text).columns, sheet.columns);
+    EXPECT_EQ(from_csv(text).rows, sheet.rows);
+}
+
+TEST(Results, CsvFromASpreadsheetIsReadOrExplained)
+{
+    const Sheet read = from_csv("My run,,,\r\n,,,\r\n,n,y,\r\n0,1,2,\r\n,,,\r\n1,3,4,\r\n");
+    EXPECT_EQ(read.columns, (Row{"n", "y"}));
+    EXPECT_EQ(read.rows, (std::vector<Row>{{"1", "2"}, {"3", "4"}}));
+    for (const char* text : {"n;y\n1;2\n3;4", "n\ty\n1\t2\n3\t4", "a; b\nn,y\n1,2\n3,4"})
+        EXPECT_EQ(from_csv(text).rows, read.rows) << text;
+    EXPECT_EQ(refusal([] { outline({labelled("a", "n;y\n1,5;2\n2,5;3,5")}); }),
+              "'a' has '1,5' under n, where a measured number should be");
+    EXPECT_TRUE(refusal([] { from_csv("n,y\n1,\"2\n3,4"); }).starts_with("line 2: a quotation"));
 }
 
 TEST(Results, JsonKeepsEverythingOrSaysThatItIsAbsent)
@@ -70,7 +93,7 @@ TEST(Results, JsonKeepsEverythingOrSaysThatItIsAbsent)
               "it is not what --json of this release of Weft writes");
     EXPECT_EQ(
         refusal([] { from_json(R"({"format":"weft-results","version":1,"rows":[{"a":1},{}]})"); }),
-        "key 'a' not found");
+        "row 2 has no number or string under 'a'");
 #else
     EXPECT_TRUE(refusal(require_json).starts_with("this build has no JSON; use CSV"));
 #endif
@@ -97,6 +120,16 @@ TEST(Charts, TestsAndBatchSizesGetCurvesOfTheirOwn)
               "Block size\nbatch_size 1: 4=1 8=3\nbatch_size 2: 4=2 8=4\n");
     EXPECT_EQ(outline({labelled("a", header + "4,1,9,1,0\n4,2,9,2,0")}),
               "Blocks in a transfer\na: 1=1 2=2\n");
+}
+
+TEST(Charts, OrderOfSavedColumnsMakesNoDifference)
+{
+    EXPECT_EQ(outline({labelled("a", "avg_lat,iterations,overall_bw,overall_lat,paths,size,test\n"
+                                     "5,9,0,1,p,8,put\n6,9,0,2,q,16,put\n7,9,0,3,p,8,get")}),
+              "Message size\na, put: 8=1 16=2\na, get: 8=3\n");
+    EXPECT_EQ(outline({labelled("a", "GB/s,batch_size,block_size,p50_us,transfers\n"
+                                     "1,1,4,7,9\n2,1,8,8,9")}),
+              "Block size\na: 4=1 8=2\n");
 }
 
 TEST(Charts, RepetitionsGiveAMedianAndARange)
