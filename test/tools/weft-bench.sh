@@ -48,7 +48,12 @@ direct() {
 
 block_device() {
     local blk=(--backend POSIX --target_seg_type BLK --filepath "$1")
-    both_ways "${blk[@]}" --storage_enable_direct --start_block_size 4K --max_block_size 8K
+    local small=(--storage_enable_direct --start_block_size 4K --max_block_size 8K --num_iter 4)
+    expect 0 "$passed" bench "${blk[@]}" "${small[@]}" --check_consistency
+    cksum "$1" >before
+    expect 0 '^ +8192 +1 +4 ' bench "${blk[@]}" "${small[@]}" --op_type READ
+    expect_output "$(cat before)" cksum "$1"
+    expect 2 "cannot be checked" bench "${blk[@]}" --op_type READ --check_consistency
     expect 1 "not a block device of 2097152 bytes" bench "${blk[@]}" --max_block_size 2M
     expect 1 "not a block device" bench "${blk[@]}" --filepath "$scratch/disk" --max_block_size 4K
 }

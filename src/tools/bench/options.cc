@@ -92,7 +92,10 @@ void read_files(const Arguments& arguments, Options& options)
     options.agent.posix["engine"] =
         engines[arguments.choice("posix_api_type", {"AUTO", "URING", "THREADS"})];
     if (options.target_kind == Kind::blk && (!arguments.has("filepath") || options.files != 1))
-        refuse("--target_seg_type BLK overwrites one device; name it with --filepath");
+        refuse("--target_seg_type BLK takes one device; name it with --filepath");
+    if (options.target_kind == Kind::blk && options.op == agent::Op::read && options.check)
+        refuse("a read of a device cannot be checked without overwriting it; check with "
+               "--op_type WRITE, which reads back what it writes");
 }
 
 void read_objects(const Arguments& arguments, Options& options)

@@ -70,7 +70,8 @@ public:
         timed_ = agent.make_transfer(options_.op, local, remote, own_worker);
         preparing = seconds(Clock::now() - start);
         reverse_ = agent.make_transfer(reads() ? Op::write : Op::read, local, remote, own_worker);
-        if (reads()) {
+        // A device is the one target that the run did not make, so a read leaves it as it is.
+        if (reads() && options_.target_kind != agent::Kind::blk) {
             buffer_.fill(seed_ = fresh_seed(), point_.bytes());
             run_reverse();
         }
