@@ -25,6 +25,8 @@ libweft_la_SOURCES += \
     src/ucp/core/settings.h \
     src/ucp/core/slow_paths.cc \
     src/ucp/core/slow_paths.h \
+    src/ucp/core/usage.cc \
+    src/ucp/core/usage.h \
     src/ucp/core/wakeup.cc \
     src/ucp/core/wakeup.h \
     src/ucp/core/worker.cc \

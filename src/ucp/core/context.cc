@@ -2,6 +2,7 @@
 
 #include "ucp/core/counters.h"
 #include "ucp/core/request.h"
+#include "ucp/core/usage.h"
 #include "ucs/base/log.h"
 
 #include <cinttypes>
@@ -22,6 +23,7 @@ Context::Context(const ucp_params_t& params, Config given)
     name.set(value_or(params, UCP_PARAM_FIELD_NAME, params.name), this);
     catalog.require_any();
     gpus.check_dmabuf_support();
+    usage::mark_start();
     if (settings.reports_at_exit) {
         Counters::report_at_exit();
     }
