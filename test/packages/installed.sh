@@ -14,7 +14,7 @@ openucx_is_intact() {
 
 weft_run_takes_its_place() {
     expect 0 '^\s*/opt/weft/lib/libucp.so.0 ' weft-run ldd /usr/bin/ucx_perftest
-    expect 1 '^$' bash -c 'weft-run ldd /usr/bin/ucx_perftest | grep "libucp.so.0 =>"'
+    expect 1 '^$' bash -c 'weft-run --quiet ldd /usr/bin/ucx_perftest | grep "libucp.so.0 =>"'
 }
 
 goes_away() {

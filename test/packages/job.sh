@@ -39,7 +39,7 @@ END
 
 # Python ignores SIGPIPE and sets a locale as it starts.
 hides_python() {
-    local start=(env -i --default-signal PYTHONPATH="${PYTHONPATH:-}" "$1/weft-run")
+    local start=(env -i --default-signal PYTHONPATH="${PYTHONPATH:-}" "$1/weft-run" --quiet)
     expect 141 '^$' "${start[@]}" /bin/sh -c 'kill -PIPE $$'
     expect 1 '^$' "${start[@]}" /usr/bin/printenv LC_CTYPE
 }

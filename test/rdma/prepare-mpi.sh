@@ -10,7 +10,7 @@ cp "$scratch/openmpi" "$share"
 {
     echo '#!/bin/bash'
     declare -p "${!OMPI_@}"
-    printf '%q ' exec env UCX_TLS=rc,self "${on_weft[@]}" "$openmpi/bin/mpirun" "${crowded[@]}" -n 2 \
-        "$share/openmpi" rc single
+    printf '%q ' exec env UCX_TLS=rc,self OMPI_MCA_osc=ucx "${on_weft[@]}" \
+        "$openmpi/bin/mpirun" "${crowded[@]}" -n 2 "$share/openmpi" rc single
 } >"$share/mpi.sh"
 chmod +x "$share/mpi.sh"

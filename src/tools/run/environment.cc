@@ -1,5 +1,7 @@
 #include "tools/run/environment.h"
 
+#include "tools/run/mca.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,32 +21,13 @@ using List = std::vector<std::string>;
 
 constexpr const char* preload_variable = "LD_PRELOAD";
 constexpr const char* preload_separators = ": ";
+constexpr const char* asan_variable = "ASAN_OPTIONS";
 
 /// Open MPI and OpenSHMEM read each UCX setting under a prefix of their own too.
 constexpr std::array setting_prefixes{"UCX_", "MPI_UCX_", "OSHMEM_UCX_"};
 
-/// A setting of an MPI library. Each prefix with each name spells it; the first of each is usual.
-struct MpiSetting {
-    List prefixes;
-    List names;
-    const char* value;
-};
-
-std::vector<MpiSetting> mpi_settings()
-{
-    const List open_mpi{"OMPI_MCA_"};
-    const List mpich{"MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"};
-    return {
-        {open_mpi, {"pml"}, "ucx"},
-        {open_mpi, {"osc"}, "ucx"},
-        // Without these two, Open MPI takes UCP only for Mellanox adapters.
-        {open_mpi, {"opal_common_ucx_tls", "pml_ucx_tls", "osc_ucx_tls"}, "any"},
-        {open_mpi, {"opal_common_ucx_devices", "pml_ucx_devices", "osc_ucx_devices"}, "any"},
-        {mpich, {"CH4_NETMOD"}, "ucx"},
-        // Without this, ranks on one host use MPICH's own shared memory.
-        {mpich, {"NOLOCAL", "NO_LOCAL"}, "1"},
-    };
-}
+const List open_mpi_prefixes{"OMPI_MCA_"};
+const List mpich_prefixes{"MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"};
 
 std::string variable(const std::string& name, const char* fallback = "")
 {
@@ -71,13 +54,47 @@ std::string join(const List& items, char separator)
     return text;
 }
 
-bool chosen_by_user(const MpiSetting& setting)
+bool contains(const List& items, const std::string& item)
 {
-    for (const std::string& prefix : setting.prefixes)
-        for (const std::string& name : setting.names)
+    return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+/// Each prefix with each name spells the same setting of an MPI library; the first of each is
+/// usual.
+void set_unless_chosen(const List& prefixes, const List& names, const std::string& value)
+{
+    for (const std::string& prefix : prefixes)
+        for (const std::string& name : names)
             if (std::getenv((prefix + name).c_str()) != nullptr)
-                return true;
-    return false;
+                return;
+    set_variable(prefixes.front() + names.front(), value);
+}
+
+/// Lets in the ucx component where a parameter file keeps it out, and no other of the `rivals`. It
+/// says what to leave out, since Open MPI fails if it is asked for a component that it lacks.
+void admit_ucx(const Command& command, const std::string& framework, const List& rivals)
+{
+    const std::string value = mca_value(command, framework);
+    const List named = split(value, "^, ");
+    const bool excludes = value.starts_with('^');
+    if (named.empty() || contains(named, "ucx") != excludes)
+        return;
+    List left_out = excludes ? named : rivals;
+    std::erase_if(left_out, [&](const std::string& component) {
+        return excludes ? component == "ucx" : contains(named, component);
+    });
+    set_unless_chosen(open_mpi_prefixes, {framework},
+                      "^" + (left_out.empty() ? "none" : join(left_out, ',')));
+}
+
+/// A program built with AddressSanitizer refuses to start behind a preloaded library, lest that
+/// replace malloc. Weft replaces nothing of the C library's.
+void allow_preload_before_asan()
+{
+    const std::string options = variable(asan_variable);
+    if (options.find("verify_asan_link_order") == std::string::npos)
+        set_variable(asan_variable,
+                     "verify_asan_link_order=0" + (options.empty() ? "" : ":" + options));
 }
 
 void require_preloadable(const std::string& library)
@@ -91,10 +108,10 @@ void require_preloadable(const std::string& library)
                                  "directory without them");
 }
 
-/// Adds to the list in the variable `name` each of `items` that it does not set yet.
-void extend_list(const std::string& name, char separator, const List& items, const char* fallback)
+/// The list in `text`, with each of `items` that it does not set yet.
+std::string extended(const std::string& text, char separator, const List& items)
 {
-    List list = split(variable(name, fallback), {separator});
+    List list = split(text, {separator});
     for (const std::string& item : items) {
         const auto sets_item = [&](const std::string& entry) {
             return entry == item || entry.starts_with(item + '=');
@@ -102,21 +119,22 @@ void extend_list(const std::string& name, char separator, const List& items, con
         if (std::none_of(list.begin(), list.end(), sets_item))
             list.push_back(item);
     }
-    set_variable(name, join(list, separator));
+    return join(list, separator);
 }
 
 /// Version 5 takes patterns, and so also covers what is set after weft-run.
 void forward_in_open_mpi_5()
 {
-    List patterns{preload_variable};
+    const std::string name = "PMIX_MCA_pmdl_ompi_include_envars";
+    List patterns{preload_variable, asan_variable};
     for (const char* prefix : setting_prefixes)
         patterns.push_back(prefix + std::string("*"));
-    extend_list("PMIX_MCA_pmdl_ompi_include_envars", ',', patterns, "OMPI_*,OPAL_*");
+    set_variable(name, extended(variable(name, "OMPI_*,OPAL_*"), ',', patterns));
 }
 
 List forwarded_names()
 {
-    List names{preload_variable};
+    List names{preload_variable, asan_variable};
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string_view text = *entry;
         for (const char* prefix : setting_prefixes)
@@ -128,13 +146,18 @@ List forwarded_names()
 
 /// Version 4 refuses to mix mca_base_env_list with `mpirun -x`, so that list is extended only
 /// where it is in use. Its internal twin mixes with -x.
-void forward_in_open_mpi_4()
+void forward_in_open_mpi_4(Command& command)
 {
-    const std::string list = "OMPI_MCA_mca_base_env_list";
-    if (variable(list).empty())
-        extend_list(list + "_internal", ';', forwarded_names(), "");
+    const std::string name = "mca_base_env_list";
+    const std::string list = mca_value(command, name);
+    const char delimiter = (mca_value(command, name + "_delimiter") + ";").front();
+    const std::string twin = "OMPI_MCA_" + name + "_internal";
+    if (list.empty())
+        set_variable(twin, extended(variable(twin), ';', forwarded_names()));
+    else if (const auto argument = find_mca_argument(command, name))
+        command[*argument] = extended(list, delimiter, forwarded_names());
     else
-        extend_list(list, variable(list + "_delimiter", ";").front(), forwarded_names(), "");
+        set_variable("OMPI_MCA_" + name, extended(list, delimiter, forwarded_names()));
 }
 
 } // namespace
@@ -158,19 +181,34 @@ void preload(const std::filesystem::path& directory, std::span<const std::string
         require_preloadable(libraries.back());
     }
     set_variable(preload_variable, join(libraries, ':'));
+    allow_preload_before_asan();
 }
 
-void select_ucp()
+void prefer_ucp(const Command& command)
 {
-    for (const MpiSetting& setting : mpi_settings())
-        if (!chosen_by_user(setting))
-            set_variable(setting.prefixes.front() + setting.names.front(), setting.value);
+    // With these two, ucx has the priority that it otherwise has only on Mellanox adapters.
+    set_unless_chosen(open_mpi_prefixes, {"opal_common_ucx_tls", "pml_ucx_tls", "osc_ucx_tls"},
+                      "any");
+    set_unless_chosen(open_mpi_prefixes,
+                      {"opal_common_ucx_devices", "pml_ucx_devices", "osc_ucx_devices"}, "any");
+    // Fault tolerance needs ob1, and asks for it in a file that a variable would outrank.
+    if (!contains(command, "--with-ft"))
+        admit_ucx(command, "pml", {"cm", "ob1"});
+    // Windows keep Open MPI's order, which has sm first, and in version 4 rdma too. With ucx ahead
+    // of them, shared and dynamic windows fail in version 4, and mpi4py's Mutex hangs in version 5.
+    admit_ucx(command, "osc", {"pt2pt", "rdma"});
 }
 
-void forward_to_remote_ranks()
+void force_ucp_in_mpich()
+{
+    set_unless_chosen(mpich_prefixes, {"CH4_NETMOD"}, "ucx");
+    set_unless_chosen(mpich_prefixes, {"NOLOCAL", "NO_LOCAL"}, "1");
+}
+
+void forward_to_remote_ranks(Command& command)
 {
     forward_in_open_mpi_5();
-    forward_in_open_mpi_4();
+    forward_in_open_mpi_4(command);
 }
 
 } // namespace weft::run

@@ -1,6 +1,9 @@
 // weft-run: runs a program that is already built on Weft.
 #include "tools/run/environment.h"
+#include "tools/run/mca.h"
+#include "tools/run/watcher.h"
 #include "tools/run/wheels.h"
+#include "ucs/base/text.h"
 
 #include <unistd.h>
 
@@ -19,21 +22,25 @@ Runs COMMAND, and every program that it starts, on Weft in place of OpenUCX.
 
   --report       when a process exits, print the operations and bytes that each
                  transport and protocol carried (sets UCX_REPORT=y)
+  --nolocal      have MPICH use Weft within a host too. Each rank is then a host
+                 of its own: its local rank is 0, and shared windows do not work
+  -q, --quiet    do not say at the end if no process used Weft
   --keep-ucs     replace libucp only, for programs that use the internals of
-                 OpenUCX's libucs or libuct: UCC and OpenUCX's own tools
+                 OpenUCX's libucs or libuct: UCC and OpenUCX's own tools;
+                 implied if Open MPI is told to use UCC
   --wheels       for PyPI's nixl and ucxx, which load an OpenUCX of their own;
                  implied if COMMAND names a Python, or a script, that has them
   -h, --help     print this text
   -V, --version  print Weft's version
 
-weft-run preloads Weft's libraries, makes Open MPI and MPICH choose UCP unless
-your environment chooses otherwise, and has mpirun pass the preload and your
-UCX_* settings to other hosts. Weft must be at the same path on each of them.
+weft-run preloads Weft's libraries, has Open MPI prefer UCP unless your
+environment chooses otherwise, and has mpirun pass the preload and your UCX_*
+settings to other hosts. Weft must be at the same path on each of them.
 
 Examples:
   weft-run --report mpirun -n 4 ./app
-  UCX_TLS=tcp,self weft-run mpiexec -n 2 python3 job.py
-  weft-run env        # shows all that weft-run sets
+  UCX_TLS=tcp,self weft-run --nolocal mpiexec -n 2 python3 job.py
+  weft-run -q env     # shows all that weft-run sets
 
 The exit status is COMMAND's, or 125 if weft-run itself fails, 126 if COMMAND
 cannot be run, and 127 if it is not found.
@@ -55,9 +62,18 @@ struct Options {
     bool wheels = false;
     bool keep_ucs = false;
     bool report = false;
+    bool nolocal = false;
+    bool quiet = false;
     const char* text = nullptr; ///< What to print instead of running a command.
-    char** command = nullptr;
+    Command command;
 };
+
+/// Without what follows an equals sign, which in a misplaced setting may be a secret.
+std::string shown(const std::string& word)
+{
+    const std::size_t equals = word.find('=');
+    return printable(equals == std::string::npos ? word : word.substr(0, equals) + "=...");
+}
 
 void apply(const std::string& option, Options& options)
 {
@@ -67,12 +83,16 @@ void apply(const std::string& option, Options& options)
         options.wheels = true;
     else if (option == "--report")
         options.report = true;
+    else if (option == "--nolocal")
+        options.nolocal = true;
+    else if (option == "--quiet" || option == "-q")
+        options.quiet = true;
     else if (option == "--help" || option == "-h")
         options.text = usage;
     else if (option == "--version" || option == "-V")
         options.text = "weft-run (Weft) " WEFT_VERSION "\n";
     else
-        throw std::runtime_error("unknown option '" + option + "'; see 'weft-run --help'");
+        throw std::runtime_error("unknown option '" + shown(option) + "'; see 'weft-run --help'");
 }
 
 Options parse(char** arguments)
@@ -86,7 +106,8 @@ Options parse(char** arguments)
     }
     if (*arguments == nullptr && options.text == nullptr)
         throw std::runtime_error("no command to run; see 'weft-run --help'");
-    options.command = arguments;
+    while (*arguments != nullptr)
+        options.command.emplace_back(*arguments++);
     return options;
 }
 
@@ -96,32 +117,53 @@ std::filesystem::path library_directory()
     return (self.parent_path() / WEFT_BIN_TO_LIB).lexically_normal();
 }
 
+bool enables_ucc(const Command& command)
+{
+    const auto is_on = [&](const char* name) {
+        const std::string value = mca_value(command, name);
+        return !value.empty() && value != "0";
+    };
+    return is_on("coll_ucc_enable") || is_on("scoll_ucc_enable");
+}
+
 std::span<const std::string_view> libraries_for(const Options& options)
 {
     if (options.wheels || uses_wheels_with_openucx(options.command))
         return libraries_for_wheels;
-    return {libraries.data(), options.keep_ucs ? 1 : libraries.size()};
+    return {libraries.data(),
+            options.keep_ucs || enables_ucc(options.command) ? 1 : libraries.size()};
 }
 
 /// Returns only if the command did not start.
-int execute(char** command)
+int execute(Command& command)
 {
-    execvp(command[0], command);
+    std::vector<char*> arguments;
+    for (std::string& word : command)
+        arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    execvp(command[0].c_str(), arguments.data());
     const int error = errno;
-    std::fprintf(stderr, "weft-run: cannot run '%s': %s\n", command[0], std::strerror(error));
+    const bool is_setting = command[0].find('=') != std::string::npos;
+    std::fprintf(stderr, "weft-run: cannot run '%s': %s%s\n", shown(command[0]).c_str(),
+                 std::strerror(error), is_setting ? "; put settings before weft-run" : "");
     return error == ENOENT ? exit_not_found : exit_cannot_run;
 }
 
-int run(const Options& options)
+int run(Options options)
 {
     if (options.text != nullptr)
         return std::fputs(options.text, stdout) < 0 ? exit_own_failure : 0;
     if (options.report)
         set_variable("UCX_REPORT", "y");
     preload(library_directory(), libraries_for(options));
-    select_ucp();
-    forward_to_remote_ranks();
-    return execute(options.command);
+    prefer_ucp(options.command);
+    if (options.nolocal)
+        force_ucp_in_mpich();
+    forward_to_remote_ranks(options.command);
+    const std::filesystem::path usage_file = options.quiet ? "" : watch_for_use(options.command);
+    const int status = execute(options.command);
+    unlink(usage_file.c_str());
+    return status;
 }
 
 } // namespace

@@ -1,7 +1,6 @@
 #include "tools/run/wheels.h"
 
 #include <glob.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -19,43 +18,26 @@ using Path = std::filesystem::path;
 /// NIXL's wheels, and the one that UCXX depends on.
 constexpr const char* bundles = "{nixl*.libs/libucs-*,libucx/lib/libucs.so*}";
 
-std::vector<Path> directories_in(const char* variable)
+bool is_python(const Path& program)
 {
-    const char* value = std::getenv(variable);
-    std::istringstream list(value != nullptr ? value : "");
-    std::vector<Path> directories;
-    for (std::string one; std::getline(list, one, ':');)
-        directories.emplace_back(one);
-    return directories;
+    return program.filename().string().starts_with("python");
 }
 
-bool is_program(const Path& path)
+bool is_shell(const Path& program)
 {
-    std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+    return program.filename() == "sh" || program.filename() == "bash";
 }
 
-/// As the shell would, or empty.
-Path find_program(const Path& word)
+/// The Python or the shell that `program` is, or that its first line names; or empty.
+Path interpreter_of(const Path& program)
 {
-    if (word.has_parent_path())
-        return is_program(word) ? word : Path();
-    for (const Path& directory : directories_in("PATH"))
-        if (is_program(directory / word))
-            return directory / word;
-    return {};
-}
-
-/// The Python that `program` is, or that its first line names; or empty.
-Path python_of(const Path& program)
-{
-    if (program.empty() || program.filename().string().starts_with("python"))
+    if (program.empty() || is_python(program) || is_shell(program))
         return program;
     std::array<char, 256> line{};
     std::ifstream(program).getline(line.data(), line.size());
     std::istringstream words(line[0] == '#' && line[1] == '!' ? &line[2] : "");
     for (std::string word; words >> word;)
-        if (Path(word).filename().string().starts_with("python"))
+        if (is_python(word) || is_shell(word))
             return find_program(word);
     return {};
 }
@@ -83,12 +65,17 @@ bool has_wheels(const Path& python)
 
 } // namespace
 
-bool uses_wheels_with_openucx(char** command)
+bool uses_wheels_with_openucx(const Command& command)
 {
-    for (; *command != nullptr; ++command)
-        if (const Path python = python_of(find_program(*command)); !python.empty())
-            return has_wheels(python);
-    return false;
+    bool names_shell = false;
+    for (const std::string& word : command) {
+        const Path interpreter = interpreter_of(find_program(word));
+        if (is_python(interpreter))
+            return has_wheels(interpreter);
+        names_shell = names_shell || is_shell(interpreter);
+    }
+    const Path usual_python = names_shell ? find_program("python3") : Path();
+    return !usual_python.empty() && has_wheels(usual_python);
 }
 
 } // namespace weft::run

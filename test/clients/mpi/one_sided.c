@@ -281,7 +281,7 @@ static void window_that_is_empty_on_most_ranks(void)
     MPI_Win_free(&handle);
 }
 
-/* weft-run forces Open MPI's UCX component on all windows, and must not break this kind. */
+/* Open MPI 4's UCX component cannot make this kind, so weft-run must leave it to another. */
 static void shared_window(void)
 {
     MPI_Comm host;
@@ -304,10 +304,26 @@ static void shared_window(void)
     MPI_Comm_free(&host);
 }
 
+/* Unless it is told otherwise, Open MPI gives a window that it allocates on one host to osc/sm. */
+static int allocated_windows_use_ucp(void)
+{
+#ifdef OPEN_MPI
+    MPI_Comm host;
+    int local_ranks = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &local_ranks);
+    MPI_Comm_free(&host);
+    const char* choice = getenv("OMPI_MCA_osc");
+    return local_ranks < ranks || (choice != NULL && strcmp(choice, "ucx") == 0);
+#else
+    return 1;
+#endif
+}
+
 void test_one_sided(void)
 {
     RUN(created_window, PROTOCOLS);
-    RUN(allocated_window, PROTOCOLS);
+    RUN(allocated_window, allocated_windows_use_ucp() ? PROTOCOLS : "");
     RUN(dynamic_window, DYNAMIC_PROTOCOLS);
     RUN(window_that_is_empty_on_most_ranks, "");
     RUN(shared_window, "");
