@@ -195,10 +195,10 @@ std::string printable(std::string_view text)
     Utf8Reader reader;
     std::string shown;
     while (!text.empty()) {
-        const char* start = text.data();
+        const std::string_view before = text;
         const char32_t c = reader.take(text);
         const bool is_control = c < ' ' || (c >= 0x7f && c < 0xa0) || c == 0xfffe || c == 0xffff;
-        shown += is_control ? "?" : std::string_view(start, text.data());
+        shown += is_control ? "?" : before.substr(0, before.size() - text.size());
     }
     return shown;
 }

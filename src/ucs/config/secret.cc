@@ -72,7 +72,7 @@ void reject_mistyped_secret(const std::string& place)
     throw Error(UCS_ERR_INVALID_PARAM,
                 format("%s looks like a mistyped secret, so it is not shown; set exactly %s=value, "
                        "by itself, in the environment or on a line of ucx.conf",
-                       place.c_str(), secret_name.data()));
+                       place.c_str(), std::string(secret_name).c_str()));
 }
 
 } // namespace weft
