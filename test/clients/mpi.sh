@@ -40,15 +40,17 @@ keeps_local_ranks() {
     by_default "${launcher[@]}" "${@:3}" -n 2 "$scratch/local-$1"
     grep -qx 'rank 0 is 0 of 2 here, and reads 42' output
     grep -qx 'rank 1 is 1 of 2 here, and reads 42' output
+    expect 1 '^0$' grep -c 'internal to OpenUCX' output
     [ "$(grep -c 'no process used Weft' output)" = "$2" ]
 }
 
 # It frees its window while it holds a lock, which hangs Open MPI 5's UCX component.
 mutex_works() {
     by_default "${openmpi_here[@]}" -n 2 "$openmpi/bin/python" -B -c '
+from mpi4py import MPI
 from mpi4py.util.sync import Mutex
-for _ in range(50):
-    mutex = Mutex()
+for _ in range(200):
+    mutex = Mutex(comm=MPI.COMM_WORLD)
     mutex.acquire()
     mutex.free()'
 }

@@ -1,6 +1,7 @@
 #include "tools/run/environment.h"
 
 #include "tools/run/mca.h"
+#include "ucs/base/text.h"
 
 #include <unistd.h>
 
@@ -26,8 +27,8 @@ constexpr const char* asan_variable = "ASAN_OPTIONS";
 /// Open MPI and OpenSHMEM read each UCX setting under a prefix of their own too.
 constexpr std::array setting_prefixes{"UCX_", "MPI_UCX_", "OSHMEM_UCX_"};
 
-const List open_mpi_prefixes{"OMPI_MCA_"};
-const List mpich_prefixes{"MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"};
+constexpr std::array open_mpi_prefixes{"OMPI_MCA_"};
+constexpr std::array mpich_prefixes{"MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"};
 
 std::string variable(const std::string& name, const char* fallback = "")
 {
@@ -35,7 +36,7 @@ std::string variable(const std::string& name, const char* fallback = "")
     return value != nullptr && *value != '\0' ? value : fallback;
 }
 
-List split(const std::string& text, const std::string& separators)
+List items_in(const std::string& text, const std::string& separators)
 {
     List items;
     for (size_t end = 0, start = 0;
@@ -46,14 +47,6 @@ List split(const std::string& text, const std::string& separators)
     return items;
 }
 
-std::string join(const List& items, char separator)
-{
-    std::string text;
-    for (const std::string& item : items)
-        text += text.empty() ? item : separator + item;
-    return text;
-}
-
 bool contains(const List& items, const std::string& item)
 {
     return std::find(items.begin(), items.end(), item) != items.end();
@@ -61,9 +54,10 @@ bool contains(const List& items, const std::string& item)
 
 /// Each prefix with each name spells the same setting of an MPI library; the first of each is
 /// usual.
-void set_unless_chosen(const List& prefixes, const List& names, const std::string& value)
+void set_unless_chosen(std::span<const char* const> prefixes, const List& names,
+                       const std::string& value)
 {
-    for (const std::string& prefix : prefixes)
+    for (const char* prefix : prefixes)
         for (const std::string& name : names)
             if (std::getenv((prefix + name).c_str()) != nullptr)
                 return;
@@ -75,7 +69,7 @@ void set_unless_chosen(const List& prefixes, const List& names, const std::strin
 void admit_ucx(const Command& command, const std::string& framework, const List& rivals)
 {
     const std::string value = mca_value(command, framework);
-    const List named = split(value, "^, ");
+    const List named = items_in(value, "^, ");
     const bool excludes = value.starts_with('^');
     if (named.empty() || contains(named, "ucx") != excludes)
         return;
@@ -84,7 +78,7 @@ void admit_ucx(const Command& command, const std::string& framework, const List&
         return excludes ? component == "ucx" : contains(named, component);
     });
     set_unless_chosen(open_mpi_prefixes, {framework},
-                      "^" + (left_out.empty() ? "none" : join(left_out, ',')));
+                      "^" + (left_out.empty() ? "none" : join(left_out, ",")));
 }
 
 /// A program built with AddressSanitizer refuses to start behind a preloaded library, lest that
@@ -111,7 +105,7 @@ void require_preloadable(const std::string& library)
 /// The list in `text`, with each of `items` that it does not set yet.
 std::string extended(const std::string& text, char separator, const List& items)
 {
-    List list = split(text, {separator});
+    List list = items_in(text, {separator});
     for (const std::string& item : items) {
         const auto sets_item = [&](const std::string& entry) {
             return entry == item || entry.starts_with(item + '=');
@@ -119,7 +113,7 @@ std::string extended(const std::string& text, char separator, const List& items)
         if (std::none_of(list.begin(), list.end(), sets_item))
             list.push_back(item);
     }
-    return join(list, separator);
+    return join(list, {&separator, 1});
 }
 
 /// Version 5 takes patterns, and so also covers what is set after weft-run.
@@ -171,7 +165,7 @@ void set_variable(const std::string& name, const std::string& value)
 void preload(const std::filesystem::path& directory, std::span<const std::string_view> names)
 {
     // The user's libraries stay in front: a sanitizer must be first, and a tracer wraps Weft.
-    List libraries = split(variable(preload_variable), preload_separators);
+    List libraries = items_in(variable(preload_variable), preload_separators);
     for (const std::string_view name : names) {
         const std::string_view stem = name.substr(0, name.rfind('.'));
         std::erase_if(libraries, [&](const std::filesystem::path& library) {
@@ -180,7 +174,7 @@ void preload(const std::filesystem::path& directory, std::span<const std::string
         libraries.push_back(directory / name);
         require_preloadable(libraries.back());
     }
-    set_variable(preload_variable, join(libraries, ':'));
+    set_variable(preload_variable, join(libraries, ":"));
     allow_preload_before_asan();
 }
 

@@ -22,7 +22,6 @@ namespace weft::run {
 namespace {
 
 namespace fs = std::filesystem;
-namespace usage = ucp::usage;
 
 constexpr const char* unused_message =
     "weft-run: no process used Weft to communicate on this host; an MPI library must be built with "
@@ -41,7 +40,7 @@ Command strings_in(const fs::path& path)
 /// The command lines of the living processes that have inherited the name of `file`.
 std::vector<Command> processes_of_job(const std::string& file)
 {
-    const std::string variable = usage::file_variable + ("=" + file);
+    const std::string variable = ucp::usage::file_variable + ("=" + file);
     std::vector<Command> commands;
     for (const fs::path& process : fs::directory_iterator("/proc")) {
         const Command environment = strings_in(process / "environ");
@@ -72,7 +71,7 @@ bool all_were_idle(const std::string& file)
     const auto count = [&](char mark) {
         return std::count(marks.text.begin(), marks.text.end(), mark);
     };
-    return marks.error == 0 && count(usage::started_mark) == count(usage::idle_mark);
+    return marks.error == 0 && count(ucp::usage::started_mark) == count(ucp::usage::idle_mark);
 }
 
 /// Lets go of all that could make the job, or whoever reads its output, wait for the watcher.
@@ -150,16 +149,16 @@ void start_watcher(int pidfd, const std::string& file)
 
 fs::path watch_for_use(const Command& command)
 {
-    const bool is_watched = std::getenv(usage::file_variable) != nullptr;
+    const bool is_watched = std::getenv(ucp::usage::file_variable) != nullptr;
     if (is_watched || is_part_of_larger_job() || may_leave_this_host(command) || adopts_orphans())
         return {};
     const auto pidfd = static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0));
     if (pidfd < 0)
         return {};
-    const std::string file = make_usage_file();
+    fs::path file = make_usage_file();
     if (!file.empty()) {
         start_watcher(pidfd, file);
-        set_variable(usage::file_variable, file);
+        set_variable(ucp::usage::file_variable, file);
     }
     close(pidfd);
     return file;
