@@ -14,6 +14,9 @@ declare -A modules=(
 )
 [ $# -gt 0 ] || set -- p2p collective rma thread
 
+# Left to itself, Open MPI keeps the windows that it allocates on one host away from UCP.
+export OMPI_MCA_osc=ucx
+
 provide_openmpi
 python=$openmpi/bin/python
 release=mpi4py-$("$python" -c 'import mpi4py; print(mpi4py.__version__)')
