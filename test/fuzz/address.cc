@@ -8,7 +8,7 @@ namespace weft::fuzz {
 namespace {
 
 struct IpTransport final : uct::Transport {
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override
+    std::vector<uct::Destination> reaches(Bytes address, bool nearby) const override
     {
         return devices.routes_to(address, nearby);
     }

@@ -66,7 +66,7 @@ void call_on_acceptor(Stage& stage, Bytes input, bool proves, std::size_t cut)
 }
 
 struct Witness final : Transport {
-    std::vector<SocketAddress> reaches(Bytes /*address*/, bool /*nearby*/) const override
+    std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
         return {};
     }
@@ -88,7 +88,7 @@ void answer_dial(Stage& stage, Bytes input, bool proves, std::size_t cut)
     const auto greeting = draw<Greeting>(input);
     auto verdict = draw<Verdict>(input);
     {
-        const Dial dial(stage.service, {{{&via, stage.address}}, 0, secret, {}, {}, time_inf},
+        const Dial dial(stage.service, {{{&via, {stage.address}}}, 0, secret, {}, {}, time_inf},
                         [](const Dial::Outcome&) {});
         const Fd socket = accept_on(stage.listener.get());
         stage.say(socket, bytes_of(greeting), cut);

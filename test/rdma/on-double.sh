@@ -20,5 +20,5 @@ fi
 "$build/test/gtest/test_api" --gtest_filter='*/rc*' || status=1
 UCX_RCACHE_ENABLE=no "$build/test/gtest/test_api" --gtest_filter='*Matrix*/rc*' || status=1
 "$(dirname "$0")/gpu.sh" "$build" cuda rocm ze || status=1
-"$build/test/gtest/test_faults" --gtest_filter='Budget.*/rc:Cancel.*/rc' || status=1
+"$build/test/gtest/test_faults" --gtest_filter='Budget.*/rc:Cancel.*/rc:NamedDevices.*Rdma*' || status=1
 exit $status

@@ -6,12 +6,15 @@
 namespace weft::ucp {
 namespace {
 
-std::unique_ptr<uct::Tunnels::Entrance> open_entrance(const Worker& worker, const Fd& socket)
+std::unique_ptr<uct::Tunnels::Entrance>
+open_entrance(const Worker& worker, std::vector<Binding> bindings, std::uint16_t port)
 {
-    const SocketAddress address = SocketAddress::local_of(socket.get());
+    for (Binding& binding : bindings) {
+        binding.address = binding.address.with_port(port);
+    }
     try {
         uct::Tunnels* tunnels = worker.tunnels();
-        return tunnels != nullptr && !address.is_loopback() ? tunnels->listen(address) : nullptr;
+        return tunnels != nullptr ? tunnels->listen(bindings) : nullptr;
     } catch (const Error& error) {
         log::diag("a listener takes only sockets: %s", error.what());
         return nullptr;
@@ -29,17 +32,23 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     require(has(params, UCP_LISTENER_PARAM_FIELD_SOCK_ADDR), "a listener needs a socket address");
     require((on_accept.cb == nullptr) != (on_request.cb == nullptr),
             "a listener needs either an accept handler or a connection handler");
-    socket = listen_on({params.sockaddr.addr, params.sockaddr.addrlen});
-    entrance = open_entrance(worker, socket);
+    address = {params.sockaddr.addr, params.sockaddr.addrlen};
+    const auto devices = worker.context().catalog.listener_devices();
+    const auto bindings = devices ? devices->bindings_for(address) : std::vector{Binding{address}};
+    sockets = listen_on_each(bindings);
+    address = address.with_port(SocketAddress::local_of(sockets.front().get()).port());
+    std::vector<int> listeners = descriptors_of(sockets);
+    entrance = address.is_loopback() ? nullptr : open_entrance(worker, bindings, address.port());
+    if (entrance) {
+        listeners.push_back(entrance->listener());
+    }
     Service& service = worker.context().service;
     const Service::Lock held = service.lock();
     std::list<uct::Acceptor> opened;
-    for (const int listener : {socket.get(), entrance ? entrance->listener() : -1}) {
-        if (listener >= 0) {
-            opened.emplace_back(
-                service, listener, worker.identity.uid, worker.context().settings.listener_secret,
-                [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
-        }
+    for (const int listener : listeners) {
+        opened.emplace_back(
+            service, listener, worker.identity.uid, worker.context().settings.listener_secret,
+            [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
     }
     acceptors.swap(opened);
     worker.listeners.push_back(*this);
@@ -90,8 +99,7 @@ void ucp_listener_destroy(ucp_listener_h listener)
 ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t* attr)
 {
     if (has(*attr, UCP_LISTENER_ATTR_FIELD_SOCKADDR)) {
-        attr->sockaddr =
-            SocketAddress::local_of(static_cast<Listener*>(listener)->socket.get()).storage();
+        attr->sockaddr = static_cast<Listener*>(listener)->address.storage();
     }
     return UCS_OK;
 }

@@ -15,7 +15,8 @@ struct Listener : ucp_listener, Hook<Listener>, Pinned {
     Worker& worker;
     const ucp_listener_accept_handler_t on_accept;
     const ucp_listener_conn_handler_t on_request;
-    Fd socket;
+    SocketAddress address; ///< As it was given, but with the port that was chosen.
+    std::vector<Fd> sockets;
     std::unique_ptr<uct::Tunnels::Entrance>
         entrance; ///< At the same address, if there are tunnels.
     std::list<uct::Acceptor> acceptors;

@@ -123,17 +123,26 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
 {
     NewEndpoint endpoint(worker_, 0);
     endpoint->life.is_exclusive = true;
-    std::vector<uct::Route> routes{{worker_.find_transport("tcp"), server}};
+    const auto devices = worker_.context().catalog.listener_devices();
+    const std::vector<uct::Destination> ways =
+        devices ? devices->routes_to(server, source)
+                : std::vector{uct::Destination{server, {source}}};
+    std::vector<uct::Route> routes;
+    routes.reserve(2 * ways.size());
+    for (const uct::Destination& way : ways) {
+        routes.emplace_back(worker_.find_transport("tcp"), way);
+    }
     if (uct::Tunnels* tunnels = worker_.tunnels(); tunnels != nullptr && !server.is_loopback()) {
-        routes.push_back({routes.front().via, server, tunnels});
+        for (const uct::Destination& way : ways) {
+            routes.emplace_back(worker_.find_transport("tcp"), way, tunnels);
+        }
     }
     dial_alone(*endpoint, {std::move(routes),
                            0,
                            worker_.context().settings.listener_secret,
                            {worker_.identity.uid, client, endpoint->id, client_id},
                            worker_.address(),
-                           worker_.context().settings.connect_timeout,
-                           source});
+                           worker_.context().settings.connect_timeout});
     return endpoint.keep();
 }
 

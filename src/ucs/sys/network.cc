@@ -50,10 +50,33 @@ std::vector<Interface> list_interfaces()
         if (is_usable(*entry)) {
             interfaces.push_back({entry->ifa_name,
                                   {entry->ifa_addr, sizeof(sockaddr_in6)},
-                                  {entry->ifa_netmask, sizeof(sockaddr_in6)}});
+                                  {entry->ifa_netmask, sizeof(sockaddr_in6)},
+                                  (entry->ifa_flags & IFF_LOOPBACK) != 0});
         }
     }
     return interfaces;
+}
+
+std::string name_of_device(unsigned index)
+{
+    std::array<char, IF_NAMESIZE> name{};
+    return index != 0 && if_indextoname(index, name.data()) != nullptr ? name.data() : "";
+}
+
+std::string scope_of(const SocketAddress& address)
+{
+    const auto six = load<sockaddr_in6>(address.get());
+    const bool has_scope = address.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&six.sin6_addr);
+    return name_of_device(has_scope ? six.sin6_scope_id : 0);
+}
+
+/// Connecting a datagram socket looks up the route, and sends nothing.
+SocketAddress source_toward(const SocketAddress& peer)
+{
+    const Fd probe = try_open_socket(peer.family(), SOCK_DGRAM);
+    return probe && connect(probe.get(), peer.get(), peer.size()) == 0
+               ? SocketAddress::local_of(probe.get())
+               : SocketAddress();
 }
 
 std::uint64_t network_place()

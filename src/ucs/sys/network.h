@@ -13,12 +13,22 @@ struct Interface {
     std::string name;
     SocketAddress address;
     SocketAddress netmask;
+    bool is_on_loopback; ///< The loopback device may also hold addresses that others can reach.
 
+    /// The name without the label of an alias, such as eth0 for eth0:1.
+    std::string device() const { return name.substr(0, name.find(':')); }
     bool shares_subnet_with(const SocketAddress& other) const;
 };
 
 /// Leaves out link-local IPv6 addresses, which mean nothing to a peer.
 std::vector<Interface> list_interfaces();
+
+/// Empty if there is no such device.
+std::string name_of_device(unsigned index);
+/// The device that a link-local IPv6 address lies on. Empty for any other address.
+std::string scope_of(const SocketAddress& address);
+/// The address from which the routing table would call `peer`. Empty if it has no route.
+SocketAddress source_toward(const SocketAddress& peer);
 
 /// Equal for processes that share a loopback interface: one boot of one machine, and one network
 /// namespace.

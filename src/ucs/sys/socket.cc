@@ -4,12 +4,14 @@
 #include "ucs/sys/fork.h"
 
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cinttypes>
 
 namespace weft {
@@ -32,6 +34,27 @@ struct SocketMessage {
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
     msghdr header{};
 };
+
+int set_device(const Fd& socket, std::string_view device)
+{
+    return setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, device.data(),
+                      static_cast<socklen_t>(device.size()));
+}
+
+std::vector<Fd> try_to_listen_on_each(const std::vector<Binding>& bindings)
+{
+    std::vector<Fd> sockets;
+    std::uint16_t port = bindings.front().address.port();
+    for (const auto& [address, device] : bindings) {
+        const bool is_last_hope = sockets.empty() && &address == &bindings.back().address;
+        if (device.empty() || is_last_hope || if_nametoindex(device.c_str()) != 0 ||
+            errno != ENODEV) {
+            sockets.push_back(listen_on(address.with_port(port), device));
+            port = SocketAddress::local_of(sockets.back().get()).port();
+        }
+    }
+    return sockets;
+}
 
 } // namespace
 
@@ -125,6 +148,19 @@ std::uint16_t SocketAddress::port() const
     return ntohs(load<sockaddr_in>(&storage_).sin_port);
 }
 
+SocketAddress SocketAddress::with_port(std::uint16_t port) const
+{
+    SocketAddress result = *this;
+    store(reinterpret_cast<std::byte*>(&result.storage_) + offsetof(sockaddr_in, sin_port),
+          std::uint16_t{htons(port)});
+    return result;
+}
+
+bool SocketAddress::is_any() const
+{
+    return has_ip_of(any(family(), 0));
+}
+
 bool SocketAddress::is_loopback() const
 {
     return family() == AF_INET ? ip()[0] == std::byte{IN_LOOPBACKNET}
@@ -206,9 +242,25 @@ void bind_socket(const Fd& socket, const SocketAddress& address)
     }
 }
 
-Fd listen_on(const SocketAddress& address)
+bool may_bind_to_devices()
+{
+    return set_device(open_socket(AF_INET, SOCK_DGRAM), "lo") == 0 || errno == ENODEV;
+}
+
+void bind_to_device(const Fd& socket, const std::string& device)
+{
+    if (!device.empty() && set_device(socket, device) != 0) {
+        throw_errno("bind a socket to the device " + device);
+    }
+}
+
+Fd listen_on(const SocketAddress& address, const std::string& device)
 {
     Fd socket = open_socket(address.family());
+    bind_to_device(socket, device);
+    if (!device.empty()) { // A new IPv6 address cannot be bound otherwise until it proves unique.
+        set_option(socket.get(), IPPROTO_IP, IP_FREEBIND, 1);
+    }
     if (address.family() != AF_UNIX && address.port() != 0) {
         set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
     }
@@ -220,6 +272,28 @@ Fd listen_on(const SocketAddress& address)
         throw_errno("listen on " + address.text());
     }
     return socket;
+}
+
+std::vector<Fd> listen_on_each(const std::vector<Binding>& bindings)
+{
+    // The port that the kernel picks for the first address may be taken on another.
+    for (int tries_left = bindings.front().address.port() == 0 ? 16 : 0;; --tries_left) {
+        try {
+            return try_to_listen_on_each(bindings);
+        } catch (const Error& error) {
+            if (error.status() != UCS_ERR_BUSY || tries_left == 0) {
+                throw;
+            }
+        }
+    }
+}
+
+std::vector<int> descriptors_of(const std::vector<Fd>& sockets)
+{
+    std::vector<int> descriptors(sockets.size());
+    std::transform(sockets.begin(), sockets.end(), descriptors.begin(),
+                   [](const Fd& socket) { return socket.get(); });
+    return descriptors;
 }
 
 void set_option(int socket, int level, int name, int value)

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <string>
+#include <vector>
 
 namespace weft {
 
@@ -36,6 +37,8 @@ public:
     int family() const { return storage_.ss_family; }
     Bytes ip() const;
     std::uint16_t port() const;
+    SocketAddress with_port(std::uint16_t port) const;
+    bool is_any() const;
     bool is_loopback() const;
     bool is_path() const;
     bool has_ip_of(const SocketAddress& other) const;
@@ -49,14 +52,28 @@ private:
     socklen_t length_ = 0;
 };
 
+/// The local end of a socket.
+struct Binding {
+    SocketAddress address = {}; ///< If it is empty, the kernel chooses.
+    std::string device = {};    ///< Unless it is empty, packets enter and leave only by this one.
+};
+
 Fd open_socket(int family, int type = SOCK_STREAM);
 std::array<Fd, 2> open_socket_pair(int type = SOCK_STREAM);
 /// These two are empty after a failure, with errno set.
 Fd try_open_socket(int family, int type = SOCK_STREAM);
 Fd accept_on(int listener);
 void bind_socket(const Fd& socket, const SocketAddress& address);
+/// Before Linux 5.7 it takes a privilege.
+bool may_bind_to_devices();
+/// Does nothing if `device` is empty.
+void bind_to_device(const Fd& socket, const std::string& device);
 /// On the IPv6 wildcard address it accepts IPv4 too.
-Fd listen_on(const SocketAddress& address);
+Fd listen_on(const SocketAddress& address, const std::string& device = {});
+/// All on the first one's port, or on one that is free on all if that is 0. A device that has gone
+/// is left out, unless all have.
+std::vector<Fd> listen_on_each(const std::vector<Binding>& bindings);
+std::vector<int> descriptors_of(const std::vector<Fd>& sockets);
 
 /// For tuning, which may be refused without harm.
 void set_option(int socket, int level, int name, int value);

@@ -37,6 +37,13 @@ public:
     virtual ~Trial() = default;
 };
 
+/// A socket to dial, and from where.
+struct Destination {
+    SocketAddress socket;
+    Binding source = {};
+    bool is_confined = false; ///< By either side's UCX_NET_DEVICES, which a failure then names.
+};
+
 /// Carries handshakes where sockets cannot. A caller and an answerer each see a Unix socket.
 class Tunnels : Pinned {
 public:
@@ -51,8 +58,9 @@ public:
     virtual ~Tunnels() = default;
 
     /// The socket closes if the call does not get through.
-    virtual Fd dial(const SocketAddress& target) = 0;
-    virtual std::unique_ptr<Entrance> listen(const SocketAddress& address) = 0;
+    virtual Fd dial(const Destination& destination) = 0;
+    /// On one port, at those of `bindings` that have an adapter. Throws if none has.
+    virtual std::unique_ptr<Entrance> listen(const std::vector<Binding>& bindings) = 0;
 };
 
 /// What a transport knows of its worker.
@@ -70,18 +78,18 @@ public:
 
     virtual ~Transport() = default;
 
-    /// The socket that peers dial, or -1.
-    virtual int listener() const { return -1; }
+    /// The sockets that peers dial.
+    virtual std::vector<int> listeners() const { return {}; }
     /// This transport's part of the worker's address.
     virtual ByteVector address() const { return {}; }
     /// The sockets to dial for a peer, best first. Throws the reason if there is none.
     /// `nearby`: the peer is in this network namespace.
-    virtual std::vector<SocketAddress> reaches(Bytes address, bool nearby) const = 0;
+    virtual std::vector<Destination> reaches(Bytes address, bool nearby) const = 0;
 
     /// The same for a transport that has tunnels. They are tried after its sockets.
     virtual Tunnels* tunnels() const { return nullptr; }
     virtual int tunnel_listener() const { return -1; }
-    virtual std::vector<SocketAddress> reaches_by_tunnel(Bytes /*address*/, bool /*nearby*/) const
+    virtual std::vector<Destination> reaches_by_tunnel(Bytes /*address*/, bool /*nearby*/) const
     {
         return {};
     }
@@ -146,6 +154,8 @@ public:
     virtual std::unique_ptr<Transport> open(const Host& host) = 0;
     /// Null unless it works through adapters.
     virtual Registry* registry() { return nullptr; }
+    /// The network interfaces that share a port with its adapters.
+    virtual std::vector<std::string> adapter_interfaces() const { return {}; }
 };
 
 } // namespace weft::uct

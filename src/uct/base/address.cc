@@ -99,11 +99,11 @@ std::vector<Setback> Address::survey(const Identity& local,
         }
         try {
             const bool nearby = identity_.place == local.place;
-            for (auto& socket : via.transport->reaches(part->second, nearby)) {
-                routes.push_back({&via, socket});
+            for (auto& way : via.transport->reaches(part->second, nearby)) {
+                routes.emplace_back(&via, std::move(way));
             }
-            for (auto& socket : via.transport->reaches_by_tunnel(part->second, nearby)) {
-                routes.push_back({&via, socket, via.transport->tunnels()});
+            for (auto& way : via.transport->reaches_by_tunnel(part->second, nearby)) {
+                routes.emplace_back(&via, std::move(way), via.transport->tunnels());
             }
         } catch (const Error& error) {
             setbacks.push_back({via.component, error.what()});

@@ -22,11 +22,14 @@ struct Identity {
     static Identity create();
 };
 
-/// A socket to dial, and the transport that will use it.
-struct Route {
+/// A destination, and the transport that will use it.
+struct Route : Destination {
+    Route(const OpenTransport* transport, Destination destination, Tunnels* through = nullptr)
+        : Destination(std::move(destination)), via(transport), tunnels(through)
+    {}
+
     const OpenTransport* via;
-    SocketAddress socket;
-    Tunnels* tunnels = nullptr; ///< If the socket is to be reached through one.
+    Tunnels* tunnels; ///< If the socket is to be reached through one.
 };
 
 /// Why a transport did not reach a peer.

@@ -61,6 +61,7 @@ std::vector<const SettingTable*> setting_tables()
 }
 
 Catalog::Catalog(const Environment& environment)
+    : net_devices_(environment.config.get(settings::net_devices))
 {
     for (const Component* component : components()) {
         entries_.push_back(try_open(*component, environment));
@@ -94,6 +95,27 @@ Registry* Catalog::registry() const
         }
     }
     return nullptr;
+}
+
+/// Adapters that have no IP address could not be reached at all if their handshake were confined.
+/// No payload can take its socket then, since TCP has no device either.
+std::optional<IpDevices> Catalog::listener_devices() const
+{
+    if (net_devices_.all) {
+        return {};
+    }
+    std::vector<std::string> of_adapters;
+    for (const Entry& entry : entries_) {
+        if (entry.driver) {
+            const std::vector<std::string> some = entry.driver->adapter_interfaces();
+            of_adapters.insert(of_adapters.end(), some.begin(), some.end());
+        }
+    }
+    IpDevices devices = IpDevices::for_handshakes(net_devices_, of_adapters);
+    if (devices.is_empty() && registry() != nullptr) {
+        return {};
+    }
+    return devices;
 }
 
 void Catalog::require_any() const

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uct/api/transport.h"
+#include "uct/base/ip_devices.h"
 
 namespace weft::uct {
 
@@ -46,12 +47,16 @@ public:
     /// Null unless a transport in use works through adapters.
     Registry* registry() const;
 
+    /// Where UCX_NET_DEVICES confines listeners and their clients to, if it does, as of now.
+    std::optional<IpDevices> listener_devices() const;
+
     /// Throws, with the reason for each transport, if none is in use.
     void require_any() const;
 
     std::vector<OpenTransport> open(const Host& host) const;
 
 private:
+    NameList net_devices_;
     std::vector<Entry> entries_;
     std::vector<std::string> unbuilt_; ///< Names that no component serves, each with why.
 };

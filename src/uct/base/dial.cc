@@ -39,11 +39,15 @@ void expect_signs_of_life(const Fd& socket, Clock::duration timeout)
 }
 
 /// Empty if a Unix socket's queue is full.
-Fd start_connecting(const SocketAddress& source, const SocketAddress& target)
+Fd start_connecting(const Route& route)
 {
+    const SocketAddress& target = route.socket;
     Fd socket = open_socket(target.family());
-    if (!source.empty()) {
-        bind_socket(socket, source);
+    bind_to_device(socket, route.source.device);
+    if (!route.source.address.empty()) {
+        // A port that is chosen before the peer is known could serve no other peer.
+        set_option(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+        bind_socket(socket, route.source.address);
     }
     if (connect(socket.get(), target.get(), target.size()) == 0 || errno == EINPROGRESS) {
         return socket;
@@ -115,8 +119,8 @@ void Dial::open(std::size_t route)
     attempt.route = route;
     if (target.is_path()) {
         watch(attempt, attempt.visit.emplace(target).fd());
-    } else if ((attempt.socket = tunnels != nullptr ? tunnels->dial(target)
-                                                    : start_connecting(call_.source, target))) {
+    } else if ((attempt.socket = tunnels != nullptr ? tunnels->dial(call_.routes[route])
+                                                    : start_connecting(call_.routes[route]))) {
         watch(attempt, attempt.socket.get());
     } else {
         return retry_later(route);
@@ -271,7 +275,9 @@ void Dial::retry_later(std::size_t route)
 void Dial::note_failure(std::size_t route, const Error& error)
 {
     status_ = error.status();
-    failures_.push_back(call_.routes[route].socket.text() + ": " + error.what());
+    const std::string& device = call_.routes[route].source.device;
+    failures_.push_back(call_.routes[route].socket.text() +
+                        (device.empty() ? "" : " by " + device) + ": " + error.what());
     log::debug("cannot use %s", failures_.back().c_str());
     if (const OpenTransport* via = call_.routes[route].via) {
         setbacks_.push_back({via->component, error.what()});
@@ -301,7 +307,16 @@ std::optional<Dial::Outcome> Dial::on_timer()
         note_failure(attempt.route,
                      {UCS_ERR_ENDPOINT_TIMEOUT, "no answer within UCX_CONNECT_TIMEOUT"});
     }
-    return Outcome{{}, Error(status_, join(failures_, "; "))};
+    return Outcome{{}, failure_of_all()};
+}
+
+Error Dial::failure_of_all() const
+{
+    const bool is_confined = std::any_of(call_.routes.begin(), call_.routes.end(),
+                                         [](const Route& route) { return route.is_confined; });
+    const char* remedy =
+        "; if the peer is running, check that UCX_NET_DEVICES leaves both sides one network";
+    return {status_, join(failures_, "; ") + (is_confined ? remedy : "")};
 }
 
 void Dial::finish(Outcome outcome)

@@ -21,7 +21,6 @@ public:
         Intent intent;
         ByteVector own_address; ///< Sent with the hello, unless it is empty.
         Clock::duration timeout;
-        SocketAddress source = {}; ///< To call from, unless it is empty.
     };
 
     /// A link, or an error, or neither if the call was crossed.
@@ -67,6 +66,7 @@ private:
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);
     std::optional<Outcome> on_timer();
+    Error failure_of_all() const;
     void finish(Outcome outcome);
 
     Service& service_;

@@ -8,17 +8,17 @@ Reception::Reception(Service& service, Transport& transport, const Identity& ide
                      std::function<void(Knock)> on_knock)
     : transport_(transport), on_knock_(std::move(on_knock))
 {
-    for (const int listener : {transport.listener(), transport.tunnel_listener()}) {
-        if (listener >= 0) {
-            acceptors_.emplace_back(service, listener, identity.uid, identity.secret,
-                                    [this](Knock knock) {
-                                        transport_.needs_trial() ? try_out(std::move(knock))
-                                                                 : on_knock_(std::move(knock));
-                                    });
-        }
+    const auto open = [&](int listener) -> Acceptor& {
+        return acceptors_.emplace_back(
+            service, listener, identity.uid, identity.secret, [this](Knock knock) {
+                transport_.needs_trial() ? try_out(std::move(knock)) : on_knock_(std::move(knock));
+            });
+    };
+    for (const int listener : transport.listeners()) {
+        open(listener).open_door();
     }
-    if (transport.listener() >= 0) {
-        acceptors_.front().open_door();
+    if (transport.tunnel_listener() >= 0) {
+        open(transport.tunnel_listener());
     }
 }
 

@@ -17,7 +17,10 @@ inline constexpr ListSetting transports{
     check_transport_names};
 
 inline constexpr ListSetting net_devices{
-    "NET_DEVICES", "all", "The network devices to use, such as eth0, or after ^ those not to use."};
+    "NET_DEVICES", "all",
+    "The network devices to use, such as eth0 or mlx5_0:1, or after ^ those not to use. Workers "
+    "and listeners take calls only on these and on loopback, and call other hosts only by these. "
+    "RDMA handshakes keep to them too, unless none of them has an IP address."};
 
 inline constexpr TimeSetting connect_timeout{
     "CONNECT_TIMEOUT", "60s", "How long a peer on another host may take to answer a connection.",

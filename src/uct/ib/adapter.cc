@@ -4,6 +4,7 @@
 #include "ucs/base/text.h"
 #include "ucs/config/text_file.h"
 #include "ucs/sys/mapping.h"
+#include "uct/base/ip_devices.h"
 
 #include <netinet/in.h>
 #include <sched.h>
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <set>
 
 namespace weft::uct::ib {
 namespace {
@@ -71,11 +73,24 @@ std::vector<ibv_gid_entry> gids_of(ibv_context* context)
     return entries;
 }
 
-/// A list may name a port, as OpenUCX's do, or the whole device.
-bool is_wanted(const NameList& wanted, const std::string& device, const std::string& port)
+/// A RoCE GID names its interface. The hardware address of an IPoIB one ends in its port's GUID.
+std::set<std::string> interfaces_with(const ibv_gid_entry& entry)
 {
-    return wanted.negated ? wanted.allows(device) && wanted.allows(port)
-                          : wanted.allows(device) || wanted.allows(port);
+    if (entry.ndev_ifindex != 0) {
+        return {name_of_device(entry.ndev_ifindex)};
+    }
+    std::string guid;
+    for (const std::uint8_t byte : std::span(entry.gid.raw).last<8>()) {
+        guid += format(":%02x", byte);
+    }
+    std::set<std::string> names;
+    for (const Interface& interface : list_interfaces()) {
+        const std::string path = "/sys/class/net/" + interface.device() + "/address";
+        if (read_text_file(path.c_str(), kib).text.ends_with(guid + '\n')) {
+            names.insert(interface.device());
+        }
+    }
+    return names;
 }
 
 /// A driver that can take a descriptor gets as far as finding that this is none.
@@ -166,7 +181,7 @@ void Adapter::add_port(std::uint8_t port, std::vector<std::string>& refusals)
 {
     const std::string& name = port_names_[port] = format("%s:%u", name_.c_str(), port);
     ibv_port_attr state{};
-    if (!is_wanted(options_.devices, name_, name)) {
+    if (!is_device_wanted(options_.devices, name_, name)) {
         return refusals.push_back(format("UCX_NET_DEVICES leaves out port %u", port));
     }
     if (verbs().query_port(context(), port, reinterpret_cast<_compat_ibv_port_attr*>(&state)) !=
@@ -181,6 +196,10 @@ void Adapter::add_port(std::uint8_t port, std::vector<std::string>& refusals)
         if (entry.port_num == port && entry.gid_index == options_.gid_index.value_or(usual) &&
             entry.gid_index <= UINT8_MAX) {
             addresses_.push_back(address_of_gid(entry, state, limits_));
+            if (!options_.devices.all) {
+                const std::set<std::string> names = interfaces_with(entry);
+                interfaces_.insert(interfaces_.end(), names.begin(), names.end());
+            }
         }
     }
     if (addresses_.size() == before) {

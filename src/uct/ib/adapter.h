@@ -24,6 +24,9 @@ public:
     /// "mlx5_0:1". It lives as long as the adapter.
     const char* port_name(std::uint8_t port) const { return port_names_.at(port).c_str(); }
     std::vector<Resource> resources() const;
+    /// The network interfaces of its ports in use: Ethernet for RoCE, or IPoIB. They are looked
+    /// up only if UCX_NET_DEVICES has a list.
+    const std::vector<std::string>& interfaces() const { return interfaces_; }
 
     /// Empty if its queues are made through mlx5dv.
     const std::string& why_not_mlx5() const { return why_not_mlx5_; }
@@ -47,6 +50,7 @@ private:
     ibv_device_attr limits_{};
     std::vector<PortAddress> addresses_;
     std::map<std::uint8_t, std::string> port_names_;
+    std::vector<std::string> interfaces_;
     std::string why_not_mlx5_;
     std::uint64_t mlx5_flags_ = 0;
     bool takes_dmabuf_ = false;

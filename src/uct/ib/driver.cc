@@ -25,6 +25,25 @@ std::unique_ptr<Tunnels> tunnels_for(const Options& options, Service& service)
     }
 }
 
+std::vector<std::string> interfaces_of(const Adapters& adapters)
+{
+    std::vector<std::string> names;
+    for (const auto& adapter : adapters) {
+        names.insert(names.end(), adapter->interfaces().begin(), adapter->interfaces().end());
+    }
+    return names;
+}
+
+/// An InfiniBand port need have no IP address. Its handshake then has to take another way.
+IpDevices handshake_devices(const Options& options, const Adapters& adapters)
+{
+    IpDevices named = IpDevices::for_handshakes(options.devices, interfaces_of(adapters));
+    if (named.reaches_other_hosts()) {
+        return named;
+    }
+    return {{true, false, {}}, {AF_INET, AF_INET6}};
+}
+
 } // namespace
 
 constinit const Component component{"rc", 4, &setting_table, open_driver<RcDriver>};
@@ -32,13 +51,18 @@ constinit const Component component{"rc", 4, &setting_table, open_driver<RcDrive
 RcDriver::RcDriver(const Environment& environment)
     : options(environment.config), service(environment.service), adapters(open_adapters(options)),
       registrations(adapters, options, service), atlas(adapters, registrations, service),
-      interfaces({true, false, {}}, {AF_INET, AF_INET6}), tunnels(tunnels_for(options, service))
+      interfaces(handshake_devices(options, adapters)), tunnels(tunnels_for(options, service))
 {
     for (const auto& adapter : adapters) {
         for (Resource& resource : adapter->resources()) {
             resources_.push_back(std::move(resource));
         }
     }
+}
+
+std::vector<std::string> RcDriver::adapter_interfaces() const
+{
+    return interfaces_of(adapters);
 }
 
 std::vector<Resource> RcDriver::absences() const

@@ -15,13 +15,14 @@ public:
     std::vector<Resource> absences() const override;
     std::unique_ptr<Transport> open(const Host& host) override;
     Registry* registry() override { return &registrations; }
+    std::vector<std::string> adapter_interfaces() const override;
 
     const Options options;
     Service& service;
     const Adapters adapters;
     AdapterRegistry registrations;
     Atlas atlas;
-    /// For handshakes, whatever UCX_NET_DEVICES says of the data's way.
+    /// For handshakes.
     const IpDevices interfaces;
     /// Null if librdmacm is unavailable or unwanted.
     const std::unique_ptr<Tunnels> tunnels;

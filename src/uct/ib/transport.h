@@ -37,12 +37,12 @@ public:
     /// Waits, for a bounded time, until closed links have delivered their messages.
     ~RcTransport() override;
 
-    int listener() const override { return listener_.get(); }
+    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     int tunnel_listener() const override { return entrance_ ? entrance_->listener() : -1; }
     Tunnels* tunnels() const override { return driver_.tunnels.get(); }
     ByteVector address() const override;
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
-    std::vector<SocketAddress> reaches_by_tunnel(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches_by_tunnel(Bytes address, bool nearby) const override;
     bool needs_trial() const override { return true; }
     std::unique_ptr<Trial> try_out(const Fd& socket, bool is_caller,
                                    const Trial::Done& done) override;
@@ -101,7 +101,7 @@ private:
     RcDriver& driver_;
     const Bell* bell_;
     std::optional<Epoll> channels_;
-    Fd listener_;
+    std::vector<Fd> listeners_;
     std::unique_ptr<Tunnels::Entrance> entrance_;
     std::uint64_t place_ = network_place();
     std::uint64_t burst_ = 1;

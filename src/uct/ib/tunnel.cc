@@ -104,8 +104,8 @@ public:
         tunnels_.clear();
     }
 
-    Fd dial(const SocketAddress& target) override;
-    std::unique_ptr<Entrance> listen(const SocketAddress& address) override;
+    Fd dial(const Destination& destination) override;
+    std::unique_ptr<Entrance> listen(const std::vector<Binding>& bindings) override;
 
     Owned<rdma_cm_id> make_id() const
     {
@@ -152,29 +152,50 @@ private:
 /// Passes each call on to a Unix socket, so that an Acceptor can treat it like any other.
 class CmEntrance final : public Tunnels::Entrance, Party {
 public:
-    CmEntrance(CmTunnels& owner, const SocketAddress& address)
-        : owner_(owner), name_(SocketAddress::abstract(random_word())), listener_(listen_on(name_)),
-          id_(owner.make_id())
+    CmEntrance(CmTunnels& owner, const std::vector<Binding>& bindings)
+        : owner_(owner), name_(SocketAddress::abstract(random_word())), listener_(listen_on(name_))
     {
-        id_->context = static_cast<Party*>(this);
-        check(cm().bind_addr(id_.get(), raw(address)), ("bind to " + address.text()).c_str());
-        check(cm().listen(id_.get(), backlog), "listen");
+        Error failure(UCS_ERR_NO_DEVICE, "librdmacm has no address to listen on but loopback");
+        for (const auto& [address, its_device] : bindings) {
+            // librdmacm takes a loopback address for the wildcard, and would listen everywhere.
+            const bool is_for_neighbours =
+                address.is_loopback() || (address.is_any() && !its_device.empty());
+            try {
+                if (!is_for_neighbours) {
+                    listen_at(ids_.empty() ? address : address.with_port(CmEntrance::port()));
+                }
+            } catch (const Error& error) {
+                failure = error;
+            }
+        }
+        if (ids_.empty()) {
+            throw Error(failure);
+        }
     }
 
     ~CmEntrance() override
     {
         const Service::Lock held = owner_.service.lock();
-        id_.reset();
+        ids_.clear();
     }
 
     int listener() const override { return listener_.get(); }
 
     std::uint16_t port() const override
     {
-        return SocketAddress(&id_->route.addr.src_addr, sizeof(sockaddr_storage)).port();
+        return SocketAddress(&ids_.front()->route.addr.src_addr, sizeof(sockaddr_storage)).port();
     }
 
 private:
+    void listen_at(const SocketAddress& address)
+    {
+        Owned<rdma_cm_id> id = owner_.make_id();
+        id->context = static_cast<Party*>(this);
+        check(cm().bind_addr(id.get(), raw(address)), ("bind to " + address.text()).c_str());
+        check(cm().listen(id.get(), backlog), "listen");
+        ids_.push_back(std::move(id));
+    }
+
     void on_event(rdma_cm_event_type event, rdma_cm_id* id) override
     {
         if (event != RDMA_CM_EVENT_CONNECT_REQUEST) {
@@ -193,23 +214,26 @@ private:
     CmTunnels& owner_;
     SocketAddress name_;
     Fd listener_;
-    Owned<rdma_cm_id> id_;
+    std::vector<Owned<rdma_cm_id>> ids_;
 };
 
-Fd CmTunnels::dial(const SocketAddress& target)
+Fd CmTunnels::dial(const Destination& destination)
 {
+    const SocketAddress source = destination.source.address.with_port(0);
     std::array<Fd, 2> ends = open_socket_pair();
     const Service::Lock held = service.lock();
     Owned<rdma_cm_id> id = make_id();
-    check(cm().resolve_addr(id.get(), nullptr, raw(target), resolution_ms), "find the peer");
+    check(cm().resolve_addr(id.get(), source.empty() ? nullptr : raw(source),
+                            raw(destination.socket), resolution_ms),
+          "find the peer");
     add(std::move(id), std::move(ends[1]));
     return std::move(ends[0]);
 }
 
-std::unique_ptr<Tunnels::Entrance> CmTunnels::listen(const SocketAddress& address)
+std::unique_ptr<Tunnels::Entrance> CmTunnels::listen(const std::vector<Binding>& bindings)
 {
     const Service::Lock held = service.lock();
-    return std::make_unique<CmEntrance>(*this, address);
+    return std::make_unique<CmEntrance>(*this, bindings);
 }
 
 void Tunnel::run(const std::function<bool()>& step)

@@ -50,11 +50,11 @@ RcTransport::RcTransport(RcDriver& driver, const Host& host)
       ticker_(driver.service, [this] { return work_unattended(); }),
       keepalive_(driver.service, [this] { keep_alive(); })
 {
-    const SocketAddress anywhere = driver.interfaces.listening_address(0);
-    listener_ =
-        attempt(options().allows_sockets, !driver.tunnels, [&] { return listen_on(anywhere); });
-    entrance_ = attempt(driver.tunnels != nullptr, !listener_,
-                        [&] { return driver.tunnels->listen(anywhere); });
+    const std::vector<Binding> bindings = driver.interfaces.bindings(0);
+    listeners_ = attempt(options().allows_sockets, !driver.tunnels,
+                         [&] { return listen_on_each(bindings); });
+    entrance_ = attempt(driver.tunnels != nullptr, listeners_.empty(),
+                        [&] { return driver.tunnels->listen(bindings); });
     if (bell_ != nullptr) {
         channels_.emplace();
     }
@@ -84,14 +84,15 @@ ByteVector RcTransport::address() const
 {
     ByteVector packed;
     append(packed, bytes_of(AddressHeader{entrance_ ? entrance_->port() : std::uint16_t{0},
-                                          static_cast<std::uint8_t>(listener_ ? 1 : 0),
+                                          static_cast<std::uint8_t>(listeners_.empty() ? 0 : 1),
                                           kinds_in(driver_.atlas.directory)}));
-    append(packed, driver_.interfaces.pack(
-                       listener_ ? SocketAddress::local_of(listener_.get()).port() : 0));
+    append(packed,
+           driver_.interfaces.pack(
+               listeners_.empty() ? 0 : SocketAddress::local_of(listeners_.front().get()).port()));
     return packed;
 }
 
-std::vector<SocketAddress> RcTransport::reaches(Bytes address, bool nearby) const
+std::vector<Destination> RcTransport::reaches(Bytes address, bool nearby) const
 {
     AddressHeader header{};
     if (!take(address, header) || (header.kinds & kinds_in(driver_.atlas.directory)) == 0) {
@@ -106,14 +107,15 @@ std::vector<SocketAddress> RcTransport::reaches(Bytes address, bool nearby) cons
     return {};
 }
 
-std::vector<SocketAddress> RcTransport::reaches_by_tunnel(Bytes address, bool nearby) const
+std::vector<Destination> RcTransport::reaches_by_tunnel(Bytes address, bool nearby) const
 {
     AddressHeader header{};
-    std::vector<SocketAddress> routes;
+    std::vector<Destination> routes;
     if (take(address, header) && header.tunnel_port != 0 && driver_.tunnels) {
-        for (const SocketAddress& route : driver_.interfaces.routes_to(address, nearby)) {
-            if (!route.is_loopback()) {
-                routes.push_back(SocketAddress::of_ip(route.ip(), header.tunnel_port));
+        for (Destination& route : driver_.interfaces.routes_to(address, nearby)) {
+            if (!route.socket.is_loopback()) {
+                route.socket = route.socket.with_port(header.tunnel_port);
+                routes.push_back(std::move(route));
             }
         }
     }

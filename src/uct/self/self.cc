@@ -115,7 +115,7 @@ class SelfTransport final : public Transport {
 public:
     SelfTransport(MemoryDomain& memory, const Host& host) : memory_(memory), bell_(host.bell) {}
 
-    std::vector<SocketAddress> reaches(Bytes /*address*/, bool /*nearby*/) const override
+    std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
         throw Error(UCS_ERR_UNREACHABLE, "it reaches only its own worker");
     }

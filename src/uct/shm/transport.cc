@@ -90,7 +90,7 @@ ByteVector ShmTransport::address() const
     return address;
 }
 
-std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) const
+std::vector<Destination> ShmTransport::reaches(Bytes address, bool nearby) const
 {
     SocketAddress route;
     if (Names names{}; take(address, names)) {
@@ -100,7 +100,7 @@ std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) con
         throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
                                          "namespace with no UCX_SHM_SOCKET_DIR in common");
     }
-    return {route};
+    return {{route}};
 }
 
 Terms ShmTransport::offer() const

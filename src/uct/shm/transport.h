@@ -14,9 +14,9 @@ public:
     ShmTransport(const Environment& environment, const Host& host, const DepotAddress& depot,
                  bool allows_copy);
 
-    int listener() const override { return listener_.get(); }
+    std::vector<int> listeners() const override { return {listener_.get()}; }
     ByteVector address() const override;
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
     Terms offer() const override;
     std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
     std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;

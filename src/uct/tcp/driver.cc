@@ -108,11 +108,11 @@ std::unique_ptr<Transport> TcpDriver::open(const Host& host)
     return std::make_unique<TcpTransport>(*this, host);
 }
 
-Fd TcpDriver::open_listener() const
+std::vector<Fd> TcpDriver::open_listeners() const
 {
     for (unsigned port = ports_.first;; ++port) {
         try {
-            return listen_on(devices_.listening_address(static_cast<std::uint16_t>(port)));
+            return listen_on_each(devices_.bindings(static_cast<std::uint16_t>(port)));
         } catch (const Error& error) {
             if (error.status() != UCS_ERR_BUSY) {
                 throw;

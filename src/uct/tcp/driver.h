@@ -25,7 +25,7 @@ public:
 
     Service& service() const { return service_; }
     const IpDevices& devices() const { return devices_; }
-    Fd open_listener() const;
+    std::vector<Fd> open_listeners() const;
     Keepalive& keepalive() { return keepalive_; }
 
     /// Closes a socket once its peer has all that was written. Closing it sooner would let the

@@ -23,17 +23,17 @@ void tune(const Fd& socket, bool local)
 } // namespace
 
 TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
-    : driver_(driver), bell_(host.bell), listener_(driver.open_listener()),
+    : driver_(driver), bell_(host.bell), listeners_(driver.open_listeners()),
       read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
       ticker_(driver.service(), [this] { return write_unattended(); })
 {}
 
 ByteVector TcpTransport::address() const
 {
-    return driver_.devices().pack(SocketAddress::local_of(listener_.get()).port());
+    return driver_.devices().pack(SocketAddress::local_of(listeners_.front().get()).port());
 }
 
-std::vector<SocketAddress> TcpTransport::reaches(Bytes address, bool nearby) const
+std::vector<Destination> TcpTransport::reaches(Bytes address, bool nearby) const
 {
     return driver_.devices().routes_to(address, nearby);
 }

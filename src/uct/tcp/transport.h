@@ -12,9 +12,9 @@ class TcpTransport final : public Transport {
 public:
     TcpTransport(TcpDriver& driver, const Host& host);
 
-    int listener() const override { return listener_.get(); }
+    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     ByteVector address() const override;
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
     std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
     unsigned progress() override;
     int event_fd() const override { return epoll_.fd(); }
@@ -56,7 +56,7 @@ private:
 
     TcpDriver& driver_;
     const Bell* bell_;
-    Fd listener_;
+    std::vector<Fd> listeners_;
     Epoll epoll_;
     Mapping read_buffer_;
     BlockPool read_pool_;

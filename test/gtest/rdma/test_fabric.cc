@@ -221,11 +221,12 @@ TEST_F(WithoutSockets, WorkersConnectThroughLibrdmacm)
     }
 }
 
-TEST_F(WithoutSockets, AClientReachesAListener)
+/// The listener is on the wildcard address, of which UCX_NET_DEVICES leaves it one rail.
+TEST_F(WithoutSockets, AClientReachesAListenerOnlyOnItsDevice)
 {
     const Node server(rc, on_device(1));
     const Node client(rc, on_device(0));
-    sockaddr_in address{AF_INET, htons(4791), {inet_addr("198.18.0.2")}, {}};
+    sockaddr_in address{AF_INET, htons(4791), {}, {}};
     const ucs_sock_addr_t place{reinterpret_cast<sockaddr*>(&address), sizeof address};
     ucp_ep_h accepted = nullptr;
     ucp_listener_params_t listening{};
@@ -240,6 +241,15 @@ TEST_F(WithoutSockets, AClientReachesAListener)
     calling.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
     calling.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
     calling.sockaddr = place;
+
+    Failures failures;
+    ucp_ep_params_t astray = calling;
+    failures.watch(astray);
+    address.sin_addr.s_addr = inet_addr("198.18.0.1");
+    EXPECT_EQ(flush(client.connect(astray)).wait(), UCS_ERR_NOT_CONNECTED);
+    ASSERT_EQ(accepted, nullptr);
+
+    address.sin_addr.s_addr = inet_addr("198.18.0.2");
     ucp_ep_h ep = client.connect(calling);
     wait_until([&] { return accepted != nullptr; });
     const Meter meter(server);

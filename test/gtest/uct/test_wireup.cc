@@ -109,13 +109,15 @@ TEST(NetDevices, LoopbackIsOfferedOnlyToNeighbours)
 {
     const uct::IpDevices devices(ListSetting::parse("lo"), {AF_INET});
     ByteVector packed = devices.pack(1234);
-    EXPECT_EQ(devices.routes_to(packed, true).at(0).text(), "127.0.0.1:1234");
+    EXPECT_EQ(devices.routes_to(packed, true).at(0).socket.text(), "127.0.0.1:1234");
     expect_error(error_of([&] { devices.routes_to(packed, false); }), UCS_ERR_UNREACHABLE, {});
 
     append(packed, bytes_of(std::uint8_t{4}));
     append(packed, bytes_of(inet_addr("192.0.2.77"))); // Reserved for documentation.
-    EXPECT_EQ(devices.routes_to(packed, true).size(), 2U);
-    EXPECT_EQ(devices.routes_to(packed, false).at(0).text(), "192.0.2.77:1234");
+    EXPECT_EQ(devices.routes_to(packed, true).size(), 1U);
+    const uct::IpDevices any(ListSetting::parse("all"), {AF_INET});
+    EXPECT_EQ(any.routes_to(packed, true).size(), 2U);
+    EXPECT_EQ(any.routes_to(packed, false).at(0).socket.text(), "192.0.2.77:1234");
 }
 
 TEST(NetDevices, AFullPortRangeNamesItsSetting)
@@ -185,7 +187,7 @@ protected:
     {
         const Service::Lock held = server.service.lock();
         acceptor = std::make_unique<uct::Acceptor>(
-            server.service, server.transports[0].transport->listener(), server.identity.uid,
+            server.service, server.transports[0].transport->listeners().at(0), server.identity.uid,
             server.identity.secret, [this](uct::Knock knock) { on_knock(std::move(knock)); });
     }
 
@@ -324,7 +326,7 @@ TEST_P(HandshakeThreads, AProbeFindsACallerGoneThatNeverMadeItsLink)
             is_gone = eventually([&] { return !accepted.back()->probe_peer(); });
         };
     }
-    call.routes = {{nullptr, good.socket}};
+    call.routes = {{nullptr, good}};
     dial();
     EXPECT_FALSE(outcome().connection.link);
     const Service::Lock held = server.service.lock();
@@ -333,7 +335,7 @@ TEST_P(HandshakeThreads, AProbeFindsACallerGoneThatNeverMadeItsLink)
 
 TEST_P(HandshakeThreads, AWrongVersionIsNamedWithOurs)
 {
-    call.routes = {{good.via, impostor.address()}};
+    call.routes = {{good.via, {impostor.address()}}};
     dial();
     const Fd socket = impostor.answer(bytes_of(uct::Greeting{uct::wire_magic, 999, call.peer, 1}));
     expect_error(failure(), UCS_ERR_UNSUPPORTED,
@@ -342,7 +344,7 @@ TEST_P(HandshakeThreads, AWrongVersionIsNamedWithOurs)
 
 TEST_P(HandshakeThreads, JunkOrACutOffGreetingFailsTheCall)
 {
-    call.routes = {{good.via, impostor.address()}};
+    call.routes = {{good.via, {impostor.address()}}};
     dial();
     const Fd socket = impostor.answer(pattern(100, 1));
     expect_error(failure(), UCS_ERR_UNREACHABLE, {"not Weft"});
@@ -353,7 +355,7 @@ TEST_P(HandshakeThreads, JunkOrACutOffGreetingFailsTheCall)
 
 TEST_P(HandshakeThreads, AVerdictWithoutProofIsNotBelieved)
 {
-    call.routes = {{good.via, impostor.address()}};
+    call.routes = {{good.via, {impostor.address()}}};
     ByteVector words;
     append(words, bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
     append(words, bytes_of(uct::Verdict{Answer::accepted, {}, 1}));
@@ -364,7 +366,7 @@ TEST_P(HandshakeThreads, AVerdictWithoutProofIsNotBelieved)
 
 TEST_P(HandshakeThreads, SilenceTimesOut)
 {
-    call.routes = {{good.via, impostor.address()}};
+    call.routes = {{good.via, {impostor.address()}}};
     call.peer = 0; // A known worker on this host is waited for without limit.
     call.timeout = 1ms;
     dial();
@@ -373,7 +375,7 @@ TEST_P(HandshakeThreads, SilenceTimesOut)
 
 TEST_P(HandshakeThreads, AHostThatVanishesBeforeItsVerdictTimesOut)
 {
-    call.routes = {{good.via, impostor.address()}};
+    call.routes = {{good.via, {impostor.address()}}};
     call.timeout = 1s;
     dial();
     const Fd socket =
@@ -390,9 +392,9 @@ TEST_P(HandshakeThreads, DecoysDoNotHideAGoodRoute)
     const Fd refusing = open_socket(AF_INET);
     bind_socket(refusing, SocketAddress::loopback(AF_INET, 0));
     const Impostor silent;
-    call.routes = {{good.via, SocketAddress::local_of(refusing.get())},
-                   {good.via, impostor.address()},
-                   {good.via, silent.address()},
+    call.routes = {{good.via, {SocketAddress::local_of(refusing.get())}},
+                   {good.via, {impostor.address()}},
+                   {good.via, {silent.address()}},
                    good};
     dial();
     const Fd socket = impostor.answer(pattern(100, 1));
