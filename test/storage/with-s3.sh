@@ -54,6 +54,7 @@ server=$!
 
 export AWS_ENDPOINT_URL=http://127.0.0.1:${port[6]} AWS_REGION=us-east-1 AWS_DEFAULT_BUCKET=weft
 export AWS_ACCESS_KEY_ID=$key AWS_SECRET_ACCESS_KEY=$secret WEFT_TEST_S3=1
+export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
 
 # request METHOD PATH [CURL-ARGUMENT]...
 request() {

@@ -22,6 +22,8 @@ libweft_storage_la_SOURCES += \
     src/agent/storage/s3/config.h \
     src/agent/storage/s3/extents.cc \
     src/agent/storage/s3/extents.h \
+    src/agent/storage/s3/profile.cc \
+    src/agent/storage/s3/profile.h \
     src/agent/storage/s3/signature.cc \
     src/agent/storage/s3/signature.h \
     src/agent/storage/s3/work.cc \

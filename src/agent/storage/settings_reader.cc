@@ -1,5 +1,7 @@
 #include "agent/storage/settings_reader.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
@@ -42,6 +44,14 @@ SettingsReader::Found find_variable(std::initializer_list<const char*> variables
         if (const char* value = std::getenv(variable); value && *value)
             return {value, variable};
     return {};
+}
+
+bool SettingsReader::Found::flag() const
+{
+    const bool is_true = strcasecmp(text.c_str(), "true") == 0;
+    if (!is_true && !text.empty() && strcasecmp(text.c_str(), "false") != 0)
+        reject("true or false");
+    return is_true;
 }
 
 std::uint64_t SettingsReader::Found::number(std::uint64_t fallback, std::uint64_t min,

@@ -18,6 +18,10 @@ public:
         std::string text; ///< Empty if there is none.
         std::string source;
 
+        Found or_else(const Found& other) const { return text.empty() ? other : *this; }
+
+        /// "true" or "false", in any letter case. Nothing is false.
+        bool flag() const;
         /// It may end in K, M or G, which are powers of 1024.
         std::uint64_t number(std::uint64_t fallback, std::uint64_t min, std::uint64_t max) const;
         /// One of `choices`, of which the first is the default.

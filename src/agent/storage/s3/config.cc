@@ -1,12 +1,11 @@
 #include "agent/storage/s3/config.h"
 
-#include "agent/storage/settings_reader.h"
+#include "agent/storage/s3/profile.h"
 
 #include <curl/curl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
 namespace weft::agent::s3 {
 namespace {
@@ -24,29 +23,6 @@ std::string one_word(const Found& found)
     return found.text;
 }
 
-std::string trimmed(const std::string& text)
-{
-    const std::size_t first = text.find_first_not_of(" \t\r");
-    if (first == std::string::npos)
-        return {};
-    return text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
-}
-
-Fields read_profile(const std::string& path, const std::string& profile)
-{
-    Fields fields;
-    std::ifstream file(path);
-    bool inside = false;
-    for (std::string line; std::getline(file, line);) {
-        line = trimmed(line);
-        if (line.starts_with('['))
-            inside = line.starts_with('[' + profile + ']');
-        else if (const std::size_t equals = line.find('='); inside && equals != std::string::npos)
-            fields[trimmed(line.substr(0, equals))] = trimmed(line.substr(equals + 1));
-    }
-    return fields;
-}
-
 /// All three come from one place, so that no key is ever paired with another's secret.
 std::optional<Credentials> credentials_from(const Found& key, const Found& secret,
                                             const Found& token)
@@ -60,28 +36,44 @@ std::optional<Credentials> credentials_from(const Found& key, const Found& secre
     return Credentials{one_word(key), one_word(secret), one_word(token)};
 }
 
-Credentials shared_credentials()
+std::optional<Credentials> credentials_in(const Profile::Section& section)
 {
-    std::string path = find_variable({"AWS_SHARED_CREDENTIALS_FILE"}).text;
-    if (path.empty())
-        path = find_variable({"HOME"}).text + "/.aws/credentials";
-    std::string profile = find_variable({"AWS_PROFILE"}).text;
-    if (profile.empty())
-        profile = "default";
-    Fields fields = read_profile(path, profile);
-    const auto field = [&](const std::string& name) {
-        return Found{fields[name], name + " in " + path};
-    };
-    if (auto found = credentials_from(field("aws_access_key_id"), field("aws_secret_access_key"),
-                                      field("aws_session_token")))
-        return *found;
-    throw Error(Errc::denied, "there are no credentials for S3, and Weft asks no metadata service "
-                              "for any; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add a "
-                              "profile [" +
-                                  profile + "] to " + path);
+    return credentials_from(find_in(section, "aws_access_key_id"),
+                            find_in(section, "aws_secret_access_key"),
+                            find_in(section, "aws_session_token"));
 }
 
-Credentials find_credentials(const SettingsReader& reader)
+/// Passing over such a mechanism would sign requests as somebody whom the user did not mean.
+void refuse_mechanisms(std::initializer_list<Found> mechanisms)
+{
+    for (const Found& mechanism : mechanisms)
+        if (!mechanism.text.empty())
+            throw Error(
+                Errc::unsupported,
+                mechanism.source +
+                    " asks for credentials from a service or a program, and Weft takes only "
+                    "keys; set the variables that 'aws configure export-credentials "
+                    "--format env' prints");
+}
+
+/// In the order of the AWS CLI.
+Credentials profile_credentials(const Profile& profile)
+{
+    profile.require_readable();
+    refuse_mechanisms({profile.find("role_arn"), find_variable({"AWS_WEB_IDENTITY_TOKEN_FILE"}),
+                       profile.find("web_identity_token_file"), profile.find("sso_session"),
+                       profile.find("sso_start_url")});
+    if (auto found = credentials_in(profile.in_credentials_file()))
+        return *found;
+    refuse_mechanisms({profile.find("login_session"), profile.find("credential_process")});
+    if (auto found = credentials_in(profile.in_config_file()))
+        return *found;
+    throw Error(Errc::denied, "there are no credentials for S3, and Weft asks no metadata service "
+                              "for any; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add " +
+                                  profile.place_for_keys());
+}
+
+Credentials find_credentials(const SettingsReader& reader, const Profile& profile)
 {
     if (auto given = credentials_from(reader.find("access_key"), reader.find("secret_key"),
                                       reader.find("session_token")))
@@ -90,7 +82,7 @@ Credentials find_credentials(const SettingsReader& reader)
                                           find_variable({"AWS_SECRET_ACCESS_KEY"}),
                                           find_variable({"AWS_SESSION_TOKEN"})))
         return *inherited;
-    return shared_credentials();
+    return profile_credentials(profile);
 }
 
 std::string checked_region(const Found& found)
@@ -143,9 +135,38 @@ void set_endpoint(Config& config, const Found& found)
                        path.substr(0, path.find_last_not_of('/') + 1)};
 }
 
-std::string amazon_host(const std::string& region)
+/// Empty for Amazon's own. AWS_ENDPOINT_OVERRIDE is NIXL's, which AWS's switch does not cover.
+Found find_endpoint(const SettingsReader& reader, const Profile& profile)
 {
-    return "s3." + region + (region.starts_with("cn-") ? ".amazonaws.com.cn" : ".amazonaws.com");
+    const bool ignores_configured = find_variable({"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"})
+                                        .or_else(profile.find("ignore_configured_endpoint_urls"))
+                                        .flag();
+    if (ignores_configured)
+        return reader.find("endpoint", {"AWS_ENDPOINT_OVERRIDE"});
+    Found found = reader.find("endpoint",
+                              {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_OVERRIDE"});
+    if (found.text.empty())
+        found = profile.endpoint();
+    if (found.text.empty())
+        profile.require_no_stray_endpoint();
+    return found;
+}
+
+std::string amazon_host(const std::string& region, const Profile& profile)
+{
+    const bool fips =
+        find_variable({"AWS_USE_FIPS_ENDPOINT"}).or_else(profile.find("use_fips_endpoint")).flag();
+    const bool dual_stack = find_variable({"AWS_USE_DUALSTACK_ENDPOINT"})
+                                .or_else(profile.find("s3.use_dualstack_endpoint"))
+                                .or_else(profile.find("use_dualstack_endpoint"))
+                                .flag();
+    return std::string(fips ? "s3-fips." : "s3.") + (dual_stack ? "dualstack." : "") + region +
+           (region.starts_with("cn-") ? ".amazonaws.com.cn" : ".amazonaws.com");
+}
+
+bool is_ip_address(const std::string& host)
+{
+    return host.starts_with('[') || host.find_first_not_of("0123456789.:") == std::string::npos;
 }
 
 } // namespace
@@ -158,21 +179,28 @@ Config::Config(const Settings& settings)
                                  "max_attempts", "backoff_ms", "timeout_s"});
     connections = reader.find("connections").number(16, 1, 1024);
     part_size = reader.find("part_size").number(8 << 20, 5 << 20, 5ULL << 30);
-    max_attempts = reader.find("max_attempts", {"AWS_MAX_ATTEMPTS"}).number(5, 1, 100);
     backoff = std::chrono::milliseconds(reader.find("backoff_ms").number(100, 1, 20000));
     timeout = std::chrono::seconds(reader.find("timeout_s").number(30, 1, 3600));
-    region = checked_region(reader.find("region", {"AWS_REGION", "AWS_DEFAULT_REGION"}));
-    ca_bundle = checked_file(reader.find("ca_bundle", {"AWS_CA_BUNDLE"}));
 
-    const Found custom = reader.find(
-        "endpoint", {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_OVERRIDE"});
+    const Profile profile;
+    const auto find = [&](const char* setting, std::initializer_list<const char*> variables,
+                          const char* key) {
+        return reader.find(setting, variables).or_else(profile.find(key));
+    };
+    max_attempts = find("max_attempts", {"AWS_MAX_ATTEMPTS"}, "max_attempts").number(5, 1, 100);
+    region = checked_region(find("region", {"AWS_REGION", "AWS_DEFAULT_REGION"}, "region"));
+    ca_bundle = checked_file(find("ca_bundle", {"AWS_CA_BUNDLE"}, "ca_bundle"));
+
+    const Found custom = find_endpoint(reader, profile);
     if (custom.text.empty())
-        endpoint.host = amazon_host(region);
+        endpoint.host = amazon_host(region, profile);
     else
         set_endpoint(*this, custom);
-    const auto addressing = reader.find("addressing").choice({"auto", "path", "virtual"});
-    bucket_in_host = addressing == "virtual" || (addressing == "auto" && custom.text.empty());
-    credentials = find_credentials(reader);
+    const auto addressing =
+        find("addressing", {}, "s3.addressing_style").choice({"auto", "path", "virtual"});
+    bucket_in_host = (addressing == "virtual" && !is_ip_address(endpoint.host)) ||
+                     (addressing == "auto" && custom.text.empty());
+    credentials = find_credentials(reader, profile);
 }
 
 Location Config::locate(const std::string& bucket) const

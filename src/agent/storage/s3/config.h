@@ -14,7 +14,7 @@ struct Location {
 };
 
 struct Config {
-    /// Looks in `settings`, the environment and the shared credentials file, and nowhere else.
+    /// Looks in `settings`, the environment and AWS's two shared files, and nowhere else.
     explicit Config(const Settings& settings);
 
     Location locate(const std::string& bucket) const;
