@@ -18,6 +18,7 @@ libweft_agent_la_SOURCES = \
     src/agent/agent.cc \
     src/agent/area.cc \
     src/agent/area.h \
+    src/agent/birthplace.h \
     src/agent/connection.cc \
     src/agent/connection.h \
     src/agent/core.cc \

@@ -22,6 +22,19 @@ Core& open(const std::shared_ptr<Core>& self)
     return *self;
 }
 
+detail::Job& own(const std::shared_ptr<detail::Job>& self)
+{
+    checked(self, "Transfer").core->require_own();
+    return *self;
+}
+
+void destroy_unless_inherited(const Core* core)
+{
+    if (!core->birthplace.is_inherited()) {
+        delete core;
+    }
+}
+
 /// For a call that a close in another thread can mislead, by taking away regions, connections or a
 /// wake-up. The close is then what the call reports.
 template <class Call>
@@ -75,7 +88,7 @@ const RegionInfo& Region::info() const
 
 bool Region::is_registered() const noexcept
 {
-    return self_ && !self_->area->is_gone;
+    return self_ && !self_->area->is_gone && !self_->core->birthplace.is_inherited();
 }
 
 void Region::deregister() noexcept
@@ -102,17 +115,17 @@ const std::string& List::owner() const
 
 void Transfer::post()
 {
-    checked(self_, "Transfer").core->post(self_, {});
+    own(self_).core->post(self_, {});
 }
 
 void Transfer::post(std::string notification)
 {
-    checked(self_, "Transfer").core->post(self_, std::move(notification));
+    own(self_).core->post(self_, std::move(notification));
 }
 
 State Transfer::poll()
 {
-    const detail::Job& job = checked(self_, "Transfer");
+    const detail::Job& job = own(self_);
     if (job.state == State::in_progress) {
         job.core->engine.drive(job.help());
     }
@@ -121,7 +134,7 @@ State Transfer::poll()
 
 bool Transfer::wait(Duration timeout)
 {
-    const detail::Job& job = checked(self_, "Transfer");
+    const detail::Job& job = own(self_);
     if (job.state == State::idle) {
         throw Error(Errc::invalid_argument, "the transfer has not been posted");
     }
@@ -135,12 +148,12 @@ bool Transfer::wait(Duration timeout)
 
 void Transfer::cancel()
 {
-    checked(self_, "Transfer").core->cancel(*self_);
+    own(self_).core->cancel(*self_);
 }
 
 std::optional<Error> Transfer::error() const
 {
-    return checked(self_, "Transfer").core->error_of(*self_);
+    return own(self_).core->error_of(*self_);
 }
 
 std::uint64_t Transfer::bytes() const
@@ -149,7 +162,7 @@ std::uint64_t Transfer::bytes() const
 }
 
 Agent::Agent(std::string name, const Options& options) // NOLINT(performance-*): public
-    : self_(std::make_shared<Core>(name, options))
+    : self_(new Core(name, options), destroy_unless_inherited)
 {}
 
 Agent& Agent::operator=(Agent&& other) noexcept

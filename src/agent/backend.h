@@ -48,6 +48,10 @@ inline Error cancellation()
 /// It is brief, throws nothing, and never calls the back end.
 using Done = std::function<void(std::optional<Error>)>;
 
+/// The version of each store that the reads of one transfer have found. Operations that share it
+/// fail rather than mix two versions. Only the back end looks inside.
+using Versions = std::shared_ptr<std::map<const Store*, std::string>>;
+
 /// Makes its own progress, on threads of its own. Several threads may call it at once. It is
 /// destroyed after all its Operations, and never on one of its own threads.
 class Backend {
@@ -71,9 +75,9 @@ public:
 
     /// Starts a list that is not empty and has passed check(), and returns without waiting for it.
     /// Accesses may run in any order. The list stays valid until Done. If it throws, nothing was
-    /// started and Done is not called.
+    /// started and Done is not called. `versions` is null if the list is the whole transfer.
     virtual std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses,
-                                             Done done) = 0;
+                                             const Versions& versions, Done done) = 0;
 };
 
 // These throw Errc::invalid_argument for a setting that is unknown or malformed, and

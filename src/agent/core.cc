@@ -59,8 +59,17 @@ Core::Core(const std::string& name, const Options& options)
     engine.start();
 }
 
+void Core::require_own() const
+{
+    if (birthplace.is_inherited()) {
+        throw Error(Errc::closed, "a forked child cannot use its parent's agent '" + name() +
+                                      "'; make another in the child");
+    }
+}
+
 void Core::require_open() const
 {
+    require_own();
     if (is_closed_) {
         throw Error(Errc::closed, "agent '" + name() + "' is closed");
     }
@@ -68,6 +77,9 @@ void Core::require_open() const
 
 void Core::close()
 {
+    if (birthplace.is_inherited()) {
+        return;
+    }
     std::call_once(closing_, [this] {
         std::unique_lock held(mutex_);
         is_closed_ = true;
@@ -147,6 +159,9 @@ std::shared_ptr<Registration> Core::enroll(std::shared_ptr<Registration> registr
 /// What was kept alive goes last and under no lock, since that runs the application's code.
 void Core::remove(const std::shared_ptr<Registration>& registration)
 {
+    if (birthplace.is_inherited()) {
+        return;
+    }
     std::shared_ptr<const void> kept;
     const std::lock_guard ending(registration->mutex);
     if (registration->area->is_gone) {
@@ -221,6 +236,9 @@ std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote
         job->is_direct_storage = plan.local_kind == Kind::dram || backend->traits().takes_vram;
         job->accesses = list_accesses(plan, !job->is_direct_storage);
         backend->check(op, job->accesses);
+        if (op == Op::write && backend->traits().replaces_stores) {
+            require_whole_stores(plan);
+        }
     }
     return job;
 }

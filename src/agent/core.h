@@ -3,6 +3,7 @@
 // Locks are taken in this order: a registration's, a worker's, and then any one of the others.
 #pragma once
 
+#include "agent/birthplace.h"
 #include "agent/exchange.h"
 #include "agent/staging.h"
 #include "agent/stores.h"
@@ -51,6 +52,7 @@ public:
     Core(const std::string& name, const Options& options);
 
     const std::string& name() const { return directory.self()->name; }
+    void require_own() const;
     void require_open() const;
     void close();
 
@@ -83,6 +85,7 @@ private:
     Context context_; ///< The lock guards it.
 
 public:
+    const Birthplace birthplace;
     Engine engine;
     Directory directory;
     Exchange exchange;

@@ -158,8 +158,9 @@ private:
                 chunk->buffer = staging_.take(chunk->layout.size);
             }
             const bool is_copy = chunk->is_second_leg == (plan_->op == Op::read);
-            chunk->leg = is_copy ? worker_.start(plan_copy(*chunk), {}, done)
-                                 : start_on(backend_, plan_->op, list_accesses(*chunk), done);
+            chunk->leg =
+                is_copy ? worker_.start(plan_copy(*chunk), {}, done)
+                        : start_on(backend_, plan_->op, list_accesses(*chunk), done, versions_);
         } catch (const std::exception&) {
             done(current_error());
         }
@@ -214,6 +215,7 @@ private:
     const std::shared_ptr<const Plan> plan_;
     Done done_;
     const std::vector<Layout> layouts_;
+    const Versions versions_ = std::make_shared<Versions::element_type>();
     std::size_t next_ = 0;
     std::list<Chunk> chunks_;
     std::optional<Error> error_;

@@ -10,6 +10,10 @@
 namespace weft::agent::detail {
 namespace {
 
+/// The flags that change what a read or a write does. O_SYNC includes O_DSYNC. A file that is
+/// opened anew keeps them, and regions share a descriptor only if they agree in them.
+constexpr int lasting_flags = O_ACCMODE | O_DIRECT | O_SYNC | O_NOATIME;
+
 int flags_of(int fd, const std::string& name)
 {
     const int flags = fcntl(fd, F_GETFL);
@@ -40,15 +44,17 @@ Fd open_by_name(const FileSpec& file)
 }
 
 /// A duplicate shares its flags with the caller's, so other flags need the file opened anew.
-/// With O_APPEND, every write would land at the end.
+/// With O_APPEND, every write would land at the end. With O_NONBLOCK, io_uring refuses to wait.
 Fd open_by_descriptor(const FileSpec& file, const std::string& name)
 {
     const int flags = flags_of(file.fd, name);
-    if ((flags & (O_APPEND | O_PATH)) == 0 && (!file.direct || (flags & O_DIRECT) != 0)) {
+    if ((flags & (O_APPEND | O_NONBLOCK | O_PATH)) == 0 &&
+        (!file.direct || (flags & O_DIRECT) != 0)) {
         return {fcntl(file.fd, F_DUPFD_CLOEXEC, 0), "duplicate " + name};
     }
+    const int kept = flags & lasting_flags & ~(file.read_only ? O_ACCMODE : 0);
     return open_path("/proc/self/fd/" + std::to_string(file.fd),
-                     (flags & (O_ACCMODE | O_DIRECT)) | (file.direct ? O_DIRECT : 0), name);
+                     kept | (file.direct ? O_DIRECT : 0), name);
 }
 
 } // namespace
@@ -75,7 +81,7 @@ std::shared_ptr<const OpenStore> Stores::open(const FileSpec& file)
     const Store store{S_ISBLK(status.st_mode) ? Kind::blk : Kind::file, name, fd.get(),
                       (flags & O_DIRECT) != 0};
     return share(format("%ju:%ju:%d:%d", std::uintmax_t{status.st_dev},
-                        std::uintmax_t{status.st_ino}, flags & (O_ACCMODE | O_DIRECT),
+                        std::uintmax_t{status.st_ino}, flags & lasting_flags,
                         static_cast<int>(read_only)),
                  {store, 0, read_only, size, std::move(fd)});
 }
@@ -129,7 +135,8 @@ void Stores::close()
 }
 
 std::shared_ptr<Operation> start_on(const std::shared_ptr<Backend>& backend, Op op,
-                                    std::span<const Access> accesses, Done done)
+                                    std::span<const Access> accesses, Done done,
+                                    const Versions& versions)
 {
     struct Held {
         std::shared_ptr<Backend> backend;
@@ -137,8 +144,27 @@ std::shared_ptr<Operation> start_on(const std::shared_ptr<Backend>& backend, Op 
     };
     const auto held = std::make_shared<Held>();
     held->backend = backend;
-    held->operation = backend->start(op, accesses, std::move(done));
+    held->operation = backend->start(op, accesses, versions, std::move(done));
     return {held, held->operation.get()};
+}
+
+void require_whole_stores(const Plan& plan)
+{
+    std::map<const Store*, std::uint64_t> written;
+    for (const Slice& slice : plan.slices) {
+        written[slice.remote->store] += slice.bytes;
+    }
+    for (const Slice& slice : plan.slices) {
+        const std::uint64_t length = slice.remote->info.length;
+        if (const std::uint64_t covered = written[slice.remote->store];
+            covered < length && length != INT64_MAX) {
+            throw Error(Errc::invalid_argument,
+                        format("cannot write %s: a write replaces the whole object, but this one "
+                               "covers %" PRIu64 " of its %" PRIu64 " registered bytes; write "
+                               "them all, or register it with its new length or with none",
+                               slice.remote->store->name.c_str(), covered, length));
+        }
+    }
 }
 
 } // namespace weft::agent::detail

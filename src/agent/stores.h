@@ -1,7 +1,7 @@
 // The files, block devices and objects that regions share, and the back ends that reach them.
 #pragma once
 
-#include "agent/area.h"
+#include "agent/plan.h"
 
 #include <mutex>
 
@@ -45,6 +45,11 @@ private:
 
 /// Backend::start(), for a caller that may outlast the agent's hold on the back end.
 std::shared_ptr<Operation> start_on(const std::shared_ptr<Backend>& backend, Op op,
-                                    std::span<const Access> accesses, Done done);
+                                    std::span<const Access> accesses, Done done,
+                                    const Versions& versions = {});
+
+/// For a write that replaces its stores, and has passed Backend::check(). Throws if one would end
+/// up shorter than a region through which it is written. A region with no length sets no size.
+void require_whole_stores(const Plan& plan);
 
 } // namespace weft::agent::detail

@@ -2,7 +2,8 @@
 // block devices and object storage. It needs C++20 and `pkg-config --cflags --libs weft-agent`.
 //
 // Any thread may make any call. Agents and the handles that they give out can be destroyed in any
-// order, even with transfers in flight. Every failure is an Error.
+// order, even with transfers in flight. Every failure is an Error. A forked child may destroy the
+// agents and handles that it inherits, which does nothing. To use them throws Errc::closed.
 #ifndef WEFT_AGENT_HPP
 #define WEFT_AGENT_HPP
 
@@ -101,7 +102,7 @@ struct MemoryOptions {
 /// A range of a file or of a block device. Give either `path` or `fd`.
 struct FileSpec {
     std::string path = {};
-    int fd = -1; ///< It stays the caller's, who may close it at once.
+    int fd = -1; ///< It stays the caller's, who may close it at once. O_DSYNC and the like hold.
     std::uint64_t offset = 0;
     std::uint64_t length = unbounded;
     bool create = false;    ///< Makes the file, with mode 0600, if it is missing. Never truncates.
@@ -111,6 +112,7 @@ struct FileSpec {
 
 /// An object on an S3 server. It need not exist yet. A read takes any ranges of it. A write
 /// replaces it, so its descriptors must cover the new contents from offset 0, each byte once.
+/// If it has a `length`, they must cover all of that.
 struct ObjectSpec {
     std::string bucket = {};
     std::string key = {};
@@ -266,7 +268,8 @@ public:
     /// map dram from here, which makes it the fastest kind. vram is on the thread's current GPU.
     [[nodiscard]] Region allocate(Kind kind, std::size_t length, const MemoryOptions& options = {});
     /// The region's kind is blk for a block device, and otherwise file. Regions of one file that
-    /// agree in `direct` and `read_only` share one descriptor, and have the same `device`.
+    /// agree in `read_only` and in their flags, such as O_DIRECT and O_DSYNC, share one descriptor,
+    /// and have the same `device`.
     [[nodiscard]] Region register_file(const FileSpec& file);
     [[nodiscard]] Region register_object(const ObjectSpec& object);
 

@@ -3,6 +3,10 @@
 
 #include "gtest/gpu/cuda_gpu.h"
 
+#ifdef WEFT_TEST_MOCK_S3
+#include "objects.h"
+#endif
+
 #include <dlfcn.h>
 
 #include <thread>
@@ -182,6 +186,27 @@ TEST_F(Gpu, BlocksReachObjectsAndComeBack)
     EXPECT_TRUE(holds(host.buffer, 1));
     EXPECT_TRUE(holds(back.contents(), 1));
 }
+
+#ifdef WEFT_TEST_MOCK_S3
+/// It is read in two chunks, each with one request.
+TEST_F(Gpu, AReadNoticesAnObjectBeingReplacedBetweenChunks)
+{
+    const agent::test::Data stored(5 * mib, 1);
+    MockObjects objects([&](const auto& request, size_t index) {
+        return range_of(stored.text(), request, index < 3 ? "old" : "new");
+    });
+    Agent a("a", {.obj = objects.options().obj});
+    const Vram memory(a, 5 * mib);
+    const agent::Region object = a.register_object({"b", "k", memory.size});
+    Transfer read = a.read(whole(a, memory.region), whole(a, object));
+    finish(read);
+    ASSERT_EQ(objects.server.heard().size(), 2U);
+    read.post();
+    EXPECT_REFUSED(read.wait(deadline), io, "replaced during the read");
+    read.post();
+    finish(read);
+}
+#endif
 
 TEST_F(Gpu, StagedTransferReportsAFailureOfEitherLeg)
 {

@@ -39,6 +39,40 @@ Heard parse_head(const std::string& head)
 
 } // namespace
 
+Answer range_of(std::string_view object, const Heard& request, const std::string& etag)
+{
+    const std::string range = request.headers.at("range").substr(sizeof "bytes");
+    const std::size_t first = std::stoul(range);
+    const std::size_t last = std::stoul(range.substr(range.find('-') + 1));
+    return {206, std::string(object.substr(first, last + 1 - first)),
+            "Content-Range: bytes " + range + "/*\r\nETag: " + etag + "\r\n"};
+}
+
+CleanEnvironment::CleanEnvironment(const Scratch& home)
+{
+    for (char** entry = environ; *entry; entry++)
+        if (const std::string text = *entry, name = text.substr(0, text.find('='));
+            name.starts_with("AWS_") || name.ends_with("_proxy") || name.ends_with("_PROXY") ||
+            name == "HOME")
+            saved_[name] = text.substr(name.size() + 1);
+    for (const auto& [name, value] : saved_)
+        unsetenv(name.c_str());
+    set("HOME", home.path("."));
+}
+
+CleanEnvironment::~CleanEnvironment()
+{
+    for (const std::string& name : added_)
+        unsetenv(name.c_str());
+    for (const auto& [name, value] : saved_)
+        setenv(name.c_str(), value.c_str(), 1);
+}
+
+void CleanEnvironment::set(const std::string& name, const std::string& value)
+{
+    setenv(added_.emplace_back(name).c_str(), value.c_str(), 1);
+}
+
 Certificate::Certificate(const std::string& name)
     : key_(make_key()), certificate_(X509_new(), X509_free)
 {

@@ -27,6 +27,24 @@ struct Answer {
     Manner manner = whole;
 };
 
+/// What a sound server answers to a ranged GET.
+Answer range_of(std::string_view object, const Heard& request, const std::string& etag = "1");
+
+/// Hides the variables and files that could send a request anywhere but to a mock, and later
+/// restores them. `home` stands for the home directory.
+class CleanEnvironment {
+public:
+    explicit CleanEnvironment(const Scratch& home);
+    CleanEnvironment(const CleanEnvironment&) = delete;
+    ~CleanEnvironment();
+
+    void set(const std::string& name, const std::string& value);
+
+private:
+    Settings saved_;
+    std::vector<std::string> added_;
+};
+
 /// A self-signed certificate.
 class Certificate {
 public:

@@ -28,7 +28,7 @@ Running::Running(Backend& backend, Op op, Accesses accesses) : accesses_(std::mo
     const auto promise = std::make_shared<std::promise<Outcome>>();
     outcome_ = promise->get_future();
     backend.check(op, accesses_);
-    operation_ = backend.start(op, accesses_, [promise](const Outcome& outcome) {
+    operation_ = backend.start(op, accesses_, {}, [promise](const Outcome& outcome) {
         promise->set_value(outcome ? Outcome(Error(outcome->code(), outcome->what())) : Outcome());
     });
 }

@@ -269,7 +269,7 @@ TEST_P(Posix, CancelAndFailureLeaveOutTheRest)
     std::promise<void> held;
     std::promise<void> released;
     const Accesses first(1, data.whole(file));
-    const auto holder = backend->start(Op::write, first, [&](const Outcome&) {
+    const auto holder = backend->start(Op::write, first, {}, [&](const Outcome&) {
         held.set_value();
         released.get_future().wait_for(deadline);
     });

@@ -2,7 +2,9 @@
 #include "agent/storage/s3/config.h"
 #include "mock_server.h"
 
-#include <unistd.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 
 namespace weft::agent::test {
 namespace {
@@ -12,49 +14,9 @@ using namespace std::chrono_literals;
 constexpr const char* secret = "the/secret+key";
 constexpr const char* token = "the/session+token=";
 
-/// Hides the variables that could send a request anywhere but to a mock, and later restores them.
-class CleanEnvironment {
-public:
-    CleanEnvironment()
-    {
-        for (char** entry = environ; *entry; entry++)
-            if (const std::string text = *entry, name = text.substr(0, text.find('='));
-                name.starts_with("AWS_") || name.ends_with("_proxy") || name.ends_with("_PROXY"))
-                saved_[name] = text.substr(name.size() + 1);
-        for (const auto& [name, value] : saved_)
-            unsetenv(name.c_str());
-    }
-
-    ~CleanEnvironment()
-    {
-        for (const std::string& name : added_)
-            unsetenv(name.c_str());
-        for (const auto& [name, value] : saved_)
-            setenv(name.c_str(), value.c_str(), 1);
-    }
-
-    void set(const std::string& name, const std::string& value)
-    {
-        setenv(added_.emplace_back(name).c_str(), value.c_str(), 1);
-    }
-
-private:
-    Settings saved_;
-    std::vector<std::string> added_;
-};
-
 Answer refusal(int status, const std::string& code, const std::string& message = "No.")
 {
     return {status, "<Error><Code>" + code + "</Code><Message>" + message + "</Message></Error>"};
-}
-
-Answer range_of(std::string_view object, const Heard& request, const std::string& etag = "1")
-{
-    const std::string range = request.headers.at("range").substr(sizeof "bytes");
-    const std::size_t first = std::stoul(range);
-    const std::size_t last = std::stoul(range.substr(range.find('-') + 1));
-    return {206, std::string(object.substr(first, last + 1 - first)),
-            "Content-Range: bytes " + range + "/*\r\nETag: " + etag + "\r\n"};
 }
 
 /// What a sound server says to each step of a multipart upload.
@@ -69,8 +31,6 @@ Answer upload_step(const Heard& request)
 
 class S3Mock : public testing::Test {
 protected:
-    S3Mock() { environment.set("AWS_SHARED_CREDENTIALS_FILE", scratch.path("credentials")); }
-
     static Settings with_credentials(Settings settings)
     {
         settings.insert({{"access_key", "id"}, {"secret_key", secret}, {"session_token", token}});
@@ -109,8 +69,8 @@ protected:
         return server->heard().back().method;
     }
 
-    CleanEnvironment environment;
     Scratch scratch;
+    CleanEnvironment environment{scratch};
     const Store object{
         .kind = Kind::obj, .name = "s3://bucket/key", .bucket = "bucket", .key = "key"};
     const Data small{1000, 1};
@@ -164,6 +124,7 @@ TEST_F(S3Config, TakesCredentialsFromSettingsThenVariablesThenAFile)
         const auto [key, its_secret, its_token] = s3::Config(settings).credentials;
         return key + ' ' + its_secret + ' ' + its_token;
     };
+    environment.set("AWS_SHARED_CREDENTIALS_FILE", scratch.path("credentials"));
     scratch.write("credentials", "[default]\r\naws_access_key_id = a\r\naws_secret_access_key=b\r\n"
                                  "[work]\n# aws_access_key_id=x\naws_access_key_id=c\n"
                                  "aws_secret_access_key=d\naws_session_token=e==\n");
@@ -432,7 +393,65 @@ TEST_F(S3Mock, AbortsAnUploadThatFails)
     }
 }
 
+TEST_F(S3Mock, RetriesAnAbortWhileItCloses)
+{
+    start(
+        [](const Heard& request, std::size_t index) {
+            return request.method == "POST" ? upload_step(request)
+                                            : Answer{index == 1   ? 400
+                                                     : index == 2 ? 503
+                                                                  : 204};
+        },
+        {{"connections", "1"}, {"backoff_ms", "200"}});
+    EXPECT_TRUE(failed(write(Data(5 * mib + 7, 2)), Errc::io, "400"));
+    backend.reset();
+    const auto heard = server->heard();
+    ASSERT_EQ(heard.size(), 4U);
+    EXPECT_EQ(heard[3].method + ' ' + heard[3].target, aborted);
+}
+
+TEST_F(S3Mock, LeavesNoConnectionToTheProgramsThatTheApplicationStarts)
+{
+    always({.manner = Answer::silence});
+    const Running writing(*backend, Op::write, {small.whole(object)});
+    server->heard(1);
+    const unsigned long port = std::stoul(server->url().substr(server->url().rfind(':') + 1));
+    int connections = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        sockaddr_in peer{};
+        socklen_t length = sizeof peer;
+        if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
+            peer.sin_family == AF_INET && ntohs(peer.sin_port) == port) {
+            connections++;
+            EXPECT_EQ(fcntl(fd, F_GETFD), FD_CLOEXEC);
+        }
+    }
+    EXPECT_EQ(connections, 1);
+}
+
 using S3Threads = S3Mock;
+
+TEST_F(S3Threads, AnUploadThatIsCanceledAsItBeginsIsAborted)
+{
+    const Data data(5 * mib + 7, 2);
+    std::promise<void> begun;
+    std::promise<void> canceled;
+    start([&](const Heard& request, std::size_t index) {
+        if (index == 0) {
+            begun.set_value();
+            canceled.get_future().wait_for(deadline);
+        }
+        return upload_step(request);
+    });
+    {
+        Running writing(*backend, Op::write, {data.whole(object)});
+        begun.get_future().wait_for(deadline);
+        writing.cancel();
+        EXPECT_TRUE(failed(writing.wait(), Errc::canceled, "canceled"));
+    }
+    canceled.set_value();
+    EXPECT_EQ(ending(), aborted);
+}
 
 TEST_F(S3Threads, CancelStopsAnUploadAndAbortsIt)
 {

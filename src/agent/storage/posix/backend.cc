@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include <unordered_map>
+#include <utility>
 
 namespace weft::agent::posix {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 struct Demands {
     std::uint64_t memory_alignment = 1;
     std::uint64_t block_size = 1;
-    bool appends = false;
 };
 
 void learn_alignment(const Store& store, Demands& demands)
@@ -36,15 +36,11 @@ void learn_alignment(const Store& store, Demands& demands)
     demands.memory_alignment = demands.block_size = sector;
 }
 
-Demands demands_of(const Store& store, Op op)
+Demands demands_of(const Store& store)
 {
     Demands demands;
     if (store.direct)
         learn_alignment(store, demands);
-    if (op == Op::write) {
-        const int flags = fcntl(store.fd, F_GETFL);
-        demands.appends = flags >= 0 && (flags & O_APPEND);
-    }
     return demands;
 }
 
@@ -56,13 +52,24 @@ Demands demands_of(const Store& store, Op op)
                     std::to_string(access.offset) + " of " + access.store->name + ": " + reason);
 }
 
+/// Each run needs this, since the application can set the flag on a descriptor that it shares.
+void refuse_appending(std::span<const Access> accesses)
+{
+    const Store* last = nullptr;
+    for (const Access& access : accesses) {
+        const bool is_new = std::exchange(last, access.store) != access.store;
+        if (const int flags = is_new ? fcntl(last->fd, F_GETFL) : 0;
+            flags > 0 && (flags & O_APPEND))
+            refuse(Op::write, access,
+                   "O_APPEND would put them at the end; leave it off while the file is registered");
+    }
+}
+
 void check_access(Op op, const Access& access, const Demands& demands)
 {
     constexpr std::uint64_t max_offset = INT64_MAX;
     if (access.length > max_offset || access.offset > max_offset - access.length)
         refuse(op, access, "no file is that long");
-    if (demands.appends)
-        refuse(op, access, "O_APPEND would put them at the end; open the file without it");
     if (!access.store->direct)
         return;
     if (access.offset % demands.block_size != 0 || access.length % demands.block_size != 0)
@@ -106,17 +113,22 @@ public:
 
     void check(Op op, std::span<const Access> accesses) const override
     {
+        if (op == Op::write)
+            refuse_appending(accesses);
         std::unordered_map<const Store*, Demands> known;
         for (const Access& access : accesses) {
             const auto [entry, is_new] = known.try_emplace(access.store);
             if (is_new)
-                entry->second = demands_of(*access.store, op);
+                entry->second = demands_of(*access.store);
             check_access(op, access, entry->second);
         }
     }
 
-    std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses, Done done) override
+    std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses, const Versions&,
+                                     Done done) override
     {
+        if (op == Op::write)
+            refuse_appending(accesses);
         auto operation = std::make_unique<FileOperation>();
         WorkQueue work{std::make_shared<Work>(op, accesses, operation->stop)};
         work.front()->report_to(std::move(done));

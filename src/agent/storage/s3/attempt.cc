@@ -1,5 +1,7 @@
 #include "agent/storage/s3/attempt.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
@@ -41,6 +43,12 @@ bool take_header(std::string_view line, std::string_view name, std::string& valu
     line.remove_prefix(std::min(line.find_first_not_of(" \t", name.size()), line.size()));
     value = line.substr(0, line.find_last_not_of(" \t\r\n") + 1);
     return true;
+}
+
+/// libcurl's own sockets would stay open in every program that the application starts.
+curl_socket_t open_socket(void*, curlsocktype, curl_sockaddr* address)
+{
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
 bool is_transient(CURLcode result)
@@ -145,6 +153,7 @@ void Attempt::set_connection()
 {
     set(CURLOPT_ERRORBUFFER, curl_error_);
     set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
     // Over HTTP/2 all requests would share one connection, and its bandwidth.
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_CONNECTTIMEOUT, long{config_.timeout.count()});

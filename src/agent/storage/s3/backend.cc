@@ -83,10 +83,11 @@ public:
         }
     }
 
-    std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses, Done done) override
+    std::unique_ptr<Operation> start(Op op, std::span<const Access> accesses,
+                                     const Versions& versions, Done done) override
     {
         auto operation = std::make_unique<ObjectOperation>(client_);
-        const auto work = std::make_shared<Work>(client_, op, operation->stop);
+        const auto work = std::make_shared<Work>(client_, op, operation->stop, versions);
         Calls calls = work->plan(accesses);
         work->report_to(std::move(done));
         client_.send(std::move(calls));

@@ -3,6 +3,7 @@
 #include "agent/storage/thread.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::agent::s3 {
 namespace {
@@ -10,7 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Clock::duration max_pause = 20s;
-constexpr Clock::duration time_to_clean_up = 2s;
 
 CURLM* make_multi()
 {
@@ -68,7 +68,7 @@ void Client::run()
 {
     while (!closing_)
         turn();
-    for (const auto limit = Clock::now() + time_to_clean_up; has_calls() && Clock::now() < limit;)
+    for (const auto limit = Clock::now() + config_.timeout; has_calls() && Clock::now() < limit;)
         turn();
     for (const Call& call : running_)
         curl_multi_remove_handle(multi_.get(), call.attempt->handle());
@@ -109,6 +109,12 @@ int Client::patience_ms() const
 
 void Client::drop_stopped()
 {
+    for (Call& call : running_)
+        if (is_stopped(call) && call.undo) {
+            call.stop.reset();
+            call.attempts = config_.max_attempts;
+            call.then = std::exchange(call.undo, {});
+        }
     running_.remove_if([&](const Call& call) {
         const bool stopped = is_stopped(call);
         if (stopped)
@@ -161,7 +167,7 @@ void Client::conclude(Calls one, Reply reply)
 {
     Call& call = one.front();
     call.attempt.reset();
-    if (reply.transient && call.attempts < config_.max_attempts && !closing_) {
+    if (reply.transient && call.attempts < config_.max_attempts) {
         call.due = Clock::now() + pause_after(call, reply);
         return pausing_.merge(one, [](const Call& a, const Call& b) { return a.due < b.due; });
     }

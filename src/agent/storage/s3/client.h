@@ -21,6 +21,9 @@ struct Call {
     std::function<void(Reply)> then = {};
     /// Once this is set and sweep() is called, the call is destroyed without an answer.
     std::shared_ptr<const StopFlag> stop = {};
+    /// If there is one, an attempt that is under way when the call is stopped runs on, and this
+    /// gets its reply. The request must then point to no memory of the application.
+    std::function<void(Reply)> undo = {};
 
     // The client's own. The attempt comes last, so it ends before what `then` owns is let go.
     unsigned attempts = 0;
@@ -33,7 +36,7 @@ using Calls = std::list<Call>;
 class Client {
 public:
     explicit Client(const Settings& settings);
-    /// Gives the calls that remain, which only clean up, a moment to finish.
+    /// Gives the calls that remain, which only clean up, the timeout to finish.
     ~Client();
 
     const Config& config() const { return config_; }

@@ -28,6 +28,14 @@ Request request_for(const char* method, const Store& store, Fields query = {})
     return {method, store.bucket, store.key, std::move(query)};
 }
 
+Calls abort_upload(const std::string& bucket, const std::string& key, const std::string& id)
+{
+    Calls calls;
+    if (!id.empty())
+        calls.push_back({{"DELETE", bucket, key, {{"uploadId", id}}}});
+    return calls;
+}
+
 Request carrying(Request request, Extent extent)
 {
     request.offset = extent.offset;
@@ -54,7 +62,7 @@ public:
         id = std::move(given_id);
         if (id.empty())
             throw Error(Errc::io, "the server gives the multipart upload no ID");
-        abort_.push_back({request_for("DELETE", store, {{"uploadId", id}})});
+        abort_ = abort_upload(store.bucket, store.key, id);
     }
 
     /// Returns whether it was the last.
@@ -84,8 +92,9 @@ private:
     Calls abort_;
 };
 
-Work::Work(Client& client, Op op, std::shared_ptr<StopFlag> stop)
-    : client_(client), op_(op), stop_(std::move(stop))
+Work::Work(Client& client, Op op, std::shared_ptr<StopFlag> stop, const Versions& versions)
+    : client_(client), op_(op), stop_(std::move(stop)),
+      versions_(versions ? versions : std::make_shared<Versions::element_type>())
 {}
 
 Work::~Work()
@@ -153,7 +162,7 @@ Call Work::get(Extent range)
     const Store& store = *range.store;
     return call(store, carrying(request_for("GET", store), std::move(range)),
                 [this, &store](const Reply& reply) {
-                    const auto first = versions_.try_emplace({store.bucket, store.key}, reply.etag);
+                    const auto first = versions_->try_emplace(&store, reply.etag);
                     if (first.first->second != reply.etag)
                         throw Error(Errc::io, "it was replaced during the read; read it again");
                 });
@@ -170,11 +179,17 @@ Call Work::begin_upload(const Extent& object)
     const std::uint64_t part_size =
         std::max(client_.config().part_size, (object.length + max_parts - 1) / max_parts);
     const auto upload = std::make_shared<Upload>(client_, *object.store, cut(object, part_size));
-    return call(upload->store, request_for("POST", upload->store, {{"uploads", ""}}),
-                [this, upload](const Reply& reply) {
-                    upload->begun(xml_value(reply.document, "UploadId"));
-                    send_parts(upload);
-                });
+    Call beginning = call(upload->store, request_for("POST", upload->store, {{"uploads", ""}}),
+                          [this, upload](const Reply& reply) {
+                              upload->begun(xml_value(reply.document, "UploadId"));
+                              send_parts(upload);
+                          });
+    // Only the answer tells the ID with which to abort what the server has begun.
+    beginning.undo = [&client = client_, bucket = upload->store.bucket,
+                      key = upload->store.key](const Reply& reply) {
+        client.send(abort_upload(bucket, key, xml_value(reply.document, "UploadId")));
+    };
+    return beginning;
 }
 
 void Work::send_parts(const std::shared_ptr<Upload>& upload)

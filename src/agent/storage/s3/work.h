@@ -13,7 +13,7 @@ inline constexpr std::uint64_t max_part_size = 5ULL << 30;
 /// while libcurl has a buffer. Once they are sent, only the client's thread uses it.
 class Work : public std::enable_shared_from_this<Work> {
 public:
-    Work(Client& client, Op op, std::shared_ptr<StopFlag> stop);
+    Work(Client& client, Op op, std::shared_ptr<StopFlag> stop, const Versions& versions);
     Work(const Work&) = delete;
     Work& operator=(const Work&) = delete;
     ~Work();
@@ -42,7 +42,7 @@ private:
     const Op op_;
     std::shared_ptr<StopFlag> stop_;
     std::size_t unanswered_ = 0;
-    std::map<std::pair<std::string, std::string>, std::string> versions_; ///< By bucket and key.
+    const Versions versions_; ///< ETags.
     std::optional<Error> error_;
     Done done_;
 };
