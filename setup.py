@@ -134,6 +134,7 @@ setup(
         Extension(
             "weft._native",
             ["bindings/python/native.cc"],
+            depends=["bindings/python/interpreter.h"],
             libraries=["weft_agent"],
             py_limited_api=STABLE_ABI,
             define_macros=[("Py_LIMITED_API", "0x030C0000")] if STABLE_ABI else [],

@@ -1,4 +1,6 @@
 // <weft/agent.hpp> for Python, as it is. The package around it adds the comforts.
+#include "interpreter.h"
+
 #include <weft/agent.hpp>
 
 #include <nanobind/nanobind.h>
@@ -15,14 +17,16 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 namespace nb = nanobind;
 using namespace weft::agent;
+using namespace weft::python;
 using namespace std::chrono_literals;
 
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<WithoutGil>;
 using Clock = std::chrono::steady_clock;
 using Timeout = std::optional<double>;
 using Words = std::vector<std::size_t>;
@@ -77,7 +81,7 @@ Duration duration_of(Timeout seconds)
 template <class Work>
 auto unlocked(Work work)
 {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return work();
 }
 
@@ -164,7 +168,7 @@ Words integers_of(nb::handle source, std::size_t columns, const std::string& wha
         return integers_in(array, columns, what);
     }
     Words words;
-    for (nb::handle item : source) {
+    for (nb::handle item : items_of(source)) {
         if (columns == 1) {
             words.push_back(integer_of(item, what));
             continue;
@@ -215,13 +219,9 @@ struct Picked {
 
 // Memory.
 
-/// The last owner may be a thread without the GIL.
 std::shared_ptr<const void> keep(nb::object owner)
 {
-    return {owner.release().ptr(), [](PyObject* object) {
-                const nb::gil_scoped_acquire acquired;
-                Py_DECREF(object);
-            }};
+    return {owner.release().ptr(), WithoutGil::release};
 }
 
 std::uintptr_t buffer_address(nb::handle exporter)
@@ -275,6 +275,32 @@ nb::ndarray<nb::memview, std::uint8_t> map_again(const RegionInfo& region)
         munmap(mapping->iov_base, mapping->iov_len);
     });
     return {address, {region.length}, owner};
+}
+
+// Exit.
+
+/// The agents that Python holds, which the GIL guards.
+std::set<Agent*>& live_agents()
+{
+    static std::set<Agent*> agents;
+    return agents;
+}
+
+struct LiveAgent : Agent {
+    explicit LiveAgent(Agent made) : Agent(std::move(made)) { live_agents().insert(this); }
+    LiveAgent(const LiveAgent&) = delete;
+    LiveAgent& operator=(const LiveAgent&) = delete;
+    ~LiveAgent() { live_agents().erase(this); }
+};
+
+/// Python never frees what a daemon thread holds. Such an agent would drop its notifications, leave
+/// its uploads unaborted, and keep its threads running while OpenSSL is torn down.
+void close_live_agents()
+{
+    has_exited = true;
+    for (Agent* agent : live_agents()) {
+        agent->close();
+    }
 }
 
 void bind_values(nb::module_& module)
@@ -476,7 +502,7 @@ void bind_transfers(nb::class_<Agent>& agent)
             [](Agent& self, Op op, const Picked& local, const Picked& remote,
                const std::optional<nb::bytes>& notification, std::optional<unsigned> worker_id) {
                 const TransferOptions options{string_of(notification), worker_id};
-                const nb::gil_scoped_release released;
+                const WithoutGil released;
                 return self.make_transfer(op, local.selection(), remote.selection(), options);
             },
             nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
@@ -494,17 +520,18 @@ NB_MODULE(_native, module) // NOLINT(performance-unnecessary-value-param)
     bind_values(module);
     bind_handles(module);
 
-    nb::class_<Agent> agent(module, "Agent");
-    agent
-        .def(
-            "__init__",
-            [](Agent* self, const std::string& name, unsigned workers, bool progress_thread,
-               double linger, const Settings& ucx, const Settings& posix, const Settings& obj) {
-                new (self)
-                    Agent(name, {workers, progress_thread, duration_of(linger), ucx, posix, obj});
-            },
-            Unlocked())
-        .def("name", &Agent::name)
+    Py_AtExit(close_live_agents);
+    nb::class_<Agent> agent(module, "_AgentBase");
+    nb::class_<LiveAgent, Agent>(module, "Agent")
+        .def("__init__",
+             [](LiveAgent* self, const std::string& name, unsigned workers, bool progress_thread,
+                double linger, const Settings& ucx, const Settings& posix, const Settings& obj) {
+                 new (self) LiveAgent(unlocked([&] {
+                     return Agent(name,
+                                  {workers, progress_thread, duration_of(linger), ucx, posix, obj});
+                 }));
+             });
+    agent.def("name", &Agent::name)
         .def("workers", &Agent::workers)
         .def("close", &Agent::close, Unlocked())
         .def("progress", &Agent::progress, Unlocked())

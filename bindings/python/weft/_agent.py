@@ -152,7 +152,10 @@ class Agent:
     def register_object(
         self, bucket: str, key: str, *, length: int | None = None, read_only: bool = False
     ) -> Region:
-        """Registers an S3 object. A write replaces it, and so must cover it from offset 0."""
+        """Registers an S3 object. A write replaces it, and so must cover it from offset 0.
+
+        With a `length`, a write must cover all of that. With none, it sets the object's size.
+        """
         return self._hold(self._agent.register_object(bucket, key, _extent(length), read_only))
 
     # Peers
