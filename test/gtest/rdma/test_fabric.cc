@@ -153,6 +153,7 @@ TEST_F(Fabric, WithNoPathTcpIsUsedIfItMayBe)
     Apart lenient(options(0, "rc,tcp"), options(1, "rc,tcp"));
     const Meter meter(lenient.a);
     EXPECT_TRUE(delivers(lenient.ab, lenient.b));
+    EXPECT_OK(flush(lenient.ab).wait()); // The message can arrive before its sender has counted it.
     EXPECT_TRUE(meter.started(tcp, "eager", small));
 
     const LogFile log;
