@@ -44,17 +44,16 @@ Fd open_by_name(const FileSpec& file)
 }
 
 /// A duplicate shares its flags with the caller's, so other flags need the file opened anew.
-/// With O_APPEND, every write would land at the end. With O_NONBLOCK, io_uring refuses to wait.
+/// With O_APPEND, every write would land at the end.
 Fd open_by_descriptor(const FileSpec& file, const std::string& name)
 {
     const int flags = flags_of(file.fd, name);
-    if ((flags & (O_APPEND | O_NONBLOCK | O_PATH)) == 0 &&
-        (!file.direct || (flags & O_DIRECT) != 0)) {
+    if ((flags & (O_APPEND | O_PATH)) == 0 && (!file.direct || (flags & O_DIRECT) != 0)) {
         return {fcntl(file.fd, F_DUPFD_CLOEXEC, 0), "duplicate " + name};
     }
     const int kept = flags & lasting_flags & ~(file.read_only ? O_ACCMODE : 0);
     return open_path("/proc/self/fd/" + std::to_string(file.fd),
-                     kept | (file.direct ? O_DIRECT : 0), name);
+                     kept | (file.direct ? O_DIRECT : 0), name + " anew through /proc");
 }
 
 } // namespace

@@ -48,7 +48,7 @@ protected:
 TEST_F(FileFlags, HoldWhenTheFileIsOpenedAnew)
 {
     for (const int promise : {O_DSYNC, O_SYNC, O_NOATIME})
-        for (const int cause : {0, O_APPEND, O_NONBLOCK})
+        for (const int cause : {0, O_APPEND})
             EXPECT_EQ(flags_in_use(with_flags(O_WRONLY | promise | cause)) &
                           (O_ACCMODE | O_SYNC | O_NOATIME | cause),
                       O_WRONLY | promise);
