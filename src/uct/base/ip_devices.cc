@@ -56,6 +56,17 @@ void add_once_per_device(std::vector<Binding>& bindings, Binding binding)
     }
 }
 
+/// Several interfaces may have one address, which a socket with no device holds on all of them.
+void add_unless_taken(std::vector<Binding>& bindings, Binding binding)
+{
+    if (std::none_of(bindings.begin(), bindings.end(), [&](const Binding& one) {
+            return one.address.has_ip_of(binding.address) &&
+                   (one.device.empty() || binding.device.empty() || one.device == binding.device);
+        })) {
+        bindings.push_back(std::move(binding));
+    }
+}
+
 } // namespace
 
 bool is_device_wanted(const NameList& wanted, std::string_view device, std::string_view part)
@@ -213,7 +224,7 @@ std::vector<Binding> IpDevices::bindings(std::uint16_t port) const
         all.push_back({near});
     }
     for (const Interface& interface : advertised()) {
-        all.push_back(binding_on(interface, port));
+        add_unless_taken(all, binding_on(interface, port));
     }
     return all;
 }
@@ -226,17 +237,21 @@ std::vector<Binding> IpDevices::bindings_for(const SocketAddress& address) const
     const auto is_covered = [&](const Interface& one) {
         return address.family() == AF_INET6 || one.address.family() == AF_INET;
     };
+    // On loopback the wildcard also takes 127.0.1.1, to which Debian resolves the host's own name.
+    // But it would leave no room for a routed address there, whose socket has no device.
+    const bool takes_all_loopback = binds_devices_ && !any_of(used_, [](const Interface& one) {
+                                        return one.is_on_loopback && !one.address.is_loopback();
+                                    });
     std::vector<Binding> all;
     for (const Interface& one : all_) {
         if (one.address.is_loopback() && is_covered(one)) {
-            // The wildcard also takes 127.0.1.1, to which Debian resolves the host's own name.
-            add_once_per_device(all, binds_devices_ ? Binding{address, one.device()}
-                                                    : binding_on(one, address.port()));
+            add_unless_taken(all, takes_all_loopback ? Binding{address, one.device()}
+                                                     : binding_on(one, address.port()));
         }
     }
     for (const Interface& one : used_) {
         if (!one.address.is_loopback() && is_covered(one)) {
-            all.push_back(binding_on(one, address.port()));
+            add_unless_taken(all, binding_on(one, address.port()));
         }
     }
     if (all.empty()) {

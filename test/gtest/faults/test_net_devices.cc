@@ -351,6 +351,26 @@ TEST_F(NamedDevices, RefuseListenersAndClientsOnOthersByName)
     });
 }
 
+/// Hosts that speak a routing protocol keep their address on loopback, and may lend it to links.
+TEST_F(NamedDevices, MayIncludeLoopbackWithARoutedAddress)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    const auto near = [](Child& far) {
+        run("for one in lo link0; do ip address add 203.0.113.1/32 dev $one; done");
+        const Node node(tcp, only_on("^docker0"));
+        const OpenListener listener(node, "0.0.0.0");
+        must(listener.status);
+        far.send();
+        far.receive();
+    };
+    on_two_hosts(near, [](const Channel& channel) {
+        run("ip route add 203.0.113.1 via 192.0.2.1");
+        channel.receive();
+        EXPECT_OK(Call(Node(tcp, only_on("^docker0")), "203.0.113.1").status);
+        channel.send();
+    });
+}
+
 /// Linux before 5.7 refuses SO_BINDTODEVICE to a process without privilege.
 TEST_F(NamedDevices, AreKeptToByAddressWhereDevicesCannotBeBound)
 {
