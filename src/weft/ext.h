@@ -126,6 +126,16 @@ ucs_status_ptr_t weft_get_list(ucp_ep_h ep, const weft_segment_t* segments, size
  */
 ucs_status_t weft_send_cancel(ucp_worker_h worker, void* request);
 
+/** Whether UCX_LISTENER_SECRET, from any source, gives @p context a secret. */
+int weft_context_has_listener_secret(ucp_context_h context);
+
+/**
+ * Sets the secret of the listeners, and of the endpoints to listeners, that @p worker makes from
+ * now on. An empty one means no secret, and NULL goes back to UCX_LISTENER_SECRET. It follows the
+ * worker's threading rules.
+ */
+void weft_worker_set_listener_secret(ucp_worker_h worker, const char* secret);
+
 /** Weft's own release, such as "0.1.0". ucp_get_version() gives that of the UCP interface. */
 const char* weft_version(void);
 

@@ -84,12 +84,6 @@ std::optional<std::size_t> unless_auto(std::size_t size)
     return size == size_auto ? std::nullopt : std::optional(size);
 }
 
-Secret secret_of(const std::string& text)
-{
-    const Bytes bytes = bytes_at(text.data(), text.size());
-    return {keyed_hash({1, 0}, bytes), keyed_hash({2, 0}, bytes)};
-}
-
 Overrides overrides_of(const Config& config, std::size_t threshold)
 {
     constexpr std::array schemes{Protocol::rndv_get, Protocol::rndv_put, Protocol::rndv_mapped,
@@ -102,6 +96,12 @@ Overrides overrides_of(const Config& config, std::size_t threshold)
 }
 
 } // namespace
+
+Secret secret_of(std::string_view text)
+{
+    const Bytes bytes = bytes_at(text.data(), text.size());
+    return {keyed_hash({1, 0}, bytes), keyed_hash({2, 0}, bytes)};
+}
 
 Config read_config(const char* env_prefix, const char* filename)
 {
@@ -118,6 +118,7 @@ Settings::Settings(const Config& config)
       unexpected_budget(std::min(config.get(budget_setting), SIZE_MAX / 4)),
       connect_timeout(config.get(uct::settings::connect_timeout)),
       listener_secret(secret_of(config.get(secret_setting))),
+      has_listener_secret(!config.get(secret_setting).empty()),
       prints_tables(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::tables),
       prints_use(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::used),
       reports_at_exit(config.get(report_setting)),

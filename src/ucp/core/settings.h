@@ -16,6 +16,9 @@ Config read_config(const char* env_prefix, const char* filename);
 /// What to do about a slow path.
 enum class Policy : std::uint8_t { allow, warn, error };
 
+/// The key that a listener's secret stands for in the handshake.
+Secret secret_of(std::string_view text);
+
 struct Settings {
     explicit Settings(const Config& config);
 
@@ -26,6 +29,7 @@ struct Settings {
     std::size_t unexpected_budget;
     std::chrono::nanoseconds connect_timeout;
     Secret listener_secret;
+    bool has_listener_secret;
     bool prints_tables;
     bool prints_use;
     bool reports_at_exit;

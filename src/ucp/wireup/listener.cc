@@ -3,6 +3,8 @@
 #include "ucp/core/worker.h"
 #include "ucs/base/log.h"
 
+#include <weft/ext.h>
+
 namespace weft::ucp {
 namespace {
 
@@ -37,7 +39,7 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     for (const int listener : {socket.get(), entrance ? entrance->listener() : -1}) {
         if (listener >= 0) {
             opened.emplace_back(
-                service, listener, worker.identity.uid, worker.context().settings.listener_secret,
+                service, listener, worker.identity.uid, worker.wireup.listener_secret,
                 [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
         }
     }
@@ -70,6 +72,19 @@ void Listener::report(ConnectionRequest& request)
 
 using namespace weft;
 using namespace weft::ucp;
+
+int weft_context_has_listener_secret(ucp_context_h context)
+{
+    return Context::from(context).settings.has_listener_secret ? 1 : 0;
+}
+
+void weft_worker_set_listener_secret(ucp_worker_h worker, const char* secret)
+{
+    Worker& self = Worker::from(worker);
+    const Worker::Lock held(self);
+    self.wireup.listener_secret =
+        secret != nullptr ? secret_of(secret) : self.context().settings.listener_secret;
+}
 
 ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_t* params,
                                  ucp_listener_h* listener_p)

@@ -34,7 +34,9 @@ private:
 
 } // namespace
 
-Wireup::Wireup(Worker& worker) : worker_(worker), service_(worker.context().service)
+Wireup::Wireup(Worker& worker)
+    : listener_secret(worker.context().settings.listener_secret), worker_(worker),
+      service_(worker.context().service)
 {
     const Service::Lock held = service_.lock();
     std::list<uct::Reception> acceptors;
@@ -129,7 +131,7 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
     }
     dial_alone(*endpoint, {std::move(routes),
                            0,
-                           worker_.context().settings.listener_secret,
+                           listener_secret,
                            {worker_.identity.uid, client, endpoint->id, client_id},
                            worker_.address(),
                            worker_.context().settings.connect_timeout,

@@ -71,6 +71,7 @@ public:
     bool has_news() const { return has_news_; }
 
     std::deque<std::uint64_t> departed; ///< Failed reply endpoints by id, oldest first.
+    Secret listener_secret;             ///< For the listeners and clients that are made next.
 
 private:
     struct News {

@@ -206,6 +206,9 @@ std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
         return {};
     }
     if (verdict.proof != proof_of(verdict, {}, challenge_, call_.secret)) {
+        if (call_.peer == 0) { // A listener has one secret, whichever route leads to it.
+            next_route_ = call_.routes.size();
+        }
         throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
     }
     if (verdict.answer == Answer::on_trial && transport != nullptr && transport->needs_trial()) {
