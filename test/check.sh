@@ -5,6 +5,7 @@ set -uo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failures=0
+export XDG_CONFIG_HOME=$scratch/config # An agent's secret file must not land in the user's home.
 
 # check NAME COMMAND...: one case. It runs in an empty directory, and stops at its first error.
 check() {
