@@ -15,6 +15,7 @@ libweft_storage_la_LIBADD =
 # Libtool relinks it at installation, so it has to follow libucs in this list.
 lib_LTLIBRARIES += libweft_agent.la
 libweft_agent_la_SOURCES = \
+    src/agent/abandoned_writes.h \
     src/agent/agent.cc \
     src/agent/area.cc \
     src/agent/area.h \
@@ -24,14 +25,29 @@ libweft_agent_la_SOURCES = \
     src/agent/core.h \
     src/agent/directory.cc \
     src/agent/directory.h \
+    src/agent/endpoint.cc \
+    src/agent/endpoint.h \
     src/agent/engine.cc \
     src/agent/engine.h \
     src/agent/exchange.cc \
     src/agent/exchange.h \
+    src/agent/inbox.cc \
+    src/agent/inbox.h \
+    src/agent/interval_tree.cc \
+    src/agent/interval_tree.h \
     src/agent/metadata.cc \
     src/agent/metadata.h \
+    src/agent/outbox.cc \
+    src/agent/outbox.h \
+    src/agent/passage.cc \
     src/agent/plan.cc \
     src/agent/plan.h \
+    src/agent/protocol.h \
+    src/agent/recent_map.h \
+    src/agent/responder.cc \
+    src/agent/responder.h \
+    src/agent/secret.cc \
+    src/agent/secret.h \
     src/agent/staging.cc \
     src/agent/staging.h \
     src/agent/stores.cc \

@@ -224,17 +224,12 @@ std::string Agent::metadata() const
 
 std::string Agent::add_peer(std::string_view metadata)
 {
-    return open(self_).directory.add_peer(metadata);
+    return while_open(self_, [&](Core& core) { return core.exchange.add_peer(metadata)->name; });
 }
 
 void Agent::remove_peer(std::string_view peer)
 {
-    Core& core = open(self_);
-    const auto removed = core.directory.find(peer);
-    core.directory.remove_peer(peer);
-    for (detail::Worker& worker : core.engine.workers()) {
-        worker.cut(*removed);
-    }
+    open(self_).remove_peer(peer);
 }
 
 std::vector<std::string> Agent::peers() const
@@ -249,13 +244,25 @@ std::vector<RegionInfo> Agent::regions(std::string_view owner) const
 
 std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
 {
-    return while_open(self_, [&](Core& core) { return core.exchange.listen(host, port); });
+    return listen(host, port, Admission::by_secret);
+}
+
+std::uint16_t Agent::listen(const std::string& host, std::uint16_t port, Admission admission)
+{
+    return while_open(self_,
+                      [&](Core& core) { return core.exchange.listen(host, port, admission); });
 }
 
 std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout)
 {
-    return while_open(self_,
-                      [&](Core& core) { return core.exchange.connect(host, port, timeout); });
+    return connect(host, port, timeout, Admission::by_secret);
+}
+
+std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout,
+                           Admission admission)
+{
+    return while_open(
+        self_, [&](Core& core) { return core.exchange.connect(host, port, timeout, admission); });
 }
 
 List Agent::prepare(Kind kind, std::span<const Descriptor> descriptors)
@@ -306,19 +313,23 @@ Transfer Agent::write(Selection local, Selection remote, const TransferOptions& 
 std::string Agent::explain(std::string_view peer, Op op, Kind local, Kind remote,
                            std::optional<unsigned> worker_id)
 {
-    Core& core = open(self_);
-    return core.engine.worker_for(worker_id).explain(core.directory.find(peer), op, local, remote);
+    return open(self_).explain(peer, op, local, remote, worker_id);
 }
 
 void Agent::notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id)
 {
-    Core& core = open(self_);
-    core.engine.worker_for(worker_id).notify(core.directory.find(peer), std::move(message));
+    open(self_).notify(peer, std::move(message), worker_id);
 }
 
 std::vector<Notification> Agent::notifications(Duration timeout)
 {
-    return open(self_).take_notifications(timeout);
+    Core& core = open(self_);
+    std::vector<Notification> taken =
+        core.responder.take_notifications(detail::deadline_after(timeout));
+    if (taken.empty()) {
+        core.require_open();
+    }
+    return taken;
 }
 
 bool Agent::progress()

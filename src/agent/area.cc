@@ -26,37 +26,32 @@ std::string describe(Kind kind, const Descriptor& descriptor)
                   name_of(kind), descriptor.address, descriptor.device);
 }
 
-AreaTable::Place AreaTable::place_of(const RegionInfo& info)
-{
-    return {info.kind, info.device, info.address, ~info.length, info.id};
-}
-
 void AreaTable::add(const std::shared_ptr<Area>& area)
 {
-    by_place_.emplace(place_of(area->info), area);
-    by_id_.emplace(area->info.id, area);
+    const RegionInfo& info = area->info;
+    if (by_id_.emplace(info.id, area).second) {
+        by_device_[{info.kind, info.device}].insert({info.address, info.length, info.id});
+    }
 }
 
 void AreaTable::erase(const Area& area)
 {
-    by_place_.erase(place_of(area.info));
-    by_id_.erase(area.info.id);
+    const RegionInfo& info = area.info;
+    const auto tree = by_device_.find({info.kind, info.device});
+    tree->second.erase({info.address, info.length, info.id});
+    if (tree->second.empty()) {
+        by_device_.erase(tree);
+    }
+    by_id_.erase(info.id);
 }
 
 const std::shared_ptr<Area>* AreaTable::find(Kind kind, const Descriptor& descriptor) const
 {
-    auto after = by_place_.upper_bound(
-        {kind, descriptor.device, descriptor.address, UINT64_MAX, UINT64_MAX});
-    while (after != by_place_.begin()) {
-        const std::shared_ptr<Area>& area = (--after)->second;
-        if (area->info.kind != kind || area->info.device != descriptor.device) {
-            break;
-        }
-        if (area->covers(descriptor)) {
-            return &area;
-        }
-    }
-    return nullptr;
+    const auto tree = by_device_.find({kind, descriptor.device});
+    const IntervalTree::Interval* found =
+        tree != by_device_.end() ? tree->second.innermost(descriptor.address, descriptor.length)
+                                 : nullptr;
+    return found != nullptr ? &by_id_.at(found->id) : nullptr;
 }
 
 std::shared_ptr<Area> AreaTable::find(std::uint64_t id) const
@@ -67,9 +62,10 @@ std::shared_ptr<Area> AreaTable::find(std::uint64_t id) const
 
 Error Peer::departure() const
 {
-    return {Errc::disconnected, "agent '" + name +
-                                    "' has restarted or been removed; add its new metadata, and "
-                                    "prepare its lists again"};
+    return {Errc::disconnected,
+            "agent '" + name +
+                "' has gone, restarted or been removed; add its new metadata, and "
+                "prepare its lists again"};
 }
 
 } // namespace weft::agent::detail

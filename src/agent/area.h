@@ -2,12 +2,17 @@
 #pragma once
 
 #include "agent/backend.h"
+#include "agent/interval_tree.h"
 #include "agent/ucx.h"
 
 #include <atomic>
-#include <tuple>
+#include <list>
 
 namespace weft::agent::detail {
+
+class Job;
+
+inline constexpr unsigned max_workers = 1024;
 
 inline bool is_memory(Kind kind)
 {
@@ -19,12 +24,14 @@ std::string describe(const RegionInfo& region);
 std::string describe(Kind kind, const Descriptor& descriptor);
 
 /// A region of this agent or of a peer. It outlives its registration, which the pointers do not.
-struct Area {
+struct Area : std::enable_shared_from_this<Area> {
     RegionInfo info;
     std::string key = {};         ///< For memory: the packed remote key.
     ucp_mem_h memory = nullptr;   ///< For this agent's memory.
     const Store* store = nullptr; ///< For storage.
     std::atomic<bool> is_gone = false;
+    /// The transfers in progress on a region of this agent. The core's lock guards it.
+    mutable std::list<Job*> jobs;
 
     bool covers(const Descriptor& descriptor) const
     {
@@ -47,12 +54,13 @@ public:
     const std::map<std::uint64_t, std::shared_ptr<Area>>& all() const { return by_id_; }
 
 private:
-    /// Kind, device, address, the complement of the length, and id: an inner region sorts last.
-    using Place = std::tuple<Kind, std::uint64_t, std::uint64_t, std::uint64_t, std::uint64_t>;
-    static Place place_of(const RegionInfo& info);
-
-    std::map<Place, std::shared_ptr<Area>> by_place_;
+    std::map<std::pair<Kind, std::uint64_t>, IntervalTree> by_device_;
     std::map<std::uint64_t, std::shared_ptr<Area>> by_id_;
+};
+
+struct Identity {
+    std::string name;
+    std::uint64_t life; ///< Random, to tell it from other agents of that name.
 };
 
 /// One life of an agent. One that restarts becomes another Peer of the same name.
@@ -62,6 +70,8 @@ struct Peer {
     std::vector<std::string> addresses = {}; ///< Of its workers. Never empty.
     AreaTable areas = {};                    ///< The Directory's lock guards it.
     std::atomic<bool> is_gone = false;
+    /// It grows after a region is marked as gone, so that only then need keys be searched.
+    mutable std::atomic<std::uint64_t> regions_gone = 0;
 
     /// What a transfer to it fails with once it is gone.
     Error departure() const;

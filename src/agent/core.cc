@@ -7,6 +7,7 @@ namespace weft::agent::detail {
 namespace {
 
 constexpr std::size_t max_name = 1024;
+constexpr std::chrono::seconds explain_patience{2};
 
 std::string checked_name(std::string name)
 {
@@ -14,10 +15,23 @@ std::string checked_name(std::string name)
     return name;
 }
 
+void check_notification(std::string_view message)
+{
+    if (message.size() > max_notification_bytes) {
+        throw Error(Errc::invalid_argument,
+                    format("a notification has at most %zu bytes, and this one has %zu; move that "
+                           "much with a transfer",
+                           max_notification_bytes, message.size()));
+    }
+}
+
 void check_notification(const Plan& plan, const std::optional<std::string>& notification)
 {
-    require(!notification || is_memory(plan.remote_kind),
-            "storage cannot be notified; wait for the transfer, and then call notify()");
+    if (notification) {
+        require(is_memory(plan.remote_kind),
+                "storage cannot be notified; wait for the transfer, and then call notify()");
+        check_notification(*notification);
+    }
 }
 
 std::vector<Access> list_accesses(const Plan& plan, bool are_staged)
@@ -33,10 +47,9 @@ std::vector<Access> list_accesses(const Plan& plan, bool are_staged)
     return accesses;
 }
 
-bool uses(const Job& job, const Area* area)
+bool has_ended(const Job& job)
 {
-    return area == nullptr || std::any_of(job.plan->areas.begin(), job.plan->areas.end(),
-                                          [&](const auto& one) { return one.get() == area; });
+    return job.state != State::in_progress;
 }
 
 } // namespace
@@ -47,15 +60,12 @@ Job::Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options)
 {}
 
 Core::Core(const std::string& name, const Options& options)
-    : linger_(options.linger), context_(open_context(options.ucx)),
-      engine(context_, checked_name(name), options),
-      directory(name, engine.addresses(), [this] { engine.ask_for_sweep(); }),
-      exchange(engine, directory), stores(options), staging_(context_)
+    : identity_{checked_name(name), random_word()}, linger_(options.linger),
+      context_(open_context(options.ucx)), engine(context_, identity_, options),
+      directory(identity_, engine.addresses(), [this] { engine.ask_for_sweep(); }),
+      exchange(engine, directory, context_, linger_), responder(engine), stores(options),
+      staging_(context_)
 {
-    for (Worker& worker : engine.workers()) {
-        worker.handle(Message::notification, [this](std::string_view sender, std::string_view body,
-                                                    ucp_ep_h /*from*/) { receive(sender, body); });
-    }
     engine.start();
 }
 
@@ -66,23 +76,28 @@ void Core::require_open() const
     }
 }
 
+/// All waits share one deadline. Regions go late, since unmapping one waits for a stopped peer that
+/// is writing it.
 void Core::close()
 {
     std::call_once(closing_, [this] {
+        const Clock::time_point deadline = deadline_after(linger_);
         std::unique_lock held(mutex_);
         is_closed_ = true;
         const auto registrations = registrations_;
+        const std::vector<std::shared_ptr<Job>> jobs(running_.begin(), running_.end());
         context_.reset();
         held.unlock();
-        engine.announce();
+        responder.close();
         exchange.close();
-        drain(nullptr);
+        drain(jobs, deadline);
+        engine.flush(deadline);
         for (const auto& registration : registrations) {
             remove(registration);
         }
         stores.close();
         staging_.close();
-        engine.close(linger_);
+        engine.close(deadline);
     });
 }
 
@@ -153,35 +168,42 @@ void Core::remove(const std::shared_ptr<Registration>& registration)
         return;
     }
     directory.remove(*registration->area);
-    drain(registration->area.get());
+    std::vector<std::shared_ptr<Job>> jobs;
+    std::unique_lock held(mutex_);
+    for (Job* job : registration->area->jobs) {
+        jobs.push_back(job->shared_from_this());
+    }
+    held.unlock();
+    drain(jobs, deadline_after(linger_));
     registration->memory.reset();
     registration->store.reset();
     kept = std::move(registration->keep_alive);
-    const std::lock_guard held(mutex_);
+    held.lock();
     registrations_.erase(registration);
 }
 
-/// Ends the transfers that use `area`, or all of them. None can be posted any more.
-void Core::drain(const Area* area)
+/// Ends transfers that cannot be posted any more. After `deadline` it cuts their peers, all at once
+/// so that none waits for another, and again for a post that was still on its way to the worker.
+void Core::drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_point deadline)
 {
-    std::vector<std::shared_ptr<Job>> jobs;
-    {
-        const std::lock_guard held(mutex_);
-        std::copy_if(running_.begin(), running_.end(), std::back_inserter(jobs),
-                     [&](const auto& job) { return uses(*job, area); });
-    }
     for (const auto& job : jobs) {
         cancel(*job);
     }
-    const Clock::time_point deadline = deadline_after(linger_);
-    for (const auto& job : jobs) {
-        const auto is_over = [&] { return job->state != State::in_progress; };
-        for (auto limit = deadline; !engine.wait(is_over, limit, job->help());) {
-            if (is_memory(job->plan->remote_kind)) {
-                job->worker.load()->cut(*job->plan->peer);
-            }
-            limit = deadline_after(std::chrono::milliseconds(100));
+    for (auto first = jobs.begin(); first != jobs.end();) {
+        if (engine.wait([&] { return has_ended(**first); }, deadline, (*first)->help())) {
+            ++first;
+            continue;
         }
+        std::set<std::pair<Worker*, const Peer*>> silent;
+        std::for_each(first, jobs.end(), [&](const auto& job) {
+            if (!has_ended(*job) && is_memory(job->plan->remote_kind)) {
+                silent.emplace(job->worker, job->plan->peer.get());
+            }
+        });
+        for (const auto& [worker, peer] : silent) {
+            worker->cut(*peer);
+        }
+        deadline = deadline_after(std::chrono::milliseconds(100));
     }
 }
 
@@ -215,7 +237,7 @@ std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote
     check_notification(plan, options.notification);
     const auto backend =
         is_memory(plan.remote_kind) ? nullptr : stores.backend_for(plan.remote_kind);
-    const std::lock_guard held(mutex_); // No store closes meanwhile: drain() has to take it first.
+    const std::lock_guard held(mutex_); // No store closes meanwhile: remove() has to take it first.
     check_current(plan);
     if (backend) {
         job->is_direct_storage = plan.local_kind == Kind::dram || backend->traits().takes_vram;
@@ -234,6 +256,11 @@ void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_
         throw Error(Errc::busy, "the transfer is still in progress; wait for it before posting it");
     }
     running_.insert(job);
+    for (const auto& area : job->plan->areas) {
+        if (area->memory != nullptr || area->store != nullptr) {
+            job->uses.emplace_back(area.get(), area->jobs.insert(area->jobs.end(), job.get()));
+        }
+    }
     if (new_notification) {
         job->notification = std::move(new_notification);
     }
@@ -302,6 +329,10 @@ void Core::end(const std::shared_ptr<Job>& job, std::optional<Error> error)
     ++job->runs_ended;
     job->state = !job->error ? State::done : is_canceled ? State::canceled : State::failed;
     running_.erase(job);
+    for (const auto& [area, entry] : job->uses) {
+        area->jobs.erase(entry);
+    }
+    job->uses.clear();
     held.unlock();
     engine.announce();
 }
@@ -323,31 +354,51 @@ std::optional<Error> Core::error_of(const Job& job) const
     return job.error;
 }
 
-// Notifications.
+// Peers.
 
-void Core::receive(std::string_view sender, std::string_view message)
+/// A read whose chunk a stopped peer holds stays in progress.
+void Core::remove_peer(std::string_view peer_name)
 {
+    const auto peer = directory.find(peer_name);
+    require(peer != directory.self(), "agent '" + name() + "' cannot remove itself");
+    directory.remove_peer(*peer);
+    exchange.hang_up(*peer);
+    for (Worker& worker : engine.workers()) {
+        worker.cut(*peer);
+    }
+    std::vector<std::shared_ptr<Job>> jobs;
     {
         const std::lock_guard held(mutex_);
-        notifications_.push_back({std::string(sender), std::string(message)});
-        has_notifications_ = true;
+        std::copy_if(running_.begin(), running_.end(), std::back_inserter(jobs),
+                     [&](const auto& job) { return job->plan->peer == peer; });
     }
-    engine.announce();
+    const Clock::time_point deadline = deadline_after(linger_);
+    for (const auto& job : jobs) {
+        engine.wait([&] { return has_ended(*job); }, deadline, job->help());
+    }
 }
 
-std::vector<Notification> Core::take_notifications(Duration timeout)
+void Core::notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id)
 {
-    const Clock::time_point deadline = deadline_after(timeout);
-    for (;;) {
-        const bool is_in_time =
-            engine.wait([this] { return has_notifications_ || is_closed_; }, deadline, {});
-        const std::lock_guard held(mutex_);
-        require_open();
-        if (!is_in_time || has_notifications_) { // Another thread may have been quicker.
-            has_notifications_ = false;
-            return std::exchange(notifications_, {});
-        }
+    check_notification(message);
+    engine.worker_for(worker_id).notify(directory.find(peer), std::move(message));
+}
+
+/// UCP would wait for the connection under the worker's lock, and so hold up all other peers.
+std::string Core::explain(std::string_view peer, Op op, Kind local, Kind remote,
+                          std::optional<unsigned> worker_id)
+{
+    Worker& worker = engine.worker_for(worker_id);
+    const auto known = directory.find(peer);
+    std::optional<std::string> text;
+    const auto is_explained = [&] {
+        return (text = worker.explain(known, op, local, remote)).has_value();
+    };
+    if (!engine.poll_until(is_explained, deadline_after(explain_patience))) {
+        throw detail::error_of(UCS_ERR_NOT_CONNECTED,
+                               "explain the connection to agent '" + known->name + "'");
     }
+    return *text;
 }
 
 } // namespace weft::agent::detail

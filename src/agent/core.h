@@ -4,6 +4,7 @@
 #pragma once
 
 #include "agent/exchange.h"
+#include "agent/responder.h"
 #include "agent/staging.h"
 #include "agent/stores.h"
 
@@ -12,7 +13,7 @@
 namespace weft::agent::detail {
 
 /// A transfer. The core's lock guards all that changes.
-class Job : Pinned {
+class Job : public std::enable_shared_from_this<Job>, Pinned {
 public:
     Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
 
@@ -30,6 +31,8 @@ public:
     std::atomic<std::uint64_t> runs_ended = 0;
     std::optional<Error> error;
     std::shared_ptr<Operation> operation;
+    /// While it is in progress: its entries in the `jobs` of this agent's regions.
+    std::vector<std::pair<const Area*, std::list<Job*>::iterator>> uses;
     bool is_cancelable = false; ///< From its post until its back end has finished.
     bool is_canceled = false;
 };
@@ -68,17 +71,20 @@ public:
     void cancel(Job& job);
     std::optional<Error> error_of(const Job& job) const;
 
-    std::vector<Notification> take_notifications(Duration timeout);
+    void remove_peer(std::string_view peer_name);
+    void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id);
+    std::string explain(std::string_view peer, Op op, Kind local, Kind remote,
+                        std::optional<unsigned> worker_id);
 
 private:
     std::shared_ptr<Registration> enroll(std::shared_ptr<Registration> registration);
-    void receive(std::string_view sender, std::string_view message);
     void check_current(const Plan& plan) const;
     std::shared_ptr<Operation> start(const std::shared_ptr<Job>& job,
                                      std::optional<std::string> notification);
     void end(const std::shared_ptr<Job>& job, std::optional<Error> error);
-    void drain(const Area* area);
+    void drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_point deadline);
 
+    const Identity identity_;
     const Duration linger_;
     Context context_; ///< The lock guards it.
 
@@ -86,18 +92,17 @@ public:
     Engine engine;
     Directory directory;
     Exchange exchange;
+    Responder responder;
     Stores stores;
 
 private:
     Staging staging_;
     std::once_flag closing_;
     std::atomic<bool> is_closed_ = false;
-    std::atomic<bool> has_notifications_ = false;
 
     mutable std::mutex mutex_;
     std::set<std::shared_ptr<Registration>> registrations_;
     std::set<std::shared_ptr<Job>> running_;
-    std::vector<Notification> notifications_;
 };
 
 } // namespace weft::agent::detail

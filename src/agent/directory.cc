@@ -2,26 +2,17 @@
 
 #include "agent/metadata.h"
 
-#include <sys/random.h>
-
 namespace weft::agent::detail {
 namespace {
 
-std::uint64_t random_word()
-{
-    std::uint64_t word = 0;
-    if (getrandom(&word, sizeof word, 0) != sizeof word) {
-        throw_errno("get random bytes");
-    }
-    return word;
-}
-
 /// Regions that are still there keep their Area, and so their lists.
-void update(AreaTable& known, const AreaTable& current)
+void update(Peer& peer, const AreaTable& current)
 {
+    AreaTable& known = peer.areas;
     for (const auto before = known.all(); const auto& [id, area] : before) {
         if (!current.find(id)) {
             area->is_gone = true;
+            ++peer.regions_gone;
             known.erase(*area);
         }
     }
@@ -43,9 +34,9 @@ void update(AreaTable& known, const AreaTable& current)
 } // namespace
 
 /// Ids count up from a random start, so that no two lives of one name share any.
-Directory::Directory(std::string name, std::vector<std::string> addresses,
+Directory::Directory(const Identity& identity, std::vector<std::string> addresses,
                      std::function<void()> on_departure)
-    : self_(new Peer{std::move(name), random_word(), std::move(addresses)}),
+    : self_(new Peer{identity.name, identity.life, std::move(addresses)}),
       on_departure_(std::move(on_departure)), last_id_(self_->life / 4)
 {}
 
@@ -62,6 +53,7 @@ void Directory::remove(Area& area)
     {
         const std::lock_guard held(mutex_);
         area.is_gone = true;
+        ++self_->regions_gone;
         self_->areas.erase(area);
     }
     on_departure_();
@@ -73,35 +65,40 @@ std::string Directory::metadata() const
     return encode_metadata(*self_);
 }
 
-std::string Directory::add_peer(std::string_view metadata)
+std::shared_ptr<const Peer> Directory::add_peer(const std::shared_ptr<Peer>& told,
+                                                const Peer* replaced)
 {
-    const std::shared_ptr<Peer> told = decode_metadata(metadata);
-    if (told->name == self_->name && told->life != self_->life) {
-        throw Error(Errc::invalid_argument,
-                    "both agents are named '" + told->name + "'; give each a name of its own");
+    if (told->name == self_->name) {
+        require(told->life == self_->life,
+                "both agents are named '" + told->name + "'; give each a name of its own");
+        return self_;
     }
-    if (told->name != self_->name) {
-        const std::lock_guard held(mutex_);
-        std::shared_ptr<Peer>& known = peers_.try_emplace(told->name, told).first->second;
-        if (known->life != told->life) {
-            std::exchange(known, told)->is_gone = true;
-        } else if (known != told) {
-            update(known->areas, told->areas);
-        }
+    std::unique_lock held(mutex_);
+    std::shared_ptr<Peer>& known = peers_.try_emplace(told->name, told).first->second;
+    if (known == told) {
+        return told;
     }
+    if (known->life == told->life) {
+        update(*known, told->areas);
+    } else if (known.get() == replaced) {
+        std::exchange(known, told)->is_gone = true;
+    }
+    std::shared_ptr<const Peer> holder = known;
+    held.unlock();
     on_departure_();
-    return told->name;
+    return holder;
 }
 
-void Directory::remove_peer(std::string_view name)
+void Directory::remove_peer(const Peer& peer)
 {
-    if (name == self_->name) {
-        throw Error(Errc::invalid_argument, "agent '" + self_->name + "' cannot remove itself");
-    }
     {
         const std::lock_guard held(mutex_);
-        find_locked(name)->is_gone = true;
-        peers_.erase(peers_.find(name));
+        const auto found = peers_.find(peer.name);
+        if (found == peers_.end() || found->second.get() != &peer) {
+            return;
+        }
+        found->second->is_gone = true;
+        peers_.erase(found);
     }
     on_departure_();
 }

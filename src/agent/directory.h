@@ -11,7 +11,7 @@ namespace weft::agent::detail {
 class Directory : Pinned {
 public:
     /// `on_departure` is called after a peer or a region has been marked as gone.
-    Directory(std::string name, std::vector<std::string> addresses,
+    Directory(const Identity& identity, std::vector<std::string> addresses,
               std::function<void()> on_departure);
 
     const std::shared_ptr<Peer>& self() const { return self_; }
@@ -21,8 +21,11 @@ public:
     void remove(Area& area);
 
     std::string metadata() const;
-    std::string add_peer(std::string_view metadata);
-    void remove_peer(std::string_view name);
+    /// Adds an agent, or brings its regions up to date, and returns the peer that then has its
+    /// name. If that is of another life, nothing has changed: only `replaced` gives up its name.
+    std::shared_ptr<const Peer> add_peer(const std::shared_ptr<Peer>& told, const Peer* replaced);
+    /// Does nothing if the peer is gone already.
+    void remove_peer(const Peer& peer);
     std::vector<std::string> peer_names() const;
     /// A peer, or this agent. Throws if there is none of that name.
     std::shared_ptr<const Peer> find(std::string_view name) const;

@@ -1,6 +1,8 @@
 #include "agent/engine.h"
 
+#include <algorithm>
 #include <csignal>
+#include <future>
 
 namespace weft::agent::detail {
 namespace {
@@ -18,7 +20,10 @@ constexpr Duration tight_loop = 20us;
 /// Without a progress thread, waiters share descriptors, and one can take another's wake-up.
 constexpr Duration longest_shared_sleep = 10ms;
 
-constexpr unsigned max_workers = 1024;
+constexpr Duration longest_poll_pause = 20ms;
+
+/// What UCP gets to shut down in when a silent peer has used up all of `linger`.
+constexpr Duration shutdown_grace = 250ms;
 
 /// Threads are numbered as they come, which spreads them evenly over the workers.
 unsigned thread_number()
@@ -43,9 +48,18 @@ private:
     sigset_t before_{};
 };
 
+template <class Work>
+std::thread start_engine_thread(Work work)
+{
+    const SignalsBlocked blocked;
+    std::thread thread(std::move(work));
+    pthread_setname_np(thread.native_handle(), "weft-agent");
+    return thread;
+}
+
 } // namespace
 
-Engine::Engine(const Context& context, const std::string& agent_name, const Options& options)
+Engine::Engine(const Context& context, const Identity& agent, const Options& options)
     : has_thread_(options.progress_thread)
 {
     if (options.workers == 0 || options.workers > max_workers) {
@@ -53,7 +67,7 @@ Engine::Engine(const Context& context, const std::string& agent_name, const Opti
                                                    max_workers, options.workers));
     }
     for (unsigned index = 0; index < options.workers; ++index) {
-        const Worker& worker = workers_.emplace_back(context, index, agent_name, work_bell_);
+        const Worker& worker = workers_.emplace_back(context, index, agent, work_bell_, abandoned_);
         if (!has_thread_) {
             events_.add(worker.fd());
         }
@@ -67,9 +81,7 @@ Engine::Engine(const Context& context, const std::string& agent_name, const Opti
 void Engine::start()
 {
     if (has_thread_) {
-        const SignalsBlocked blocked;
-        thread_ = std::thread([this] { run(); });
-        pthread_setname_np(thread_.native_handle(), "weft-agent");
+        thread_ = start_engine_thread([this] { run(); });
     }
 }
 
@@ -82,12 +94,34 @@ void Engine::stop()
     }
 }
 
-void Engine::close(Duration linger)
+void Engine::flush(Clock::time_point deadline)
+{
+    for (Worker& worker : workers_) {
+        worker.retry_notifications();
+    }
+    const auto is_flushed = [this] {
+        return std::none_of(workers_.begin(), workers_.end(),
+                            [](Worker& worker) { return worker.has_unconfirmed(); });
+    };
+    poll_until(is_flushed, deadline);
+}
+
+/// UCP waits for a silent peer to take what was sent to it, for longer than `linger` may allow.
+void Engine::close(Clock::time_point deadline)
 {
     stop();
-    const Clock::time_point deadline = deadline_after(linger);
+    auto remains = std::make_shared<std::vector<std::shared_ptr<void>>>();
     for (Worker& worker : workers_) {
-        worker.close(deadline);
+        remains->push_back(worker.close());
+    }
+    std::packaged_task<void()> shutdown([remains] { remains->clear(); });
+    const std::future<void> is_down = shutdown.get_future();
+    try {
+        std::thread thread = start_engine_thread(std::move(shutdown));
+        const Clock::time_point limit = std::max(deadline, deadline_after(shutdown_grace));
+        is_down.wait_until(limit) == std::future_status::ready ? thread.join() : thread.detach();
+    } catch (const std::system_error&) {
+        remains->clear(); // There is no thread to be had.
     }
 }
 
@@ -219,6 +253,17 @@ bool Engine::wait(const std::function<bool()>& is_over, Clock::time_point deadli
             has_thread_ ? sleep_beside_thread(is_over, deadline) : sleep_alone(is_over, deadline);
             --sleepers_;
         }
+    }
+    return true;
+}
+
+bool Engine::poll_until(const std::function<bool()>& is_over, Clock::time_point deadline)
+{
+    for (Duration pause = 50us; !is_over(); pause = std::min(2 * pause, longest_poll_pause)) {
+        if (Clock::now() >= deadline) {
+            return false;
+        }
+        wait([] { return false; }, std::min(deadline, deadline_after(pause)), {});
     }
     return true;
 }

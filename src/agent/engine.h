@@ -4,19 +4,22 @@
 #include "agent/worker.h"
 
 #include <condition_variable>
+#include <deque>
 #include <thread>
 
 namespace weft::agent::detail {
 
 class Engine : Pinned {
 public:
-    Engine(const Context& context, const std::string& agent_name, const Options& options);
+    Engine(const Context& context, const Identity& agent, const Options& options);
     ~Engine() { stop(); }
 
     /// Starts the progress thread, if there is to be one.
     void start();
-    /// Ends the progress thread, and closes the workers.
-    void close(Duration linger);
+    /// Gives the peers until `deadline` to confirm the notifications that they have been sent.
+    void flush(Clock::time_point deadline);
+    /// Ends the progress thread, and closes the workers. It waits for UCP only until `deadline`.
+    void close(Clock::time_point deadline);
 
     std::deque<Worker>& workers() { return workers_; }
     std::vector<std::string> addresses() const;
@@ -36,6 +39,8 @@ public:
     bool drive(Help help);
     /// False if `deadline` came first. Whoever makes `is_over` true must then call announce().
     bool wait(const std::function<bool()>& is_over, Clock::time_point deadline, Help help);
+    /// The same for a condition that nobody announces, or that takes a worker's lock.
+    bool poll_until(const std::function<bool()>& is_over, Clock::time_point deadline);
     /// Wakes those who wait, and the event loop.
     void announce();
 
@@ -56,6 +61,7 @@ private:
     Bell work_bell_;  ///< For whoever sleeps on the workers.
     Bell event_bell_; ///< For the event loop.
     FdSet events_;
+    AbandonedWrites abandoned_;
     std::deque<Worker> workers_;
     std::atomic<bool> is_loop_armed_ = false;
     std::atomic<bool> is_napping_ = false; ///< The thread has left a worker to the application.

@@ -1,6 +1,11 @@
 #include "agent/exchange.h"
 
+#include "agent/metadata.h"
+#include "agent/secret.h"
+
 #include <netdb.h>
+
+#include <algorithm>
 
 namespace weft::agent::detail {
 namespace {
@@ -37,60 +42,172 @@ std::string place_of(const std::string& host, std::uint16_t port)
     return host + " port " + std::to_string(port);
 }
 
-void ignore(ucs_status_t /*status*/) {}
+std::string name_is_taken(const std::string& name, const std::string& by_peer_of)
+{
+    return "agent '" + by_peer_of + "' already has a live peer named '" + name +
+           "'; give each agent a name of its own, or remove that peer first";
+}
 
 } // namespace
 
-Exchange::Exchange(Engine& engine, Directory& directory)
-    : engine_(engine), directory_(directory), worker_(engine.workers().front())
-{
-    worker_.with_lock([this](ucp_worker_h handle) { handle_ = handle; });
-    worker_.handle(Message::hello, [this](std::string_view /*header*/, std::string_view body,
-                                          ucp_ep_h from) { on_hello(body, from); });
-    worker_.handle(Message::welcome, [this](std::string_view header, std::string_view body,
-                                            ucp_ep_h from) { on_welcome(header, body, from); });
-    worker_.after_progress([this] { tidy(); });
-}
+/// Either end of an exchange. The worker's lock guards it, but the thread that made an outgoing one
+/// may read the outcome once `is_answered` is set.
+class Exchange::Call final : public Endpoint::User, public std::enable_shared_from_this<Call> {
+public:
+    explicit Call(Exchange& exchange) : exchange_(exchange) {}
+
+    void on_message(Message id, std::string_view header, std::string_view body) override
+    {
+        if (id == Message::hello && is_incoming && !caller && !peer) {
+            try {
+                caller = decode_metadata(body);
+            } catch (const Error& error) {
+                return answer(Admittance::refused, error.what());
+            }
+            exchange_.admit(shared_from_this());
+        } else if (id == Message::welcome && !is_incoming && !is_answered) {
+            admittance = decoded<Admittance>(header);
+            text = body;
+            if (admittance != Admittance::delayed) {
+                conclude(UCS_OK);
+            }
+        }
+    }
+
+    void on_end() override
+    {
+        conclude(endpoint->status());
+        exchange_.worker_.defer([self = shared_from_this()] { self->exchange_.on_end(self); });
+    }
+
+    void answer(Admittance given, std::string body) const
+    {
+        endpoint->send(Message::welcome, encoded(given), body_of(std::move(body)));
+    }
+
+    void conclude(ucs_status_t outcome)
+    {
+        if (!is_answered) {
+            status = outcome;
+            is_answered = true;
+            exchange_.engine_.announce();
+        }
+    }
+
+    std::shared_ptr<Endpoint> endpoint;
+    bool is_incoming = false;
+    std::shared_ptr<const Peer> peer; ///< Once the exchange has succeeded.
+
+    // Of an incoming one.
+    std::shared_ptr<Peer> caller; ///< Until it is admitted or refused.
+    std::shared_ptr<const Peer> probed;
+
+    // Of an outgoing one.
+    std::atomic<bool> is_answered = false;
+    ucs_status_t status = UCS_OK;
+    std::optional<Admittance> admittance;
+    std::string text;
+
+private:
+    Exchange& exchange_;
+};
+
+Exchange::Exchange(Engine& engine, Directory& directory, const Context& context, Duration linger)
+    : engine_(engine), directory_(directory), worker_(engine.workers().front()),
+      has_configured_secret_(weft_context_has_listener_secret(context.get()) != 0), linger_(linger)
+{}
 
 void Exchange::close()
 {
     worker_.with_lock([this](ucp_worker_h /*handle*/) {
         is_closed_ = true;
         listeners_.clear();
-        for (const auto& call : calls_) {
-            call->status = UCS_ERR_CANCELED;
+        for (const CallPointer& call : std::exchange(calls_, {})) {
+            call->endpoint->user = nullptr;
+            call->conclude(UCS_ERR_CANCELED);
+            if (!call->peer) { // The others may have a welcome to send yet.
+                call->endpoint->cut();
+            }
         }
-        tidy();
+        delayed_.clear();
+        by_peer_.clear();
     });
 }
 
-void Exchange::tidy()
+void Exchange::hang_up(const Peer& peer)
 {
-    const std::size_t ended = calls_.remove_if([](const std::shared_ptr<Call>& call) {
-        if (call->status == UCS_OK) {
-            return false;
+    worker_.with_lock([&](ucp_worker_h /*handle*/) {
+        if (const auto found = by_peer_.find(&peer); found != by_peer_.end()) {
+            for (const CallPointer& call : found->second) {
+                call->endpoint->cut();
+            }
         }
-        call->endpoint.reset();
-        call->is_over = true;
-        return true;
     });
-    if (ended != 0) {
-        engine_.announce();
-    }
 }
 
-std::uint16_t Exchange::listen(const std::string& host, std::uint16_t port)
+/// The application vouches for the newcomer, so a holder of the name that stays silent is replaced.
+std::shared_ptr<const Peer> Exchange::add_peer(std::string_view metadata)
+{
+    const std::shared_ptr<Peer> told = decode_metadata(metadata);
+    std::shared_ptr<const Peer> holder = directory_.add_peer(told, nullptr);
+    for (; holder->life != told->life; holder = directory_.add_peer(told, holder.get())) {
+        enum class Verdict { unknown, alive, dead };
+        const auto verdict = std::make_shared<std::atomic<Verdict>>(Verdict::unknown);
+        worker_.probe(holder, [this, verdict](bool is_alive) {
+            *verdict = is_alive ? Verdict::alive : Verdict::dead;
+            engine_.announce();
+        });
+        engine_.wait([&] { return *verdict != Verdict::unknown; }, deadline_after(linger_),
+                     {&worker_});
+        if (*verdict == Verdict::alive) {
+            throw Error(Errc::denied, name_is_taken(told->name, directory_.self()->name));
+        }
+    }
+    return holder;
+}
+
+Exchange::Secret Exchange::secret_for(Admission admission) const
+{
+    if (admission == Admission::open_to_all) {
+        return {"", "none, since it is open to all"};
+    }
+    if (has_configured_secret_) {
+        return {{}, "UCX_LISTENER_SECRET"};
+    }
+    const std::string path = secret_file_path();
+    return {read_secret_file(path), "the file " + path};
+}
+
+void Exchange::Secret::apply_to(ucp_worker_h worker) const
+{
+    weft_worker_set_listener_secret(worker, text ? text->c_str() : nullptr);
+}
+
+Exchange::CallPointer Exchange::open_call(const ucp_ep_params_t& params, const std::string& place)
+{
+    auto call = std::make_shared<Call>(*this);
+    call->endpoint = worker_.endpoints().open(params, place);
+    calls_.insert(call);
+    call->endpoint->user = call.get();
+    return call;
+}
+
+// The listener's side.
+
+std::uint16_t Exchange::listen(const std::string& host, std::uint16_t port, Admission admission)
 {
     const AddressList addresses = resolve(host, port);
+    const Secret secret = secret_for(admission);
     ucp_listener_params_t params{};
     params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+    params.sockaddr = {addresses->ai_addr, addresses->ai_addrlen};
     params.conn_handler.arg = this;
     params.conn_handler.cb = [](ucp_conn_request_h request, void* self) {
         static_cast<Exchange*>(self)->accept(request);
     };
     worker_.with_lock([&](ucp_worker_h handle) {
         ucp_listener_h listener = nullptr;
-        params.sockaddr = {addresses->ai_addr, addresses->ai_addrlen};
+        secret.apply_to(handle);
         const ucs_status_t status =
             is_closed_ ? UCS_ERR_CANCELED : ucp_listener_create(handle, &params, &listener);
         if (status != UCS_OK) {
@@ -107,76 +224,176 @@ void Exchange::accept(ucp_conn_request_h request)
     params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     params.conn_request = request;
     try {
-        const auto call = std::make_shared<Call>();
-        call->endpoint = open_endpoint(handle_, params, call->status, "a caller");
-        calls_.push_back(call);
+        open_call(params, "a caller")->is_incoming = true;
     } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): the caller will try again
     }
 }
 
-void Exchange::on_hello(std::string_view metadata, ucp_ep_h caller)
+/// A caller whose name is taken waits until the holder answers, or is known to have gone.
+void Exchange::admit(const CallPointer& call)
 {
-    if (caller == nullptr || listeners_.empty()) {
+    delayed_.erase(call);
+    std::shared_ptr<const Peer> holder;
+    try {
+        holder = directory_.add_peer(call->caller, nullptr);
+    } catch (const Error& error) {
+        return call->answer(Admittance::refused, error.what());
+    }
+    if (holder->life == call->caller->life) {
+        call->caller.reset();
+        call->peer = holder;
+        by_peer_[holder.get()].insert(call);
+        return call->answer(Admittance::admitted, directory_.metadata());
+    }
+    delayed_.insert(call);
+    if (std::exchange(call->probed, holder) != holder) {
+        call->answer(Admittance::delayed, "its peer named '" + holder->name +
+                                              "' neither answers nor is known to have gone");
+        worker_.probe(holder, [this, waiting = std::weak_ptr(call), holder](bool is_alive) {
+            on_probed(waiting.lock(), *holder, is_alive);
+        });
+    }
+}
+
+bool Exchange::has_call_from(const Peer& peer) const
+{
+    const auto calls = by_peer_.find(&peer);
+    return calls != by_peer_.end() &&
+           std::any_of(calls->second.begin(), calls->second.end(),
+                       [](const CallPointer& call) { return call->is_incoming; });
+}
+
+/// A holder whose call still stands may only be behind a firewall. The end of that call decides.
+void Exchange::on_probed(const CallPointer& call, const Peer& holder, bool is_alive)
+{
+    if (!is_alive && (holder.is_gone || !has_call_from(holder))) {
+        forget(holder);
+    } else if (is_alive && delayed_.erase(call) != 0) {
+        call->answer(Admittance::refused, name_is_taken(holder.name, directory_.self()->name));
+    }
+}
+
+/// A call that was reset may have a live caller, which the worker then watches by other means.
+void Exchange::on_end(const CallPointer& call)
+{
+    delayed_.erase(call);
+    if (calls_.erase(call) == 0 || !call->peer) {
         return;
     }
-    try {
-        directory_.add_peer(metadata);
-        send_message(caller, Message::welcome, {}, directory_.metadata(), ignore);
-    } catch (const Error& error) {
-        send_message(caller, Message::welcome, "refused", error.what(), ignore);
+    const std::shared_ptr<const Peer> peer = call->peer;
+    const auto calls = by_peer_.find(peer.get());
+    calls->second.erase(call);
+    if (calls->second.empty()) {
+        by_peer_.erase(calls);
     }
-}
-
-void Exchange::on_welcome(std::string_view header, std::string_view body, ucp_ep_h answerer)
-{
-    for (const auto& call : calls_) {
-        if (call->endpoint.get() == answerer) {
-            (header.empty() ? call->answer : call->refusal.emplace()) = body;
-            call->status = UCS_ERR_CANCELED; // It has served its purpose.
+    if (!call->is_incoming || has_call_from(*peer) || peer == directory_.self()) {
+        return;
+    }
+    if (is_out_of_reach(call->endpoint->status())) {
+        return forget(*peer);
+    }
+    worker_.watch(peer, [this, peer] {
+        if (!has_call_from(*peer)) {
+            forget(*peer);
         }
+    });
+}
+
+void Exchange::forget(const Peer& peer)
+{
+    directory_.remove_peer(peer);
+    for (const CallPointer& call : std::set(delayed_)) {
+        admit(call);
     }
 }
 
-std::shared_ptr<Exchange::Call> Exchange::call(ucs_sock_addr_t address, const std::string& place,
-                                               Clock::time_point deadline)
+// The caller's side.
+
+Exchange::CallPointer Exchange::call(ucs_sock_addr_t address, const Secret& secret,
+                                     const std::string& place, Clock::time_point deadline)
 {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
     params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
     params.sockaddr = address;
-    auto call = std::make_shared<Call>();
+    CallPointer call;
     worker_.with_lock([&](ucp_worker_h handle) {
         if (is_closed_) {
             throw Error(Errc::closed, "the agent was closed while it connected to " + place);
         }
-        call->endpoint = open_endpoint(handle, params, call->status, place);
-        calls_.push_back(call);
-        send_message(call->endpoint.get(), Message::hello, {}, directory_.metadata(), ignore);
+        secret.apply_to(handle);
+        call = open_call(params, place);
+        call->endpoint->send(Message::hello, {}, body_of(directory_.metadata()));
     });
-    if (!engine_.wait([&] { return call->is_over.load(); }, deadline, {&worker_})) {
-        worker_.with_lock([&](ucp_worker_h /*handle*/) {
-            call->status = UCS_ERR_TIMED_OUT;
-            tidy();
-        });
-    }
+    engine_.wait([&] { return call->is_answered.load(); }, deadline, {&worker_});
+    worker_.with_lock([&](ucp_worker_h /*handle*/) {
+        call->conclude(UCS_ERR_TIMED_OUT);
+        if (call->admittance != Admittance::admitted) {
+            call->endpoint->cut();
+        }
+    });
     return call;
 }
 
+/// The call takes the place of this agent's earlier ones to the same peer.
+std::string Exchange::take_answer(const CallPointer& call)
+{
+    std::shared_ptr<const Peer> peer;
+    try {
+        peer = add_peer(std::exchange(call->text, {}));
+    } catch (const Error&) {
+        worker_.with_lock([&](ucp_worker_h /*handle*/) { call->endpoint->cut(); });
+        throw;
+    }
+    worker_.with_lock([&](ucp_worker_h /*handle*/) {
+        if (!calls_.contains(call)) {
+            return;
+        }
+        call->peer = peer;
+        std::set<CallPointer>& calls = by_peer_[peer.get()];
+        for (const CallPointer& earlier : calls) {
+            if (!earlier->is_incoming) {
+                earlier->endpoint->cut();
+            }
+        }
+        calls.insert(call);
+    });
+    return peer->name;
+}
+
 /// The listener may not be there yet, as when a job starts all its processes at once.
-std::string Exchange::connect(const std::string& host, std::uint16_t port, Duration timeout)
+std::string Exchange::connect(const std::string& host, std::uint16_t port, Duration timeout,
+                              Admission admission)
 {
     const Clock::time_point deadline = deadline_after(timeout);
     const std::string place = place_of(host, port);
     const AddressList addresses = resolve(host, port);
+    const Secret secret = secret_for(admission);
     ucs_status_t cause = UCS_ERR_TIMED_OUT;
     do {
         for (const addrinfo* one = addresses.get(); one != nullptr; one = one->ai_next) {
-            const auto ended = call({one->ai_addr, one->ai_addrlen}, place, deadline);
-            if (ended->refusal) {
-                throw Error(Errc::denied, "the agent at " + place + " refuses: " + *ended->refusal);
+            const ucs_sock_addr_t address{one->ai_addr, one->ai_addrlen};
+            CallPointer ended = call(address, secret, place, deadline);
+            if (ended->status ==
+                UCS_ERR_REJECTED) { // A listener that closes rejects too, but once.
+                ended = call(address, secret, place, deadline);
             }
-            if (!ended->answer.empty()) {
-                return directory_.add_peer(ended->answer);
+            if (ended->status == UCS_ERR_REJECTED) {
+                throw Error(Errc::denied, "the agent at " + place +
+                                              " does not have this one's secret, which is " +
+                                              secret.source +
+                                              "; give both the same UCX_LISTENER_SECRET");
+            }
+            if (ended->admittance == Admittance::admitted) {
+                return take_answer(ended);
+            }
+            if (ended->admittance == Admittance::refused) {
+                throw Error(Errc::denied, "the agent at " + place + " refuses: " + ended->text);
+            }
+            if (ended->admittance && ended->status == UCS_ERR_TIMED_OUT) {
+                throw Error(Errc::timed_out,
+                            "the agent at " + place + " has not admitted this one in time: " +
+                                ended->text + "; end that one, or give this one another name");
             }
             cause = ended->status != UCS_ERR_TIMED_OUT ? ended->status : cause;
         }

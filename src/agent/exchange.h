@@ -1,46 +1,67 @@
-// Metadata exchanged through a port. Each exchange has a connection of its own, which then ends.
+// How agents become peers, and which agent has the right to a name.
+//
+// An exchange of metadata through a port is a call, with an endpoint of its own. The call then
+// stays open, and its end tells the listener that the caller may have gone.
 #pragma once
 
 #include "agent/directory.h"
 #include "agent/engine.h"
 
+#include <set>
+
 namespace weft::agent::detail {
 
 class Exchange : Pinned {
 public:
-    Exchange(Engine& engine, Directory& directory);
+    Exchange(Engine& engine, Directory& directory, const Context& context, Duration linger);
 
-    std::uint16_t listen(const std::string& host, std::uint16_t port);
-    std::string connect(const std::string& host, std::uint16_t port, Duration timeout);
+    /// Waits up to `linger` for an answer from a peer that has the same name.
+    std::shared_ptr<const Peer> add_peer(std::string_view metadata);
+    std::uint16_t listen(const std::string& host, std::uint16_t port, Admission admission);
+    std::string connect(const std::string& host, std::uint16_t port, Duration timeout,
+                        Admission admission);
+    /// Ends the calls to and from a peer.
+    void hang_up(const Peer& peer);
     /// Gives up the ports, and fails the calls that are under way.
     void close();
 
 private:
-    /// Either end of an exchange. The worker's lock guards it.
-    struct Call {
-        ucs_status_t status = UCS_OK;
-        Endpoint endpoint;
-        std::optional<std::string> refusal;
-        std::string answer;
-        std::atomic<bool> is_over = false;
+    class Call;
+    using CallPointer = std::shared_ptr<Call>;
+
+    struct Secret {
+        std::optional<std::string> text; ///< None stands for UCX_LISTENER_SECRET.
+        std::string source;              ///< For messages.
+
+        void apply_to(ucp_worker_h worker) const;
     };
 
+    Secret secret_for(Admission admission) const;
+    CallPointer call(ucs_sock_addr_t address, const Secret& secret, const std::string& place,
+                     Clock::time_point deadline);
+    std::string take_answer(const CallPointer& call);
+
+    // Under the worker's lock.
+    CallPointer open_call(const ucp_ep_params_t& params, const std::string& place);
     void accept(ucp_conn_request_h request);
-    void on_hello(std::string_view metadata, ucp_ep_h caller);
-    void on_welcome(std::string_view header, std::string_view body, ucp_ep_h answerer);
-    void tidy();
-    std::shared_ptr<Call> call(ucs_sock_addr_t address, const std::string& place,
-                               Clock::time_point deadline);
+    void admit(const CallPointer& call);
+    bool has_call_from(const Peer& peer) const;
+    void on_probed(const CallPointer& call, const Peer& holder, bool is_alive);
+    void on_end(const CallPointer& call);
+    void forget(const Peer& peer);
 
     Engine& engine_;
     Directory& directory_;
     Worker& worker_;
+    const bool has_configured_secret_;
+    const Duration linger_;
 
     // The worker's lock guards these.
     bool is_closed_ = false;
-    ucp_worker_h handle_ = nullptr;
     std::vector<std::unique_ptr<ucp_listener, void (*)(ucp_listener_h)>> listeners_;
-    std::list<std::shared_ptr<Call>> calls_;
+    std::set<CallPointer> calls_;
+    std::set<CallPointer> delayed_; ///< Incoming ones, whose name a silent peer has.
+    std::map<const Peer*, std::set<CallPointer>> by_peer_;
 };
 
 } // namespace weft::agent::detail

@@ -8,7 +8,7 @@ namespace weft::agent::detail {
 namespace {
 
 constexpr std::string_view magic = "weft-agent";
-constexpr std::uint64_t version = 1;
+constexpr std::uint64_t version = 2;
 
 /// UCP reads addresses and keys without being told their length, but never beyond these.
 constexpr std::size_t max_address = 4096;
@@ -88,6 +88,7 @@ std::shared_ptr<Area> read_area(Reader& in, const std::string& owner)
     info.kind = in.word() != 0 ? Kind::vram : Kind::dram;
     info.address = in.word();
     info.length = in.word();
+    require_sound(info.length <= UINT64_MAX - info.address);
     info.device = in.word();
     info.read_only = in.word() != 0;
     info.id = in.word();
@@ -140,10 +141,11 @@ std::shared_ptr<Peer> decode_metadata(std::string_view bytes)
     auto peer = std::make_shared<Peer>();
     peer->name = in.text();
     peer->life = in.word();
-    for (std::uint64_t left = in.word(); left != 0; --left) {
+    const std::uint64_t workers = in.word();
+    require_sound(workers != 0 && workers <= max_workers);
+    while (peer->addresses.size() < workers) {
         peer->addresses.push_back(in.padded_text(max_address));
     }
-    require_sound(!peer->addresses.empty());
     while (!in.rest.empty()) {
         peer->areas.add(read_area(in, peer->name));
     }

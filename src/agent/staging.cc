@@ -175,7 +175,8 @@ private:
             return start_leg(chunk);
         }
         staging_.give_back(std::move(chunk->buffer));
-        worker_.ask_for_sweep(); // For the key to a buffer that was not kept.
+        ++plan_->peer->regions_gone; // For the key to a buffer that was not kept.
+        worker_.ask_for_sweep();
         chunks_.erase(chunk);
         advance();
     }

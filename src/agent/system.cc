@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include <cstdarg>
@@ -45,6 +46,15 @@ Clock::time_point deadline_after(Duration timeout)
 {
     const Clock::time_point now = Clock::now();
     return now + std::min(std::max(timeout, Duration::zero()), Clock::time_point::max() - now);
+}
+
+std::uint64_t random_word()
+{
+    std::uint64_t word = 0;
+    if (getrandom(&word, sizeof word, 0) != sizeof word) {
+        throw_errno("get random bytes");
+    }
+    return word;
 }
 
 std::string format(const char* pattern, ...)

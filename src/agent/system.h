@@ -12,6 +12,8 @@ using Clock = std::chrono::steady_clock;
 /// The time at which `timeout` runs out, however long that is.
 Clock::time_point deadline_after(Duration timeout);
 
+std::uint64_t random_word();
+
 [[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
 
 /// Throws "cannot `action`: " and the reason in errno, with the code that fits it.

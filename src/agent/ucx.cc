@@ -43,10 +43,11 @@ Config read_config(const Settings& settings)
     Config config(read, ucp_config_release);
     for (const auto& [name, value] : settings) {
         if (ucp_config_modify(read, name.c_str(), value.c_str()) != UCS_OK) {
+            // The value is left out, since it may be a secret under a mistyped name.
             throw Error(Errc::invalid_argument,
-                        format("the ucx setting %s=%s is unknown or malformed; 'ucx_info -c -f' "
-                               "lists the settings, which are given here without UCX_",
-                               name.c_str(), value.c_str()));
+                        "the ucx setting " + name.substr(0, name.find_first_of("=: ")) +
+                            " is unknown, or its value is malformed; 'ucx_info -c -f' lists the "
+                            "settings, which are given here without UCX_");
         }
     }
     return config;
@@ -122,6 +123,12 @@ Error error_of(ucs_status_t status, const std::string& action)
     return {code_of(status), "cannot " + action + ": " + ucs_status_string(status)};
 }
 
+bool is_out_of_reach(ucs_status_t status)
+{
+    return status == UCS_ERR_UNREACHABLE || status == UCS_ERR_NOT_CONNECTED ||
+           status == UCS_ERR_REJECTED || status == UCS_ERR_ENDPOINT_TIMEOUT;
+}
+
 Context open_context(const Settings& settings)
 {
     ucp_params_t params{};
@@ -183,32 +190,6 @@ std::string MappedMemory::packed_key() const
     check(ucp_memh_pack(handle(), &params, &buffer, &size), "make a key to registered memory");
     const std::unique_ptr<void, decltype(release)> owner(buffer, release);
     return {static_cast<const char*>(buffer), size};
-}
-
-void CutEndpoint::operator()(ucp_ep_h endpoint) const
-{
-    ucp_request_param_t params{};
-    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    if (ucs_status_ptr_t request = ucp_ep_close_nbx(endpoint, &params); UCS_PTR_IS_PTR(request)) {
-        ucp_request_free(request);
-    }
-}
-
-Endpoint open_endpoint(ucp_worker_h worker, ucp_ep_params_t params, ucs_status_t& status,
-                       const std::string& peer)
-{
-    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler.arg = &status;
-    params.err_handler.cb = [](void* place, ucp_ep_h /*endpoint*/, ucs_status_t failure) {
-        *static_cast<ucs_status_t*>(place) = failure;
-    };
-    ucp_ep_h endpoint = nullptr;
-    if (const ucs_status_t result = ucp_ep_create(worker, &params, &endpoint); result != UCS_OK) {
-        throw error_of(result, "connect to " + peer);
-    }
-    return Endpoint(endpoint);
 }
 
 ucp_request_param_t calling(ucp_send_nbx_callback_t callback, void* argument)

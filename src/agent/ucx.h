@@ -1,4 +1,4 @@
-// Owners for UCP's contexts, endpoints and memory handles, and its statuses as errors.
+// Owners for UCP's contexts and memory handles, and its statuses as errors.
 #pragma once
 
 #include "agent/system.h"
@@ -9,6 +9,9 @@ namespace weft::agent::detail {
 
 /// "cannot `action`: " and the status, with the code that fits it.
 Error error_of(ucs_status_t status, const std::string& action);
+
+/// Whether an endpoint failed because nobody answers, so that a new one would fail too.
+bool is_out_of_reach(ucs_status_t status);
 
 inline void check(ucs_status_t status, const char* action)
 {
@@ -45,16 +48,6 @@ private:
 
     std::unique_ptr<ucp_mem, Unmap> handle_;
 };
-
-/// Closes at once. What is unfinished completes with UCS_ERR_CANCELED.
-struct CutEndpoint {
-    void operator()(ucp_ep_h endpoint) const;
-};
-using Endpoint = std::unique_ptr<ucp_ep, CutEndpoint>;
-
-/// Makes an endpoint from `params`, which stores its failure in `status`.
-Endpoint open_endpoint(ucp_worker_h worker, ucp_ep_params_t params, ucs_status_t& status,
-                       const std::string& peer);
 
 /// Parameters with which an operation calls `callback` exactly once, unless it completes at once.
 ucp_request_param_t calling(ucp_send_nbx_callback_t callback, void* argument);

@@ -1,6 +1,7 @@
 #include "agent/worker.h"
 
 #include <algorithm>
+#include <cstdio>
 
 namespace weft::agent::detail {
 namespace {
@@ -25,22 +26,6 @@ std::string address_of(ucp_worker_h worker)
     return {reinterpret_cast<const char*>(attributes.address), attributes.address_length};
 }
 
-ucs_status_t deliver(void* handler, const void* header, std::size_t header_length, void* data,
-                     std::size_t length, const ucp_am_recv_param_t* param)
-{
-    if ((param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
-        return UCS_ERR_UNSUPPORTED; // No agent sends these.
-    }
-    const bool can_reply = (param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0;
-    try {
-        (*static_cast<Worker::Handler*>(handler))({static_cast<const char*>(header), header_length},
-                                                  {static_cast<const char*>(data), length},
-                                                  can_reply ? param->reply_ep : nullptr);
-    } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): it must not reach UCP
-    }
-    return UCS_OK;
-}
-
 } // namespace
 
 /// What the starter of a passage holds.
@@ -52,8 +37,13 @@ public:
 
     void cancel() noexcept override
     {
-        passage_->is_canceled = true;
-        worker_.ask_for_sweep();
+        if (!passage_->is_canceled.exchange(true)) {
+            worker_.defer([weak = std::weak_ptr(passage_)] {
+                if (const auto passage = weak.lock(); passage && passage->waits_in != nullptr) {
+                    passage->waits_in->withdraw(*passage);
+                }
+            });
+        }
     }
 
 private:
@@ -61,13 +51,45 @@ private:
     std::shared_ptr<Passage> passage_;
 };
 
-Worker::Worker(Context context, unsigned index, std::string agent_name, const Bell& bell)
-    : index_(index), agent_name_(std::move(agent_name)), bell_(bell), context_(std::move(context))
+Worker::Worker(Context context, unsigned index, const Identity& agent, const Bell& bell,
+               AbandonedWrites& abandoned)
+    : agent_name_(agent.name), bell_(bell), context_(std::move(context))
 {
     worker_.reset(create_worker(context_.get()));
     address_ = address_of(worker_.get());
     check(ucp_worker_get_efd(worker_.get(), &fd_), "get a worker's descriptor");
-    handle(Message::nudge, [](std::string_view, std::string_view, ucp_ep_h) {});
+    shared_.emplace(Origin{agent.life, index}, agent.name, abandoned, worker_.get());
+    handle(Message::nudge, [](auto /*header*/, auto /*body*/, Endpoint* /*from*/) {});
+    for (const Message id : {Message::hello, Message::welcome, Message::receipt, Message::fenced}) {
+        handle(id, [id](auto header, auto body, Endpoint* from) {
+            if (from != nullptr && from->user != nullptr) {
+                from->user->on_message(id, header, body);
+            }
+        });
+    }
+}
+
+/// A message that cannot be handled ends its connection, so that the sender does not wait in vain.
+ucs_status_t Worker::deliver(void* route, const void* header, std::size_t header_length, void* data,
+                             std::size_t length, const ucp_am_recv_param_t* param)
+{
+    if ((param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+        return UCS_ERR_UNSUPPORTED; // No agent sends these.
+    }
+    const auto& [worker, handler] = *static_cast<Route*>(route);
+    std::shared_ptr<Endpoint> from;
+    try {
+        if ((param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) {
+            from = worker.endpoints().adopt(param->reply_ep);
+        }
+        handler({static_cast<const char*>(header), header_length},
+                {static_cast<const char*>(data), length}, from.get());
+    } catch (const std::exception&) {
+        if (from) {
+            from->cut();
+        }
+    }
+    return UCS_OK;
 }
 
 void Worker::wake_sleeper()
@@ -110,14 +132,9 @@ void Worker::handle(Message id, Handler handler)
                             UCP_AM_HANDLER_PARAM_FIELD_ARG;
         params.id = static_cast<unsigned>(id);
         params.cb = deliver;
-        params.arg = &handlers_.emplace_back(std::move(handler));
+        params.arg = &routes_.emplace_back(Route{*this, std::move(handler)});
         check(ucp_worker_set_am_recv_handler(worker, &params), "set a message handler");
     });
-}
-
-void Worker::after_progress(std::function<void()> tidy)
-{
-    with_lock([&](ucp_worker_h /*worker*/) { tidy_ = std::move(tidy); });
 }
 
 Connection& Worker::connection_to(const std::shared_ptr<const Peer>& peer)
@@ -126,8 +143,7 @@ Connection& Worker::connection_to(const std::shared_ptr<const Peer>& peer)
     if (peer->is_gone) {
         throw peer->departure();
     }
-    return connections_.try_emplace(peer.get(), worker_.get(), index_, peer, agent_name_)
-        .first->second;
+    return connections_.try_emplace(peer.get(), *shared_, peer).first->second;
 }
 
 std::shared_ptr<Operation> Worker::start(std::shared_ptr<const Plan> plan,
@@ -145,18 +161,53 @@ std::shared_ptr<Operation> Worker::start(std::shared_ptr<const Plan> plan,
     return ticket;
 }
 
+/// An agent without a progress thread may do nothing but notify, and has to read its receipts.
 void Worker::notify(const std::shared_ptr<const Peer>& peer, std::string message)
 {
-    with_lock([&](ucp_worker_h /*worker*/) { connection_to(peer).notify(std::move(message)); });
+    with_lock([&](ucp_worker_h /*worker*/) {
+        if (connection_to(peer).awaits_receipts()) {
+            progress_locked();
+        }
+        connection_to(peer).notify(std::move(message));
+    });
 }
 
-std::string Worker::explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local, Kind remote)
+void Worker::probe(const std::shared_ptr<const Peer>& peer, std::function<void(bool)> report)
 {
-    std::string text;
+    const auto later = [this, report = std::move(report)](bool is_alive) {
+        defer([report, is_alive] { report(is_alive); });
+    };
+    with_lock([&](ucp_worker_h /*worker*/) {
+        try {
+            connection_to(peer).probe(later);
+        } catch (const Error&) {
+            later(false);
+        }
+    });
+}
+
+void Worker::watch(const std::shared_ptr<const Peer>& peer, std::function<void()> on_loss)
+{
+    const auto later = [this, on_loss = std::move(on_loss)] { defer(on_loss); };
+    with_lock([&](ucp_worker_h /*worker*/) {
+        try {
+            connection_to(peer).watch(later);
+        } catch (const Error&) {
+            later();
+        }
+    });
+}
+
+std::optional<std::string> Worker::explain(const std::shared_ptr<const Peer>& peer, Op op,
+                                           Kind local, Kind remote)
+{
+    std::optional<std::string> text;
     with_lock([&](ucp_worker_h /*worker*/) {
         const weft_question_t question{op == Op::write ? WEFT_OP_PUT : WEFT_OP_GET,
                                        type_of(context_, local), type_of(context_, remote), 0};
-        text = explanation_of(connection_to(peer).endpoint(), question);
+        if (ucp_ep_h endpoint = connection_to(peer).connected_endpoint()) {
+            text = explanation_of(endpoint, question);
+        }
     });
     return text;
 }
@@ -164,7 +215,9 @@ std::string Worker::explain(const std::shared_ptr<const Peer>& peer, Op op, Kind
 void Worker::cut(const Peer& peer)
 {
     const std::lock_guard held(mutex_);
-    connections_.erase(&peer);
+    if (const auto found = connections_.find(&peer); found != connections_.end()) {
+        found->second.cut();
+    }
     wake_sleeper();
 }
 
@@ -187,25 +240,33 @@ bool Worker::progress()
 bool Worker::progress_locked()
 {
     bool has_worked = ucp_worker_progress(worker_.get()) != 0;
-    if (has_worked && tidy_) {
-        tidy_();
-    }
+    endpoints().cut_ended();
     has_worked = advance_connections() || has_worked;
     return run_errands() || has_worked;
 }
 
+/// Only the active ones are visited, so that idle peers cost a transfer nothing.
 bool Worker::advance_connections()
 {
-    const bool sweeps = needs_sweep_ && needs_sweep_.exchange(false);
-    bool has_worked = sweeps;
-    for (auto next = connections_.begin(); next != connections_.end();) {
-        Connection& connection = next->second;
-        if (sweeps) {
+    bool has_worked = needs_sweep_ && needs_sweep_.exchange(false);
+    if (has_worked) {
+        for (auto& [peer, connection] : connections_) {
             connection.sweep();
         }
-        has_worked = (!connection.is_idle() && connection.advance()) || has_worked;
-        has_worked = has_worked || connection.is_broken();
-        next = connection.is_broken() ? connections_.erase(next) : std::next(next);
+    }
+    std::vector<Connection*>& active = shared_->active;
+    for (std::size_t i = 0; i < active.size();) {
+        Connection& connection = *active[i];
+        has_worked = connection.advance() || has_worked;
+        if (connection.stays_active()) {
+            ++i;
+            continue;
+        }
+        active[i] = active.back();
+        active.pop_back();
+        if (connection.is_over()) {
+            connections_.erase(&connection.peer());
+        }
     }
     return has_worked;
 }
@@ -229,40 +290,48 @@ bool Worker::arm()
 {
     const std::lock_guard held(mutex_);
     is_armed_ = true;
-    const auto has_work = [](const auto& entry) { return entry.second.has_work(); };
+    const auto has_work = [](const Connection* connection) { return connection->has_work(); };
     return worker_ && !has_errands_ && !needs_sweep_ &&
-           std::none_of(connections_.begin(), connections_.end(), has_work) &&
+           std::none_of(shared_->active.begin(), shared_->active.end(), has_work) &&
            ucp_worker_arm(worker_.get()) == UCS_OK;
 }
 
-void Worker::close(Clock::time_point deadline)
+void Worker::retry_notifications()
+{
+    with_lock([&](ucp_worker_h /*worker*/) {
+        for (auto& [peer, connection] : connections_) {
+            connection.retry_notifications();
+        }
+    });
+}
+
+bool Worker::has_unconfirmed()
 {
     const std::lock_guard held(mutex_);
-    const auto progress_until = [&](const auto& is_over) {
-        while (!is_over() && Clock::now() < deadline) {
-            if (!progress_locked() && ucp_worker_arm(worker_.get()) == UCS_OK) {
-                wait_readable({&fd_, 1}, deadline - Clock::now());
-            }
+    return endpoints().has_unsent() ||
+           std::any_of(connections_.begin(), connections_.end(),
+                       [](const auto& entry) { return entry.second.unconfirmed() != 0; });
+}
+
+/// Closing cannot throw, so only the standard error is left to tell of a loss.
+std::shared_ptr<void> Worker::close()
+{
+    const std::lock_guard held(mutex_);
+    for (const auto& [peer, connection] : connections_) {
+        if (connection.unconfirmed() != 0) {
+            std::fprintf(stderr,
+                         "weft: agent '%s' closes, and agent '%s' has not confirmed %zu of its "
+                         "notifications within linger; they may be lost\n",
+                         agent_name_.c_str(), peer->name.c_str(), connection.unconfirmed());
         }
-    };
-    progress_until([&] {
-        return std::all_of(connections_.begin(), connections_.end(),
-                           [](const auto& entry) { return entry.second.is_idle(); });
-    });
-    std::vector<ucs_status_ptr_t> closings;
-    closings.reserve(connections_.size());
-    for (auto& [peer, connection] : connections_) {
-        closings.push_back(connection.is_idle() ? connection.close() : nullptr);
     }
     connections_.clear();
-    for (ucs_status_ptr_t request : closings) {
-        if (UCS_PTR_IS_PTR(request)) {
-            progress_until([&] { return ucp_request_check_status(request) != UCS_INPROGRESS; });
-            ucp_request_free(request);
-        }
-    }
-    worker_.reset();
-    context_.reset();
+    shared_.reset();
+    std::shared_ptr<void> remains(
+        worker_.release(),
+        [context = std::move(context_)](ucp_worker_h worker) { ucp_worker_destroy(worker); });
+    run_errands(); // A thread may wait for the end of a probe.
+    return remains;
 }
 
 } // namespace weft::agent::detail

@@ -10,10 +10,13 @@ namespace weft::agent::detail {
 /// Any thread may call it. Its lock comes before all others of the agent.
 class Worker : Pinned {
 public:
-    using Handler = std::function<void(std::string_view header, std::string_view body, ucp_ep_h)>;
+    /// `from` is null if the endpoint that the message came by has been closed.
+    using Handler =
+        std::function<void(std::string_view header, std::string_view body, Endpoint* from)>;
 
     /// It rings `bell` when it is armed and is given work.
-    Worker(Context context, unsigned index, std::string agent_name, const Bell& bell);
+    Worker(Context context, unsigned index, const Identity& agent, const Bell& bell,
+           AbandonedWrites& abandoned);
 
     const std::string& address() const { return address_; }
     int fd() const { return fd_; }
@@ -22,27 +25,37 @@ public:
     void with_lock(const std::function<void(ucp_worker_h)>& work);
     /// Runs `errand` under the lock, in a later progress call. It takes no lock of the agent's.
     void defer(std::function<void()> errand);
-    /// The handler runs under the lock. If it throws, the message is dropped.
+    /// The handler runs under the lock. If it throws, the message's endpoint is cut.
     void handle(Message id, Handler handler);
-    /// `tidy` runs under the lock at the end of each progress call that did something.
-    void after_progress(std::function<void()> tidy);
+    /// For the holder of the lock, while the worker is open.
+    Endpoints& endpoints() { return shared_->endpoints; }
 
     /// `done` is called under the lock, perhaps within this call.
     std::shared_ptr<Operation> start(std::shared_ptr<const Plan> plan,
                                      std::optional<std::string> notification, Done done);
     void notify(const std::shared_ptr<const Peer>& peer, std::string message);
-    std::string explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local, Kind remote);
-    /// Fails all that is on its way to the peer. The next transfer connects anew.
+    /// Connection::probe() and Connection::watch(), whose callbacks run as errands.
+    void probe(const std::shared_ptr<const Peer>& peer, std::function<void(bool is_alive)> report);
+    void watch(const std::shared_ptr<const Peer>& peer, std::function<void()> on_loss);
+    /// None while the endpoint is still connecting.
+    std::optional<std::string> explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local,
+                                       Kind remote);
+    /// Fails the transfers with the peer. The next one connects anew.
     void cut(const Peer& peer);
-    /// Has a later progress call look for what is gone or canceled.
+    /// Has a later progress call look for peers and regions that are gone.
     void ask_for_sweep();
 
     /// Returns whether there was anything to do. It gives way to a thread that has the lock.
     bool progress();
     /// False if there is work to progress first.
     bool arm();
-    /// Gives notifications until `deadline` to leave.
-    void close(Clock::time_point deadline);
+
+    // The steps of closing.
+    void retry_notifications();
+    /// Whether a message has yet to leave, or a notification to be confirmed.
+    bool has_unconfirmed();
+    /// Cuts all connections. The UCP worker and its hold on the context end with the result.
+    std::shared_ptr<void> close();
 
     /// While a thread of the application polls the worker, the progress thread leaves it alone.
     void attend(Clock::time_point now) { attended_.store(now, std::memory_order_relaxed); }
@@ -50,6 +63,13 @@ public:
 
 private:
     class Ticket;
+    struct Route {
+        Worker& worker;
+        Handler handler;
+    };
+
+    static ucs_status_t deliver(void* route, const void* header, std::size_t header_length,
+                                void* data, std::size_t length, const ucp_am_recv_param_t* param);
 
     void wake_sleeper();
     void require_open() const;
@@ -58,7 +78,6 @@ private:
     bool run_errands();
     bool advance_connections();
 
-    const unsigned index_;
     const std::string agent_name_;
     const Bell& bell_;
     std::string address_;
@@ -73,9 +92,9 @@ private:
 
     std::recursive_mutex mutex_; ///< Errands start passages. It guards what follows.
     Context context_;
-    std::list<Handler> handlers_;
-    std::function<void()> tidy_;
+    std::list<Route> routes_;
     std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+    std::optional<Connection::Shared> shared_;
     std::map<const Peer*, Connection> connections_;
 };
 

@@ -26,12 +26,12 @@ enum class Errc {
     invalid_argument, ///< The call makes no sense as it was made.
     not_registered,   ///< A descriptor is outside every region, or its region has gone.
     not_found,        ///< There is no such peer, file, bucket or object.
-    denied,           ///< A read-only region, a file's mode or a server forbids it.
+    denied,           ///< A read-only region, a file's mode, a server or a listener forbids it.
     disconnected,     ///< The peer or server cannot be reached, has died or has restarted.
     busy,             ///< The transfer is still in progress, or the port is taken.
     timed_out,
     canceled,
-    no_space,    ///< The disk, a quota or memory is exhausted.
+    no_space,    ///< The disk, a quota, memory or the room for notifications is exhausted.
     io,          ///< Any other failure to move the bytes, a short read included.
     unsupported, ///< This build or this machine cannot do it.
     closed       ///< The agent has been closed.
@@ -139,7 +139,8 @@ public:
 
     /// Cancels this agent's transfers on the region and waits until they have let go of it, after
     /// which the memory may be freed. Peers' keys to it are refused from then on. A file is closed
-    /// with the last of its regions. A second call does nothing.
+    /// with the last of its regions. A second call does nothing. It outlasts Options::linger only
+    /// if a peer on this host was stopped in the middle of copying into this memory.
     void deregister() noexcept;
 
 private:
@@ -178,8 +179,8 @@ struct Selection {
 enum class Op { read, write };
 
 struct TransferOptions {
-    /// Sent to the remote side's owner once all the data is in place, and never if the transfer
-    /// fails or is canceled. Storage cannot be notified.
+    /// Sent to the remote side's owner once all the data is in place, and so never if that fails or
+    /// is canceled. The transfer is done when the owner has it. Storage cannot be notified.
     std::optional<std::string> notification = {};
     /// The worker whose connection carries it. By default each thread keeps to one worker.
     std::optional<unsigned> worker_id = {};
@@ -220,9 +221,25 @@ private:
     std::shared_ptr<detail::Job> self_;
 };
 
+/// The longest notification.
+inline constexpr std::size_t max_notification_bytes = std::size_t{16} << 20;
+/// The most that an agent keeps of notifications that have not been taken, and that a worker keeps
+/// of those that one peer has not confirmed. Each counts for 128 bytes more than its length.
+inline constexpr std::size_t max_pending_notification_bytes = std::size_t{64} << 20;
+
 struct Notification {
     std::string sender; ///< The name that the sending agent gave itself.
     std::string message;
+};
+
+/// Whom listen() and connect() exchange metadata with. Both sides must make the same choice.
+enum class Admission {
+    /// Agents with the same secret. That is LISTENER_SECRET of Options::ucx, of the environment or
+    /// of a ucx.conf, and otherwise the file weft/secret in $XDG_CONFIG_HOME or ~/.config, which is
+    /// made on first use.
+    by_secret,
+    /// Whoever is at the other end of the port, who can then access all registered memory.
+    open_to_all
 };
 
 /// A back end's settings, by name. docs/agent.md lists them.
@@ -234,7 +251,7 @@ struct Options {
     /// Without this thread, the agent serves peers and advances its transfers only inside
     /// progress(), notifications(), connect(), Transfer::poll() and Transfer::wait().
     bool progress_thread = true;
-    /// How long closing and deregistering wait for a silent peer before they cut its connection.
+    /// How long close(), deregister(), add_peer() and remove_peer() wait for a silent peer.
     Duration linger = std::chrono::seconds(5);
     Settings ucx = {};   ///< For peers: any UCX_* setting, without that prefix.
     Settings posix = {}; ///< For files and block devices. Read when the first is registered.
@@ -252,8 +269,8 @@ public:
     const std::string& name() const;
     unsigned workers() const;
 
-    /// Cancels all transfers, lets sent notifications leave, and deregisters all regions. Later
-    /// calls throw Errc::closed. The destructor calls it.
+    /// Cancels all transfers, waits for peers to confirm its notifications, and deregisters all
+    /// regions. Later calls throw Errc::closed. The destructor calls it.
     void close() noexcept;
 
     // Regions. They may overlap, and other agents may register the same bytes.
@@ -276,7 +293,8 @@ public:
     /// registered now. Whoever has them can access that memory.
     std::string metadata() const;
     /// Adds a peer, or brings its regions up to date, and returns its name. If the peer has
-    /// restarted, lists and transfers from before fail with Errc::disconnected.
+    /// restarted, lists and transfers from before fail with Errc::disconnected. It throws
+    /// Errc::denied if another peer has that name, and answers within Options::linger.
     std::string add_peer(std::string_view metadata);
     /// Cuts the connections to a peer. Transfers to it fail with Errc::disconnected.
     void remove_peer(std::string_view peer);
@@ -284,13 +302,18 @@ public:
     /// The regions of a peer, as its metadata last told, or this agent's own. Oldest first.
     std::vector<RegionInfo> regions(std::string_view owner) const;
 
-    /// Exchanges metadata with whoever connects to `host` and `port`, and returns the port, which
-    /// the system picks if it is 0. Nobody is authenticated, so listen only on a trusted network.
+    /// Exchanges metadata with the agents that connect to `host` and `port`, and returns the port,
+    /// which the system picks if it is 0. A caller is a peer until it has gone, and until then no
+    /// other caller can have its name. The default is Admission::by_secret.
     std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
+    std::uint16_t listen(const std::string& host, std::uint16_t port, Admission admission);
     /// Exchanges metadata with an agent that listens, or that starts to within `timeout`. Each
     /// adds the other as a peer. Returns its name. Call it again to exchange newer regions.
+    /// Another secret, or a name that is taken, is Errc::denied at once.
     std::string connect(const std::string& host, std::uint16_t port,
                         Duration timeout = std::chrono::seconds(30));
+    std::string connect(const std::string& host, std::uint16_t port, Duration timeout,
+                        Admission admission);
 
     // Transfers.
 
@@ -316,9 +339,12 @@ public:
     std::string explain(std::string_view peer, Op op = Op::write, Kind local = Kind::dram,
                         Kind remote = Kind::dram, std::optional<unsigned> worker_id = {});
 
-    // Notifications. Those that one worker sends to one peer arrive in the order sent.
+    // Notifications. Those that one worker sends to one peer arrive once, in the order sent.
 
-    /// Sends a message by itself, and returns at once. It does not wait for earlier transfers.
+    /// Sends a message by itself, and returns at once. It does not wait for earlier transfers. The
+    /// message is kept until the peer confirms it, and is sent again if a connection breaks. If it
+    /// throws, nothing was sent: Errc::no_space says that too much is kept already, and
+    /// Errc::disconnected that the peer could not be reached for earlier ones.
     void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id = {});
     /// Takes all that have arrived, waiting up to `timeout` for the first.
     std::vector<Notification> notifications(Duration timeout = Duration::zero());

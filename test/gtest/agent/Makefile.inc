@@ -7,7 +7,10 @@ TESTS += test/gtest/test_agent
 test_gtest_test_agent_SOURCES = \
     test/gtest/agent/support.cc \
     test/gtest/agent/support.h \
+    test/gtest/agent/test_admission.cc \
+    test/gtest/agent/test_delivery.cc \
     test/gtest/agent/test_life.cc \
+    test/gtest/agent/test_stopped.cc \
     test/gtest/agent/test_transfers.cc
 test_gtest_test_agent_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) -I$(top_srcdir)/test
 test_gtest_test_agent_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)

@@ -2,12 +2,46 @@
 
 #include <weft/ext.h>
 
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include <filesystem>
+#include <csignal>
 #include <fstream>
 
 namespace weft::test::agents {
+namespace {
+
+/// Keeps the secret file out of the user's own home, and the user's own secret out of the tests.
+class OwnConfiguration : public testing::Environment {
+    void SetUp() override
+    {
+        unsetenv("UCX_LISTENER_SECRET");
+        setenv("XDG_CONFIG_HOME", folder_.emplace().path.c_str(), 1);
+    }
+    void TearDown() override { folder_.reset(); }
+
+    std::optional<TemporaryFolder> folder_;
+};
+
+const testing::Environment* const own_configuration =
+    testing::AddGlobalTestEnvironment(new OwnConfiguration);
+
+void set_variable(const char* name, const char* value)
+{
+    value != nullptr ? setenv(name, value, 1) : unsetenv(name);
+}
+
+bool is_connected_by_ip(int fd)
+{
+    sockaddr_storage peer{};
+    socklen_t size = sizeof peer;
+    return getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+           peer.ss_family != AF_UNIX;
+}
+
+} // namespace
 
 testing::AssertionResult throws(const std::function<void()>& call, Errc code,
                                 const std::string& text)
@@ -73,6 +107,41 @@ uint64_t bytes_started(const std::string& transport, const std::string& protocol
     return bytes;
 }
 
+void stop(const Child& child)
+{
+    must_syscall(kill(child.pid(), SIGSTOP));
+    must_syscall(waitpid(child.pid(), nullptr, WUNTRACED));
+}
+
+/// What the process has inherited is not closed on exec, and is left alone.
+void reset_connections()
+{
+    std::vector<int> sockets;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        if (const int fd = std::stoi(entry.path().filename());
+            fcntl(fd, F_GETFD) == FD_CLOEXEC && is_connected_by_ip(fd))
+            sockets.push_back(fd);
+    }
+    std::array<char, block> lost{};
+    for (const int fd : sockets) {
+        while (recv(fd, lost.data(), lost.size(), MSG_DONTWAIT) > 0) {
+        }
+        shutdown(fd, SHUT_RDWR);
+    }
+}
+
+Variable::Variable(const char* name, const char* value) : name_(name)
+{
+    if (const char* before = getenv(name))
+        before_ = before;
+    set_variable(name, value);
+}
+
+Variable::~Variable()
+{
+    set_variable(name_, before_ ? before_->c_str() : nullptr);
+}
+
 Dram::Dram(Agent& owner, size_t size, uint64_t seed, const agent::MemoryOptions& options)
     : buffer(seed != 0 ? Buffer(size, seed) : Buffer(size)),
       region(owner.register_memory(Kind::dram, buffer.data(), size, options))
@@ -91,6 +160,19 @@ List whole(Agent& user, const agent::Region& region)
 List whole(Agent& user, const agent::RegionInfo& region)
 {
     return user.prepare(region, region.blocks(region.length, 1));
+}
+
+TemporaryFolder::TemporaryFolder()
+{
+    std::string pattern = std::filesystem::absolute(testing::TempDir() + "weft-agent-XXXXXX");
+    must_syscall(mkdtemp(pattern.data()) != nullptr ? 0 : -1);
+    path = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder()
+{
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
 }
 
 TemporaryFile::TemporaryFile(ConstBytes contents) : path(testing::TempDir() + "weft-agent-XXXXXX")

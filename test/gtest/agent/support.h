@@ -5,6 +5,8 @@
 
 #include <weft/agent.hpp>
 
+#include <filesystem>
+
 #define EXPECT_REFUSED(statement, code, text)                                                      \
     EXPECT_TRUE(throws([&] { static_cast<void>(statement); }, Errc::code, text))
 
@@ -40,6 +42,23 @@ std::vector<std::string> messages(Agent& agent, size_t count = 1, Caller caller 
 /// The payload that this process has started over a transport, with protocols that begin so.
 uint64_t bytes_started(const std::string& transport, const std::string& protocol);
 
+/// Returns once the child has stopped.
+void stop(const Child& child);
+/// Breaks this process's TCP connections, and loses what they have not yet read.
+void reset_connections();
+
+/// Sets an environment variable, or with null unsets it, for as long as this lives.
+class Variable {
+public:
+    Variable(const char* name, const char* value);
+    Variable(const Variable&) = delete;
+    ~Variable();
+
+private:
+    const char* name_;
+    std::optional<std::string> before_;
+};
+
 /// A registered buffer. The seed 0 leaves it blank.
 struct Dram {
     Dram(Agent& owner, size_t size, uint64_t seed = 0, const agent::MemoryOptions& options = {});
@@ -54,6 +73,15 @@ struct Dram {
 List blocks_of(Agent& user, const agent::Region& region, size_t size = block);
 List whole(Agent& user, const agent::Region& region);
 List whole(Agent& user, const agent::RegionInfo& region);
+
+/// A folder that goes with this.
+struct TemporaryFolder {
+    TemporaryFolder();
+    TemporaryFolder(const TemporaryFolder&) = delete;
+    ~TemporaryFolder();
+
+    std::filesystem::path path;
+};
 
 /// A file that goes with this.
 class TemporaryFile {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <latch>
+#include <random>
 #include <thread>
 
 namespace weft::test::agents {
@@ -236,6 +237,43 @@ TEST(Regions, DescriptorIsTiedToTheInnermost)
     finish(a.read(whole(a, landing.region), in_outer));
     finish(a.read(whole(a, landing.region), a.prepare(Kind::dram, inside)));
     EXPECT_TRUE(holds(landing.buffer, 1, block));
+}
+
+/// The refusal to write a read-only region names the one that a descriptor was tied to.
+TEST(Regions, InnermostIsFoundAmongManyThatComeAndGo)
+{
+    constexpr size_t size = 64;
+    Agent a("a", over(self, false));
+    const Dram pool(a, size, 1);
+    const Dram source(a, size, 1);
+    std::vector<agent::Region> regions(40);
+    std::minstd_rand random(1);
+    const auto any_range = [&] {
+        const size_t offset = random() % size;
+        return pool.region.info().at(offset, 1 + random() % (size - offset));
+    };
+    for (int round = 0; round < 500; ++round) {
+        const agent::Descriptor added = any_range();
+        regions[random() % regions.size()] =
+            a.register_memory(Kind::dram, reinterpret_cast<void*>(added.address), added.length,
+                              {.read_only = true, .label = std::to_string(round)});
+        const agent::Descriptor sought = any_range();
+        agent::RegionInfo best = pool.region.info();
+        for (const agent::RegionInfo& one : a.regions("a")) {
+            if (one.address <= sought.address &&
+                sought.address + sought.length <= one.address + one.length &&
+                std::pair(one.address, best.length) >= std::pair(best.address, one.length))
+                best = one;
+        }
+        const auto write = [&] {
+            finish(a.write(a.prepare(Kind::dram, source.region.info().blocks(sought.length, 1)),
+                           a.prepare(Kind::dram, {&sought, 1})));
+        };
+        if (best.read_only)
+            EXPECT_REFUSED(write(), denied, "'" + best.label + "'");
+        else
+            write();
+    }
 }
 
 TEST(Regions, KeepTheirOwnerAliveUntilTheyEnd)

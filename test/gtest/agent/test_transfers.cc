@@ -192,7 +192,7 @@ TEST_F(Agents, RefuseBadSettingsAndRegions)
     int word = 0;
     EXPECT_REFUSED(Agent(""), invalid_argument, "name");
     EXPECT_REFUSED(Agent("c", {.workers = 0}), invalid_argument, "workers");
-    EXPECT_REFUSED(Agent("c", {.ucx = {{"SEG_SIZE", "big"}}}), invalid_argument, "SEG_SIZE=big");
+    EXPECT_REFUSED(Agent("c", {.ucx = {{"SEG_SIZE", "big"}}}), invalid_argument, "SEG_SIZE is");
     EXPECT_REFUSED(a.register_memory(Kind::dram, nullptr, 1), invalid_argument, "null");
     EXPECT_REFUSED(a.register_memory(Kind::dram, &word, 0), invalid_argument, "empty");
     EXPECT_REFUSED(a.register_memory(Kind::file, &word, 1), invalid_argument, "dram or vram");

@@ -1,0 +1,43 @@
+// The side of a connection that answers: it takes notifications, and ends abandoned connections.
+#pragma once
+
+#include "agent/engine.h"
+#include "agent/inbox.h"
+
+namespace weft::agent::detail {
+
+class Responder : Pinned {
+public:
+    explicit Responder(Engine& engine);
+
+    /// Waits until `deadline` for the first. Any thread may call it.
+    std::vector<Notification> take_notifications(Clock::time_point deadline);
+    /// From now on notifications are refused, and the agent does not answer for its name.
+    void close();
+
+private:
+    /// What is known of an Origin. It outlasts connections, since the next may repeat the last.
+    struct Sender {
+        std::uint64_t least_serial = 0; ///< Its connections below this are abandoned.
+        std::weak_ptr<Endpoint> endpoint;
+        std::uint64_t last_delivered = 0;
+        bool is_refused = false;
+    };
+    using Senders = RecentMap<Origin, Sender>;
+
+    std::size_t worker_of(const Origin& origin) const { return origin.worker % senders_.size(); }
+    static void cut_below(Sender& sender, std::uint64_t serial);
+
+    static void on_greeting(Senders& senders, const ConnectionId& id, Endpoint& from);
+    void on_fence(Worker& worker, const ConnectionId& id, Endpoint& from);
+    void on_notification(Senders& senders, std::string_view header, std::string_view message,
+                         Endpoint* from);
+    void announce_room();
+
+    Engine& engine_;
+    Inbox inbox_;
+    /// For each worker, whose lock guards it. An Origin always connects to the same one.
+    std::vector<Senders> senders_;
+};
+
+} // namespace weft::agent::detail
