@@ -381,13 +381,21 @@ void bind_regions(nb::class_<Agent>& agent)
              [](const Agent& self, const std::string& owner) { return self.regions(owner); });
 }
 
+Admission admission_of(bool open_to_all)
+{
+    return open_to_all ? Admission::open_to_all : Admission::by_secret;
+}
+
 /// An attempt that runs out starts afresh, so they grow until one is long enough.
-std::string connect(Agent& self, const std::string& host, std::uint16_t port, Timeout timeout)
+std::string connect(Agent& self, const std::string& host, std::uint16_t port, Timeout timeout,
+                    bool open_to_all)
 {
     Duration left = duration_of(timeout);
     for (Duration part = 1s;; left -= std::exchange(part, 2 * part), check_signals()) {
         try {
-            return unlocked([&] { return self.connect(host, port, std::min(part, left)); });
+            return unlocked([&] {
+                return self.connect(host, port, std::min(part, left), admission_of(open_to_all));
+            });
         } catch (const Error& error) {
             if (error.code() != Errc::timed_out || left <= part) {
                 throw;
@@ -417,14 +425,19 @@ void bind_peers(nb::class_<Agent>& agent)
              })
         .def("add_peer",
              [](Agent& self, const nb::bytes& metadata) {
-                 return self.add_peer(string_of(metadata));
+                 return unlocked([&, copy = string_of(metadata)] { return self.add_peer(copy); });
              })
         .def(
             "remove_peer", [](Agent& self, const std::string& peer) { self.remove_peer(peer); },
             Unlocked())
         .def("peers", &Agent::peers)
-        .def("listen", &Agent::listen, Unlocked())
-        .def("connect", ::connect, nb::arg(), nb::arg(), nb::arg().none())
+        .def(
+            "listen",
+            [](Agent& self, const std::string& host, std::uint16_t port, bool open_to_all) {
+                return self.listen(host, port, admission_of(open_to_all));
+            },
+            Unlocked())
+        .def("connect", ::connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
         .def(
             "notify",
             [](Agent& self, const std::string& peer, const nb::bytes& message,

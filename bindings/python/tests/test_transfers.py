@@ -134,6 +134,17 @@ def test_errors_have_types(a: weft.Agent, b: weft.Agent) -> None:
         b.connect("127.0.0.1", port, timeout=0.01)
 
 
+def test_a_listener_admits_by_secret_unless_open_to_all(a: weft.Agent) -> None:
+    with weft.Agent("stranger", ucx={"LISTENER_SECRET": "a guess"}) as stranger:
+        with pytest.raises(weft.DeniedError, match="secret"):
+            stranger.connect("127.0.0.1", a.listen("127.0.0.1"), timeout=None)
+        assert a.peers() == []
+        port = a.listen("127.0.0.1", open_to_all=True)
+        assert stranger.connect("127.0.0.1", port, open_to_all=True) == "a"
+        with weft.Agent("stranger") as twin, pytest.raises(PermissionError, match="live peer"):
+            a.add_peer(twin.metadata())
+
+
 def test_time_out_cancel_and_post_again() -> None:
     p = Pair(b_has_thread=False)
     first = p.a.write(p.local, p.remote, notification=b"first")

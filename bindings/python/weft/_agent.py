@@ -70,7 +70,7 @@ class Agent:
         return self._agent.workers()
 
     def close(self) -> None:
-        """Cancels all transfers, lets sent notifications leave, and deregisters all regions."""
+        """Cancels all transfers, waits for notifications to arrive, and deregisters all regions."""
         self._agent.close()
         self._regions.clear()
 
@@ -162,7 +162,10 @@ class Agent:
         return self._agent.metadata()
 
     def add_peer(self, metadata: bytes) -> str:
-        """Adds a peer, or brings its regions up to date. Returns its name."""
+        """Adds a peer, or brings its regions up to date. Returns its name.
+
+        It raises DeniedError if another peer has that name, and answers within `linger`.
+        """
         return self._agent.add_peer(metadata)
 
     def remove_peer(self, peer: str) -> None:
@@ -176,13 +179,23 @@ class Agent:
         """The regions of a peer, as its metadata last told, or this agent's own. Oldest first."""
         return [RegionInfo(info) for info in self._agent.regions(owner)]
 
-    def listen(self, host: str, port: int = 0) -> int:
-        """Exchanges metadata with anyone who connects, unauthenticated. Returns the port."""
-        return self._agent.listen(host, _natural("port", port, 2**16))
+    def listen(self, host: str, port: int = 0, *, open_to_all: bool = False) -> int:
+        """Exchanges metadata with callers that have this agent's secret. Returns the port.
 
-    def connect(self, host: str, port: int, timeout: float | None = 30.0) -> str:
-        """Exchanges metadata with an agent that listens, or starts to in time. Returns its name."""
-        return self._agent.connect(host, _natural("port", port, 2**16), timeout)
+        The secret is LISTENER_SECRET of `ucx`, of the environment or of a ucx.conf, and otherwise
+        the file ~/.config/weft/secret, which is made on first use. With `open_to_all` there is
+        none, and whoever reaches the port can access all registered memory.
+        """
+        return self._agent.listen(host, _natural("port", port, 2**16), open_to_all)
+
+    def connect(
+        self, host: str, port: int, timeout: float | None = 30.0, *, open_to_all: bool = False
+    ) -> str:
+        """Exchanges metadata with an agent that listens, or starts to in time. Returns its name.
+
+        Both must have the same secret, or both be `open_to_all`.
+        """
+        return self._agent.connect(host, _natural("port", port, 2**16), timeout, open_to_all)
 
     # Transfers
 
@@ -235,7 +248,7 @@ class Agent:
         """Makes a transfer, which is idle until it is posted.
 
         `local` is this agent's memory. `remote` is a peer's, or any of this agent's regions. The
-        `notification` reaches its owner once all the data is in place.
+        `notification` reaches its owner once all the data is in place, and before it is done.
         """
         made = self._agent.make_transfer(op, local, remote, notification, _worker(worker_id))
         return Transfer(made, self._events)
@@ -283,7 +296,10 @@ class Agent:
     # Notifications
 
     def notify(self, peer: str, message: bytes, *, worker_id: int | None = None) -> None:
-        """Sends a message by itself. It does not wait for earlier transfers."""
+        """Sends a message by itself. It does not wait for earlier transfers.
+
+        It raises NoSpaceError if 64 MiB of notifications already wait for the peer.
+        """
         self._agent.notify(peer, message, _worker(worker_id))
 
     def notifications(self, timeout: float | None = 0.0) -> list[Notification]:
