@@ -55,9 +55,10 @@ block_device() {
 
 named_peer() {
     local line
-    exec {target}< <(bench --listen 127.0.0.1:0)
+    exec {target}< <(bench --listen 127.0.0.1:0 "$@")
     read -r -t 30 -u "$target" line
-    expect 0 "$passed" bench --peer "127.0.0.1:${line##* }" --check_consistency "${sweep[@]}"
+    UCX_LISTENER_SECRET=guessed expect 1 "secret" bench --peer "127.0.0.1:${line##* }"
+    expect 0 "$passed" bench --peer "127.0.0.1:${line##* }" --check_consistency "${sweep[@]}" "$@"
     wait $!
 }
 
@@ -128,6 +129,7 @@ check "bad command lines are refused" refuses_bad_command_lines
 check "its own peer, over shm" over shm --allocator agent --num_threads 2
 check "its own peer, over tcp" over tcp --pipeline_depth 2 --enable_pt
 check "a named peer" named_peer
+check "a named peer that is open to all" named_peer --open_to_all
 check "its own peer dies with it" peer_dies_with_the_initiator
 check "fewer files than buffers" files --num_files 3 --num_threads 2 --pipeline_depth 2
 check "more files than blocks" files --num_files 7 --posix_api_type THREADS --block_order sequential

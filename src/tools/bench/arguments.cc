@@ -47,6 +47,7 @@ constexpr Option table[] = {
     {"", "help", "", "", "print this"},
     {"UCX", "listen", "HOST:PORT", "", "be the target of one run"},
     {"UCX", "peer", "HOST:PORT", "", "use that target, and start none"},
+    {"UCX", "open_to_all", "", "", "with --listen and --peer: use no secret"},
     {"POSIX", "filepath", "DIR", ".", "where to make files; for BLK, the device"},
     {"POSIX", "num_files", "N", "1", "files to spread the blocks over"},
     {"POSIX", "keep_files", "", "", "reuse and keep DIR/weft-bench.0 and so on"},

@@ -14,8 +14,10 @@ std::unique_ptr<Target> open_target(agent::Agent& agent, const Options& options,
     if (own_peer)
         return open_peer(agent, own_peer->introduce(agent), options);
     if (options.peer)
-        return open_peer(
-            agent, agent.connect(options.peer->host, options.peer->port, options.timeout), options);
+        return open_peer(agent,
+                         agent.connect(options.peer->host, options.peer->port, options.timeout,
+                                       options.admission),
+                         options);
     return (options.backend == Backend::posix ? open_files : open_objects)(agent, options);
 }
 

@@ -76,6 +76,8 @@ void read_peers(const Arguments& arguments, Options& options)
 {
     options.peer = address_of(arguments, "peer");
     options.listen = address_of(arguments, "listen");
+    if (arguments.flag("open_to_all"))
+        options.admission = agent::Admission::open_to_all;
     if (options.peer && options.listen)
         refuse("--peer and --listen are the two ends of a run; give each to one process");
     if (options.listen && options.outputs.wants_a_file())

@@ -52,6 +52,7 @@ struct Options {
 
     std::optional<Address> peer;
     std::optional<Address> listen;
+    agent::Admission admission = agent::Admission::by_secret;
 
     std::string path;
     std::size_t files = 0;

@@ -173,7 +173,7 @@ void serve(const Options& options)
 {
     Server server(options);
     std::printf("Listening on port %u\n",
-                server.agent.listen(options.listen->host, options.listen->port));
+                server.agent.listen(options.listen->host, options.listen->port, options.admission));
     std::fflush(stdout);
     server.run();
 }
