@@ -23,8 +23,7 @@ Connection::Connection(Shared& shared, std::shared_ptr<const Peer> peer)
 
 Connection::~Connection()
 {
-    fail_passages(UCS_ERR_CONNECTION_RESET);
-    disconnect();
+    disconnect(UCS_ERR_CONNECTION_RESET);
     give_up(UCS_ERR_CONNECTION_RESET);
 }
 
@@ -54,6 +53,8 @@ void Connection::open()
     endpoint_->user = this;
     serial_ = ++shared_.last_number;
     unreported_ = UCS_OK;
+    // The flush ends with the handshake. Sends queue behind it, and so never wait for a silent
+    // peer.
     const auto on_connected = [](void* request, ucs_status_t status, void* self) {
         ucp_request_free(request);
         static_cast<Connection*>(self)->is_connected_ = status == UCS_OK;
@@ -131,7 +132,7 @@ bool Connection::is_fenced()
 void Connection::on_message(Message id, std::string_view header, std::string_view /*body*/)
 {
     reconnects_ = 0;
-    if (id == Message::receipt && !is_cut_) {
+    if (id == Message::receipt) {
         outbox_.on_receipt(decoded<Receipt>(header));
     } else if (id == Message::fenced && questions_ != 0 && --questions_ == 0) {
         fenced_ = asked_;
@@ -150,14 +151,11 @@ void Connection::on_end()
 void Connection::cut()
 {
     activate();
-    end_finished();
-    is_cut_ = endpoint_ != nullptr;
-    reconnects_ = 0;
-    outbox_.use(nullptr);
+    disconnect(UCS_ERR_CONNECTION_RESET);
     outbox_.fail_transfers(peer_->is_gone ? peer_->departure().what()
                                           : "agent '" + peer_->name + "' has not answered in time");
-    fail_passages(UCS_ERR_CONNECTION_RESET);
-    advance();
+    reconnects_ = 0;
+    reconnect(UCS_ERR_CONNECTION_RESET);
 }
 
 void Connection::sweep()
@@ -172,8 +170,9 @@ void Connection::sweep()
 }
 
 /// Closing the endpoint completes the requests of the passages that have begun.
-void Connection::disconnect()
+void Connection::disconnect(ucs_status_t cause)
 {
+    fail_passages(cause);
     outbox_.use(nullptr);
     keys_.clear();
     if (endpoint_) {
@@ -181,7 +180,7 @@ void Connection::disconnect()
         std::exchange(endpoint_, {})->cut();
     }
     end_finished();
-    is_connected_ = is_cut_ = false;
+    is_connected_ = false;
     questions_ = 0;
     asked_ = fenced_;
     abandoned_version_ = 0;
@@ -190,10 +189,10 @@ void Connection::disconnect()
 /// After an endpoint has ended for `cause`, it opens the next if anything waits for the peer.
 void Connection::reconnect(ucs_status_t cause)
 {
-    if (waiting_.empty() && outbox_.size() == 0 && probes_.empty() && !on_loss_) {
+    if (outbox_.size() == 0 && probes_.empty() && !on_loss_) {
         return;
     }
-    if (peer_->is_gone || is_out_of_reach(cause) || ++reconnects_ > max_reconnects) {
+    if (peer_->is_gone || ++reconnects_ > max_reconnects) {
         return give_up(cause);
     }
     try {
@@ -203,15 +202,20 @@ void Connection::reconnect(ucs_status_t cause)
     }
 }
 
-void Connection::give_up(ucs_status_t cause)
+/// For those who cannot wait for a peer that is out of reach to come back.
+void Connection::fail_waiters(ucs_status_t cause)
 {
-    reconnects_ = 0;
-    fail_passages(cause);
     outbox_.fail_transfers(error_of(cause, "reach agent '" + peer_->name + "'").what());
-    unreported_ = outbox_.size() != 0 ? cause : UCS_OK;
     for (const auto& report : std::exchange(probes_, {})) {
         report(false);
     }
+}
+
+void Connection::give_up(ucs_status_t cause)
+{
+    fail_waiters(cause);
+    reconnects_ = 0;
+    unreported_ = outbox_.size() != 0 ? cause : UCS_OK;
     if (const auto on_loss = std::exchange(on_loss_, {})) {
         on_loss();
     }
@@ -219,15 +223,15 @@ void Connection::give_up(ucs_status_t cause)
 
 bool Connection::advance()
 {
-    bool has_worked = has_work();
-    if (endpoint_ && !is_usable() && !may_be_written()) {
-        const ucs_status_t cause = is_cut_ ? UCS_ERR_CONNECTION_RESET : endpoint_->status();
-        if (!is_cut_) { // Those submitted since a cut are for the next endpoint.
-            fail_passages(cause);
+    const bool has_worked = has_work();
+    if (endpoint_ && !is_usable()) {
+        const ucs_status_t cause = endpoint_->status();
+        const bool was_connected = is_connected_;
+        disconnect(cause);
+        if (is_out_of_reach(cause)) {
+            fail_waiters(cause);
         }
-        disconnect();
-        reconnect(cause);
-        has_worked = true;
+        is_out_of_reach(cause) && !was_connected ? give_up(cause) : reconnect(cause);
     }
     while (!waiting_.empty() && is_usable() && take_turn(*waiting_.front())) {
         ending_.splice(ending_.end(), waiting_, waiting_.begin());

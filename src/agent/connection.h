@@ -23,7 +23,6 @@ struct Passage {
     std::size_t next_slice = 0;
     std::size_t requests = 0; ///< That UCP has yet to complete.
     std::uint64_t bytes_in_flight = 0;
-    std::uint64_t bytes_behind_messages = 0; ///< Given to UCP since it last had no message queued.
     std::optional<Error> error = {};
 };
 
@@ -66,8 +65,7 @@ public:
     /// The endpoint, or null while it is still connecting.
     ucp_ep_h connected_endpoint();
 
-    /// Fails the passages, and gives up the endpoint. If the peer is in the middle of copying into
-    /// a passage's memory, that passage and those begun after it end when the copy does.
+    /// Fails the transfers, and closes the endpoint.
     void cut();
     /// Frees the keys to regions that are gone, and cuts a peer that is.
     void sweep();
@@ -97,12 +95,12 @@ private:
     void on_end() override;
 
     void activate();
-    bool is_usable() const { return endpoint_ && endpoint_->status() == UCS_OK && !is_cut_; }
+    bool is_usable() const { return endpoint_ && endpoint_->status() == UCS_OK; }
     void open();
     void ask(const ConnectionId& fenced);
-    bool may_be_written() const;
     void fail_passages(ucs_status_t cause);
-    void disconnect();
+    void fail_waiters(ucs_status_t cause);
+    void disconnect(ucs_status_t cause);
     void reconnect(ucs_status_t cause);
     void give_up(ucs_status_t cause);
 
@@ -129,7 +127,6 @@ private:
     std::shared_ptr<Endpoint> endpoint_;
     std::uint64_t serial_ = 0;
     bool is_connected_ = false;
-    bool is_cut_ = false;
     std::map<const Area*, Key> keys_;
     std::uint64_t regions_gone_ = 0; ///< As of the last sweep.
 

@@ -76,8 +76,7 @@ void Core::require_open() const
     }
 }
 
-/// All waits share one deadline. Regions go late, since unmapping one waits for a stopped peer that
-/// is writing it.
+/// All waits for peers share one deadline.
 void Core::close()
 {
     std::call_once(closing_, [this] {
@@ -356,7 +355,6 @@ std::optional<Error> Core::error_of(const Job& job) const
 
 // Peers.
 
-/// A read whose chunk a stopped peer holds stays in progress.
 void Core::remove_peer(std::string_view peer_name)
 {
     const auto peer = directory.find(peer_name);
@@ -365,16 +363,6 @@ void Core::remove_peer(std::string_view peer_name)
     exchange.hang_up(*peer);
     for (Worker& worker : engine.workers()) {
         worker.cut(*peer);
-    }
-    std::vector<std::shared_ptr<Job>> jobs;
-    {
-        const std::lock_guard held(mutex_);
-        std::copy_if(running_.begin(), running_.end(), std::back_inserter(jobs),
-                     [&](const auto& job) { return job->plan->peer == peer; });
-    }
-    const Clock::time_point deadline = deadline_after(linger_);
-    for (const auto& job : jobs) {
-        engine.wait([&] { return has_ended(*job); }, deadline, job->help());
     }
 }
 

@@ -119,7 +119,7 @@ void Endpoints::cut_all()
 bool Endpoints::has_unsent() const
 {
     return std::any_of(open_.begin(), open_.end(),
-                       [](const auto& entry) { return entry.second->unsent() != 0; });
+                       [](const auto& entry) { return entry.second->unsent_ != 0; });
 }
 
 } // namespace weft::agent::detail

@@ -38,8 +38,6 @@ public:
     /// Null once it is cut.
     ucp_ep_h handle() const { return handle_; }
     ucs_status_t status() const { return status_; }
-    /// The messages that UCP has yet to send.
-    std::size_t unsent() const { return unsent_; }
 
     /// A message that cannot be sent ends the endpoint, so that none is missing between two others.
     void send(Message id, std::string_view header, Body body = {});
@@ -57,7 +55,7 @@ private:
     Endpoints& table_;
     ucp_ep_h handle_ = nullptr;
     ucs_status_t status_ = UCS_OK;
-    std::size_t unsent_ = 0;
+    std::size_t unsent_ = 0; ///< The messages that UCP has yet to send.
 };
 
 /// All of a worker's endpoints, whichever side made them. UCP pairs the two sides' endpoints, so

@@ -236,6 +236,9 @@ void Exchange::admit(const CallPointer& call)
     std::shared_ptr<const Peer> holder;
     try {
         holder = directory_.add_peer(call->caller, nullptr);
+        if (holder->life != call->caller->life && out_of_reach_.contains(holder.get())) {
+            holder = directory_.add_peer(call->caller, holder.get());
+        }
     } catch (const Error& error) {
         return call->answer(Admittance::refused, error.what());
     }
@@ -273,7 +276,7 @@ void Exchange::on_probed(const CallPointer& call, const Peer& holder, bool is_al
     }
 }
 
-/// A call that was reset may have a live caller, which the worker then watches by other means.
+/// The caller may have outlived its call, so the worker watches it from now on.
 void Exchange::on_end(const CallPointer& call)
 {
     delayed_.erase(call);
@@ -290,7 +293,9 @@ void Exchange::on_end(const CallPointer& call)
         return;
     }
     if (is_out_of_reach(call->endpoint->status())) {
-        return forget(*peer);
+        out_of_reach_.insert(peer.get());
+        worker_.probe(peer, [this, peer](bool /*is_alive*/) { out_of_reach_.erase(peer.get()); });
+        admit_delayed();
     }
     worker_.watch(peer, [this, peer] {
         if (!has_call_from(*peer)) {
@@ -302,6 +307,11 @@ void Exchange::on_end(const CallPointer& call)
 void Exchange::forget(const Peer& peer)
 {
     directory_.remove_peer(peer);
+    admit_delayed();
+}
+
+void Exchange::admit_delayed()
+{
     for (const CallPointer& call : std::set(delayed_)) {
         admit(call);
     }

@@ -45,6 +45,7 @@ private:
     CallPointer open_call(const ucp_ep_params_t& params, const std::string& place);
     void accept(ucp_conn_request_h request);
     void admit(const CallPointer& call);
+    void admit_delayed();
     bool has_call_from(const Peer& peer) const;
     void on_probed(const CallPointer& call, const Peer& holder, bool is_alive);
     void on_end(const CallPointer& call);
@@ -62,6 +63,9 @@ private:
     std::set<CallPointer> calls_;
     std::set<CallPointer> delayed_; ///< Incoming ones, whose name a silent peer has.
     std::map<const Peer*, std::set<CallPointer>> by_peer_;
+    /// Callers whose hosts have fallen silent. They stay peers while they are being dialled, but
+    /// have no claim to their names, since a restart on another host must not wait that long.
+    std::set<const Peer*> out_of_reach_;
 };
 
 } // namespace weft::agent::detail

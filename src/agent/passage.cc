@@ -39,11 +39,6 @@ bool has_room(const Passage& passage)
     return passage.bytes_in_flight < passage.plan->window();
 }
 
-bool is_dram_to_dram(const Plan& plan)
-{
-    return plan.local_kind == Kind::dram && plan.remote_kind == Kind::dram;
-}
-
 } // namespace
 
 /// A request of a passage.
@@ -116,12 +111,11 @@ ucp_rkey_h Connection::key_to(const Area& area)
 bool Connection::issue(Passage& passage)
 {
     const Plan& plan = *passage.plan;
-    if (passage.next_slice == 0 && plan.bytes >= worth_help && is_dram_to_dram(plan)) {
+    if (passage.next_slice == 0 && plan.bytes >= worth_help && plan.local_kind == Kind::dram &&
+        plan.remote_kind == Kind::dram) {
         endpoint_->send(Message::nudge, {});
     }
     const Slice& slice = plan.slices[passage.next_slice++];
-    passage.bytes_behind_messages =
-        endpoint_->unsent() != 0 ? passage.bytes_behind_messages + slice.bytes : 0;
     ucp_rkey_h key = key_to(*slice.remote);
     return Flight::launch(passage, slice.bytes, [&](ucp_request_param_t params) {
         params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
@@ -162,35 +156,13 @@ bool Connection::take_turn(Passage& passage)
 bool Connection::has_work() const
 {
     if (endpoint_ && !is_usable()) {
-        return !may_be_written();
+        return true;
     }
     if (waiting_.empty()) {
         return false;
     }
     const Passage& first = *waiting_.front();
     return first.waits_in != nullptr ? asked_ == fenced_ : has_room(first) || !has_more(first);
-}
-
-/// A peer on this host helps with a read by copying chunks into the reader's memory. Closing the
-/// endpoint waits for such a chunk, and a stopped peer would so hold up the whole worker. Left
-/// open, the endpoint finishes the read by itself, unless the read is queued behind a message for
-/// which the peer has no room. Such a read has not begun, and neither has any after the oldest.
-bool Connection::may_be_written() const
-{
-    if (endpoint_->status() != UCS_OK || !is_connected_ || ending_.empty()) {
-        return false;
-    }
-    const Passage& oldest = *ending_.front();
-    const std::uint64_t queued = endpoint_->unsent() != 0 ? oldest.bytes_behind_messages : 0;
-    if (oldest.plan->op != Op::read || !is_dram_to_dram(*oldest.plan) ||
-        oldest.bytes_in_flight <= queued) {
-        return false;
-    }
-    const weft_question_t question{WEFT_OP_GET, UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_HOST, 0};
-    weft_path_t path{};
-    return weft_ep_path(endpoint_->handle(), &question, oldest.bytes_in_flight, &path) == UCS_OK &&
-           std::string_view(path.transport) == "shm" &&
-           std::string_view(path.protocol) == "get/zcopy";
 }
 
 /// Those that have begun go on to end when UCP has let go of them.

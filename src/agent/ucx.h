@@ -10,7 +10,7 @@ namespace weft::agent::detail {
 /// "cannot `action`: " and the status, with the code that fits it.
 Error error_of(ucs_status_t status, const std::string& action);
 
-/// Whether an endpoint failed because nobody answers, so that a new one would fail too.
+/// Whether an endpoint failed because nobody answers, rather than by being reset.
 bool is_out_of_reach(ucs_status_t status);
 
 inline void check(ucs_status_t status, const char* action)

@@ -139,8 +139,7 @@ public:
 
     /// Cancels this agent's transfers on the region and waits until they have let go of it, after
     /// which the memory may be freed. Peers' keys to it are refused from then on. A file is closed
-    /// with the last of its regions. A second call does nothing. It outlasts Options::linger only
-    /// if a peer on this host was stopped in the middle of copying into this memory.
+    /// with the last of its regions. A second call does nothing.
     void deregister() noexcept;
 
 private:
@@ -251,7 +250,7 @@ struct Options {
     /// Without this thread, the agent serves peers and advances its transfers only inside
     /// progress(), notifications(), connect(), Transfer::poll() and Transfer::wait().
     bool progress_thread = true;
-    /// How long close(), deregister(), add_peer() and remove_peer() wait for a silent peer.
+    /// How long close(), Region::deregister() and add_peer() wait for a silent peer.
     Duration linger = std::chrono::seconds(5);
     Settings ucx = {};   ///< For peers: any UCX_* setting, without that prefix.
     Settings posix = {}; ///< For files and block devices. Read when the first is registered.

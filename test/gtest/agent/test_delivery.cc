@@ -211,7 +211,7 @@ using Growth = ApiTest;
 
 TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
 {
-    constexpr size_t count = 100'000;
+    constexpr size_t count = 300'000;
     Agent a("a", over(shm, false));
     Agent b("b", over(shm, false));
     const Dram source(a, 8, 1);

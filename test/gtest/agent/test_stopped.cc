@@ -35,6 +35,7 @@ protected:
                     copy.post("");
             };
             static_cast<void>(throws(repeat, Errc::disconnected, ""));
+            parent.send("no more transfers");
             parent.receive();
         });
         owner.emplace("owner", with_short_linger(GetParam()));
@@ -102,16 +103,18 @@ TEST_P(StoppedPeer, ThatReadsHoldsUpNoDeregistrationOrClose)
     expect_to_return([&] { owner->close(); });
 }
 
-TEST_P(StoppedPeer, ThatWritesHoldsUpOnlyThatRegion)
+TEST_P(StoppedPeer, ThatWritesHoldsUpNothingAndWritesNoMore)
 {
     start(Op::write);
     owner->notify("peer", "so that there is a connection to cut");
     stop(*peer);
-    const auto waiting = std::async(std::launch::async, [&] { shared->region.deregister(); });
-    wait_until([&] { return !shared->region.is_registered(); });
-    expect_to_return([&] { owner->remove_peer("peer"); });
+    expect_to_return([&] { shared->region.deregister(); });
+    blank(shared->buffer.bytes());
     expect_to_return([&] { expect_others_are_served(); });
-    peer->kill();
+    expect_to_return([&] { owner->remove_peer("peer"); });
+    must_syscall(kill(peer->pid(), SIGCONT));
+    peer->receive();
+    EXPECT_TRUE(is_blank(shared->buffer));
 }
 
 TEST_P(StoppedPeer, ThatHelpsWithAWriteHoldsUpNoClose)
@@ -123,15 +126,13 @@ TEST_P(StoppedPeer, ThatHelpsWithAWriteHoldsUpNoClose)
     EXPECT_NE(last.poll(), State::in_progress);
 }
 
-TEST_P(StoppedPeer, ThatHelpsWithAReadHoldsUpOnlyThatRead)
+TEST_P(StoppedPeer, ThatHelpsWithAReadCanBeRemoved)
 {
     start({});
     Transfer last = stop_during(Op::read);
-    last.wait(50ms);
-    expect_to_return([&] { owner->remove_peer("peer"); });
     expect_to_return([&] { expect_others_are_served(); });
-    must_syscall(kill(peer->pid(), SIGCONT));
-    wait_until([&] { return last.poll() != State::in_progress; });
+    expect_to_return([&] { owner->remove_peer("peer"); });
+    EXPECT_NE(last.poll(), State::in_progress);
 }
 
 TEST_P(StoppedPeer, ThatHasNeverAnsweredHoldsUpNoClose)
