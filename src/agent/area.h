@@ -31,7 +31,7 @@ struct Area : std::enable_shared_from_this<Area> {
     const Store* store = nullptr; ///< For storage.
     std::atomic<bool> is_gone = false;
     /// The transfers in progress on a region of this agent. The core's lock guards it.
-    mutable std::list<Job*> jobs;
+    mutable std::list<std::shared_ptr<Job>> jobs;
 
     bool covers(const Descriptor& descriptor) const
     {

@@ -134,7 +134,10 @@ void Connection::on_message(Message id, std::string_view header, std::string_vie
     reconnects_ = 0;
     if (id == Message::receipt) {
         outbox_.on_receipt(decoded<Receipt>(header));
-    } else if (id == Message::fenced && questions_ != 0 && --questions_ == 0) {
+    } else if (id == Message::fenced && questions_ > 1) {
+        --questions_;
+    } else if (id == Message::fenced) {
+        questions_ = 0;
         fenced_ = asked_;
         for (const auto& report : std::exchange(probes_, {})) {
             report(true);

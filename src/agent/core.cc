@@ -167,11 +167,8 @@ void Core::remove(const std::shared_ptr<Registration>& registration)
         return;
     }
     directory.remove(*registration->area);
-    std::vector<std::shared_ptr<Job>> jobs;
     std::unique_lock held(mutex_);
-    for (Job* job : registration->area->jobs) {
-        jobs.push_back(job->shared_from_this());
-    }
+    const std::vector jobs(registration->area->jobs.begin(), registration->area->jobs.end());
     held.unlock();
     drain(jobs, deadline_after(linger_));
     registration->memory.reset();
@@ -257,7 +254,7 @@ void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_
     running_.insert(job);
     for (const auto& area : job->plan->areas) {
         if (area->memory != nullptr || area->store != nullptr) {
-            job->uses.emplace_back(area.get(), area->jobs.insert(area->jobs.end(), job.get()));
+            job->uses.emplace_back(area.get(), area->jobs.insert(area->jobs.end(), job));
         }
     }
     if (new_notification) {

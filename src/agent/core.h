@@ -13,7 +13,7 @@
 namespace weft::agent::detail {
 
 /// A transfer. The core's lock guards all that changes.
-class Job : public std::enable_shared_from_this<Job>, Pinned {
+class Job : Pinned {
 public:
     Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
 
@@ -32,7 +32,7 @@ public:
     std::optional<Error> error;
     std::shared_ptr<Operation> operation;
     /// While it is in progress: its entries in the `jobs` of this agent's regions.
-    std::vector<std::pair<const Area*, std::list<Job*>::iterator>> uses;
+    std::vector<std::pair<const Area*, std::list<std::shared_ptr<Job>>::iterator>> uses;
     bool is_cancelable = false; ///< From its post until its back end has finished.
     bool is_canceled = false;
 };

@@ -27,7 +27,7 @@ void Endpoint::send(Message id, std::string_view header, Body body)
         return;
     }
     const std::string_view payload = body ? std::string_view(*body) : std::string_view();
-    auto* message = new Outgoing{shared_from_this(), std::move(body)};
+    auto* message = new Outgoing{weak_from_this().lock(), std::move(body)};
     ++unsent_;
     ucp_request_param_t params = calling(Outgoing::complete, message);
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
@@ -47,7 +47,7 @@ void Endpoint::end(ucs_status_t cause)
         return;
     }
     status_ = cause;
-    table_.ended_.push_back(shared_from_this());
+    table_.ended_.push_back(weak_from_this().lock());
     if (User* last = std::exchange(user, nullptr)) {
         last->on_end();
     }
@@ -55,7 +55,7 @@ void Endpoint::end(ucs_status_t cause)
 
 void Endpoint::cut()
 {
-    const auto self = shared_from_this();
+    const auto self = weak_from_this().lock();
     end(UCS_ERR_CONNECTION_RESET);
     if (ucp_ep_h handle = std::exchange(handle_, nullptr)) {
         table_.open_.erase(handle);

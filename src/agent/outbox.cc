@@ -3,15 +3,12 @@
 namespace weft::agent::detail {
 namespace {
 
-/// It bounds the requests that UCP holds at both ends, for notifications and for their receipts.
-constexpr std::size_t max_in_flight = 4096;
-
 constexpr std::size_t limit_in_mib = max_pending_notification_bytes >> 20;
 
 } // namespace
 
 Outbox::Outbox(Origin origin, std::string sender, std::string peer)
-    : origin_(origin), sender_(std::move(sender)), peer_(std::move(peer)), window_(max_in_flight)
+    : origin_(origin), sender_(std::move(sender)), peer_(std::move(peer))
 {}
 
 void Outbox::reserve(std::string_view message)

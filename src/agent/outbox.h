@@ -36,6 +36,9 @@ public:
     }
 
 private:
+    /// It bounds the requests that UCP holds at both ends, for notifications and for receipts.
+    static constexpr std::size_t max_in_flight = 4096;
+
     struct Entry {
         std::uint64_t number;
         Body message;
@@ -56,7 +59,8 @@ private:
     Entries entries_;
     Entries::iterator unsent_ = entries_.end();
     std::size_t in_flight_ = 0;
-    std::size_t window_; ///< 0 while the peer is full, and 1 to find out whether it still is.
+    /// It is 0 while the peer is full, and 1 to find out whether it still is.
+    std::size_t window_ = max_in_flight;
     bool is_first_ = true;
     std::size_t transfers_ = 0; ///< The entries with a `done`.
     std::size_t cost_ = 0;

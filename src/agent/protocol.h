@@ -10,8 +10,6 @@
 
 #include "agent/system.h"
 
-#include <cstring>
-
 namespace weft::agent::detail {
 
 enum class Message : unsigned {
@@ -71,7 +69,7 @@ Header decoded(std::string_view bytes)
 {
     Header header{};
     require(bytes.size() >= sizeof header, "a peer's message is cut short");
-    std::memcpy(&header, bytes.data(), sizeof header);
+    bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
     return header;
 }
 

@@ -200,8 +200,9 @@ TEST_P(Names, OfAStoppedCallerAreKeptUntilItDies)
     first.receive();
     stop(first);
     wait_until([&] {
-        return bool(throws([&] { second.connect("127.0.0.1", port, 100ms); }, Errc::timed_out,
-                           "neither answers nor is known to have gone"));
+        return static_cast<bool>(throws([&] { second.connect("127.0.0.1", port, 100ms); },
+                                        Errc::timed_out,
+                                        "neither answers nor is known to have gone"));
     });
     auto restarted = std::async(std::launch::async, [&] { second.connect("127.0.0.1", port); });
     first.kill();
