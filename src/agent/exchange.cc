@@ -389,10 +389,11 @@ std::string Exchange::connect(const std::string& host, std::uint16_t port, Durat
                 ended = call(address, secret, place, deadline);
             }
             if (ended->status == UCS_ERR_REJECTED) {
-                throw Error(Errc::denied, "the agent at " + place +
-                                              " does not have this one's secret, which is " +
-                                              secret.source +
-                                              "; give both the same UCX_LISTENER_SECRET");
+                throw Error(
+                    Errc::denied,
+                    "the agent at " + place + " does not have this one's secret, which is " +
+                        secret.source +
+                        "; give both the same UCX_LISTENER_SECRET, or make both open to all");
             }
             if (ended->admittance == Admittance::admitted) {
                 return take_answer(ended);

@@ -62,10 +62,10 @@ void make_secret_file(const std::string& path)
 Fd open_secret_file(const std::string& path)
 try {
     constexpr int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
-    int fd = open(path.c_str(), flags);
+    int fd = ::open(path.c_str(), flags);
     if (fd < 0 && errno == ENOENT) {
         make_secret_file(path);
-        fd = open(path.c_str(), flags);
+        fd = ::open(path.c_str(), flags);
     }
     return {fd, "read the secret file " + path};
 } catch (const Error& error) {
