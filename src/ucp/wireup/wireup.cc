@@ -39,7 +39,8 @@ private:
 } // namespace
 
 Wireup::Wireup(Worker& worker)
-    : worker_(worker), service_(worker.context().service), look_timer_(service_, [this] {
+    : listener_secret(worker.context().settings.listener_secret), worker_(worker),
+      service_(worker.context().service), look_timer_(service_, [this] {
           is_time_to_look_ = true;
           worker_.interrupt();
       })
@@ -147,7 +148,7 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
     }
     dial_alone(*endpoint, {std::move(routes),
                            0,
-                           worker_.context().settings.listener_secret,
+                           listener_secret,
                            {worker_.identity.uid, client, endpoint->id, client_id},
                            worker_.address(),
                            worker_.context().settings.connect_timeout});
