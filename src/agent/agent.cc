@@ -22,6 +22,19 @@ Core& open(const std::shared_ptr<Core>& self)
     return *self;
 }
 
+detail::Job& own(const std::shared_ptr<detail::Job>& self)
+{
+    checked(self, "Transfer").core->require_own();
+    return *self;
+}
+
+void destroy_unless_inherited(const Core* core)
+{
+    if (!core->birthplace.is_inherited()) {
+        delete core;
+    }
+}
+
 /// For a call that a close in another thread can mislead, by taking away regions, connections or a
 /// wake-up. The close is then what the call reports.
 template <class Call>
@@ -75,7 +88,7 @@ const RegionInfo& Region::info() const
 
 bool Region::is_registered() const noexcept
 {
-    return self_ && !self_->area->is_gone;
+    return self_ && !self_->area->is_gone && !self_->core->birthplace.is_inherited();
 }
 
 void Region::deregister() noexcept
@@ -102,17 +115,17 @@ const std::string& List::owner() const
 
 void Transfer::post()
 {
-    checked(self_, "Transfer").core->post(self_, {});
+    own(self_).core->post(self_, {});
 }
 
 void Transfer::post(std::string notification)
 {
-    checked(self_, "Transfer").core->post(self_, std::move(notification));
+    own(self_).core->post(self_, std::move(notification));
 }
 
 State Transfer::poll()
 {
-    const detail::Job& job = checked(self_, "Transfer");
+    const detail::Job& job = own(self_);
     if (job.state == State::in_progress) {
         job.core->engine.drive(job.help());
     }
@@ -121,7 +134,7 @@ State Transfer::poll()
 
 bool Transfer::wait(Duration timeout)
 {
-    const detail::Job& job = checked(self_, "Transfer");
+    const detail::Job& job = own(self_);
     if (job.state == State::idle) {
         throw Error(Errc::invalid_argument, "the transfer has not been posted");
     }
@@ -135,12 +148,12 @@ bool Transfer::wait(Duration timeout)
 
 void Transfer::cancel()
 {
-    checked(self_, "Transfer").core->cancel(*self_);
+    own(self_).core->cancel(*self_);
 }
 
 std::optional<Error> Transfer::error() const
 {
-    return checked(self_, "Transfer").core->error_of(*self_);
+    return own(self_).core->error_of(*self_);
 }
 
 std::uint64_t Transfer::bytes() const
@@ -149,7 +162,7 @@ std::uint64_t Transfer::bytes() const
 }
 
 Agent::Agent(std::string name, const Options& options) // NOLINT(performance-*): public
-    : self_(std::make_shared<Core>(name, options))
+    : self_(new Core(name, options), destroy_unless_inherited)
 {}
 
 Agent& Agent::operator=(Agent&& other) noexcept
@@ -224,17 +237,12 @@ std::string Agent::metadata() const
 
 std::string Agent::add_peer(std::string_view metadata)
 {
-    return open(self_).directory.add_peer(metadata);
+    return while_open(self_, [&](Core& core) { return core.exchange.add_peer(metadata)->name; });
 }
 
 void Agent::remove_peer(std::string_view peer)
 {
-    Core& core = open(self_);
-    const auto removed = core.directory.find(peer);
-    core.directory.remove_peer(peer);
-    for (detail::Worker& worker : core.engine.workers()) {
-        worker.cut(*removed);
-    }
+    open(self_).remove_peer(peer);
 }
 
 std::vector<std::string> Agent::peers() const
@@ -249,13 +257,25 @@ std::vector<RegionInfo> Agent::regions(std::string_view owner) const
 
 std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
 {
-    return while_open(self_, [&](Core& core) { return core.exchange.listen(host, port); });
+    return listen(host, port, Admission::by_secret);
+}
+
+std::uint16_t Agent::listen(const std::string& host, std::uint16_t port, Admission admission)
+{
+    return while_open(self_,
+                      [&](Core& core) { return core.exchange.listen(host, port, admission); });
 }
 
 std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout)
 {
-    return while_open(self_,
-                      [&](Core& core) { return core.exchange.connect(host, port, timeout); });
+    return connect(host, port, timeout, Admission::by_secret);
+}
+
+std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout,
+                           Admission admission)
+{
+    return while_open(
+        self_, [&](Core& core) { return core.exchange.connect(host, port, timeout, admission); });
 }
 
 List Agent::prepare(Kind kind, std::span<const Descriptor> descriptors)
@@ -306,19 +326,23 @@ Transfer Agent::write(Selection local, Selection remote, const TransferOptions& 
 std::string Agent::explain(std::string_view peer, Op op, Kind local, Kind remote,
                            std::optional<unsigned> worker_id)
 {
-    Core& core = open(self_);
-    return core.engine.worker_for(worker_id).explain(core.directory.find(peer), op, local, remote);
+    return open(self_).explain(peer, op, local, remote, worker_id);
 }
 
 void Agent::notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id)
 {
-    Core& core = open(self_);
-    core.engine.worker_for(worker_id).notify(core.directory.find(peer), std::move(message));
+    open(self_).notify(peer, std::move(message), worker_id);
 }
 
 std::vector<Notification> Agent::notifications(Duration timeout)
 {
-    return open(self_).take_notifications(timeout);
+    Core& core = open(self_);
+    std::vector<Notification> taken =
+        core.responder.take_notifications(detail::deadline_after(timeout));
+    if (taken.empty()) {
+        core.require_open();
+    }
+    return taken;
 }
 
 bool Agent::progress()

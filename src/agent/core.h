@@ -3,7 +3,9 @@
 // Locks are taken in this order: a registration's, a worker's, and then any one of the others.
 #pragma once
 
+#include "agent/birthplace.h"
 #include "agent/exchange.h"
+#include "agent/responder.h"
 #include "agent/staging.h"
 #include "agent/stores.h"
 
@@ -30,6 +32,8 @@ public:
     std::atomic<std::uint64_t> runs_ended = 0;
     std::optional<Error> error;
     std::shared_ptr<Operation> operation;
+    /// While it is in progress: its entries in the `jobs` of this agent's regions.
+    std::vector<std::pair<const Area*, std::list<std::shared_ptr<Job>>::iterator>> uses;
     bool is_cancelable = false; ///< From its post until its back end has finished.
     bool is_canceled = false;
 };
@@ -51,6 +55,7 @@ public:
     Core(const std::string& name, const Options& options);
 
     const std::string& name() const { return directory.self()->name; }
+    void require_own() const;
     void require_open() const;
     void close();
 
@@ -68,36 +73,39 @@ public:
     void cancel(Job& job);
     std::optional<Error> error_of(const Job& job) const;
 
-    std::vector<Notification> take_notifications(Duration timeout);
+    void remove_peer(std::string_view peer_name);
+    void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id);
+    std::string explain(std::string_view peer, Op op, Kind local, Kind remote,
+                        std::optional<unsigned> worker_id);
 
 private:
     std::shared_ptr<Registration> enroll(std::shared_ptr<Registration> registration);
-    void receive(std::string_view sender, std::string_view message);
     void check_current(const Plan& plan) const;
     std::shared_ptr<Operation> start(const std::shared_ptr<Job>& job,
                                      std::optional<std::string> notification);
     void end(const std::shared_ptr<Job>& job, std::optional<Error> error);
-    void drain(const Area* area);
+    void drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_point deadline);
 
+    const Identity identity_;
     const Duration linger_;
     Context context_; ///< The lock guards it.
 
 public:
+    const Birthplace birthplace;
     Engine engine;
     Directory directory;
     Exchange exchange;
+    Responder responder;
     Stores stores;
 
 private:
     Staging staging_;
     std::once_flag closing_;
     std::atomic<bool> is_closed_ = false;
-    std::atomic<bool> has_notifications_ = false;
 
     mutable std::mutex mutex_;
     std::set<std::shared_ptr<Registration>> registrations_;
     std::set<std::shared_ptr<Job>> running_;
-    std::vector<Notification> notifications_;
 };
 
 } // namespace weft::agent::detail

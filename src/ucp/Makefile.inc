@@ -25,6 +25,8 @@ libweft_la_SOURCES += \
     src/ucp/core/settings.h \
     src/ucp/core/slow_paths.cc \
     src/ucp/core/slow_paths.h \
+    src/ucp/core/usage.cc \
+    src/ucp/core/usage.h \
     src/ucp/core/wakeup.cc \
     src/ucp/core/wakeup.h \
     src/ucp/core/worker.cc \
@@ -87,8 +89,6 @@ libweft_la_SOURCES += \
     src/ucp/tag/tag.cc \
     src/ucp/tag/tag.h \
     src/ucp/tag/tag_send.cc \
-    src/ucp/wireup/backlog.cc \
-    src/ucp/wireup/backlog.h \
     src/ucp/wireup/lifecycle.cc \
     src/ucp/wireup/lifecycle.h \
     src/ucp/wireup/listener.cc \

@@ -47,6 +47,7 @@ constexpr Option table[] = {
     {"", "help", "", "", "print this"},
     {"UCX", "listen", "HOST:PORT", "", "be the target of one run"},
     {"UCX", "peer", "HOST:PORT", "", "use that target, and start none"},
+    {"UCX", "open_to_all", "", "", "with --listen and --peer: use no secret"},
     {"POSIX", "filepath", "DIR", ".", "where to make files; for BLK, the device"},
     {"POSIX", "num_files", "N", "1", "files to spread the blocks over"},
     {"POSIX", "keep_files", "", "", "reuse and keep DIR/weft-bench.0 and so on"},
@@ -72,7 +73,12 @@ const Option& option_named(const std::string& name)
     for (const Option& option : table)
         if (name == option.name)
             return option;
-    refuse("there is no option --" + name + "; see --help");
+    // A secret may have run into its option's name.
+    std::string shown = name.substr(0, name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-"));
+    for (const char* secret : {"obj_secret_key", "obj_session_token"})
+        if (shown.starts_with(secret))
+            shown = secret;
+    refuse("there is no option --" + shown + (shown == name ? "" : "...") + "; see --help");
 }
 
 } // namespace

@@ -2,6 +2,7 @@
 #include "tools/bench/arguments.h"
 #include "tools/bench/peer.h"
 #include "tools/bench/report.h"
+#include "ucs/base/text.h"
 
 #include <cstdio>
 
@@ -14,8 +15,10 @@ std::unique_ptr<Target> open_target(agent::Agent& agent, const Options& options,
     if (own_peer)
         return open_peer(agent, own_peer->introduce(agent), options);
     if (options.peer)
-        return open_peer(
-            agent, agent.connect(options.peer->host, options.peer->port, options.timeout), options);
+        return open_peer(agent,
+                         agent.connect(options.peer->host, options.peer->port, options.timeout,
+                                       options.admission),
+                         options);
     return (options.backend == Backend::posix ? open_files : open_objects)(agent, options);
 }
 
@@ -51,7 +54,7 @@ void run(const Options& options)
 int give_up(const std::exception& error, int status)
 {
     std::fflush(stdout);
-    std::fprintf(stderr, "weft-bench: %s\n", error.what());
+    std::fprintf(stderr, "weft-bench: %s\n", printable(error.what()).c_str());
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ucp/core/counters.h"
 #include "ucp/core/request.h"
+#include "ucp/core/usage.h"
 #include "ucs/base/log.h"
 
 #include <cinttypes>
@@ -23,6 +24,7 @@ Context::Context(const ucp_params_t& params, Config given)
     catalog.require_any();
     gpus.check_dmabuf_support();
     gpus.prepare_current_places();
+    usage::mark_start();
     if (settings.reports_at_exit) {
         Counters::report_at_exit();
     }

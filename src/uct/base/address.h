@@ -7,7 +7,7 @@
 namespace weft::uct {
 
 /// Changes whenever two releases could not understand each other.
-constexpr std::uint32_t wire_version = 2;
+constexpr std::uint32_t wire_version = 3;
 constexpr std::uint32_t wire_magic = 0x54464557; // "WEFT"
 constexpr std::size_t max_address = 4096;
 
@@ -22,11 +22,14 @@ struct Identity {
     static Identity create();
 };
 
-/// A socket to dial, and the transport that will use it.
-struct Route {
+/// A destination, and the transport that will use it.
+struct Route : Destination {
+    Route(const OpenTransport* transport, Destination destination, Tunnels* through = nullptr)
+        : Destination(std::move(destination)), via(transport), tunnels(through)
+    {}
+
     const OpenTransport* via;
-    SocketAddress socket;
-    Tunnels* tunnels = nullptr; ///< If the socket is to be reached through one.
+    Tunnels* tunnels; ///< If the socket is to be reached through one.
 };
 
 /// Why a transport did not reach a peer.

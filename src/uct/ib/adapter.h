@@ -24,14 +24,19 @@ public:
     /// "mlx5_0:1". It lives as long as the adapter.
     const char* port_name(std::uint8_t port) const { return port_names_.at(port).c_str(); }
     std::vector<Resource> resources() const;
+    /// The network interfaces of its ports in use: Ethernet for RoCE, or IPoIB. They are looked
+    /// up only if UCX_NET_DEVICES has a list.
+    const std::vector<std::string>& interfaces() const { return interfaces_; }
 
     /// Empty if its queues are made through mlx5dv.
     const std::string& why_not_mlx5() const { return why_not_mlx5_; }
     bool takes_dmabuf() const { return takes_dmabuf_; }
     bool has_global_atomics() const { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
 
-    Owned<ibv_mr> register_host(Bytes bytes, int access) const;
-    Owned<ibv_mr> register_dmabuf(Bytes bytes, const Extent::File& file, int access) const;
+    /// Work requests will name the first byte as `iova`.
+    Owned<ibv_mr> register_host(Bytes bytes, std::uint64_t iova, int access) const;
+    Owned<ibv_mr> register_dmabuf(Bytes bytes, std::uint64_t iova, const Extent::File& file,
+                                  int access) const;
     Owned<ibv_cq> create_cq(int size, ibv_comp_channel* channel) const;
     /// Null on failure. It writes what was granted into `wanted`.
     ibv_qp* create_qp(ibv_qp_init_attr& wanted) const;
@@ -47,6 +52,7 @@ private:
     ibv_device_attr limits_{};
     std::vector<PortAddress> addresses_;
     std::map<std::uint8_t, std::string> port_names_;
+    std::vector<std::string> interfaces_;
     std::string why_not_mlx5_;
     std::uint64_t mlx5_flags_ = 0;
     bool takes_dmabuf_ = false;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "ucs/sys/clock.h"
+#include "ucs/sys/exit.h"
 #include "uct/ib/circuit.h"
 #include "uct/ib/driver.h"
 
@@ -34,15 +35,15 @@ public:
     };
 
     RcTransport(RcDriver& driver, const Host& host);
-    /// Waits, for a bounded time, until closed links have delivered their messages.
+    /// Waits until closed links have delivered what had left, and a bounded time for the rest.
     ~RcTransport() override;
 
-    int listener() const override { return listener_.get(); }
+    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     int tunnel_listener() const override { return entrance_ ? entrance_->listener() : -1; }
     Tunnels* tunnels() const override { return driver_.tunnels.get(); }
     ByteVector address() const override;
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
-    std::vector<SocketAddress> reaches_by_tunnel(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches_by_tunnel(Bytes address, bool nearby) const override;
     bool needs_trial() const override { return true; }
     std::unique_ptr<Trial> try_out(const Fd& socket, bool is_caller,
                                    const Trial::Done& done) override;
@@ -97,11 +98,13 @@ private:
     void destroy_ended_circuits();
     bool work_unattended();
     void keep_alive();
+    bool has_delivered();
+    ExitDelay::Delivery check_delivery();
 
     RcDriver& driver_;
     const Bell* bell_;
     std::optional<Epoll> channels_;
-    Fd listener_;
+    std::vector<Fd> listeners_;
     std::unique_ptr<Tunnels::Entrance> entrance_;
     std::uint64_t place_ = network_place();
     std::uint64_t burst_ = 1;
@@ -132,6 +135,7 @@ private:
     Ticker ticker_;
     Service::Timer keepalive_;
     bool is_keeping_alive_ = false; ///< Guarded by the service's lock.
+    std::optional<ExitDelay> exit_delay_{[this] { return check_delivery(); }};
 };
 
 } // namespace weft::uct::ib

@@ -50,11 +50,11 @@ RcTransport::RcTransport(RcDriver& driver, const Host& host)
       ticker_(driver.service, [this] { return work_unattended(); }),
       keepalive_(driver.service, [this] { keep_alive(); })
 {
-    const SocketAddress anywhere = driver.interfaces.listening_address(0);
-    listener_ =
-        attempt(options().allows_sockets, !driver.tunnels, [&] { return listen_on(anywhere); });
-    entrance_ = attempt(driver.tunnels != nullptr, !listener_,
-                        [&] { return driver.tunnels->listen(anywhere); });
+    const std::vector<Binding> bindings = driver.interfaces.bindings(0);
+    listeners_ = attempt(options().allows_sockets, !driver.tunnels,
+                         [&] { return listen_on_each(bindings); });
+    entrance_ = attempt(driver.tunnels != nullptr, listeners_.empty(),
+                        [&] { return driver.tunnels->listen(bindings); });
     if (bell_ != nullptr) {
         channels_.emplace();
     }
@@ -63,35 +63,57 @@ RcTransport::RcTransport(RcDriver& driver, const Host& host)
 /// Arrivals are still taken, since the peer may be closing too, and waiting for room here.
 RcTransport::~RcTransport()
 {
-    const auto is_closing = [this] {
+    const Clock::time_point deadline = Clock::now() + max_final_wait;
+    const auto must_wait = [&] {
         const Lock held(*this);
-        return closing_ != 0;
+        return closing_ != 0 && (Clock::now() < deadline || !has_delivered());
     };
-    for (const auto deadline = Clock::now() + max_final_wait; is_closing();) {
-        if (Clock::now() > deadline) {
-            log::warn("an RDMA peer has not taken the last messages sent to it; they are lost");
-            break;
-        }
+    while (must_wait()) {
         if (progress() == 0) {
             std::this_thread::sleep_for(100us);
         }
     }
+    exit_delay_.reset();
     const Service::Lock held = service().lock();
     circuits_.clear();
+}
+
+/// Two sides that no longer receive would wait for each other, so the peer is told not to.
+bool RcTransport::has_delivered()
+{
+    bool is_done = true;
+    for (Circuit& circuit : circuits_) {
+        if (!circuit.has_delivered()) {
+            circuit.say_closing();
+            is_done = false;
+        }
+    }
+    return is_done;
+}
+
+ExitDelay::Delivery RcTransport::check_delivery()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    if (!held) {
+        return ExitDelay::Delivery::unknown;
+    }
+    reap_and_post();
+    return has_delivered() ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
 }
 
 ByteVector RcTransport::address() const
 {
     ByteVector packed;
     append(packed, bytes_of(AddressHeader{entrance_ ? entrance_->port() : std::uint16_t{0},
-                                          static_cast<std::uint8_t>(listener_ ? 1 : 0),
+                                          static_cast<std::uint8_t>(listeners_.empty() ? 0 : 1),
                                           kinds_in(driver_.atlas.directory)}));
-    append(packed, driver_.interfaces.pack(
-                       listener_ ? SocketAddress::local_of(listener_.get()).port() : 0));
+    append(packed,
+           driver_.interfaces.pack(
+               listeners_.empty() ? 0 : SocketAddress::local_of(listeners_.front().get()).port()));
     return packed;
 }
 
-std::vector<SocketAddress> RcTransport::reaches(Bytes address, bool nearby) const
+std::vector<Destination> RcTransport::reaches(Bytes address, bool nearby) const
 {
     AddressHeader header{};
     if (!take(address, header) || (header.kinds & kinds_in(driver_.atlas.directory)) == 0) {
@@ -106,14 +128,15 @@ std::vector<SocketAddress> RcTransport::reaches(Bytes address, bool nearby) cons
     return {};
 }
 
-std::vector<SocketAddress> RcTransport::reaches_by_tunnel(Bytes address, bool nearby) const
+std::vector<Destination> RcTransport::reaches_by_tunnel(Bytes address, bool nearby) const
 {
     AddressHeader header{};
-    std::vector<SocketAddress> routes;
+    std::vector<Destination> routes;
     if (take(address, header) && header.tunnel_port != 0 && driver_.tunnels) {
-        for (const SocketAddress& route : driver_.interfaces.routes_to(address, nearby)) {
-            if (!route.is_loopback()) {
-                routes.push_back(SocketAddress::of_ip(route.ip(), header.tunnel_port));
+        for (Destination& route : driver_.interfaces.routes_to(address, nearby)) {
+            if (!route.socket.is_loopback()) {
+                route.socket = route.socket.with_port(header.tunnel_port);
+                routes.push_back(std::move(route));
             }
         }
     }

@@ -14,11 +14,7 @@ public:
 
     MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
 
-    Window import_key(const Key& key) override
-    {
-        const auto* generation = MemoryDomain::generation_in(memory_.table(), key.name.index);
-        return {generation, generation != nullptr ? pointer_to(key.address) : nullptr, nullptr};
-    }
+    Window import_key(const Key& key) override { return memory_.window_onto(key); }
 
     Status put(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_write); }
     Status get(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_read); }
@@ -115,7 +111,7 @@ class SelfTransport final : public Transport {
 public:
     SelfTransport(MemoryDomain& memory, const Host& host) : memory_(memory), bell_(host.bell) {}
 
-    std::vector<SocketAddress> reaches(Bytes /*address*/, bool /*nearby*/) const override
+    std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
         throw Error(UCS_ERR_UNREACHABLE, "it reaches only its own worker");
     }

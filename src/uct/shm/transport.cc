@@ -90,7 +90,7 @@ ByteVector ShmTransport::address() const
     return address;
 }
 
-std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) const
+std::vector<Destination> ShmTransport::reaches(Bytes address, bool nearby) const
 {
     SocketAddress route;
     if (Names names{}; take(address, names)) {
@@ -100,7 +100,7 @@ std::vector<SocketAddress> ShmTransport::reaches(Bytes address, bool nearby) con
         throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
                                          "namespace with no UCX_SHM_SOCKET_DIR in common");
     }
-    return {route};
+    return {{route}};
 }
 
 Terms ShmTransport::offer() const
@@ -250,8 +250,19 @@ void ShmTransport::revoke(Bytes /*region*/)
 {
     const std::lock_guard held(mutex_);
     for (ShmLink& link : all_) {
-        link.copy().wait_for_copies();
+        link.copy().wait_for_own_copy();
     }
+}
+
+bool ShmTransport::is_written_by_peer(RegionName region)
+{
+    const std::lock_guard held(mutex_);
+    for (ShmLink& link : all_) {
+        if (link.copy().is_written_by_peer(region)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool ShmTransport::work_unattended()

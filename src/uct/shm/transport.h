@@ -14,9 +14,9 @@ public:
     ShmTransport(const Environment& environment, const Host& host, const DepotAddress& depot,
                  bool allows_copy);
 
-    int listener() const override { return listener_.get(); }
+    std::vector<int> listeners() const override { return {listener_.get()}; }
     ByteVector address() const override;
-    std::vector<SocketAddress> reaches(Bytes address, bool nearby) const override;
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
     Terms offer() const override;
     std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
     std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
@@ -24,6 +24,7 @@ public:
     int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
     bool arm() override;
     void revoke(Bytes region) override;
+    bool is_written_by_peer(RegionName region) override;
 
     // What its links call.
     const Environment& environment() const { return environment_; }
