@@ -185,7 +185,11 @@ bool RcLink::takes_at_once(std::size_t length)
 bool RcLink::has_delivered()
 {
     const RcTransport::Lock held(transport_);
-    return circuit_.has_delivered();
+    const bool is_done = circuit_.has_delivered();
+    if (is_done) {
+        queue_.restart_delivery_check();
+    }
+    return is_done;
 }
 
 void RcLink::deliver(std::uint32_t word, Bytes data)

@@ -69,6 +69,8 @@ public:
     /// Whether the peer's adapter has all that had been posted at the first call. It asks for the
     /// completion that will tell.
     bool has_delivered();
+    /// The next call of has_delivered counts as the first.
+    void restart_delivery_check() { to_deliver_.reset(); }
 
     /// Both ends are connected.
     void start();

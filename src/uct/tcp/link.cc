@@ -220,7 +220,11 @@ bool TcpLink::takes_at_once(std::size_t length)
 bool TcpLink::has_delivered()
 {
     const auto held = transport_.lock();
-    return has_delivered_locked();
+    const bool is_done = has_delivered_locked();
+    if (is_done) {
+        to_deliver_.reset();
+    }
+    return is_done;
 }
 
 bool TcpLink::has_delivered_locked()

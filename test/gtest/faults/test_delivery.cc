@@ -135,6 +135,16 @@ TEST_P(BusyReceiver, GetsEverySendThatWasForcedToCompleteAtOnce)
         fill_and_end(ending, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
 }
 
+/// The sender waits for a word, sends, says so, and ends.
+void lose_packets_while_it_ends(const Child& sender)
+{
+    run("nft 'add table inet cut; add chain inet cut in "
+        "{ type filter hook input priority 0; policy drop; }'");
+    meet(sender);
+    EXPECT_FALSE(is_readable(sender.descriptor(), 50ms)) << "the sender has ended";
+    run("nft delete table inet cut");
+}
+
 using LossyNetwork = TransportTest;
 INSTANTIATE_OVER(LossyNetwork, between_hosts);
 
@@ -157,15 +167,42 @@ TEST_P(LossyNetwork, IsWaitedOutByEveryOrderlyEnding)
         const auto near = [&](Child& sender) {
             const Side side(GetParam(), sender, on_all_devices);
             Inbox inbox(side.node);
-            run("nft 'add table inet cut; add chain inet cut in "
-                "{ type filter hook input priority 0; policy drop; }'");
-            meet(sender);
-            EXPECT_FALSE(is_readable(sender.descriptor(), 50ms)) << "the sender has ended";
-            run("nft delete table inet cut");
+            lose_packets_while_it_ends(sender);
             speak_and_expect_numbered(side, inbox, count);
         };
         on_two_hosts(near, far);
     }
+}
+
+TEST_P(LossyNetwork, IsWaitedOutForAReplyThatFollowsAClose)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    if (!has_program("nft"))
+        GTEST_SKIP() << "nftables is not installed";
+    const Buffer payload(message_size, 1);
+    const auto far = [&](const Channel& channel) {
+        Side side(GetParam(), channel, on_all_devices);
+        Inbox inbox(side.node);
+        EXPECT_OK(close_endpoint(side.ep).wait());
+        channel.send();
+        ucp_ep_h reply_ep = inbox.take().call.reply_ep;
+        meet(channel);
+        channel.receive();
+        EXPECT_OK(send_numbered(reply_ep, payload, 0).wait());
+        channel.send();
+        end_sender(Ending::exit, reply_ep);
+    };
+    const auto near = [&](Child& sender) {
+        const Side side(GetParam(), sender, on_all_devices);
+        Inbox inbox(side.node);
+        sender.receive();
+        EXPECT_OK(
+            am_send(side.ep, am_id, {}, payload, Params().flags(UCP_AM_SEND_FLAG_REPLY)).wait());
+        meet(sender);
+        lose_packets_while_it_ends(sender);
+        speak_and_expect_numbered(side, inbox, 1);
+    };
+    on_two_hosts(near, far);
 }
 
 } // namespace
