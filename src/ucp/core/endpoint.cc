@@ -74,6 +74,7 @@ Endpoint::Endpoint(Worker& owner)
 
 Endpoint::~Endpoint()
 {
+    worker.wireup.withdraw(*this);
     worker.wireup.forget(*this);
     worker.budget.forget(*this);
     drop_stream_data(*this);

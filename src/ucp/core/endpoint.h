@@ -155,8 +155,9 @@ struct Endpoint final : ucp_ep,
         bool is_exclusive = false; ///< Client and server: a close at either end ends both.
         bool said_goodbye = false;
         bool heard_goodbye = false;
-        bool is_settled = false;     ///< Its failure has been reported.
-        bool may_await_link = false; ///< Its first small send may wait for the handshake.
+        bool is_settled = false;      ///< Its failure has been reported.
+        bool may_await_link = false;  ///< Its first small send may wait for the handshake.
+        Status call_failure = UCS_OK; ///< While it waits to be reported: see Wireup::give_up.
         Request* closing = nullptr;
         std::string failure_reason;
     } life;

@@ -210,6 +210,21 @@ void note_if_readable(Endpoint& endpoint)
     }
 }
 
+bool has_stream_data(const Endpoint& endpoint)
+{
+    const List<Parcel>& parcels = endpoint.stream.parcels;
+    return !parcels.empty() && parcels.front().state == State::whole;
+}
+
+void move_stream_data(Endpoint& from, Endpoint& to)
+{
+    to.stream.consumed = std::exchange(from.stream.consumed, 0);
+    while (Parcel* parcel = from.stream.parcels.pop_front()) {
+        parcel->source_id = to.id;
+        to.stream.parcels.push_back(*parcel);
+    }
+}
+
 void drop_stream_data(Endpoint& endpoint)
 {
     endpoint.stream.consumed = 0;

@@ -15,6 +15,10 @@ void feed_stream(Endpoint& endpoint);
 /// Lists the endpoint for ucp_stream_worker_poll if it has data and the application holds it.
 void note_if_readable(Endpoint& endpoint);
 
+/// Whether a receive would get bytes without the peer's help.
+bool has_stream_data(const Endpoint& endpoint);
+/// From an endpoint whose failure is settled to one that never had a link. No callback runs.
+void move_stream_data(Endpoint& from, Endpoint& to);
 void drop_stream_data(Endpoint& endpoint);
 void end_stream_receives(Endpoint& endpoint, Status status);
 

@@ -77,6 +77,9 @@ void keep_for_a_while(Endpoint& endpoint)
 
 void settle_failure(Endpoint& endpoint)
 {
+    if (endpoint.profile == nullptr) {
+        feed_stream(endpoint); // With what Wireup::give_up has found for it.
+    }
     if (!endpoint.life.is_settled) {
         if (endpoint.life.closing != nullptr && has_unflushed_writes(endpoint)) {
             endpoint.life.closing->verdict = endpoint.status;
@@ -92,7 +95,9 @@ void settle_failure(Endpoint& endpoint)
         }
     }
     finish_closing(endpoint);
-    if (endpoint.life.holder == Holder::released || endpoint.life.holder == Holder::nobody) {
+    const bool is_offered = endpoint.worker.wireup.note_end(endpoint);
+    if (endpoint.life.holder == Holder::released ||
+        (endpoint.life.holder == Holder::nobody && !is_offered)) {
         delete &endpoint;
     }
 }

@@ -2,6 +2,7 @@
 #include "ucp/wireup/wireup.h"
 
 #include "ucp/core/worker.h"
+#include "ucp/stream/stream.h"
 #include "ucp/wireup/listener.h"
 #include "ucs/base/log.h"
 
@@ -35,6 +36,11 @@ public:
 private:
     std::unique_ptr<Endpoint> endpoint_;
 };
+
+bool is_calling(const Endpoint& endpoint)
+{
+    return endpoint.is_connecting() && endpoint.life.call_failure == UCS_OK;
+}
 
 } // namespace
 
@@ -201,17 +207,29 @@ void Wireup::dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<
     });
 }
 
+template <class Condition>
+Endpoint* Wireup::find_unclaimed(std::uint64_t peer, Condition condition) const
+{
+    const auto [first, last] = unclaimed_.equal_range(peer);
+    const auto found =
+        std::find_if(first, last, [&](const auto& entry) { return condition(*entry.second); });
+    return found != last ? found->second : nullptr;
+}
+
+/// A connection that has ended is wanted only for its stream data, and only if no other is open.
 Endpoint* Wireup::claim(std::uint64_t peer)
 {
     collect();
-    const auto [first, last] = unclaimed_.equal_range(peer);
-    const auto usable = std::find_if(
-        first, last, [](const auto& entry) { return entry.second->link->probe_peer(); });
-    if (usable == last) {
+    Endpoint* endpoint =
+        find_unclaimed(peer, [](const Endpoint& one) { return one.link->probe_peer(); });
+    endpoint = endpoint != nullptr ? endpoint : find_unclaimed(peer, has_stream_data);
+    if (endpoint == nullptr) {
         return nullptr;
     }
-    Endpoint* endpoint = usable->second;
-    unclaimed_.erase(usable);
+    withdraw(*endpoint);
+    if (std::exchange(endpoint->life.is_settled, false)) { // Its new holder has yet to hear.
+        worker_.call_attention_to(*endpoint);
+    }
     return endpoint;
 }
 
@@ -227,7 +245,6 @@ void Wireup::withdraw(const Endpoint& endpoint)
 
 void Wireup::forget(Endpoint& endpoint)
 {
-    withdraw(endpoint);
     if (connecting_.erase(endpoint.id) == 0) {
         return;
     }
@@ -238,6 +255,27 @@ void Wireup::forget(Endpoint& endpoint)
             [&](const Caller& one) { return one.endpoint == endpoint.id; });
         guarded([&] { advance(endpoint.peer); });
     }
+}
+
+bool Wireup::note_end(Endpoint& endpoint)
+{
+    const auto is_offered = [&] {
+        return find_unclaimed(endpoint.peer,
+                              [&](const Endpoint& one) { return &one == &endpoint; }) != nullptr;
+    };
+    if (!is_offered()) {
+        return false;
+    }
+    if (!has_stream_data(endpoint) || endpoint.on_failure != nullptr) {
+        withdraw(endpoint);
+    }
+    for (auto next = connecting_.begin(); next != connecting_.end();) {
+        if (Endpoint& caller = *(next++)->second;
+            caller.peer == endpoint.peer && !is_calling(caller)) {
+            give_up(caller);
+        }
+    }
+    return is_offered();
 }
 
 void Wireup::forget(const Listener& listener)
@@ -278,17 +316,42 @@ void Wireup::deliver(News& news)
         return;
     }
     Endpoint& endpoint = *entry->second;
-    connecting_.erase(entry);
     if (const std::optional<Error>& error = news.outcome.error) {
         // A worker's address leads nowhere only if the worker is gone or out of reach.
         const bool is_absent =
             error->status() == UCS_ERR_NOT_CONNECTED && !endpoint.life.is_exclusive;
-        return endpoint.fail(is_absent ? UCS_ERR_UNREACHABLE : error->status(), error->what());
+        endpoint.life.call_failure = is_absent ? UCS_ERR_UNREACHABLE : error->status();
+        guarded([&] { endpoint.life.failure_reason = error->what(); });
+        return give_up(endpoint);
     }
+    connecting_.erase(entry);
     if (const Status status =
             guarded([&] { endpoint.connect(std::move(news.outcome.connection)); })) {
         endpoint.fail(status);
     }
+}
+
+/// Fails an endpoint whose call has failed. The peer may have called first and left stream data for
+/// it, which shows only once that connection is read to its end. note_end then comes back here.
+void Wireup::give_up(Endpoint& endpoint)
+{
+    const auto is_unread = [](const Endpoint& one) {
+        return !one.life.is_settled && !one.link->probe_peer();
+    };
+    const auto has_left_data = [](const Endpoint& one) {
+        return one.life.is_settled && has_stream_data(one);
+    };
+    if (!endpoint.life.is_exclusive) {
+        if (Endpoint* ended = find_unclaimed(endpoint.peer, has_left_data)) {
+            move_stream_data(*ended, endpoint);
+            withdraw(*ended);
+            worker_.call_attention_to(*ended);
+        } else if (find_unclaimed(endpoint.peer, is_unread) != nullptr) {
+            return;
+        }
+    }
+    connecting_.erase(endpoint.id);
+    endpoint.fail(endpoint.life.call_failure, std::exchange(endpoint.life.failure_reason, {}));
 }
 
 void Wireup::adopt(const uct::Intent& intent, uct::Connection connection)
@@ -335,7 +398,7 @@ void Wireup::wait_while(Clock::duration patience, Condition condition)
 
 void Wireup::await(const Endpoint& endpoint)
 {
-    wait_while(query_patience, [&] { return endpoint.is_connecting(); });
+    wait_while(query_patience, [&] { return is_calling(endpoint); });
 }
 
 bool Wireup::has_answered(const Endpoint& endpoint)
@@ -358,7 +421,7 @@ void Wireup::await_link(Endpoint& endpoint)
     }
     ++waits_since_progress_;
     const auto is_unready = [&] {
-        return endpoint.is_connecting() ||
+        return is_calling(endpoint) ||
                (endpoint.link->is_peer_open() && !endpoint.link->takes_at_once(0));
     };
     wait_while(patience_with_silence, is_unready);

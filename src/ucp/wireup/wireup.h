@@ -55,8 +55,11 @@ public:
     void forget(const Listener& listener);
     /// Stops offering it to ucp_ep_create.
     void withdraw(const Endpoint& endpoint);
-    /// Also stops connecting it.
+    /// Stops connecting it.
     void forget(Endpoint& endpoint);
+    /// Its failure is settled. Returns whether it is still offered, for the sake of its stream
+    /// data.
+    bool note_end(Endpoint& endpoint);
 
     /// Gives endpoints the links that are ready. No callback runs.
     unsigned collect();
@@ -112,6 +115,8 @@ private:
     };
 
     Endpoint& connect_to_self(const uct::Address& address, bool is_its_own_peer);
+    template <class Condition>
+    Endpoint* find_unclaimed(std::uint64_t peer, Condition condition) const;
     Endpoint* claim(std::uint64_t peer);
     uct::Dial::Call call_to(const uct::Address& address, Purpose purpose,
                             std::uint64_t ticket) const;
@@ -119,6 +124,7 @@ private:
     void dial_alone(Endpoint& endpoint, uct::Dial::Call call, std::optional<Client> waiting = {});
     void adopt(const uct::Intent& intent, uct::Connection connection);
     void deliver(News& news);
+    void give_up(Endpoint& endpoint);
     bool has_answered(const Endpoint& endpoint);
     void look_again();
     template <class Condition>

@@ -30,6 +30,41 @@ TEST_P(FirstSend, ArrivesThoughTheReceiverFirstProgressesAfterTheSenderHasGone)
     }
 }
 
+TEST_P(FirstSend, OnAStreamReachesAnEndpointThatIsMadeAfterTheSenderHasGone)
+{
+    for (const bool has_noticed : {false, true}) {
+        for (const Ending ending : orderly_endings) {
+            SCOPED_TRACE(testing::Message() << name_of(ending) << ", noticed: " << has_noticed);
+            Child sender([&](const Channel& channel) {
+                const Node node(GetParam());
+                channel.send(node.address());
+                ucp_ep_h ep = node.connect(channel.receive());
+                const Buffer words(small, 1);
+                EXPECT_OK(stream_send(ep, words).wait());
+                end_sender(ending, ep);
+            });
+            Failures failures;
+            const Node node(GetParam(), quiet);
+            const std::string address = sender.receive();
+            {
+                const Pause busy(node);
+                sender.send(node.address());
+                EXPECT_TRUE(sender.succeeds());
+            }
+            if (has_noticed)
+                settle();
+            ucp_ep_h ep = node.connect(address, &failures);
+            Buffer words(small);
+            ASSERT_EQ(stream_recv_all(ep, words).wait(), UCS_OK);
+            EXPECT_TRUE(holds(words, 1));
+            EXPECT_NE(stream_recv(ep, words).wait(), UCS_OK);
+            settle();
+            EXPECT_EQ(failures.count, 1);
+            EXPECT_OK(close_endpoint(ep).wait());
+        }
+    }
+}
+
 TEST_P(FirstSend, ToAStoppedPeerReturnsAndIsNotCompleteUntilThatResumes)
 {
     Child receiver([](const Channel& channel) {
