@@ -57,8 +57,7 @@ public:
     void withdraw(const Endpoint& endpoint);
     /// Stops connecting it.
     void forget(Endpoint& endpoint);
-    /// Its failure is settled. Returns whether it is still offered, for the sake of its stream
-    /// data.
+    /// Its failure is settled. Returns whether it is still offered, for its stream data.
     bool note_end(Endpoint& endpoint);
 
     /// Gives endpoints the links that are ready. No callback runs.

@@ -107,7 +107,7 @@ public:
     virtual bool takes_at_once(std::size_t /*length*/) { return true; }
 
     /// Whether the peer's host has all that had left at the first call, or never will. Not even
-    /// this process's death can then lose it. It is for a link that is about to close.
+    /// this process's death can then lose it. After a yes, the next call counts as the first.
     virtual bool has_delivered() { return true; }
 
     /// Drops what has not left, and forgets all completions. When it returns, neither the link nor
