@@ -36,6 +36,12 @@ bool read_info(int socket, SocketInfo& info)
     return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && length == sizeof info;
 }
 
+std::size_t queue_length(int socket, unsigned long request)
+{
+    int count = 0;
+    return ioctl(socket, request, &count) == 0 && count > 0 ? static_cast<std::size_t>(count) : 0;
+}
+
 } // namespace
 
 std::int64_t window_left(int socket)
@@ -59,16 +65,23 @@ bool has_buffer_for(int socket, std::size_t length)
            memory[SK_MEMINFO_WMEM_QUEUED] + 2 * length < memory[SK_MEMINFO_SNDBUF];
 }
 
-/// Loopback loses nothing, so there it is enough for the bytes to have been sent.
+std::size_t unsent_in_kernel(int socket)
+{
+    return queue_length(socket, SIOCOUTQNSD);
+}
+
+/// Loopback drops a segment only when the receive buffer is full. Until so much has been sent that
+/// it could be, there is no need to wait for an acknowledgement, which may be delayed.
 std::size_t undelivered_bytes(int socket, bool is_local)
 {
-    int count = 0;
-    if (ioctl(socket, is_local ? SIOCOUTQNSD : SIOCOUTQ, &count) != 0 || count <= 0) {
-        return 0;
-    }
+    constexpr std::uint64_t fits_any_buffer = 64 * kib;
     SocketInfo info{};
     read_info(socket, info);
-    return info.state != TCP_CLOSE ? static_cast<std::size_t>(count) : 0;
+    if (info.state == TCP_CLOSE) {
+        return 0;
+    }
+    return is_local && info.bytes_sent < fits_any_buffer ? unsent_in_kernel(socket)
+                                                         : queue_length(socket, SIOCOUTQ);
 }
 
 /// The kernel enlarges the buffer to hold a low-water mark, and leaves it so. SO_RCVBUF would be

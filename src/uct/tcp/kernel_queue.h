@@ -17,6 +17,9 @@ std::int64_t window_left(int socket);
 /// Whether the kernel is sure to take a write of `length` whole.
 bool has_buffer_for(int socket, std::size_t length);
 
+/// How many of the last bytes written have not been sent even once.
+std::size_t unsent_in_kernel(int socket);
+
 /// How many of the last bytes written the peer's host may lack. 0 once the connection has ended.
 std::size_t undelivered_bytes(int socket, bool is_local);
 

@@ -201,7 +201,7 @@ void TcpLink::set_parked(bool is_parked)
     wake_when_writable(false);
     const bool awaits_window = is_parked && outbox_.unsent_bytes() == 0;
     set_option(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-               awaits_window ? static_cast<int>(undelivered_bytes(socket_.get(), true)) : 0);
+               awaits_window ? static_cast<int>(unsent_in_kernel(socket_.get())) : 0);
     is_parked_ = is_parked;
 }
 

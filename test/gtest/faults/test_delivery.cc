@@ -1,6 +1,8 @@
 // A send that has completed arrives, however its sender ends and whenever its receiver looks.
 #include "sandbox.h"
 
+#include <fstream>
+
 namespace weft::test {
 namespace {
 
@@ -168,6 +170,59 @@ TEST_P(BusyReceiver, GetsEverySendThatWasForcedToCompleteAtOnce)
 {
     for (const Ending ending : orderly_endings)
         fill_and_end(ending, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+}
+
+/// Whether a socket of this network namespace has dropped a segment for lack of memory.
+bool has_receive_queue_dropped()
+{
+    std::ifstream file("/proc/net/netstat");
+    std::string names;
+    std::string values;
+    std::getline(std::getline(file, names), values);
+    std::istringstream name_row(names);
+    std::istringstream value_row(values);
+    for (std::string name, value; name_row >> name && value_row >> value;)
+        if (name == "TCPRcvQDrop")
+            return value != "0";
+    return false;
+}
+
+/// The kernel rounds its window up for each short segment, and so promises more than it can hold.
+TEST(Loopback, LosesNoSendThatAFullReceiveBufferHasDropped)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    in_own_process([] {
+        enter_namespaces(CLONE_NEWNET);
+        run("ip link set lo up && echo 4096 131072 1000000 >/proc/sys/net/ipv4/tcp_rmem");
+        const Buffer payload(200, 1);
+        Peer sender(
+            tcp,
+            [&](Side& side, const Channel& channel) {
+                channel.receive();
+                size_t count = 0;
+                for (; !has_receive_queue_dropped(); ++count) {
+                    const Request send = send_numbered(side.ep, payload, count);
+                    const Clock::time_point until = Clock::now() + 500ms;
+                    do
+                        ucp_worker_progress(side.node.worker());
+                    while (!send.done() && Clock::now() < until);
+                    if (!send.done())
+                        break;
+                }
+                channel.send(std::to_string(count));
+                end_sender(Ending::exit, side.ep);
+            },
+            quiet);
+        const Side side(tcp, sender, quiet);
+        Inbox inbox(side.node);
+        std::optional<Pause> busy(side.node);
+        sender.send();
+        const size_t count = std::stoul(sender.receive());
+        is_readable(sender.descriptor(), 100ms); // The sender may end, or wait for the receiver.
+        busy.reset();
+        speak_and_expect_numbered(side, inbox, count);
+        EXPECT_TRUE(sender.succeeds());
+    });
 }
 
 /// The sender waits for a word, sends, says so, and ends.
