@@ -78,6 +78,9 @@ void keep_for_a_while(Endpoint& endpoint)
 
 void settle_failure(Endpoint& endpoint)
 {
+    if (endpoint.profile == nullptr) {
+        feed_stream(endpoint); // With what Wireup::give_up has found for it.
+    }
     if (!endpoint.life.is_settled) {
         if (endpoint.life.closing != nullptr && has_unflushed_writes(endpoint)) {
             endpoint.life.closing->verdict = endpoint.status;
@@ -93,10 +96,12 @@ void settle_failure(Endpoint& endpoint)
         }
     }
     finish_closing(endpoint);
+    const bool is_offered = endpoint.worker.wireup.note_end(endpoint);
     if (endpoint.write_grant && !endpoint.write_grant->try_finish_receives()) {
         return;
     }
-    if (endpoint.life.holder == Holder::released || endpoint.life.holder == Holder::nobody) {
+    if (endpoint.life.holder == Holder::released ||
+        (endpoint.life.holder == Holder::nobody && !is_offered)) {
         delete &endpoint;
     }
 }

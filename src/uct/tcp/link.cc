@@ -201,7 +201,7 @@ void TcpLink::set_parked(bool is_parked)
     wake_when_writable(false);
     const bool awaits_window = is_parked && outbox_.unsent_bytes() == 0;
     set_option(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-               awaits_window ? static_cast<int>(undelivered_bytes(socket_.get(), true)) : 0);
+               awaits_window ? static_cast<int>(unsent_in_kernel(socket_.get())) : 0);
     is_parked_ = is_parked;
 }
 
@@ -220,7 +220,11 @@ bool TcpLink::takes_at_once(std::size_t length)
 bool TcpLink::has_delivered()
 {
     const auto held = transport_.lock();
-    return has_delivered_locked();
+    const bool is_done = has_delivered_locked();
+    if (is_done) {
+        to_deliver_.reset();
+    }
+    return is_done;
 }
 
 bool TcpLink::has_delivered_locked()

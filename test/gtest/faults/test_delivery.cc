@@ -1,6 +1,8 @@
 // A send that has completed arrives, however its sender ends and whenever its receiver looks.
 #include "sandbox.h"
 
+#include <fstream>
+
 namespace weft::test {
 namespace {
 
@@ -27,6 +29,41 @@ TEST_P(FirstSend, ArrivesThoughTheReceiverFirstProgressesAfterTheSenderHasGone)
             EXPECT_TRUE(sender.succeeds());
         }
         EXPECT_TRUE(receiving(node, small, 1).brings(small, 1));
+    }
+}
+
+TEST_P(FirstSend, OnAStreamReachesAnEndpointThatIsMadeAfterTheSenderHasGone)
+{
+    for (const bool has_noticed : {false, true}) {
+        for (const Ending ending : orderly_endings) {
+            SCOPED_TRACE(testing::Message() << name_of(ending) << ", noticed: " << has_noticed);
+            Child sender([&](const Channel& channel) {
+                const Node node(GetParam());
+                channel.send(node.address());
+                ucp_ep_h ep = node.connect(channel.receive());
+                const Buffer words(small, 1);
+                EXPECT_OK(stream_send(ep, words).wait());
+                end_sender(ending, ep);
+            });
+            Failures failures;
+            const Node node(GetParam(), quiet);
+            const std::string address = sender.receive();
+            {
+                const Pause busy(node);
+                sender.send(node.address());
+                EXPECT_TRUE(sender.succeeds());
+            }
+            if (has_noticed)
+                settle();
+            ucp_ep_h ep = node.connect(address, &failures);
+            Buffer words(small);
+            ASSERT_EQ(stream_recv_all(ep, words).wait(), UCS_OK);
+            EXPECT_TRUE(holds(words, 1));
+            EXPECT_NE(stream_recv(ep, words).wait(), UCS_OK);
+            settle();
+            EXPECT_EQ(failures.count, 1);
+            EXPECT_OK(close_endpoint(ep).wait());
+        }
     }
 }
 
@@ -135,6 +172,69 @@ TEST_P(BusyReceiver, GetsEverySendThatWasForcedToCompleteAtOnce)
         fill_and_end(ending, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
 }
 
+/// Whether a socket of this network namespace has dropped a segment for lack of memory.
+bool has_receive_queue_dropped()
+{
+    std::ifstream file("/proc/net/netstat");
+    std::string names;
+    std::string values;
+    std::getline(std::getline(file, names), values);
+    std::istringstream name_row(names);
+    std::istringstream value_row(values);
+    for (std::string name, value; name_row >> name && value_row >> value;)
+        if (name == "TCPRcvQDrop")
+            return value != "0";
+    return false;
+}
+
+/// The kernel rounds its window up for each short segment, and so promises more than it can hold.
+TEST(Loopback, LosesNoSendThatAFullReceiveBufferHasDropped)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    in_own_process([] {
+        enter_namespaces(CLONE_NEWNET);
+        run("ip link set lo up && echo 4096 131072 1000000 >/proc/sys/net/ipv4/tcp_rmem");
+        const Buffer payload(200, 1);
+        Peer sender(
+            tcp,
+            [&](Side& side, const Channel& channel) {
+                channel.receive();
+                size_t count = 0;
+                for (; !has_receive_queue_dropped(); ++count) {
+                    const Request send = send_numbered(side.ep, payload, count);
+                    const Clock::time_point until = Clock::now() + 500ms;
+                    do
+                        ucp_worker_progress(side.node.worker());
+                    while (!send.done() && Clock::now() < until);
+                    if (!send.done())
+                        break;
+                }
+                channel.send(std::to_string(count));
+                end_sender(Ending::exit, side.ep);
+            },
+            quiet);
+        const Side side(tcp, sender, quiet);
+        Inbox inbox(side.node);
+        std::optional<Pause> busy(side.node);
+        sender.send();
+        const size_t count = std::stoul(sender.receive());
+        is_readable(sender.descriptor(), 100ms); // The sender may end, or wait for the receiver.
+        busy.reset();
+        speak_and_expect_numbered(side, inbox, count);
+        EXPECT_TRUE(sender.succeeds());
+    });
+}
+
+/// The sender waits for a word, sends, says so, and ends.
+void lose_packets_while_it_ends(const Child& sender)
+{
+    run("nft 'add table inet cut; add chain inet cut in "
+        "{ type filter hook input priority 0; policy drop; }'");
+    meet(sender);
+    EXPECT_FALSE(is_readable(sender.descriptor(), 50ms)) << "the sender has ended";
+    run("nft delete table inet cut");
+}
+
 using LossyNetwork = TransportTest;
 INSTANTIATE_OVER(LossyNetwork, between_hosts);
 
@@ -157,15 +257,42 @@ TEST_P(LossyNetwork, IsWaitedOutByEveryOrderlyEnding)
         const auto near = [&](Child& sender) {
             const Side side(GetParam(), sender, on_all_devices);
             Inbox inbox(side.node);
-            run("nft 'add table inet cut; add chain inet cut in "
-                "{ type filter hook input priority 0; policy drop; }'");
-            meet(sender);
-            EXPECT_FALSE(is_readable(sender.descriptor(), 50ms)) << "the sender has ended";
-            run("nft delete table inet cut");
+            lose_packets_while_it_ends(sender);
             speak_and_expect_numbered(side, inbox, count);
         };
         on_two_hosts(near, far);
     }
+}
+
+TEST_P(LossyNetwork, IsWaitedOutForAReplyThatFollowsAClose)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    if (!has_program("nft"))
+        GTEST_SKIP() << "nftables is not installed";
+    const Buffer payload(message_size, 1);
+    const auto far = [&](const Channel& channel) {
+        Side side(GetParam(), channel, on_all_devices);
+        Inbox inbox(side.node);
+        EXPECT_OK(close_endpoint(side.ep).wait());
+        channel.send();
+        ucp_ep_h reply_ep = inbox.take().call.reply_ep;
+        meet(channel);
+        channel.receive();
+        EXPECT_OK(send_numbered(reply_ep, payload, 0).wait());
+        channel.send();
+        end_sender(Ending::exit, reply_ep);
+    };
+    const auto near = [&](Child& sender) {
+        const Side side(GetParam(), sender, on_all_devices);
+        Inbox inbox(side.node);
+        sender.receive();
+        EXPECT_OK(
+            am_send(side.ep, am_id, {}, payload, Params().flags(UCP_AM_SEND_FLAG_REPLY)).wait());
+        meet(sender);
+        lose_packets_while_it_ends(sender);
+        speak_and_expect_numbered(side, inbox, 1);
+    };
+    on_two_hosts(near, far);
 }
 
 } // namespace
