@@ -370,9 +370,18 @@ std::optional<Error> Core::error_of(const Job& job) const
 
 // Peers.
 
+/// A listener forgets callers by itself, at a moment that the application cannot foresee.
 void Core::remove_peer(std::string_view peer_name)
 {
-    const auto peer = directory.find(peer_name);
+    std::shared_ptr<const Peer> peer;
+    try {
+        peer = directory.find(peer_name);
+    } catch (const Error&) {
+        if (exchange.is_listening()) {
+            return;
+        }
+        throw;
+    }
     require(peer != directory.self(), "agent '" + name() + "' cannot remove itself");
     directory.remove_peer(*peer);
     exchange.hang_up(*peer);

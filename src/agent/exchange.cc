@@ -218,6 +218,13 @@ std::uint16_t Exchange::listen(const std::string& host, std::uint16_t port, Admi
     return port;
 }
 
+bool Exchange::is_listening()
+{
+    bool has_listener = false;
+    worker_.with_lock([&](ucp_worker_h /*handle*/) { has_listener = !listeners_.empty(); });
+    return has_listener;
+}
+
 void Exchange::accept(ucp_conn_request_h request)
 {
     ucp_ep_params_t params{};

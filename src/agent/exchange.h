@@ -18,6 +18,7 @@ public:
     /// Waits up to `linger` for an answer from a peer that has the same name.
     std::shared_ptr<const Peer> add_peer(std::string_view metadata);
     std::uint16_t listen(const std::string& host, std::uint16_t port, Admission admission);
+    bool is_listening();
     std::string connect(const std::string& host, std::uint16_t port, Duration timeout,
                         Admission admission);
     /// Ends the calls to and from a peer.

@@ -298,7 +298,8 @@ public:
     /// restarted, lists and transfers from before fail with Errc::disconnected. It throws
     /// Errc::denied if another peer has that name, and answers within Options::linger.
     std::string add_peer(std::string_view metadata);
-    /// Cuts the connections to a peer. Transfers to it fail with Errc::disconnected.
+    /// Cuts the connections to a peer. Transfers to it fail with Errc::disconnected. If this agent
+    /// listens, an unknown name is no error, since it may be that of a caller that has just gone.
     void remove_peer(std::string_view peer);
     std::vector<std::string> peers() const;
     /// The regions of a peer, as its metadata last told, or this agent's own. Oldest first.

@@ -248,6 +248,17 @@ TEST_P(Names, OfCallersThatHaveGoneAreForgotten)
     wait_until([&] { return open_descriptors() <= before; });
 }
 
+/// A server that removes each caller on its last message cannot know which of them is quicker.
+TEST(Callers, CanBeRemovedAfterTheyHaveGone)
+{
+    Agent server("server", over(tcp));
+    Agent client("client", over(tcp));
+    client.notify(client.connect("127.0.0.1", server.listen("127.0.0.1")), "bye");
+    client.close();
+    wait_until([&] { return server.peers().empty(); });
+    EXPECT_NO_THROW(server.remove_peer(server.notifications().at(0).sender));
+}
+
 TEST(Callers, StayPeersThroughAResetUntilTheyGo)
 {
     Agent server("server", over(tcp));
