@@ -111,6 +111,8 @@ extends_the_list_where_it_is() {
     mkdir .openmpi
     echo "$list = C=1;D # mine" >.openmpi/mca-params.conf
     expect_output 'C=1;D;LD_PRELOAD;ASAN_OPTIONS' env -i HOME="$PWD" "${quiet[@]}" "${show[@]}"
+    printf '# Ren\351, in Latin-1\n' >>.openmpi/mca-params.conf
+    expect_output 'C=1;D;LD_PRELOAD;ASAN_OPTIONS' env -i HOME="$PWD" "${quiet[@]}" "${show[@]}"
 }
 
 runs_a_program_with_asan() {

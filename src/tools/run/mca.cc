@@ -91,6 +91,7 @@ std::optional<std::string> value_in_file(const Path& path, const std::string& na
     // Reading a pipe would take its text away from Open MPI.
     if (std::error_code ignored; !is_regular_file(path, ignored))
         return last;
+    // Open MPI takes bytes that are not UTF-8, so such a file counts here too.
     const TextFile file = read_text_file(path.c_str(), largest_parameter_file);
     for (std::string_view text = file.text; !text.empty();)
         if (auto value = value_on_line(take_line(text), name))

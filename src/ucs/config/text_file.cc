@@ -43,7 +43,8 @@ TextFile read_text_file(const char* path, size_t limit)
     consume_prefix(text, "\ufeff");
     if (const std::string_view good = text.substr(0, utf8_length(text)); good != text) {
         const auto line = std::count(good.begin(), good.end(), '\n') + 1;
-        return {{}, EILSEQ, format("line %td is not UTF-8 text; save the file as UTF-8", line)};
+        return {std::string(text), EILSEQ,
+                format("line %td is not UTF-8 text; save the file as UTF-8", line)};
     }
     return {std::string(text), 0, {}};
 }

@@ -8,7 +8,7 @@
 namespace weft {
 
 struct TextFile {
-    std::string text;  ///< With no byte-order mark. With EFBIG, the file's start.
+    std::string text;  ///< With no byte-order mark. With EFBIG or EILSEQ, the bytes that were read.
     int error = 0;     ///< An errno value: EFBIG past the limit, and EILSEQ if it is not UTF-8.
     std::string cause; ///< The error in words, which quote nothing from the file.
 };
