@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <algorithm>
+#include <ctime>
 
 namespace weft::test::agents {
 namespace {
@@ -206,12 +207,12 @@ TEST_P(Limits, SenderWithoutAProgressThreadCanDoNothingButNotify)
     }
 }
 
-// These are so large that a cost which grew with the square would run into the deadline of a wait.
 using Growth = ApiTest;
 
+/// It compares the processor's time for each transfer in a short backlog and in a long one, so that
+/// neither a slow build nor a busy machine matters.
 TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
 {
-    constexpr size_t count = 300'000;
     Agent a("a", over(shm, false));
     Agent b("b", over(shm, false));
     const Dram source(a, 8, 1);
@@ -220,17 +221,24 @@ TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
     const List local = whole(a, source.region);
     const List remote = whole(a, target);
     finish(a.write(local, remote));
-    Transfer last;
-    size_t posted = 0;
-    wait_until([&] {
-        for (int i = 0; i < 1000; ++i, ++posted)
+    const auto cost_of_each = [&](size_t count) {
+        const std::clock_t start = std::clock();
+        Transfer last;
+        for (size_t i = 0; i < count; ++i)
             last = a.write(local, remote, {"x"});
-        return posted == count;
-    });
-    wait_until([&] { return b.progress(), last.poll() == State::done; });
-    EXPECT_EQ(b.notifications().size(), count);
+        size_t arrived = 0;
+        for (size_t due = 100; due <= count; due += 100)
+            wait_until([&] { return last.poll(), (arrived += b.notifications().size()) >= due; });
+        wait_until([&] { return b.progress(), last.poll() == State::done; });
+        EXPECT_EQ(arrived, count);
+        return static_cast<double>(std::clock() - start) / static_cast<double>(count);
+    };
+    cost_of_each(100); // The first also pays for the connection's buffers.
+    const double when_short = cost_of_each(500);
+    EXPECT_LT(cost_of_each(150'000), 10 * when_short);
 }
 
+/// It is so large that a cost which grew with the square would run into the deadline of the wait.
 TEST_F(Growth, OfPrepareAmongNestedRegionsIsLinear)
 {
     constexpr size_t count = 20'000;
