@@ -2,7 +2,7 @@
 
 namespace weft::agent::detail {
 
-void Inbox::put(std::string_view sender, std::string_view message,
+void Inbox::put(std::size_t worker, std::string_view sender, std::string_view message,
                 const std::function<void(Receipt::Kind)>& answer)
 {
     const std::lock_guard held(mutex_);
@@ -13,6 +13,7 @@ void Inbox::put(std::string_view sender, std::string_view message,
         has_refused_ = true;
         answer(Receipt::full);
     } else {
+        workers_.insert(worker);
         notifications_.push_back({std::string(sender), std::string(message)});
         cost_ += cost;
         is_empty_ = false;
@@ -25,7 +26,8 @@ Inbox::Taken Inbox::take()
     const std::lock_guard held(mutex_);
     is_empty_ = true;
     cost_ = 0;
-    return {std::exchange(notifications_, {}), std::exchange(has_refused_, false)};
+    return {std::exchange(notifications_, {}), std::exchange(workers_, {}),
+            std::exchange(has_refused_, false)};
 }
 
 } // namespace weft::agent::detail

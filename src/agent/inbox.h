@@ -6,6 +6,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <set>
 
 namespace weft::agent::detail {
 
@@ -13,15 +14,16 @@ namespace weft::agent::detail {
 class Inbox : Pinned {
 public:
     /// Keeps the notification if there is room, and tells `answer` the result. Nothing can be taken
-    /// meanwhile, so a receipt is on its way even if the application exits on reading the message.
-    void put(std::string_view sender, std::string_view message,
+    /// meanwhile.
+    void put(std::size_t worker, std::string_view sender, std::string_view message,
              const std::function<void(Receipt::Kind)>& answer);
 
     bool is_empty() const { return is_empty_; }
 
     struct Taken {
         std::vector<Notification> notifications;
-        bool was_full; ///< Some sender waits to be told that there is room.
+        std::set<std::size_t> workers; ///< Those that they came by.
+        bool was_full;                 ///< Some sender waits to be told that there is room.
     };
     Taken take();
 
@@ -34,6 +36,7 @@ private:
 
     std::mutex mutex_;
     std::vector<Notification> notifications_;
+    std::set<std::size_t> workers_;
     std::size_t cost_ = 0;
     bool has_refused_ = false;
 };

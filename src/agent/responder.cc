@@ -91,7 +91,7 @@ void Responder::on_notification(Senders& senders, std::string_view header, std::
     if (told.number <= sender.last_delivered) {
         return answer(Receipt::delivered);
     }
-    inbox_.put(header.substr(sizeof told), message, answer);
+    inbox_.put(worker_of(told.origin), header.substr(sizeof told), message, answer);
     engine_.announce();
 }
 
@@ -114,6 +114,11 @@ std::vector<Notification> Responder::take_notifications(Clock::time_point deadli
         const bool is_in_time =
             engine_.wait([this] { return !inbox_.is_empty() || inbox_.is_closed(); }, deadline, {});
         Inbox::Taken taken = inbox_.take();
+        // TCP holds a receipt until the progress call that made it ends, and the application may
+        // exit as soon as it has the notification.
+        for (const std::size_t index : taken.workers) {
+            engine_.workers()[index].wait_for_progress_call();
+        }
         if (taken.was_full) {
             announce_room();
         }

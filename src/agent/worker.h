@@ -47,6 +47,8 @@ public:
 
     /// Returns whether there was anything to do. It gives way to a thread that has the lock.
     bool progress();
+    /// Returns once the one that another thread may be making has ended.
+    void wait_for_progress_call() { const std::lock_guard held(mutex_); }
     /// False if there is work to progress first.
     bool arm();
 

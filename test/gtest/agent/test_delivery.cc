@@ -1,8 +1,12 @@
 // What "done" promises when connections break, and the limits on what waits.
 #include "support.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <ctime>
+#include <thread>
 
 namespace weft::test::agents {
 namespace {
@@ -144,6 +148,32 @@ TEST_F(Delivery, AbandonedWriteNeverLandsOnALaterOne)
         complete(later);
         run_dry(b);
         EXPECT_TRUE(holds(big_target.buffer.bytes().last(block), 1)) << later_worker;
+    }
+}
+
+using Receipt = ApiTest;
+
+/// The messages behind the first keep the receiver's progress thread busy while it exits.
+TEST_F(Receipt, LeavesThoughTheReceiverExitsOnTheNotification)
+{
+    for (int round = 0; round < 10; ++round) {
+        Child receiver([](const Channel& parent) {
+            Agent b("b", over(tcp));
+            parent.send(b.metadata());
+            messages(b);
+            messages(b);
+            _exit(0);
+        });
+        Agent a("a", over(tcp));
+        a.add_peer(receiver.receive());
+        finish(notifying(a, "b", "connected"));
+        std::this_thread::sleep_for(10ms); // For the receiver's own thread to stop polling.
+        stop(receiver);
+        Transfer last = notifying(a, "b", "exit");
+        for (int i = 0; i < 300; ++i)
+            a.notify("b", "x");
+        kill(receiver.pid(), SIGCONT);
+        finish(last);
     }
 }
 
