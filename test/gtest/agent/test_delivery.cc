@@ -1,7 +1,12 @@
 // What "done" promises when connections break, and the limits on what waits.
 #include "support.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
+#include <ctime>
+#include <thread>
 
 namespace weft::test::agents {
 namespace {
@@ -146,6 +151,32 @@ TEST_F(Delivery, AbandonedWriteNeverLandsOnALaterOne)
     }
 }
 
+using Receipt = ApiTest;
+
+/// The messages behind the first keep the receiver's progress thread busy while it exits.
+TEST_F(Receipt, LeavesThoughTheReceiverExitsOnTheNotification)
+{
+    for (int round = 0; round < 10; ++round) {
+        Child receiver([](const Channel& parent) {
+            Agent b("b", over(tcp));
+            parent.send(b.metadata());
+            messages(b);
+            messages(b);
+            _exit(0);
+        });
+        Agent a("a", over(tcp));
+        a.add_peer(receiver.receive());
+        finish(notifying(a, "b", "connected"));
+        std::this_thread::sleep_for(10ms); // For the receiver's own thread to stop polling.
+        stop(receiver);
+        Transfer last = notifying(a, "b", "exit");
+        for (int i = 0; i < 300; ++i)
+            a.notify("b", "x");
+        kill(receiver.pid(), SIGCONT);
+        finish(last);
+    }
+}
+
 class Limits : public TransportTest {
 protected:
     Limits() { introduce(a, b); }
@@ -206,12 +237,12 @@ TEST_P(Limits, SenderWithoutAProgressThreadCanDoNothingButNotify)
     }
 }
 
-// These are so large that a cost which grew with the square would run into the deadline of a wait.
 using Growth = ApiTest;
 
+/// It compares the processor's time for each transfer in a short backlog and in a long one, so that
+/// neither a slow build nor a busy machine matters.
 TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
 {
-    constexpr size_t count = 300'000;
     Agent a("a", over(shm, false));
     Agent b("b", over(shm, false));
     const Dram source(a, 8, 1);
@@ -220,17 +251,24 @@ TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
     const List local = whole(a, source.region);
     const List remote = whole(a, target);
     finish(a.write(local, remote));
-    Transfer last;
-    size_t posted = 0;
-    wait_until([&] {
-        for (int i = 0; i < 1000; ++i, ++posted)
+    const auto cost_of_each = [&](size_t count) {
+        const std::clock_t start = std::clock();
+        Transfer last;
+        for (size_t i = 0; i < count; ++i)
             last = a.write(local, remote, {"x"});
-        return posted == count;
-    });
-    wait_until([&] { return b.progress(), last.poll() == State::done; });
-    EXPECT_EQ(b.notifications().size(), count);
+        size_t arrived = 0;
+        for (size_t due = 100; due <= count; due += 100)
+            wait_until([&] { return last.poll(), (arrived += b.notifications().size()) >= due; });
+        wait_until([&] { return b.progress(), last.poll() == State::done; });
+        EXPECT_EQ(arrived, count);
+        return static_cast<double>(std::clock() - start) / static_cast<double>(count);
+    };
+    cost_of_each(100); // The first also pays for the connection's buffers.
+    const double when_short = cost_of_each(500);
+    EXPECT_LT(cost_of_each(150'000), 10 * when_short);
 }
 
+/// It is so large that a cost which grew with the square would run into the deadline of the wait.
 TEST_F(Growth, OfPrepareAmongNestedRegionsIsLinear)
 {
     constexpr size_t count = 20'000;
