@@ -49,6 +49,12 @@ Fd start_connecting(const Route& route)
         set_option(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         bind_socket(socket, route.source.address);
     }
+    if (target.family() != AF_UNIX) {
+        // A call that races with the end of its listener can be left half open, and its greeting
+        // would be awaited for ever. A probe draws the reset.
+        set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, 1);
+        set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
+    }
     if (connect(socket.get(), target.get(), target.size()) == 0 || errno == EINPROGRESS) {
         return socket;
     }
