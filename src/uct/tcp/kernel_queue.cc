@@ -17,7 +17,11 @@ namespace {
 /// The kernel's tcp_info, of which the C library knows only the start.
 struct SocketInfo {
     std::uint8_t state;
-    std::array<std::byte, 119> unused1;
+    std::array<std::byte, 15> unused0;
+    std::uint32_t snd_mss;
+    std::uint32_t rcv_mss;
+    std::uint32_t unacked; ///< In segments.
+    std::array<std::byte, 92> unused1;
     std::uint64_t bytes_acked;
     std::array<std::byte, 16> unused2;
     std::uint32_t notsent_bytes;
@@ -50,9 +54,11 @@ std::int64_t window_left(int socket)
     if (!read_info(socket, info)) {
         return INT64_MAX / 2;
     }
-    // The side that dialled counts its SYN as an acknowledged byte.
-    const auto in_flight =
-        static_cast<std::int64_t>(info.bytes_sent - info.bytes_retrans - info.bytes_acked) + 1;
+    // The side that dialled counts its SYN as an acknowledged byte. A segment that this host's own
+    // queue has dropped is counted twice as sent, so the segments in flight give a second bound.
+    const std::int64_t in_flight = std::min(
+        static_cast<std::int64_t>(info.bytes_sent - info.bytes_retrans - info.bytes_acked) + 1,
+        std::int64_t{info.unacked} * info.snd_mss);
     return std::max<std::int64_t>(info.snd_wnd - in_flight, 0) - info.notsent_bytes;
 }
 
