@@ -13,7 +13,8 @@ struct Interface {
     std::string name;
     SocketAddress address;
     SocketAddress netmask;
-    bool is_on_loopback; ///< The loopback device may also hold addresses that others can reach.
+    /// The loopback device may also hold addresses that others can reach.
+    bool is_on_loopback = false;
 
     /// The name without the label of an alias, such as eth0 for eth0:1.
     std::string device() const { return name.substr(0, name.find(':')); }
