@@ -295,6 +295,20 @@ TEST_F(CudaGuest, ImportOfFreedMemoryClosesBehindAWaitingKernel)
     });
 }
 
+TEST_F(CudaGuest, UnpinThatWaitsForAKernelHoldsNoLock)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    const uct::Place place = Allocated(small).place;
+    std::optional<Pinned> old(std::in_place, place, small);
+    const MutableBytes pages = old->pages();
+    std::jthread unpinning;
+    const Kernel waiting;
+    const uint64_t unpins = CONTROL(gpu_double_calls)("cuMemHostUnregister");
+    unpinning = std::jthread([&] { old.reset(); });
+    wait_until([&] { return CONTROL(gpu_double_calls)("cuMemHostUnregister") != unpins; });
+    EXPECT_TRUE(fails(device().pin_host(place, pages), "being unpinned"));
+}
+
 /// Runs `body` while another thread captures in global mode, and checks that the capture survives.
 void beside_capture(CUstream stream, const std::function<void()>& body)
 {

@@ -49,6 +49,9 @@ void HostPins::add(const Place& place, MutableBytes pages)
 {
     const std::lock_guard lock(mutex_);
     if (const auto shared = find(pages); shared != pins_.end()) {
+        if (shared->users.empty()) {
+            throw Error(UCS_ERR_BUSY, "cannot pin host memory: it is being unpinned");
+        }
         revive(*shared, place);
         shared->users.push_back(place);
     } else if (!is_pinned(pages)) { // What the application has pinned stays its own affair.
@@ -59,11 +62,12 @@ void HostPins::add(const Place& place, MutableBytes pages)
     }
 }
 
+/// Unpinning waits for kernels, which may wait for another thread's add(), so it holds no lock.
 void HostPins::remove(const Place& place, MutableBytes pages)
 {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock held(mutex_);
     const auto shared = find(pages);
-    if (shared == pins_.end()) {
+    if (shared == pins_.end() || shared->users.empty()) {
         return;
     }
     std::vector<Place>& users = shared->users;
@@ -71,9 +75,11 @@ void HostPins::remove(const Place& place, MutableBytes pages)
         users.erase(user);
     }
     if (users.empty()) {
-        const Pin last = std::move(*shared);
-        pins_.erase(shared);
-        unpin(last.owner, last.pages);
+        const Pin last = *shared;
+        held.unlock();
+        guarded_clean_up([&] { unpin(last.owner, last.pages); });
+        held.lock();
+        pins_.erase(find(last.pages));
     } else if (const auto heir = std::find_if(users.begin(), users.end(), is_alive);
                heir != users.end()) {
         revive(*shared, *heir);

@@ -32,7 +32,7 @@ private:
     struct Pin {
         MutableBytes pages;
         Place owner; ///< The context that the driver keeps it in. It may no longer be a user.
-        std::vector<Place> users;
+        std::vector<Place> users; ///< None while it is being unpinned.
     };
 
     std::vector<Pin>::iterator find(MutableBytes pages);
