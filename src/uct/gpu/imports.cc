@@ -126,7 +126,8 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
     held.unlock();
     Entry entry;
     try {
-        entry = open(name, type, place);
+        entry.source = source_of(name);
+        entry = open(name, entry.source, type, place);
     } catch (const Error& error) {
         log::diag("the peer's device memory will be staged: %s", error.what());
         entry.failed_at = Clock::now();
@@ -144,10 +145,11 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
     return import;
 }
 
-ImportCache::Entry ImportCache::open(const AllocationName& name, ucs_memory_type_t type,
-                                     const Place& place)
+ImportCache::Entry ImportCache::open(const AllocationName& name,
+                                     const std::shared_ptr<const ImportSource>& source,
+                                     ucs_memory_type_t type, const Place& place)
 {
-    const auto import = std::make_shared<Import>(name, source_of(name));
+    const auto import = std::make_shared<Import>(name, source);
     const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;
     Inquiry inquiry(name.depot, bytes_of(ExportRequest{name, kind}));
     ExportReply reply{};

@@ -108,13 +108,17 @@ private:
     struct Entry {
         std::shared_ptr<const Import> import;
         std::shared_ptr<const void> mapping;
+        /// A failure keeps the session too. Otherwise each would open another, and the owner keeps
+        /// the descriptor of a closed one for seconds.
+        std::shared_ptr<const ImportSource> source = {};
         Clock::time_point failed_at = {}; ///< If there is no import.
         std::uint64_t last_use = 0;
     };
     /// The whole of an allocation's name, and the place's context and ID.
     using EntryKey = std::array<std::uint64_t, 8>;
 
-    Entry open(const AllocationName& name, ucs_memory_type_t type, const Place& place);
+    Entry open(const AllocationName& name, const std::shared_ptr<const ImportSource>& source,
+               ucs_memory_type_t type, const Place& place);
     std::shared_ptr<const ImportSource> source_of(const AllocationName& name);
     void drop_freed();
     void make_room();

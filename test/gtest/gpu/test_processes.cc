@@ -200,6 +200,20 @@ TEST_F(GpuIpc, FailedImportFallsBack)
     expect_fall_back(gpu().sharing[1], plain);
 }
 
+TEST_F(GpuIpc, FailedImportsDoNotPileUpDescriptors)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        constexpr size_t rounds = 32;
+        break_call(gpu().sharing[1]);
+        pass(side, Area(plain, large), large, 0);
+        const size_t before = open_descriptors();
+        for (uint64_t seed = 1; seed <= rounds; ++seed)
+            pass(side, Area(plain, large), large, seed);
+        EXPECT_LT(open_descriptors(), before + rounds / 4);
+    });
+}
+
 TEST_F(GpuProcesses, DeathOfTheSenderEndsTheReceive)
 {
     const auto connect = [](bool is_first, const Channel& channel) {
