@@ -205,6 +205,26 @@ TEST_P(CudaMemops, PeersGetFollowsACopyIntoRegisteredMemory)
     });
 }
 
+using CudaRdma = GpuTest;
+
+TEST_F(CudaRdma, AnAdaptersReadFollowsACopyFromTheFirstMessageOn)
+{
+    if (!on_rdma())
+        GTEST_SKIP() << "test/rdma/gpu.sh runs it, with adapters";
+    Pair p(rc, with_gpus(rc, {{"RNDV_THRESH", "8K"}}));
+    const Area spare(pooled, medium);
+    for (uint64_t seed = 1; seed <= 2; ++seed) {
+        const Area fresh(plain, medium);
+        copy_by_default_stream(fresh, spare, seed, [&] {
+            const Meter sender(p.a);
+            const Transfer in = receiving(p.b, medium, 1);
+            EXPECT_OK(tag_send(p.ab, fresh.data(medium), 1).wait());
+            EXPECT_TRUE(in.brings(medium, seed));
+            EXPECT_TRUE(sender.started(rc, "rndv/get/zcopy", medium));
+        });
+    }
+}
+
 TEST_P(CudaMemops, FirstMessagesPassAKernelThatWaitsForThem)
 {
     expect_in_new_process([] {
