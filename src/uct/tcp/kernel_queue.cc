@@ -83,7 +83,9 @@ std::size_t undelivered_bytes(int socket, bool is_local)
     constexpr std::uint64_t fits_any_buffer = 64 * kib;
     SocketInfo info{};
     read_info(socket, info);
-    if (info.state == TCP_CLOSE) {
+    // A peer that has closed reads no more, and its container may go with it and answer nothing.
+    if (info.state == TCP_CLOSE || info.state == TCP_CLOSE_WAIT || info.state == TCP_CLOSING ||
+        info.state == TCP_LAST_ACK) {
         return 0;
     }
     return is_local && info.bytes_sent < fits_any_buffer ? unsent_in_kernel(socket)

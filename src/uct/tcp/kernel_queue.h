@@ -20,7 +20,7 @@ bool has_buffer_for(int socket, std::size_t length);
 /// How many of the last bytes written have not been sent even once.
 std::size_t unsent_in_kernel(int socket);
 
-/// How many of the last bytes written the peer's host may lack. 0 once the connection has ended.
+/// How many of the last bytes written the peer's host may lack. 0 once the peer has closed.
 std::size_t undelivered_bytes(int socket, bool is_local);
 
 /// Has the socket take bursts while this process is not reading, so that its peer need not wait.

@@ -64,11 +64,13 @@ void on_two_links(const DataLink& link, const std::function<void(bool, const Cha
             far.send();
             raise_data_link(link, 0, far);
             part(true, far);
+            meet(far);
         },
         [&](const Channel& near) {
             compute_until_told(near);
             raise_data_link(link, 1, near);
             part(false, near);
+            meet(near); // Its links go with it.
         });
 }
 
