@@ -6,8 +6,8 @@ FLAGS = -std=c++20 -pthread -fsanitize=address,undefined,fuzzer -fno-sanitize-re
     -fno-sanitize=vptr -gline-tables-only -I$(root)/src $(CXXFLAGS)
 
 common = ucs/base/hash ucs/base/log ucs/base/text ucs/config/config ucs/config/machine \
-    ucs/config/openucx_names ucs/config/setting ucs/config/sources ucs/config/text_file \
-    ucs/sys/fd ucs/sys/fork ucs/sys/network ucs/sys/socket uct/base/address
+    ucs/config/openucx_names ucs/config/secret ucs/config/setting ucs/config/sources \
+    ucs/config/text_file ucs/sys/fd ucs/sys/fork ucs/sys/network ucs/sys/socket uct/base/address
 objects = $(patsubst %,objects/src/%.o,$(1))
 
 address: $(call objects,uct/base/ip_devices)
