@@ -20,9 +20,11 @@ struct IpTransport final : uct::Transport {
 
 ByteVector sealed(Bytes body)
 {
-    const auto length = static_cast<std::uint32_t>(16 + body.size() + 8);
-    ByteVector packed;
-    append(packed, bytes_of(std::array{uct::wire_magic, uct::wire_version, length, ~length}));
+    constexpr std::size_t before_length = 12;
+    const auto length = static_cast<std::uint32_t>(before_length + 8 + body.size() + 8);
+    ByteVector packed = uct::Address::pack({}, {});
+    packed.resize(before_length);
+    append(packed, bytes_of(std::array{length, ~length}));
     append(packed, body);
     append(packed, bytes_of(checksum(packed)));
     return packed;
@@ -47,6 +49,8 @@ void fuzz(Bytes input)
     ByteVector packed = seals ? sealed(input) : ByteVector(input.begin(), input.end());
     packed.shrink_to_fit(); // So that a read past its end is seen.
     accepts([&] { find_routes(uct::Address(packed.data(), packed.size())); });
+    const ByteVector plainest = sealed(bytes_of(uct::Identity{}));
+    expect(accepts([&] { uct::Address(plainest.data(), plainest.size()); }), "sealing works");
     if (seals) {
         packed[damaged / 8 % packed.size()] ^= std::byte{1} << damaged % 8;
         expect(!accepts([&] { uct::Address(packed.data(), packed.size()); }), "damage is noticed");
