@@ -8,7 +8,10 @@ int main(int argc, char** argv)
     MPI_Comm host;
     MPI_Win window;
     MPI_Aint size = 0;
-    int rank = 0, local_rank = 0, local_ranks = 0, unit = 0;
+    int rank = 0;
+    int local_rank = 0;
+    int local_ranks = 0;
+    int unit = 0;
     int* own = NULL;
     int* first = NULL;
     MPI_Init(&argc, &argv);

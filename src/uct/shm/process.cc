@@ -60,20 +60,20 @@ private:
 using ProcText = std::array<char, 128>;
 
 /// The start of one of a thread's files, or nothing.
-std::string_view read_start(DIR* threads, const char* thread, const char* name, ProcText& text)
+std::string_view read_start(pid_t pid, const char* thread, const char* name, ProcText& text)
 {
-    std::snprintf(text.data(), text.size(), "%.20s/%s", thread, name);
-    const Fd file(openat(dirfd(threads), text.data(), O_RDONLY | O_CLOEXEC));
+    std::snprintf(text.data(), text.size(), "/proc/%d/task/%.20s/%s", pid, thread, name);
+    const Fd file(open(text.data(), O_RDONLY | O_CLOEXEC));
     const ssize_t length = read(file.get(), text.data(), text.size());
     return {text.data(), length > 0 ? static_cast<std::size_t>(length) : 0};
 }
 
 /// A frozen thread shows as asleep, as does one that waits for a page in the middle of a copy. Only
 /// the place where it sleeps tells them apart.
-bool is_halted(DIR* threads, const char* thread)
+bool is_halted(pid_t pid, const char* thread)
 {
     ProcText text{};
-    const std::string_view status = read_start(threads, thread, "stat", text);
+    const std::string_view status = read_start(pid, thread, "stat", text);
     const std::size_t name_end = status.rfind(") ");
     if (name_end == std::string_view::npos) {
         return false;
@@ -81,7 +81,7 @@ bool is_halted(DIR* threads, const char* thread)
     if (const std::string_view state = status.substr(name_end + 2, 1); state != "S") {
         return state == "T" || state == "t" || state == "Z";
     }
-    const std::string_view place = read_start(threads, thread, "wchan", text);
+    const std::string_view place = read_start(pid, thread, "wchan", text);
     return place == "do_freezer_trap" || place == "get_signal";
 }
 
@@ -157,7 +157,7 @@ bool Process::is_stopped() const
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own
     while (const dirent* entry = readdir(threads.get())) {
         const bool is_thread = entry->d_name[0] != '.';
-        if (is_thread && !is_halted(threads.get(), entry->d_name)) {
+        if (is_thread && !is_halted(pid_, entry->d_name)) {
             return false;
         }
         has_threads = has_threads || is_thread;

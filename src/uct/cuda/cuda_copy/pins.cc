@@ -75,7 +75,7 @@ void HostPins::remove(const Place& place, MutableBytes pages)
         users.erase(user);
     }
     if (users.empty()) {
-        const Pin last = *shared;
+        const Pin last{shared->pages, shared->owner, {}};
         held.unlock();
         guarded_clean_up([&] { unpin(last.owner, last.pages); });
         held.lock();
