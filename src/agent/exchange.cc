@@ -391,8 +391,8 @@ std::string Exchange::connect(const std::string& host, std::uint16_t port, Durat
         for (const addrinfo* one = addresses.get(); one != nullptr; one = one->ai_next) {
             const ucs_sock_addr_t address{one->ai_addr, one->ai_addrlen};
             CallPointer ended = call(address, secret, place, deadline);
-            if (ended->status ==
-                UCS_ERR_REJECTED) { // A listener that closes rejects too, but once.
+            // A listener that closes rejects too, but once.
+            if (ended->status == UCS_ERR_REJECTED) {
                 ended = call(address, secret, place, deadline);
             }
             if (ended->status == UCS_ERR_REJECTED) {

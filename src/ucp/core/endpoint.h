@@ -107,8 +107,8 @@ struct Endpoint final : ucp_ep,
 
     struct Access {
         bool has_unconfirmed_writes = false;
-        bool needs_flush =
-            false; ///< To hear of a write that was reported complete and then failed.
+        /// To hear of a write that was reported complete and then failed.
+        bool needs_flush = false;
         bool has_touched_devices = false;   ///< Then not all writes are done in the link's order.
         bool has_unsettled_uploads = false; ///< Of the peer's puts.
         std::size_t reads = 0;    ///< Gets, fetches and flushes that the target has to answer.

@@ -22,13 +22,6 @@ void sleep_until(const std::function<bool()>& condition)
     }
 }
 
-std::shared_ptr<bool> end_of(Stream& stream)
-{
-    Event end;
-    end.record(stream);
-    return end.reached;
-}
-
 /// Pool memory heeds its attribute for a fill, but not for a copy within the device.
 void finish_memop(std::initializer_list<std::uint64_t> addresses)
 {

@@ -131,6 +131,13 @@ void Event::record(Stream& stream)
     enqueue(stream, [flag = reached] { *flag = true; });
 }
 
+std::shared_ptr<bool> end_of(Stream& stream)
+{
+    Event end;
+    end.record(stream);
+    return end.reached;
+}
+
 void check_health(const Context* context)
 {
     require(context->fault == 0, context->fault);

@@ -76,6 +76,9 @@ void enqueue_callback(Stream& stream, const std::function<void(int fault)>& call
 /// Holds up the stream until `is_ready`, as a kernel that spins does. Others go on.
 void enqueue_wait(Stream& stream, std::function<bool()> is_ready);
 
+/// A flag that becomes true once the stream has done the work that it has now.
+std::shared_ptr<bool> end_of(Stream& stream);
+
 void wait_for(Stream& stream);
 void wait_for(const Context& context);
 

@@ -68,13 +68,6 @@ hipStream_t new_stream(unsigned flags, int priority)
     return stream;
 }
 
-std::shared_ptr<bool> end_of(Stream& stream)
-{
-    Event end;
-    end.record(stream);
-    return end.reached;
-}
-
 void hold_until(ihipStream_t& stream, std::function<bool()> is_ready)
 {
     enqueue_wait(stream, std::move(is_ready));

@@ -139,8 +139,8 @@ private:
     std::size_t number_ = 0;
     std::map<std::string, Profile::Section> sections_;
     Profile::Section* section_ = nullptr;
-    std::string
-        group_; ///< The key with no value, such as "s3", that more indented lines are under.
+    /// The key with no value, such as "s3", that more indented lines are under.
+    std::string group_;
     std::size_t group_indent_ = 0;
 };
 

@@ -53,10 +53,8 @@ void load_driver()
 #define WEFT_CUDA_BIND(function) library.bind(#function, driver.function);
     WEFT_CUDA_CALLS(WEFT_CUDA_BIND)
 #undef WEFT_CUDA_BIND
-    driver.cuCtxSetFlags =
-        reinterpret_cast<decltype(driver.cuCtxSetFlags)>(library.find("cuCtxSetFlags"));
-    driver.cuCtxRecordEvent =
-        reinterpret_cast<decltype(driver.cuCtxRecordEvent)>(library.find("cuCtxRecordEvent"));
+    library.bind_if_present("cuCtxSetFlags", driver.cuCtxSetFlags);
+    library.bind_if_present("cuCtxRecordEvent", driver.cuCtxRecordEvent);
 }
 
 Error driver_error(CUresult result, std::string_view action)
