@@ -45,7 +45,7 @@ EXTRA_libucp_la_DEPENDENCIES = src/libucp.map
 # A vendor's back end is a module. It has its own copies of the few sources that keep no state.
 moduledir = $(libdir)/weft
 module_LTLIBRARIES =
-module_support_sources = src/ucs/base/text.cc src/ucs/sys/fd.cc src/ucs/sys/mapping.cc
+module_support_sources = src/ucs/base/text.cc src/ucs/os/fd.cc src/ucs/os/mapping.cc
 MODULE_CXXFLAGS = $(AM_CXXFLAGS) -ffunction-sections -fdata-sections
 MODULE_LDFLAGS = -module -avoid-version $(GUEST_LDFLAGS) \
     -Wl,--version-script=$(srcdir)/src/module.map

@@ -14,7 +14,7 @@
 namespace weft::agent::detail {
 
 /// Any thread may call it. It takes no other lock while it holds its own.
-class AbandonedWrites : Pinned {
+class AbandonedWrites : NonMovable {
 public:
     /// For each worker of this agent that has one, the serial of the latest such connection.
     using Serials = std::map<std::uint64_t, std::uint64_t>;

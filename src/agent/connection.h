@@ -32,7 +32,7 @@ struct Passage {
 /// Passages take turns, and each ends its turn with a flush. A flush reports whatever has failed
 /// on the endpoint since the last, so this is what keeps one from hearing of another's failure.
 /// A passage with a notification then waits in the outbox for the peer's receipt.
-class Connection final : Endpoint::User, Pinned {
+class Connection final : Endpoint::User, NonMovable {
 public:
     /// What the connections of one worker share.
     struct Shared {

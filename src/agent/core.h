@@ -14,7 +14,7 @@
 namespace weft::agent::detail {
 
 /// A transfer. The core's lock guards all that changes.
-class Job : Pinned {
+class Job : NonMovable {
 public:
     Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
 
@@ -39,7 +39,7 @@ public:
 };
 
 /// What a region of this agent holds while it is registered.
-class Registration : Pinned {
+class Registration : NonMovable {
 public:
     std::shared_ptr<Core> core;
     const std::shared_ptr<Area> area = std::make_shared<Area>();
@@ -50,7 +50,7 @@ public:
     std::shared_ptr<const OpenStore> store;
 };
 
-class Core : public std::enable_shared_from_this<Core>, Pinned {
+class Core : public std::enable_shared_from_this<Core>, NonMovable {
 public:
     Core(const std::string& name, const Options& options);
 

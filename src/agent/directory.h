@@ -8,7 +8,7 @@
 namespace weft::agent::detail {
 
 /// Any thread may call it. It takes no other lock while it holds its own.
-class Directory : Pinned {
+class Directory : NonMovable {
 public:
     /// `on_departure` is called after a peer or a region has been marked as gone.
     Directory(const Identity& identity, std::vector<std::string> addresses,

@@ -19,7 +19,7 @@ inline Body body_of(std::string text)
 }
 
 /// The object outlives the UCP endpoint, so a pointer to it never dangles.
-class Endpoint : public std::enable_shared_from_this<Endpoint>, Pinned {
+class Endpoint : public std::enable_shared_from_this<Endpoint>, NonMovable {
 public:
     /// Whoever opened the endpoint. Both calls may come from within UCP's callbacks.
     class User {
@@ -60,7 +60,7 @@ private:
 
 /// All of a worker's endpoints, whichever side made them. UCP pairs the two sides' endpoints, so
 /// one that was adopted may later be the result of open().
-class Endpoints : Pinned {
+class Endpoints : NonMovable {
 public:
     explicit Endpoints(ucp_worker_h worker) : worker_(worker) {}
     ~Endpoints() { cut_all(); }

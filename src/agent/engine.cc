@@ -34,7 +34,7 @@ unsigned thread_number()
 }
 
 /// Signals are the application's, so a new thread must inherit none.
-class SignalsBlocked : Pinned {
+class SignalsBlocked : NonMovable {
 public:
     SignalsBlocked()
     {

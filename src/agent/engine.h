@@ -9,7 +9,7 @@
 
 namespace weft::agent::detail {
 
-class Engine : Pinned {
+class Engine : NonMovable {
 public:
     Engine(const Context& context, const Identity& agent, const Options& options);
     ~Engine() { stop(); }

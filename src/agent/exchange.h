@@ -11,7 +11,7 @@
 
 namespace weft::agent::detail {
 
-class Exchange : Pinned {
+class Exchange : NonMovable {
 public:
     Exchange(Engine& engine, Directory& directory, const Context& context, Duration linger);
 

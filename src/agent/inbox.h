@@ -11,7 +11,7 @@
 namespace weft::agent::detail {
 
 /// Any thread may call it. Its lock comes after a worker's.
-class Inbox : Pinned {
+class Inbox : NonMovable {
 public:
     /// Keeps the notification if there is room, and tells `answer` the result. Nothing can be taken
     /// meanwhile.

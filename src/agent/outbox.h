@@ -10,7 +10,7 @@ namespace weft::agent::detail {
 
 /// Only the holder of its worker's lock calls it. It outlasts endpoints: what one leaves
 /// unconfirmed is sent again on the next, and the peer knows a repeat by its number.
-class Outbox : Pinned {
+class Outbox : NonMovable {
 public:
     Outbox(Origin origin, std::string sender, std::string peer);
 

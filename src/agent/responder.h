@@ -6,7 +6,7 @@
 
 namespace weft::agent::detail {
 
-class Responder : Pinned {
+class Responder : NonMovable {
 public:
     explicit Responder(Engine& engine);
 

@@ -79,7 +79,7 @@ std::vector<Layout> cut_between_stores(const Plan& plan)
 } // namespace
 
 /// Registered host memory, which no list can name.
-class Staging::Buffer : Pinned {
+class Staging::Buffer : NonMovable {
 public:
     Buffer(const Context& context, std::size_t size)
         : pages(size), memory_(context, Kind::dram, pages.data(), size, false)

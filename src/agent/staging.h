@@ -10,7 +10,7 @@
 namespace weft::agent::detail {
 
 /// Any thread may call it.
-class Staging : Pinned {
+class Staging : NonMovable {
 public:
     explicit Staging(Context context) : context_(std::move(context)) {}
 

@@ -17,7 +17,7 @@ struct OpenStore {
 };
 
 /// Any thread may call it.
-class Stores : Pinned {
+class Stores : NonMovable {
 public:
     explicit Stores(const Options& options);
 

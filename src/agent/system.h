@@ -31,10 +31,10 @@ inline void require(bool is_sound, std::string_view complaint)
 Error current_error();
 
 /// A base for what others point to.
-struct Pinned {
-    Pinned() = default;
-    Pinned(const Pinned&) = delete;
-    Pinned& operator=(const Pinned&) = delete;
+struct NonMovable {
+    NonMovable() = default;
+    NonMovable(const NonMovable&) = delete;
+    NonMovable& operator=(const NonMovable&) = delete;
 };
 
 class Fd {
@@ -79,7 +79,7 @@ private:
 void wait_readable(std::span<const int> fds, Duration timeout);
 
 /// Anonymous memory, which costs nothing until it is touched.
-class Pages : Pinned {
+class Pages : NonMovable {
 public:
     explicit Pages(std::size_t size);
     ~Pages();

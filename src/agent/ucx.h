@@ -28,7 +28,7 @@ Context open_context(const Settings& settings);
 ucs_memory_type_t type_of(const Context& context, Kind kind);
 std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question);
 
-class MappedMemory : Pinned {
+class MappedMemory : NonMovable {
 public:
     /// With a null `address` it allocates. Throws unless the memory is of `kind`.
     MappedMemory(const Context& context, Kind kind, const void* address, std::size_t length,

@@ -8,7 +8,7 @@
 namespace weft::agent::detail {
 
 /// Any thread may call it. Its lock comes before all others of the agent.
-class Worker : Pinned {
+class Worker : NonMovable {
 public:
     /// `from` is null if the endpoint that the message came by has been closed.
     using Handler =

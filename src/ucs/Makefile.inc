@@ -1,10 +1,10 @@
 libweft_la_SOURCES += \
     src/ucs/base/bytes.h \
     src/ucs/base/error.h \
-    src/ucs/base/hash.cc \
-    src/ucs/base/hash.h \
-    src/ucs/base/pinned.h \
-    src/ucs/base/ration.h \
+    src/ucs/os/hash.cc \
+    src/ucs/os/hash.h \
+    src/ucs/base/non_movable.h \
+    src/ucs/base/quota.h \
     src/ucs/containers/block_pool.cc \
     src/ucs/containers/block_pool.h \
     src/ucs/containers/id_table.h \
@@ -18,24 +18,24 @@ libweft_la_SOURCES += \
     src/ucs/memory/type_names.h \
     src/ucs/memory/unmap_watcher.cc \
     src/ucs/memory/unmap_watcher.h \
-    src/ucs/sys/clock.h \
-    src/ucs/sys/events.cc \
-    src/ucs/sys/events.h \
-    src/ucs/sys/exit.cc \
-    src/ucs/sys/exit.h \
-    src/ucs/sys/far_copy.cc \
-    src/ucs/sys/far_copy.h \
-    src/ucs/sys/fd.cc \
-    src/ucs/sys/fd.h \
-    src/ucs/sys/fork.cc \
-    src/ucs/sys/fork.h \
-    src/ucs/sys/mapping.cc \
-    src/ucs/sys/mapping.h \
-    src/ucs/sys/network.cc \
-    src/ucs/sys/network.h \
-    src/ucs/sys/service.cc \
-    src/ucs/sys/service.h \
-    src/ucs/sys/signals.h \
-    src/ucs/sys/socket.cc \
-    src/ucs/sys/socket.h \
-    src/ucs/sys/spin.h
+    src/ucs/os/clock.h \
+    src/ucs/os/events.cc \
+    src/ucs/os/events.h \
+    src/ucs/os/exit.cc \
+    src/ucs/os/exit.h \
+    src/ucs/os/far_copy.cc \
+    src/ucs/os/far_copy.h \
+    src/ucs/os/fd.cc \
+    src/ucs/os/fd.h \
+    src/ucs/os/fork.cc \
+    src/ucs/os/fork.h \
+    src/ucs/os/mapping.cc \
+    src/ucs/os/mapping.h \
+    src/ucs/os/network.cc \
+    src/ucs/os/network.h \
+    src/ucs/os/service.cc \
+    src/ucs/os/service.h \
+    src/ucs/os/signals.h \
+    src/ucs/os/socket.cc \
+    src/ucs/os/socket.h \
+    src/ucs/os/spin.h

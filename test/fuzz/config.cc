@@ -3,7 +3,7 @@
 
 #include "ucs/config/config.h"
 #include "ucs/config/sources.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 // A TCP link's byte stream, cut anywhere, against a plain reading of the same bytes.
 #include "fuzz.h"
 
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 #include "uct/tcp/inbox.h"
 
 namespace weft::fuzz {

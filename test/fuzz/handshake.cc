@@ -45,9 +45,9 @@ T hear(const Fd& socket)
 
 void call_on_acceptor(Stage& stage, Bytes input, bool proves, std::size_t cut)
 {
-    std::optional<Knock> knock;
+    std::optional<ConnRequest> knock;
     const Acceptor acceptor(stage.service, stage.listener.get(), 1, secret,
-                            [&](Knock one) { knock = std::move(one); });
+                            [&](ConnRequest one) { knock = std::move(one); });
     const Fd socket = open_socket(AF_UNIX);
     expect(connect(socket.get(), stage.address.get(), stage.address.size()) == 0, "it listens");
     stage.run();
@@ -73,7 +73,7 @@ struct Witness final : Transport {
     unsigned progress() override { return 0; }
     bool arm() override { return true; }
 
-    std::unique_ptr<Link> connect(Fd /*socket*/, const Terms& /*reply*/) override
+    std::unique_ptr<Link> connect(Fd /*socket*/, const ConnParams& /*reply*/) override
     {
         has_connected = true;
         return {};
@@ -86,7 +86,7 @@ void answer_dial(Stage& stage, Bytes input, bool proves, std::size_t cut)
 {
     const OpenTransport via{nullptr, std::make_unique<Witness>()};
     const auto greeting = draw<Greeting>(input);
-    auto verdict = draw<Verdict>(input);
+    auto verdict = draw<ConnReply>(input);
     {
         const Dial dial(stage.service, {{{&via, {stage.address}}}, 0, secret, {}, {}, time_inf},
                         [](const Dial::Outcome&) {});

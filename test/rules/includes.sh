@@ -46,7 +46,7 @@ ucp/select/a.h   "ucp/core/worker.h"   plain data
 agent/a.cc       "ucp/core/worker.h"   public API
 ucp/mem/a.cc     <cuda.h>              belongs in uct/cuda/
 uct/tcp/a.cc     <infiniband/verbs.h>  belongs in uct/ib/
-new/a.cc         "ucs/base/log.h"      no place in the layers
+new/a.cc         "ucs/os/log.h"      no place in the layers
 END
 
 finish

@@ -1,8 +1,8 @@
 #include "tools/info/devices.h"
 
 #include "tools/info/siblings.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 #include "uct/base/bare.h"
 #include "uct/gpu/back_ends.h"
 

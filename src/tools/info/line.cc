@@ -1,9 +1,9 @@
 #include "tools/info/line.h"
 
 #include "ucs/base/error.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/clock.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/log.h"
 
 #include <netdb.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 // How two ucx_info processes talk: two children of this one, or --serve and --peer.
 #pragma once
 
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <functional>
 

@@ -6,7 +6,7 @@
 #include "tools/info/options.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <weft/ext.h>
 

@@ -1,6 +1,6 @@
 #include "tools/info/siblings.h"
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,7 +21,7 @@ std::array<Fd, 2> make_pair()
 }
 
 /// Its life ends with its sockets, and this waits for that.
-class Child : Pinned {
+class Child : NonMovable {
 public:
     explicit Child(const std::function<void()>& body) : pid_(fork())
     {

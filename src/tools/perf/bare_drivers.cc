@@ -59,7 +59,7 @@ private:
     std::unique_ptr<uct::Region> region_;
 
 public:
-    uct::LeaseRef lease; ///< Only for device memory, which a mover cannot find by its address.
+    uct::MemRegRef lease; ///< Only for device memory, which a mover cannot find by its address.
 };
 
 /// Does each kind of operation with the messages of a link. Where a transport has no one-sided
@@ -392,7 +392,7 @@ private:
     uct::Mover* mover_;
     Means means_ = Means::messages;
     uct::Key key_{};
-    uct::Window window_;
+    uct::RemoteMapping window_;
     std::vector<Move> moves_{lane_.window};
 };
 

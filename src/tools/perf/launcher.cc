@@ -2,7 +2,7 @@
 
 #include "tools/perf/failure.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/network.h"
+#include "ucs/os/network.h"
 
 #include <dlfcn.h>
 #include <sys/socket.h>

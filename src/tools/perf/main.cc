@@ -3,7 +3,7 @@
 #include "tools/perf/failure.h"
 #include "tools/perf/launcher.h"
 #include "tools/perf/session.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

@@ -2,7 +2,7 @@
 
 #include "tools/report/progress.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <algorithm>
 #include <array>

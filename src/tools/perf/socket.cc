@@ -2,7 +2,7 @@
 
 #include "tools/perf/failure.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <netdb.h>
 #include <netinet/in.h>

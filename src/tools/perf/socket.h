@@ -1,7 +1,7 @@
 // The sockets over which the two ends find each other. Those that are connected block.
 #pragma once
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <cstdint>
 #include <string>

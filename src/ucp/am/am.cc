@@ -1,7 +1,7 @@
 #include "ucp/am/am.h"
 
 #include "ucp/proto/send.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 namespace weft::ucp {
 namespace {

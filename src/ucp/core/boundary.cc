@@ -1,6 +1,6 @@
 #include "ucp/core/boundary.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <cstring>
 #include <new>

@@ -120,15 +120,15 @@ public:
     }
 
     // Only for a buffer on a device. Its copies all go by one lane at a time.
-    uct::gpu::Station& station() const { return *device_.station; }
+    uct::gpu::StagingContext& station() const { return *device_.station; }
     uct::Allocation allocation() const
     {
         return {memory_type(),  station().place(), device_.base,
                 device_.length, device_.id,        device_.unshareable};
     }
-    uct::gpu::Lane* lane() const { return device_.lane; }
+    uct::gpu::CopyStream* lane() const { return device_.lane; }
     std::uint64_t mark() const { return device_.mark; }
-    void use(uct::gpu::Lane& lane)
+    void use(uct::gpu::CopyStream& lane)
     {
         if (std::exchange(device_.lane, &lane) != &lane) {
             device_.failures = lane.failures();
@@ -159,8 +159,8 @@ private:
         const ucp_generic_dt_ops_t* generic_;
     };
     struct {
-        uct::gpu::Station* station;
-        uct::gpu::Lane* lane;
+        uct::gpu::StagingContext* station;
+        uct::gpu::CopyStream* lane;
         std::uint64_t mark;
         std::uint32_t failures;         ///< The lane's, before this buffer used it.
         std::uint64_t base, length, id; ///< Of its allocation.

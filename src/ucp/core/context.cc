@@ -3,7 +3,7 @@
 #include "ucp/core/counters.h"
 #include "ucp/core/request.h"
 #include "ucp/core/usage.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <cinttypes>
 

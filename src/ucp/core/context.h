@@ -3,7 +3,7 @@
 
 #include "ucp/core/boundary.h"
 #include "ucp/core/settings.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 #include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
 #include "uct/gpu/back_ends.h"
@@ -19,7 +19,7 @@ struct RequestArea {
 
 /// Workers share its ownership with the application, and memory handles that of its memory domain,
 /// so handles may be released in any order.
-struct Context : ucp_context, Pinned {
+struct Context : ucp_context, NonMovable {
     Context(const ucp_params_t& params, Config given);
 
     static Context& from(ucp_context_h handle) { return static_cast<Context&>(*handle); }

@@ -2,7 +2,7 @@
 
 #include "ucp/core/boundary.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 #include "uct/base/catalog.h"
 #include "uct/gpu/vendor.h"
 

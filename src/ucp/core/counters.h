@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/select/protocol.h"
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
 
 #include <weft/ext.h>
@@ -54,7 +54,7 @@ private:
 };
 
 /// One worker's. They count towards the process's during its life and after.
-class Counters : public Hook<Counters>, Pinned {
+class Counters : public Hook<Counters>, NonMovable {
 public:
     Counters();
     ~Counters();

@@ -27,7 +27,7 @@ struct Endpoint final : ucp_ep,
                         Hook<Readable>,
                         Hook<Unfenced>,
                         Hook<Starved>,
-                        Pinned {
+                        NonMovable {
     using Queue = List<Request, Queued>;
 
     enum class Holder : std::uint8_t {

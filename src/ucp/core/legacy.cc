@@ -1,7 +1,7 @@
 // The deprecated calls, each in terms of its successor.
 #include "ucp/core/worker.h"
 #include "ucp/rma/access.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 using namespace weft;
 using namespace weft::ucp;

@@ -1,7 +1,7 @@
 #include "ucp/core/profile.h"
 
 #include "ucp/select/explain.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -47,7 +47,7 @@ void Request::call_back(Status result)
 /// nothing may touch the buffer afterwards.
 bool Request::settle_device_copies(Status& result)
 {
-    uct::gpu::Lane* lane = buffer.lane();
+    uct::gpu::CopyStream* lane = buffer.lane();
     if (lane == nullptr) {
         return true;
     }

@@ -175,7 +175,7 @@ private:
 };
 
 /// Requests with the application's area behind them, which survives reuse.
-class RequestPool : Pinned {
+class RequestPool : NonMovable {
 public:
     RequestPool(Worker& worker, const RequestArea& area);
     ~RequestPool();

@@ -1,8 +1,8 @@
 #include "ucp/core/settings.h"
 
 #include "ucp/core/boundary.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 #include "uct/base/catalog.h"
 #include "uct/base/settings.h"
 

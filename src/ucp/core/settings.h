@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ucp/select/plan.h"
-#include "ucs/base/hash.h"
 #include "ucs/config/config.h"
+#include "ucs/os/hash.h"
 
 /// What the API calls a configuration.
 struct ucp_config : weft::Config {};

@@ -2,9 +2,9 @@
 
 #include "ucp/core/explanation.h"
 #include "ucp/core/worker.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "ucs/os/log.h"
 
 namespace weft::ucp {
 namespace {

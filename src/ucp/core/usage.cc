@@ -2,7 +2,7 @@
 
 #include "ucp/core/boundary.h"
 #include "ucp/core/counters.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <fcntl.h>
 #include <unistd.h>

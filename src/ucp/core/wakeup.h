@@ -2,12 +2,12 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
-#include "ucs/base/pinned.h"
-#include "ucs/sys/events.h"
+#include "ucs/base/non_movable.h"
+#include "ucs/os/events.h"
 
 namespace weft::ucp {
 
-class Wakeup : Pinned {
+class Wakeup : NonMovable {
 public:
     /// Joins the application's own epoll set, if the parameters name one.
     explicit Wakeup(const ucp_worker_params_t& params);
@@ -16,12 +16,12 @@ public:
     /// A transport's descriptor, or -1.
     void add(int fd) const;
 
-    const Bell& bell() const { return bell_; }
+    const EventFd& bell() const { return bell_; }
     int fd() const { return events_.fd(); }
     bool is_in_applications_set() const { return applications_set_ >= 0; }
 
 private:
-    Bell bell_;
+    EventFd bell_;
     Epoll events_;
     int applications_set_;
 };

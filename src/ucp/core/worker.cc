@@ -5,8 +5,8 @@
 #include "ucp/proto/write_grant.h"
 #include "ucp/wireup/lifecycle.h"
 #include "ucp/wireup/listener.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 
 #include <unistd.h>
 
@@ -107,10 +107,10 @@ const uct::OpenTransport* Worker::find_transport(std::string_view transport_name
     return found != transports_.end() ? &*found : nullptr;
 }
 
-uct::Tunnels* Worker::tunnels() const
+uct::Bootstrap* Worker::tunnels() const
 {
     for (const uct::OpenTransport& open : transports_) {
-        if (uct::Tunnels* found = open.transport->tunnels()) {
+        if (uct::Bootstrap* found = open.transport->tunnels()) {
             return found;
         }
     }

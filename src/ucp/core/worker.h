@@ -8,16 +8,16 @@
 #include "ucp/tag/matcher.h"
 #include "ucp/wireup/wireup.h"
 #include "ucs/containers/id_table.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 
 #include <deque>
 
 namespace weft::ucp {
 
-class Worker : public ucp_worker, Pinned {
+class Worker : public ucp_worker, NonMovable {
 public:
     /// Held by every API call. It costs one branch unless threads share the worker.
-    class Lock : Pinned {
+    class Lock : NonMovable {
     public:
         explicit Lock(Worker& worker) : lock_(worker.is_shared_ ? &worker.lock_ : nullptr)
         {
@@ -59,7 +59,7 @@ public:
     /// Null if it is not in use.
     const uct::OpenTransport* find_transport(std::string_view name) const;
     /// Null unless a transport has some.
-    uct::Tunnels* tunnels() const;
+    uct::Bootstrap* tunnels() const;
     ByteVector address() const { return uct::Address::pack(identity, transports_); }
 
     /// It does nothing when called from a callback, or while other threads keep the lock.

@@ -10,7 +10,7 @@ class WriteGrant;
 
 class Devices {
 public:
-    Devices(uct::gpu::BackEnds& back_ends, Service& service, uct::gpu::StationHooks hooks)
+    Devices(uct::gpu::BackEnds& back_ends, Service& service, uct::gpu::StagingHooks hooks)
         : back_ends_(back_ends), stager(service, back_ends.fragment_size(), std::move(hooks))
     {}
 

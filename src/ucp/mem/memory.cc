@@ -2,9 +2,9 @@
 
 #include "ucp/core/context.h"
 #include "ucp/mem/packed_key.h"
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "ucs/os/log.h"
 #include "uct/gpu/extent.h"
 #include "uct/gpu/stager.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 #include "uct/gpu/back_ends.h"
 
 namespace weft::ucp {

@@ -29,7 +29,7 @@ void RemoteKey::check(std::uint64_t address, std::size_t length, std::uint32_t r
 void RemoteKey::open(Endpoint& through)
 {
     if (opened_by != &through) {
-        window = through.mover != nullptr ? through.mover->import_key(key) : uct::Window{};
+        window = through.mover != nullptr ? through.mover->import_key(key) : uct::RemoteMapping{};
         window.base = memory_type() == UCS_MEMORY_TYPE_HOST ? window.base : nullptr;
         opened_by = &through;
         imported_into_ = {};
@@ -44,7 +44,7 @@ void RemoteKey::free_stray_pages() const
     }
 }
 
-const std::shared_ptr<const uct::gpu::Import>& RemoteKey::import_anew(const uct::Place& place)
+const std::shared_ptr<const uct::gpu::Import>& RemoteKey::import_anew(const uct::GpuContext& place)
 {
     import_ = worker.context().gpus.imports.get(key.allocation, memory_type(), place);
     imported_into_ = place;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/core/boundary.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 #include "uct/gpu/imports.h"
 
 namespace weft::ucp {
@@ -11,7 +11,7 @@ struct Endpoint;
 class Worker;
 
 /// Queued operations share it with the application, so it may be destroyed while they wait.
-struct RemoteKey : ucp_rkey, Pinned {
+struct RemoteKey : ucp_rkey, NonMovable {
     /// Throws if the bytes are damaged.
     RemoteKey(const void* packed, Endpoint& endpoint);
 
@@ -42,12 +42,12 @@ struct RemoteKey : ucp_rkey, Pinned {
     void open(Endpoint& through);
 
     /// The peer's device memory as seen from `place`. Null if it cannot be imported there.
-    const std::shared_ptr<const uct::gpu::Import>& import_into(const uct::Place& place)
+    const std::shared_ptr<const uct::gpu::Import>& import_into(const uct::GpuContext& place)
     {
         return is_imported_into(place) ? import_ : import_anew(place);
     }
 
-    bool is_imported_into(const uct::Place& place) const
+    bool is_imported_into(const uct::GpuContext& place) const
     {
         return place == imported_into_ && import_ && !import_->is_closed();
     }
@@ -89,7 +89,7 @@ struct RemoteKey : ucp_rkey, Pinned {
     }
 
     const uct::Key key;
-    uct::Window window;
+    uct::RemoteMapping window;
     const Endpoint* opened_by = nullptr; ///< Only compared.
     Worker& worker;
     const std::uint64_t endpoint_id;
@@ -108,9 +108,9 @@ private:
     }
 
     void free_stray_pages() const;
-    const std::shared_ptr<const uct::gpu::Import>& import_anew(const uct::Place& place);
+    const std::shared_ptr<const uct::gpu::Import>& import_anew(const uct::GpuContext& place);
 
-    uct::Place imported_into_{};
+    uct::GpuContext imported_into_{};
     std::shared_ptr<const uct::gpu::Import> import_;
     std::atomic<std::size_t> references_ = 1;
 };

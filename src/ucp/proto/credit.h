@@ -46,7 +46,7 @@ Funds check_credit(Request& request, std::size_t charge);
 bool on_grant(Endpoint& endpoint, const GrantCredit& grant);
 
 /// One worker's room for unexpected payloads.
-class Budget : Pinned {
+class Budget : NonMovable {
 public:
     /// A quarter is held back for the credit that peers start with, and for rounding.
     explicit Budget(std::size_t limit) : limit_(limit - limit / 4) {}

@@ -49,7 +49,7 @@ void on_uploaded(uct::Completion& completion, Status /*status*/)
 void upload_in_place(Endpoint& endpoint, Request& receiver, const Loan& loan, Bytes bytes)
 {
     Buffer& buffer = receiver.buffer;
-    uct::gpu::Lane& lane = buffer.station().up;
+    uct::gpu::CopyStream& lane = buffer.station().up;
     Request& errand = make_incidental(endpoint);
     errand.tie.peer_id = loan.ticket;
     errand.returning_for = loan.receiver;
@@ -73,7 +73,7 @@ bool open_lender(Endpoint& endpoint, const uct::Key& area)
         endpoint.loans.lenders.size() == max_lenders) {
         return false;
     }
-    uct::Window window = endpoint.mover->import_key(area);
+    uct::RemoteMapping window = endpoint.mover->import_key(area);
     if (window.base == nullptr || window.owner == nullptr) {
         return false;
     }
@@ -86,7 +86,7 @@ Lending try_lend(Request& request, const uct::gpu::Slice& slice)
 {
     Endpoint& endpoint = *request.endpoint;
     Endpoint::Loans& loans = endpoint.loans;
-    uct::gpu::Station& station = request.buffer.station();
+    uct::gpu::StagingContext& station = request.buffer.station();
     if (slice.bytes.size() < min_loan || !station.can_lend(slice)) {
         const bool is_returning = slice.bytes.size() >= min_loan && !loans.lent.empty();
         return is_returning ? Lending::must_wait : Lending::not_possible;

@@ -39,7 +39,7 @@ inline void note_length(Request& request, std::size_t length)
 void receive(Endpoint& endpoint, const Arrival& arrival, Request& request);
 
 /// A kept message. Its bytes follow it in one block, which it owns.
-struct Parcel : ucp_recv_desc, Hook<Parcel>, Pinned {
+struct Parcel : ucp_recv_desc, Hook<Parcel>, NonMovable {
     enum class State : std::uint8_t {
         whole,
         arriving, ///< A request is filling it, and the channel will hear when that ends.

@@ -6,7 +6,7 @@
 #include "ucp/proto/reply.h"
 #include "ucp/proto/staging.h"
 #include "ucp/proto/write_grant.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 
 namespace weft::ucp {
 namespace {
@@ -213,7 +213,7 @@ bool copy_mapped(Request& request, const Offer& offer, Bytes body)
     if (!take(body, key) || !key.covers(offer.address, request.info.length)) {
         return false;
     }
-    const uct::Window window = endpoint.mover->import_key(key);
+    const uct::RemoteMapping window = endpoint.mover->import_key(key);
     if (window.base == nullptr) {
         return false;
     }

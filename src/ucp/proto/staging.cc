@@ -7,7 +7,7 @@
 namespace weft::ucp {
 
 using uct::gpu::Slice;
-using uct::gpu::Station;
+using uct::gpu::StagingContext;
 
 /// The slices that follow a buffer's position, in order.
 struct Readahead {
@@ -18,7 +18,7 @@ struct Readahead {
 
     void pop()
     {
-        Station::release(slices.front());
+        StagingContext::release(slices.front());
         bytes -= slices.front().bytes.size();
         std::copy(slices.begin() + 1, slices.begin() + count--, slices.begin());
     }
@@ -117,7 +117,7 @@ Bytes staged_bytes(Request& request)
         stage_followers(endpoint.replies);
         stage_followers(endpoint.pending);
     }
-    uct::gpu::Lane& lane = request.buffer.station().down;
+    uct::gpu::CopyStream& lane = request.buffer.station().down;
     const std::uint64_t mark = ahead.count != 0 ? ahead.slices.front().mark : UINT64_MAX;
     if (!lane.has_finished(mark)) {
         request.tie.done = resume_endpoint;
@@ -169,7 +169,7 @@ bool copy_across(Request& request, const uct::gpu::PeerAccess& access, std::uint
         return false;
     }
     Buffer& buffer = request.buffer;
-    uct::gpu::Lane& lane = buffer.station().across;
+    uct::gpu::CopyStream& lane = buffer.station().across;
     const std::uint64_t ours = address_of(buffer.run().data());
     const uct::Copy copy{access.is_write ? theirs : ours, access.is_write ? ours : theirs, length};
     buffer.use(lane);

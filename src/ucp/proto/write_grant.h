@@ -9,7 +9,7 @@
 
 namespace weft::ucp {
 
-class WriteGrant : public Hook<WriteGrant>, Pinned {
+class WriteGrant : public Hook<WriteGrant>, NonMovable {
 public:
     explicit WriteGrant(Endpoint& endpoint);
     ~WriteGrant() { unlink(); }

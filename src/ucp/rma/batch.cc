@@ -50,7 +50,7 @@ bool try_batch(Request& request, Endpoint& endpoint, RemoteKey& key, std::uint64
     if (theirs == 0) {
         return false;
     }
-    uct::gpu::Lane& lane = buffer.station().across;
+    uct::gpu::CopyStream& lane = buffer.station().across;
     Request* open = endpoint.access.batch;
     const Protocol protocol = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
     const bool can_join = open != nullptr && open->tie.key == &key && open->protocol == protocol &&

@@ -8,7 +8,7 @@ namespace weft::ucp {
 
 /// Most messages match the oldest receive, so receives start in a plain list. When one does not,
 /// they move to a hash table for each mask, among which sequence numbers find the oldest match.
-class PostedReceives : Pinned {
+class PostedReceives : NonMovable {
 public:
     void post(Request& request, ucp_tag_t tag, ucp_tag_t mask)
     {
@@ -65,7 +65,7 @@ private:
 
 /// Messages in order of arrival. A search that would be long builds an index for its mask, which
 /// is then kept up until that has cost more since its last search than building it again would.
-class UnexpectedMessages : Pinned {
+class UnexpectedMessages : NonMovable {
 public:
     UnexpectedMessages();
     ~UnexpectedMessages();

@@ -5,8 +5,8 @@
 #include "ucp/proto/write_grant.h"
 #include "ucp/rma/flush.h"
 #include "ucp/stream/stream.h"
-#include "ucs/base/log.h"
 #include "ucs/base/status.h"
+#include "ucs/os/log.h"
 
 #include <cinttypes>
 
@@ -171,7 +171,7 @@ Endpoint& open_endpoint(Worker& worker, const ucp_ep_params_t& params)
     worker.context().birthplace.require_own();
     if (has(params, UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
         require(params.conn_request != nullptr, "the connection request is null");
-        uct::Knock knock = static_cast<ConnectionRequest*>(params.conn_request)->take();
+        uct::ConnRequest knock = static_cast<ConnectionRequest*>(params.conn_request)->take();
         check_error_mode(params);
         return worker.wireup.accept_client(std::move(knock));
     }

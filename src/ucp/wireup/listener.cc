@@ -1,21 +1,21 @@
 #include "ucp/wireup/listener.h"
 
 #include "ucp/core/worker.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <weft/ext.h>
 
 namespace weft::ucp {
 namespace {
 
-std::unique_ptr<uct::Tunnels::Entrance>
+std::unique_ptr<uct::Bootstrap::Entrance>
 open_entrance(const Worker& worker, std::vector<Binding> bindings, std::uint16_t port)
 {
     for (Binding& binding : bindings) {
         binding.address = binding.address.with_port(port);
     }
     try {
-        uct::Tunnels* tunnels = worker.tunnels();
+        uct::Bootstrap* tunnels = worker.tunnels();
         return tunnels != nullptr ? tunnels->listen(bindings) : nullptr;
     } catch (const Error& error) {
         log::diag("a listener takes only sockets: %s", error.what());
@@ -50,7 +50,7 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     for (const int listener : listeners) {
         opened.emplace_back(
             service, listener, worker.identity.uid, worker.wireup.listener_secret,
-            [this](uct::Knock knock) { worker.wireup.add_request(*this, std::move(knock)); });
+            [this](uct::ConnRequest knock) { worker.wireup.add_request(*this, std::move(knock)); });
     }
     acceptors.swap(opened);
     worker.listeners.push_back(*this);
@@ -127,7 +127,7 @@ ucs_status_t ucp_listener_reject(ucp_listener_h /*listener*/, ucp_conn_request_h
 
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t* attr)
 {
-    const uct::Knock& knock = static_cast<ConnectionRequest*>(conn_request)->knock;
+    const uct::ConnRequest& knock = static_cast<ConnectionRequest*>(conn_request)->knock;
     if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR)) {
         attr->client_address = knock.addresses().remote.storage();
     }

@@ -5,7 +5,7 @@
 
 namespace weft::ucp {
 
-struct Listener : ucp_listener, Hook<Listener>, Pinned {
+struct Listener : ucp_listener, Hook<Listener>, NonMovable {
     Listener(Worker& owner, const ucp_listener_params_t& params);
     ~Listener();
 
@@ -17,7 +17,7 @@ struct Listener : ucp_listener, Hook<Listener>, Pinned {
     const ucp_listener_conn_handler_t on_request;
     SocketAddress address; ///< As it was given, but with the port that was chosen.
     std::vector<Fd> sockets;
-    std::unique_ptr<uct::Tunnels::Entrance>
+    std::unique_ptr<uct::Bootstrap::Entrance>
         entrance; ///< At the same address, if there are tunnels.
     std::list<uct::Acceptor> acceptors;
 };

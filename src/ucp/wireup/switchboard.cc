@@ -1,11 +1,11 @@
 // The part of the wire-up that answers calls and hears their outcomes, on any thread.
 #include "ucp/core/worker.h"
 #include "ucp/wireup/wireup.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 namespace weft::ucp {
 
-uct::Knock ConnectionRequest::take()
+uct::ConnRequest ConnectionRequest::take()
 {
     const std::unique_ptr<ConnectionRequest> self(this);
     const Service::Lock held = service.lock();
@@ -13,7 +13,7 @@ uct::Knock ConnectionRequest::take()
     return std::move(knock);
 }
 
-void Wireup::add_request(Listener& listener, uct::Knock knock)
+void Wireup::add_request(Listener& listener, uct::ConnRequest knock)
 {
     if (knock.intent().purpose != client) {
         return knock.refuse(uct::Answer::rejected);
@@ -23,7 +23,7 @@ void Wireup::add_request(Listener& listener, uct::Knock knock)
     worker_.interrupt();
 }
 
-void Wireup::on_knock(uct::Knock knock, uct::Transport& transport)
+void Wireup::on_knock(uct::ConnRequest knock, uct::Transport& transport)
 {
     const uct::Intent intent = knock.intent();
     if (intent.purpose == call_back) {
@@ -39,7 +39,7 @@ void Wireup::on_knock(uct::Knock knock, uct::Transport& transport)
     }
 }
 
-void Wireup::on_pairing_knock(uct::Knock knock, uct::Transport& transport)
+void Wireup::on_pairing_knock(uct::ConnRequest knock, uct::Transport& transport)
 {
     const uct::Intent intent = knock.intent();
     Line& line = lines_[intent.uid];
@@ -59,7 +59,7 @@ void Wireup::on_pairing_knock(uct::Knock knock, uct::Transport& transport)
     }
 }
 
-void Wireup::on_call_back(uct::Knock knock, uct::Transport& transport)
+void Wireup::on_call_back(uct::ConnRequest knock, uct::Transport& transport)
 {
     const auto entry = lone_.find(knock.intent().ticket);
     if (entry == lone_.end() || entry->second.call.intent.purpose != client) {

@@ -4,7 +4,7 @@
 #include "ucp/core/worker.h"
 #include "ucp/stream/stream.h"
 #include "ucp/wireup/listener.h"
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <algorithm>
 
@@ -52,12 +52,12 @@ Wireup::Wireup(Worker& worker)
       })
 {
     const Service::Lock held = service_.lock();
-    std::list<uct::Reception> acceptors;
+    std::list<uct::TransportListener> acceptors;
     for (const uct::OpenTransport& open : worker.transports()) {
         uct::Transport& transport = *open.transport;
         acceptors.emplace_back(
             service_, transport, worker.identity,
-            [this, &transport](uct::Knock knock) { on_knock(std::move(knock), transport); });
+            [this, &transport](uct::ConnRequest knock) { on_knock(std::move(knock), transport); });
     }
     acceptors_.swap(acceptors);
 }
@@ -147,7 +147,7 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
     for (const uct::Destination& way : ways) {
         routes.emplace_back(worker_.find_transport("tcp"), way);
     }
-    if (uct::Tunnels* tunnels = worker_.tunnels(); tunnels != nullptr && !server.is_loopback()) {
+    if (uct::Bootstrap* tunnels = worker_.tunnels(); tunnels != nullptr && !server.is_loopback()) {
         for (const uct::Destination& way : ways) {
             routes.emplace_back(worker_.find_transport("tcp"), way, tunnels);
         }
@@ -163,7 +163,7 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
 
 /// The client's own socket becomes the link unless there is something better. That also works
 /// where the client cannot be called, as behind a forwarded port.
-Endpoint& Wireup::accept_client(uct::Knock knock)
+Endpoint& Wireup::accept_client(uct::ConnRequest knock)
 {
     const uct::Address address(knock.address().data(), knock.address().size());
     const uct::OpenTransport* tcp = worker_.find_transport("tcp");

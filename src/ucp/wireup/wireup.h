@@ -20,18 +20,18 @@ struct Listener;
 
 /// A client that waits for the application's decision.
 struct ConnectionRequest : ucp_conn_request, Hook<ConnectionRequest> {
-    uct::Knock knock;
+    uct::ConnRequest knock;
     Listener* listener; ///< Valid until the request is reported.
     Service& service;   ///< The listener's, whose lock guards the hook.
 
     /// Ends the request's life, on any worker's thread.
-    uct::Knock take();
+    uct::ConnRequest take();
 };
 
 /// Handshakes run under the service's lock, on whichever thread gets there. Their results wait as
 /// news until the worker's thread collects them. Only that thread calls the functions here, except
 /// for add_request.
-class Wireup : Pinned {
+class Wireup : NonMovable {
 public:
     enum Purpose : std::uint64_t {
         pairing,
@@ -47,10 +47,10 @@ public:
     Endpoint& connect_to_worker(const uct::Address& address, bool is_its_own_peer);
     Endpoint& connect_to_listener(const SocketAddress& server, const SocketAddress& source,
                                   std::uint64_t client_id);
-    Endpoint& accept_client(uct::Knock knock);
+    Endpoint& accept_client(uct::ConnRequest knock);
 
     /// Under the service's lock.
-    void add_request(Listener& listener, uct::Knock knock);
+    void add_request(Listener& listener, uct::ConnRequest knock);
     /// Rejects the requests that have not been reported.
     void forget(const Listener& listener);
     /// Stops offering it to ucp_ep_create.
@@ -89,7 +89,7 @@ private:
 
     /// A client that is kept waiting while it is called back.
     struct Client {
-        uct::Knock knock;
+        uct::ConnRequest knock;
         uct::Transport* fallback; ///< To use its own socket with, or null.
     };
 
@@ -103,7 +103,7 @@ private:
     };
 
     struct Withheld {
-        uct::Knock knock;
+        uct::ConnRequest knock;
         uct::Transport* transport;
     };
 
@@ -130,9 +130,9 @@ private:
     void wait_while(Clock::duration patience, Condition condition);
 
     // Under the service's lock, on any thread.
-    void on_knock(uct::Knock knock, uct::Transport& transport);
-    void on_pairing_knock(uct::Knock knock, uct::Transport& transport);
-    void on_call_back(uct::Knock knock, uct::Transport& transport);
+    void on_knock(uct::ConnRequest knock, uct::Transport& transport);
+    void on_pairing_knock(uct::ConnRequest knock, uct::Transport& transport);
+    void on_call_back(uct::ConnRequest knock, uct::Transport& transport);
     void on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome);
     void on_lone_outcome(Caller& caller, uct::Dial::Outcome outcome);
     void advance(std::uint64_t peer);
@@ -156,7 +156,7 @@ private:
     List<ConnectionRequest> unreported_;
     List<ConnectionRequest> reported_;
     std::atomic<bool> has_news_ = false;
-    std::list<uct::Reception> acceptors_;
+    std::list<uct::TransportListener> acceptors_;
 };
 
 } // namespace weft::ucp

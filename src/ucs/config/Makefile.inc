@@ -1,5 +1,5 @@
 libweft_la_SOURCES += \
-    src/ucs/base/log.cc src/ucs/base/log.h \
+    src/ucs/os/log.cc src/ucs/os/log.h \
     src/ucs/base/status.cc src/ucs/base/status.h \
     src/ucs/base/text.cc src/ucs/base/text.h \
     src/ucs/config/config.cc src/ucs/config/config.h \

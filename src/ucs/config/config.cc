@@ -1,10 +1,10 @@
 #include "ucs/config/config.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/config/openucx_names.h"
 #include "ucs/config/secret.h"
 #include "ucs/config/sources.h"
+#include "ucs/os/log.h"
 
 #include <algorithm>
 

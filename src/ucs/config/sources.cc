@@ -6,7 +6,7 @@
 #include "ucs/config/secret.h"
 #include "ucs/config/setting.h"
 #include "ucs/config/text_file.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 #include <link.h>
 #include <sys/stat.h>

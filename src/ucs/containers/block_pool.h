@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <array>
 #include <memory>
@@ -11,7 +11,7 @@ namespace weft {
 
 /// Sizes are rounded up by at most an eighth, and the memory kept for reuse is bounded.
 /// It takes no lock, and must outlive its blocks.
-class BlockPool : Pinned {
+class BlockPool : NonMovable {
 public:
     struct Return {
         BlockPool* pool;

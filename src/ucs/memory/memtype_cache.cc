@@ -1,8 +1,8 @@
 #include "ucs/memory/memtype_cache.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/fd.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fd.h"
+#include "ucs/os/fork.h"
 
 #include <fcntl.h>
 #include <link.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <map>
 
@@ -15,7 +15,7 @@ namespace weft {
 class MemtypeCache {
 public:
     /// Host memory that the application has registered, and so must keep, while this lives.
-    class Registration : Pinned {
+    class Registration : NonMovable {
     public:
         explicit Registration(Bytes memory);
         ~Registration();

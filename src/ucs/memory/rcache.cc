@@ -2,7 +2,7 @@
 
 #include "ucs/containers/list.h"
 #include "ucs/memory/unmap_watcher.h"
-#include "ucs/sys/clock.h"
+#include "ucs/os/clock.h"
 
 #include <unistd.h>
 
@@ -175,7 +175,7 @@ private:
 
     /// Holds the lock, over a table that is up to date. What leaves the table meanwhile is released
     /// after the lock is.
-    class Locked : Pinned {
+    class Locked : NonMovable {
     public:
         explicit Locked(Table& table) : table_(table), held_(table.mutex_) { table.catch_up(); }
         ~Locked() { released_.swap(table_.leaving_); }

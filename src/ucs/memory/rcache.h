@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <functional>
 #include <memory>
@@ -11,7 +11,7 @@
 namespace weft {
 
 /// Any thread may call it. It holds no lock while it registers or deregisters.
-class RegistrationCache : Pinned {
+class RegistrationCache : NonMovable {
 public:
     /// A registration. Destroying it deregisters, and a forked child never destroys its parent's.
     struct Handle {

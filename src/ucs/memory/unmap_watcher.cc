@@ -1,8 +1,8 @@
 #include "ucs/memory/unmap_watcher.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/signals.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/signals.h"
+#include "ucs/os/spin.h"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

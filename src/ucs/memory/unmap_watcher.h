@@ -1,8 +1,8 @@
 // Learns from the kernel, through userfaultfd, when addresses stop meaning the pages that they did.
 #pragma once
 
-#include "ucs/base/pinned.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/base/non_movable.h"
+#include "ucs/os/mapping.h"
 
 #include <algorithm>
 #include <array>
@@ -40,7 +40,7 @@ struct AddressRange {
 ///
 /// A process has one watcher, since a range can belong to only one userfaultfd. It is never
 /// stopped: a forked child may hold the descriptor open, and an unmap would then sleep for ever.
-class UnmapWatcher : Pinned {
+class UnmapWatcher : NonMovable {
 public:
     /// A place in the journal.
     using Mark = std::uint64_t;

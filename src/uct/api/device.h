@@ -30,17 +30,17 @@ struct [[nodiscard]] Result {
 };
 
 /// The driver's context in which some memory is used.
-struct Place {
+struct GpuContext {
     void* context;
     std::uint64_t id; ///< Never reused, unlike the handle.
 
-    bool operator==(const Place&) const = default;
+    bool operator==(const GpuContext&) const = default;
 };
 
 /// What a range of device memory lies in: one allocation, or adjacent ones that it spans.
 struct Allocation {
     ucs_memory_type_t type;
-    Place place;
+    GpuContext place;
     std::uint64_t base;
     std::uint64_t length;
     std::uint64_t id;        ///< Changes when any of this memory is freed and its address reused.
@@ -98,7 +98,7 @@ protected:
 enum class DeviceOption : std::uint8_t { no, yes, attempt };
 
 /// What the settings say about an allocation. A vendor ignores what it has no setting for.
-struct Wishes {
+struct AllocOptions {
     /// The export that has to be asked for in advance: CUDA's fabric, or Level Zero's DMA-BUF.
     DeviceOption exportable;
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
@@ -135,34 +135,34 @@ public:
     /// Loads what makes a place's queues fast, which they do without until then. Null stands for
     /// the thread's current place, if it has one, and neither starts the driver nor makes a
     /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each place.
-    virtual void prepare(const Place* /*place*/) {}
+    virtual void prepare(const GpuContext* /*place*/) {}
 
     /// Waits for a moment at which no kernel runs there, as far as the driver can tell that without
     /// holding up other threads. A thread of the library's calls it before it closes imports or
     /// unpins, since drivers do hold up every thread while those wait. May wait for kernels.
-    virtual void await_idle(const Place& /*place*/) {}
+    virtual void await_idle(const GpuContext& /*place*/) {}
 
     /// In the thread's current context, or else the first device's primary one. The allocation's
     /// length is what was mapped.
-    virtual Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
+    virtual Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
                             Allocation& allocation) = 0;
     /// Takes what allocate() gave. May wait for kernels.
     virtual void release(const Allocation& allocation) = 0;
 
     /// Lets the place's queues copy to and from whole pages of this process's memory.
-    virtual Result pin_host(const Place& place, MutableBytes pages) = 0;
+    virtual Result pin_host(const GpuContext& place, MutableBytes pages) = 0;
     /// May wait for kernels.
-    virtual void unpin_host(const Place& place, MutableBytes pages) = 0;
+    virtual void unpin_host(const GpuContext& place, MutableBytes pages) = 0;
 
     /// Fills `count` parts, and for each a descriptor that the caller closes, or -1.
     /// Both spans have max_shared_parts entries. It keeps nothing that would hold the memory.
     virtual Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
                                  std::span<int> descriptors, std::size_t& count) = 0;
     /// Maps another process's parts as one range. The descriptors stay the caller's.
-    virtual Result import_memory(const Place& place, std::span<const SharedPart> parts,
+    virtual Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
                                  std::span<const int> descriptors, Imported& imported) = 0;
     /// May wait for kernels.
-    virtual void close_import(const Place& place, const Imported& imported) = 0;
+    virtual void close_import(const GpuContext& place, const Imported& imported) = 0;
 
     /// Fails with UCS_ERR_UNSUPPORTED if there is a GPU that is known not to export DMA-BUF.
     /// It may start the driver.
@@ -174,7 +174,7 @@ public:
                                  std::size_t length, bool is_vouched_for, int& descriptor,
                                  std::uint64_t& offset) = 0;
 
-    virtual Result open_queue(const Place& place, DeviceQueue*& queue) = 0;
+    virtual Result open_queue(const GpuContext& place, DeviceQueue*& queue) = 0;
 
 protected:
     ~Device() = default;

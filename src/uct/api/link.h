@@ -3,7 +3,7 @@
 
 #include "ucs/base/bytes.h"
 #include "ucs/base/error.h"
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
 
 #include <string>
@@ -74,7 +74,7 @@ struct LinkInfo {
 };
 
 /// One thread at a time calls it: its maker until start(), and its worker's from then on.
-class Link : Pinned {
+class Link : NonMovable {
 public:
     virtual ~Link() = default;
 

@@ -53,7 +53,7 @@ struct Key {
 };
 
 /// What this process can see of a peer's region. It may outlive the mover that made it.
-struct Window {
+struct RemoteMapping {
     /// Holds the region's generation for as long as it is registered. Null if that is unknown.
     const std::atomic<std::uint64_t>* generation = nullptr;
     /// The region's first byte, where loads, stores and atomic instructions reach it; or null.
@@ -84,7 +84,7 @@ struct Transfer : Completion {
 
     // Only for a mover that works through an adapter.
     const AdapterKeys* keys = nullptr; ///< Of the remote memory. They are read during the call.
-    LeaseRef lease = {};               ///< Of the local memory. Host memory may do without.
+    MemRegRef lease = {};              ///< Of the local memory. Host memory may do without.
 };
 
 /// On a word of 8 bytes. Its old value goes to the transfer's local address, unless that is 0.
@@ -105,19 +105,19 @@ struct MoverInfo {
     const char* name;
     bool can_get;
     bool can_put;
-    bool maps_all;     ///< Every region has a Window::base,
+    bool maps_all;     ///< Every region has a RemoteMapping::base,
     bool maps_shared;  ///< or at least those in a shared file.
     const char* limit; ///< Why can_get or can_put is false.
     AdapterInfo adapter = {};
 };
 
 /// Only its worker's thread calls it. Transfers may finish in any order.
-class Mover : Pinned {
+class Mover : NonMovable {
 public:
     virtual MoverInfo describe() const = 0;
 
     /// The first import of a region may wait briefly for the peer's service thread.
-    virtual Window import_key(const Key& key) = 0;
+    virtual RemoteMapping import_key(const Key& key) = 0;
 
     /// UCS_INPROGRESS: the transfer's completion will tell. Anything else is its final status.
     /// It needs no call by the peer, and its end means that the bytes are in place.
@@ -126,7 +126,7 @@ public:
 
     // Only for a mover that works through an adapter.
     /// Any registration that covers the extent, for one transfer. A failure throws.
-    virtual LeaseRef lend(const Extent& /*extent*/, std::uint32_t /*rights*/) { return {}; }
+    virtual MemRegRef lend(const Extent& /*extent*/, std::uint32_t /*rights*/) { return {}; }
     /// A transfer of one word.
     [[nodiscard]] virtual Status atomic(Transfer& /*transfer*/, const Atomic& /*operation*/,
                                         Hint /*hint*/)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/memory/rcache.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <array>
 
@@ -34,13 +34,13 @@ struct AdapterKeys {
 };
 
 /// One registration, with every adapter that took it.
-struct Lease : RegistrationCache::Handle {
+struct MemReg : RegistrationCache::Handle {
     AdapterKeys remote{};
     std::array<std::uint32_t, max_adapters> local{};
 };
 
 /// The registration ends, or returns to the cache, with its last reference.
-using LeaseRef = std::shared_ptr<const Lease>;
+using MemRegRef = std::shared_ptr<const MemReg>;
 
 /// Some memory to register.
 struct Extent {
@@ -60,7 +60,7 @@ struct Extent {
 class Registry {
 public:
     /// An exact registration of its own, so that a peer's access ends with it.
-    virtual LeaseRef expose(const Extent& extent, std::uint32_t rights) = 0;
+    virtual MemRegRef expose(const Extent& extent, std::uint32_t rights) = 0;
 
 protected:
     ~Registry() = default;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ucs/config/config.h"
-#include "ucs/sys/service.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/service.h"
+#include "ucs/os/socket.h"
 #include "uct/api/mover.h"
 
 #include <array>
@@ -17,15 +17,15 @@ class MemoryDomain;
 class Registry;
 
 /// What each side tells the other in the handshake, to build a link from.
-struct Terms {
+struct ConnParams {
     std::array<std::uint64_t, 8> words{};
     Fd attached; ///< Only from the side that answers, and only over a Unix socket.
-    std::shared_ptr<const void> paths = {}; ///< Not sent: what this side's Trial found.
+    std::shared_ptr<const void> paths = {}; ///< Not sent: what this side's PathProbe found.
 };
 
 /// Tries out a way that is not the handshake's own socket, between the hello and the verdict. So a
 /// caller can still turn to another transport, and nobody without the secret costs anything.
-class Trial : Pinned {
+class PathProbe : NonMovable {
 public:
     struct Findings {
         std::shared_ptr<const void> paths; ///< The transport's own.
@@ -34,7 +34,7 @@ public:
     /// Called once, under the service's lock, never from the constructor. It may destroy the trial.
     using Done = std::function<void(Findings)>;
 
-    virtual ~Trial() = default;
+    virtual ~PathProbe() = default;
 };
 
 /// A socket to dial, and from where.
@@ -45,9 +45,9 @@ struct Destination {
 };
 
 /// Carries handshakes where sockets cannot. A caller and an answerer each see a Unix socket.
-class Tunnels : Pinned {
+class Bootstrap : NonMovable {
 public:
-    class Entrance : Pinned {
+    class Entrance : NonMovable {
     public:
         virtual ~Entrance() = default;
 
@@ -55,7 +55,7 @@ public:
         virtual std::uint16_t port() const = 0;
     };
 
-    virtual ~Tunnels() = default;
+    virtual ~Bootstrap() = default;
 
     /// The socket closes if the call does not get through.
     virtual Fd dial(const Destination& destination) = 0;
@@ -68,11 +68,11 @@ struct Host {
     std::uint64_t uid;
     /// Rung when the transport has work that its event descriptor does not show.
     /// Null if the worker never sleeps, which spares its peers a fence for each message.
-    const Bell* bell;
+    const EventFd* bell;
 };
 
 /// Its links must be destroyed before it is. Only the worker's thread calls it, except as noted.
-class Transport : Pinned {
+class Transport : NonMovable {
 public:
     using LinkPair = std::pair<std::unique_ptr<Link>, std::unique_ptr<Link>>;
 
@@ -87,7 +87,7 @@ public:
     virtual std::vector<Destination> reaches(Bytes address, bool nearby) const = 0;
 
     /// The same for a transport that has tunnels. They are tried after its sockets.
-    virtual Tunnels* tunnels() const { return nullptr; }
+    virtual Bootstrap* tunnels() const { return nullptr; }
     virtual int tunnel_listener() const { return -1; }
     virtual std::vector<Destination> reaches_by_tunnel(Bytes /*address*/, bool /*nearby*/) const
     {
@@ -97,8 +97,8 @@ public:
     /// False if the socket is all that it needs. try_out runs under the service's lock, on any
     /// thread.
     virtual bool needs_trial() const { return false; }
-    virtual std::unique_ptr<Trial> try_out(const Fd& /*socket*/, bool /*is_caller*/,
-                                           const Trial::Done& /*done*/)
+    virtual std::unique_ptr<PathProbe> try_out(const Fd& /*socket*/, bool /*is_caller*/,
+                                               const PathProbe::Done& /*done*/)
     {
         return {};
     }
@@ -106,9 +106,9 @@ public:
     /// These three run under the service's lock, on any thread. The dialling side sends offer().
     /// The other side makes its link in answer(), which also fills in the reply. From that reply
     /// the dialling side makes its own with connect().
-    virtual Terms offer() const { return {}; }
-    virtual std::unique_ptr<Link> connect(Fd /*socket*/, const Terms& /*reply*/) { return {}; }
-    virtual std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& /*reply*/)
+    virtual ConnParams offer() const { return {}; }
+    virtual std::unique_ptr<Link> connect(Fd /*socket*/, const ConnParams& /*reply*/) { return {}; }
+    virtual std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& /*reply*/)
     {
         return connect(std::move(socket), offer);
     }
@@ -147,7 +147,7 @@ struct Environment {
 };
 
 /// Its constructor throws UCS_ERR_NO_DEVICE, with the reason, if the transport is unavailable.
-class Driver : Pinned {
+class Driver : NonMovable {
 public:
     virtual ~Driver() = default;
 

@@ -1,6 +1,6 @@
 #include "uct/base/acceptor.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <sys/eventfd.h>
 
@@ -23,21 +23,21 @@ Fd make_spare()
 /// A true caller may only have been stopped, or one of a crowd.
 void ask_to_dial_again(const Fd& socket)
 {
-    send_with_fd(socket.get(), bytes_of(Verdict{Answer::later, {}, 0}), -1);
+    send_with_fd(socket.get(), bytes_of(ConnReply{Answer::later, {}, 0}), -1);
 }
 
 } // namespace
 
-Knock::Knock(Fd socket, const Hello& hello, Bytes address, const Secret& secret)
+ConnRequest::ConnRequest(Fd socket, const Hello& hello, Bytes address, const Secret& secret)
     : socket_(std::move(socket)), hello_(hello), address_(veiled(address, hello.challenge, secret)),
       secret_(secret)
 {}
 
-Connection Knock::accept(Transport& transport)
+Connection ConnRequest::accept(Transport& transport)
 {
     Connection connection = addresses();
     const int socket = socket_.get();
-    Terms reply;
+    ConnParams reply;
     connection.link = transport.answer(std::move(socket_), {hello_.terms, {}, paths}, reply);
     if (!send_verdict(socket, Answer::accepted, reply)) {
         if (errno == ETOOMANYREFS) { // Descriptors in flight count against the whole user's limit.
@@ -48,21 +48,21 @@ Connection Knock::accept(Transport& transport)
     return connection;
 }
 
-const Fd& Knock::open_trial()
+const Fd& ConnRequest::open_trial()
 {
     send_verdict(socket_.get(), Answer::on_trial, {});
     return socket_;
 }
 
-void Knock::refuse(Answer answer)
+void ConnRequest::refuse(Answer answer)
 {
     send_verdict(socket_.get(), answer, {});
     socket_ = {};
 }
 
-bool Knock::send_verdict(int socket, Answer answer, const Terms& terms) const
+bool ConnRequest::send_verdict(int socket, Answer answer, const ConnParams& terms) const
 {
-    Verdict verdict{answer, terms.words, 0};
+    ConnReply verdict{answer, terms.words, 0};
     if (answer != Answer::denied) {
         verdict.proof = proof_of(verdict, {}, hello_.challenge, secret_);
     }
@@ -70,7 +70,7 @@ bool Knock::send_verdict(int socket, Answer answer, const Terms& terms) const
 }
 
 Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-                   std::function<void(Knock)> on_knock)
+                   std::function<void(ConnRequest)> on_knock)
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
       on_knock_(std::move(on_knock)),
       spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
@@ -81,7 +81,8 @@ Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secr
 void Acceptor::open_door()
 {
     if (const bool is_unix = SocketAddress::local_of(listener_).empty(); is_unix) {
-        door_ = Lobby::open_door(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
+        door_ =
+            SocketDir::open_door(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
     }
 }
 
@@ -142,7 +143,7 @@ void Acceptor::greet(Fd socket)
 
 void Acceptor::on_readable(Visitors::iterator visitor)
 {
-    std::optional<Knock> knock;
+    std::optional<ConnRequest> knock;
     try {
         knock = hear_hello(*visitor);
         if (!knock) {
@@ -158,7 +159,7 @@ void Acceptor::on_readable(Visitors::iterator visitor)
     }
 }
 
-std::optional<Knock> Acceptor::hear_hello(Visitor& visitor)
+std::optional<ConnRequest> Acceptor::hear_hello(Visitor& visitor)
 {
     if (!visitor.reader.has(visitor.socket, sizeof(Hello))) {
         return {};
@@ -172,7 +173,7 @@ std::optional<Knock> Acceptor::hear_hello(Visitor& visitor)
     }
     const Bytes address = visitor.reader.bytes().subspan(sizeof hello);
     visitor.watch.reset();
-    Knock knock(std::move(visitor.socket), hello, address, secret_);
+    ConnRequest knock(std::move(visitor.socket), hello, address, secret_);
     if (hello.proof != proof_of(hello, address, visitor.challenge, secret_)) {
         knock.refuse(Answer::denied);
         throw Error(UCS_ERR_REJECTED, "it does not hold the secret");

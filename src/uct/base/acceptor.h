@@ -11,9 +11,9 @@ namespace weft::uct {
 
 /// A caller that has proved that it holds the secret, and waits for a verdict.
 /// Destroying it without one hangs up.
-class Knock {
+class ConnRequest {
 public:
-    Knock(Fd socket, const Hello& hello, Bytes address, const Secret& secret);
+    ConnRequest(Fd socket, const Hello& hello, Bytes address, const Secret& secret);
 
     const Intent& intent() const { return hello_.intent; }
     /// The caller's packed address, if it sent one.
@@ -25,12 +25,12 @@ public:
     Connection accept(Transport& transport);
     void refuse(Answer answer);
 
-    /// Tells the caller that a Trial comes before the verdict, and returns the socket for it.
+    /// Tells the caller that a PathProbe comes before the verdict, and returns the socket for it.
     const Fd& open_trial();
     std::shared_ptr<const void> paths; ///< What it found.
 
 private:
-    bool send_verdict(int socket, Answer answer, const Terms& terms) const;
+    bool send_verdict(int socket, Answer answer, const ConnParams& terms) const;
 
     Fd socket_;
     Hello hello_;
@@ -40,11 +40,11 @@ private:
 
 /// Greets whoever connects to a listening socket. Junk or silence costs only that connection, and
 /// unfinished handshakes are bounded in number and age. Use it under the service's lock.
-class Acceptor : Pinned {
+class Acceptor : NonMovable {
 public:
     /// `listener` must outlive it.
     Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-             std::function<void(Knock)> on_knock);
+             std::function<void(ConnRequest)> on_knock);
 
     /// If the listener is a Unix socket, also answers from other network namespaces, in the lobby.
     void open_door();
@@ -63,7 +63,7 @@ private:
     void turn_away();
     void greet(Fd socket);
     void on_readable(Visitors::iterator visitor);
-    std::optional<Knock> hear_hello(Visitor& visitor);
+    std::optional<ConnRequest> hear_hello(Visitor& visitor);
     void drop_the_slow();
     void listen_if_room();
 
@@ -71,13 +71,13 @@ private:
     int listener_;
     std::uint64_t uid_;
     Secret secret_;
-    std::function<void(Knock)> on_knock_;
+    std::function<void(ConnRequest)> on_knock_;
     Fd spare_; ///< Given up for a moment to refuse a caller when no descriptor is left.
     Visitors visitors_;
     bool listening_ = true;
     Service::Timer timer_;
     Service::Watch watch_;
-    std::unique_ptr<Lobby::Door> door_;
+    std::unique_ptr<SocketDir::Door> door_;
 };
 
 } // namespace weft::uct

@@ -1,7 +1,7 @@
 #include "uct/base/address.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/network.h"
+#include "ucs/os/network.h"
 
 namespace weft::uct {
 namespace {

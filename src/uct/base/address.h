@@ -1,7 +1,7 @@
 // A worker's address: who it is, the secret that admits a caller, and each transport's part.
 #pragma once
 
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 #include "uct/base/catalog.h"
 
 namespace weft::uct {
@@ -24,12 +24,12 @@ struct Identity {
 
 /// A destination, and the transport that will use it.
 struct Route : Destination {
-    Route(const OpenTransport* transport, Destination destination, Tunnels* through = nullptr)
+    Route(const OpenTransport* transport, Destination destination, Bootstrap* through = nullptr)
         : Destination(std::move(destination)), via(transport), tunnels(through)
     {}
 
     const OpenTransport* via;
-    Tunnels* tunnels; ///< If the socket is to be reached through one.
+    Bootstrap* tunnels; ///< If the socket is to be reached through one.
 };
 
 /// Why a transport did not reach a peer.

@@ -1,7 +1,7 @@
 #include "uct/base/bare.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 #include "uct/base/dial.h"
 #include "uct/base/settings.h"
 
@@ -52,13 +52,14 @@ Bare::Bare(const std::string& transport, const std::string& device, bool sleeps)
                                   return this->transport().is_written_by_peer(region);
                               }})
 {
-    const auto on_knock = [this](Knock knock) {
+    const auto on_knock = [this](ConnRequest knock) {
         if (Connection connection = knock.accept(this->transport()); connection.link) {
             accepted_.push_back(std::move(connection.link));
         }
     };
     const Service::Lock held = service_.lock();
-    reception_ = std::make_unique<Reception>(service_, this->transport(), identity_, on_knock);
+    reception_ =
+        std::make_unique<TransportListener>(service_, this->transport(), identity_, on_knock);
 }
 
 Bare::~Bare()
@@ -67,14 +68,14 @@ Bare::~Bare()
     reception_.reset();
 }
 
-LeaseRef Bare::publish(Region& region, const std::optional<Extent>& extent)
+MemRegRef Bare::publish(Region& region, const std::optional<Extent>& extent)
 {
     const Key& key = region.key();
     Registry* registry = catalog_.registry();
     if (registry == nullptr || key.length == 0) {
         return nullptr;
     }
-    LeaseRef lease = registry->expose(
+    MemRegRef lease = registry->expose(
         extent.value_or(Extent{{pointer_to(key.address), key.length}}), key.rights);
     region.adopt(lease);
     return lease;

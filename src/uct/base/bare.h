@@ -9,7 +9,7 @@
 
 namespace weft::uct {
 
-class Bare : Pinned {
+class Bare : NonMovable {
 public:
     /// `transport` is any name that UCX_TLS takes. An empty `device` allows all. Other settings
     /// come from the environment. With `sleeps`, Transport::arm and event_fd work, beside bell().
@@ -28,14 +28,14 @@ public:
     std::unique_ptr<Link> accept();
 
     Transport& transport() { return *transports_.front().transport; }
-    const Bell& bell() const { return bell_; }
+    const EventFd& bell() const { return bell_; }
 
     /// Registers memory, for Mover::import_key on the other side. Region::key() is plain data.
     MemoryDomain& memory() { return memory_; }
     Service& service() { return service_; }
     /// Also registers a region with the transport's adapters. Null if it has none, and it throws if
     /// they refuse. Without an extent the region is host memory.
-    LeaseRef publish(Region& region, const std::optional<Extent>& extent = {});
+    MemRegRef publish(Region& region, const std::optional<Extent>& extent = {});
 
 private:
     template <class Ready>
@@ -45,12 +45,12 @@ private:
     Service service_;
     MemoryDomain memory_;
     Catalog catalog_;
-    Bell bell_;
+    EventFd bell_;
     Identity identity_;
     std::vector<OpenTransport> transports_;
     MemoryDomain::Subscription subscription_;
     std::vector<std::unique_ptr<Link>> accepted_;
-    std::unique_ptr<Reception> reception_;
+    std::unique_ptr<TransportListener> reception_;
 };
 
 } // namespace weft::uct

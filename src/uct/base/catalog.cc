@@ -1,7 +1,7 @@
 #include "uct/base/catalog.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 #include "uct/base/names.h"
 #include "uct/base/settings.h"
 #include "uct/gpu/vendor.h"

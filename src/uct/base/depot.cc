@@ -1,7 +1,7 @@
 #include "uct/base/depot.h"
 
-#include "ucs/base/hash.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/hash.h"
+#include "ucs/os/socket.h"
 
 #include <poll.h>
 
@@ -43,20 +43,20 @@ Fd ask(std::uint64_t depot, Bytes request)
 
 } // namespace
 
-Depot::Depot(Service& service, Handler handler)
+FdServer::FdServer(Service& service, Handler handler)
     : service_(service), handler_(std::move(handler)), name_(random_word()),
       socket_(bound_socket(name_)), watch_(service, socket_.get(), EPOLLIN, [this] { serve(); }),
-      door_(Lobby::open_door(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
+      door_(SocketDir::open_door(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
 {}
 
-Depot::~Depot()
+FdServer::~FdServer()
 {
     const Service::Lock held = service_.lock();
     door_.reset();
     visitors_.clear();
 }
 
-void Depot::serve() const
+void FdServer::serve() const
 {
     RequestBuffer request{};
     Fd answer;
@@ -66,7 +66,7 @@ void Depot::serve() const
     }
 }
 
-void Depot::admit(Fd socket)
+void FdServer::admit(Fd socket)
 {
     std::list<Visitor> fresh(1);
     const auto visitor = fresh.begin();
@@ -79,7 +79,7 @@ void Depot::admit(Fd socket)
     }
 }
 
-void Depot::hear(std::list<Visitor>::iterator visitor)
+void FdServer::hear(std::list<Visitor>::iterator visitor)
 {
     RequestBuffer request{};
     const ssize_t length = recv(visitor->socket.get(), request.data(), request.size(), 0);
@@ -99,7 +99,7 @@ Inquiry::Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_st
     try {
         socket_ = ask(depot, request);
     } catch (const Error&) {
-        const SocketAddress door = Lobby::find_door(depot);
+        const SocketAddress door = SocketDir::find_door(depot);
         if (door.empty()) {
             throw;
         }

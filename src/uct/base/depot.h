@@ -13,13 +13,13 @@
 
 namespace weft::uct {
 
-class Depot {
+class FdServer {
 public:
     /// It must check a secret in the request, since any local process can send one.
     using Handler = std::function<void(Bytes request, const Fd& answer)>;
 
-    Depot(Service& service, Handler handler);
-    ~Depot();
+    FdServer(Service& service, Handler handler);
+    ~FdServer();
 
     std::uint64_t name() const { return name_; }
 
@@ -39,7 +39,7 @@ private:
     Fd socket_;
     Service::Watch watch_;
     std::list<Visitor> visitors_; ///< Guarded by the service's lock.
-    std::unique_ptr<Lobby::Door> door_;
+    std::unique_ptr<SocketDir::Door> door_;
 };
 
 /// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s, or

@@ -1,7 +1,7 @@
 #include "uct/base/dial.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -119,7 +119,7 @@ void Dial::try_next_routes()
 void Dial::open(std::size_t route)
 {
     const SocketAddress& target = call_.routes[route].socket;
-    Tunnels* tunnels = call_.routes[route].tunnels;
+    Bootstrap* tunnels = call_.routes[route].tunnels;
     std::list<Attempt> fresh(1);
     Attempt& attempt = fresh.front();
     attempt.route = route;
@@ -151,7 +151,7 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
             }
         } else if (!has_spoken() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
             say_hello(attempt);
-        } else if (has_spoken() && attempt.reader.has(attempt.socket, sizeof(Verdict))) {
+        } else if (has_spoken() && attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
             return hear_verdict(attempt);
         }
     } catch (const Error& error) {
@@ -185,7 +185,7 @@ void Dial::say_hello(Attempt& attempt)
     }
     const Transport* transport = transport_of(call_.routes[attempt.route]);
     Hello hello{wire_magic,    static_cast<std::uint32_t>(call_.own_address.size()),
-                call_.intent,  transport != nullptr ? transport->offer().words : Terms{}.words,
+                call_.intent,  transport != nullptr ? transport->offer().words : ConnParams{}.words,
                 random_word(), 0};
     const ByteVector address = veiled(call_.own_address, hello.challenge, call_.secret);
     hello.proof = proof_of(hello, address, greeting.challenge, call_.secret);
@@ -209,7 +209,7 @@ void Dial::say_hello(Attempt& attempt)
 
 std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
 {
-    const auto verdict = load<Verdict>(attempt.reader.bytes().data());
+    const auto verdict = load<ConnReply>(attempt.reader.bytes().data());
     Transport* transport = transport_of(call_.routes[attempt.route]);
     if (verdict.answer == Answer::later) {
         retry_later(attempt.route);
@@ -254,7 +254,7 @@ void Dial::begin_trial(Attempt& attempt, Transport& transport)
 }
 
 /// If the transport has no path to the peer, its other routes would only find the same.
-void Dial::end_trial(Attempt& attempt, Trial::Findings findings)
+void Dial::end_trial(Attempt& attempt, PathProbe::Findings findings)
 {
     attempt.trial.reset();
     attempt.paths = std::move(findings.paths);

@@ -12,7 +12,7 @@ namespace weft::uct {
 /// Tries routes until one leads to the right worker. Routes of one transport overlap, a moment
 /// apart, since a wrong one may stay silent; a worse transport is tried only when they all failed.
 /// Use it under the service's lock.
-class Dial : Pinned {
+class Dial : NonMovable {
 public:
     struct Call {
         std::vector<Route> routes;
@@ -48,7 +48,7 @@ private:
         std::optional<Visit> visit; ///< Until there is a socket, if the route is a door.
         RecordReader reader;
         std::optional<Service::Watch> watch;
-        std::unique_ptr<Trial> trial;
+        std::unique_ptr<PathProbe> trial;
         std::shared_ptr<const void> paths;
     };
 
@@ -62,7 +62,7 @@ private:
     void say_hello(Attempt& attempt);
     std::optional<Outcome> hear_verdict(Attempt& attempt);
     void begin_trial(Attempt& attempt, Transport& transport);
-    void end_trial(Attempt& attempt, Trial::Findings findings);
+    void end_trial(Attempt& attempt, PathProbe::Findings findings);
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);
     std::optional<Outcome> on_timer();

@@ -3,7 +3,7 @@
 //     Acceptor                          Dial
 //        | ---------- Greeting ---------> |   version, who answers, a challenge
 //        | <----------- Hello ----------- |   who calls and why, terms, proof, a challenge
-//        | ---------- Verdict ----------> |   terms, proof
+//        | ---------- ConnReply ----------> |   terms, proof
 //
 // A proof is a hash of the record and of the other side's challenge, keyed by the secret. So the
 // secret never crosses the wire, and a record cannot be replayed.
@@ -40,7 +40,7 @@ struct Hello {
 
 enum class Answer : std::uint64_t {
     accepted,
-    on_trial, ///< The transport's Trial takes over the socket, and another verdict follows.
+    on_trial, ///< The transport's PathProbe takes over the socket, and another verdict follows.
 
     crossed,  ///< The two sides dialled each other at once, and the other call is to be used.
     rejected, ///< By the application.
@@ -48,7 +48,7 @@ enum class Answer : std::uint64_t {
     later     ///< A passing shortage: dial again. It may come before the hello, unproved.
 };
 
-struct Verdict {
+struct ConnReply {
     Answer answer;
     std::array<std::uint64_t, 8> terms;
     std::uint64_t proof;

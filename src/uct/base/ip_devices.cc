@@ -1,7 +1,7 @@
 #include "uct/base/ip_devices.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 
 #include <algorithm>
 

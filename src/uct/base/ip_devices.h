@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ucs/config/config.h"
-#include "ucs/sys/network.h"
+#include "ucs/os/network.h"
 #include "uct/api/transport.h"
 
 namespace weft::uct {

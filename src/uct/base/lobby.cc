@@ -1,7 +1,7 @@
 #include "uct/base/lobby.h"
 
-#include "ucs/base/hash.h"
 #include "ucs/base/text.h"
+#include "ucs/os/hash.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -22,9 +22,9 @@ constexpr std::size_t max_directory =
 constinit ProcessMutex lobbies_mutex;
 
 /// Under the mutex. Never destroyed, since contexts may outlive static destructors.
-List<Lobby>& lobbies()
+List<SocketDir>& lobbies()
 {
-    static auto& all = *new List<Lobby>;
+    static auto& all = *new List<SocketDir>;
     return all;
 }
 
@@ -78,7 +78,7 @@ Fd watch_directory(const std::string& path)
 
 } // namespace
 
-Lobby::Door::Door(Lobby& lobby, std::uint64_t name, Handler handler)
+SocketDir::Door::Door(SocketDir& lobby, std::uint64_t name, Handler handler)
     : lobby_(lobby), name_(door_name(name))
 {
     const Service::Lock held = lobby.service_.lock();
@@ -89,14 +89,14 @@ Lobby::Door::Door(Lobby& lobby, std::uint64_t name, Handler handler)
     }
 }
 
-Lobby::Door::~Door()
+SocketDir::Door::~Door()
 {
     const Service::Lock held = lobby_.service_.lock();
     set_lock(lobby_.locks_, name_, F_UNLCK);
     lobby_.doors_.erase(name_);
 }
 
-void Lobby::check_directory(std::string_view directory)
+void SocketDir::check_directory(std::string_view directory)
 {
     if (directory.size() > max_directory || (!directory.empty() && directory.front() != '/')) {
         throw Error(UCS_ERR_INVALID_PARAM,
@@ -104,7 +104,7 @@ void Lobby::check_directory(std::string_view directory)
     }
 }
 
-Lobby::Lobby(Service& service, std::string directory)
+SocketDir::SocketDir(Service& service, std::string directory)
     : service_(service), directory_(std::move(directory)), locks_(open_directory(directory_)),
       events_(watch_directory(directory_)), in_child_([this] {
           locks_ = {};
@@ -116,16 +116,17 @@ Lobby::Lobby(Service& service, std::string directory)
     lobbies().push_back(*this);
 }
 
-Lobby::~Lobby()
+SocketDir::~SocketDir()
 {
     const std::lock_guard held(lobbies_mutex);
     unlink();
 }
 
-std::unique_ptr<Lobby::Door> Lobby::open_door(Service& service, std::uint64_t name, Handler handler)
+std::unique_ptr<SocketDir::Door> SocketDir::open_door(Service& service, std::uint64_t name,
+                                                      Handler handler)
 {
     std::unique_lock held(lobbies_mutex);
-    for (Lobby& lobby : lobbies()) {
+    for (SocketDir& lobby : lobbies()) {
         if (&lobby.service_ == &service) {
             held.unlock();
             return std::make_unique<Door>(lobby, name, std::move(handler));
@@ -134,11 +135,11 @@ std::unique_ptr<Lobby::Door> Lobby::open_door(Service& service, std::uint64_t na
     return nullptr;
 }
 
-SocketAddress Lobby::find_door(std::uint64_t name)
+SocketAddress SocketDir::find_door(std::uint64_t name)
 {
     const std::string door = door_name(name);
     const std::lock_guard held(lobbies_mutex);
-    for (const Lobby& lobby : lobbies()) {
+    for (const SocketDir& lobby : lobbies()) {
         if (is_answered(open_directory(lobby.directory_), door)) {
             return SocketAddress::of_path(lobby.directory_ + "/" + door);
         }
@@ -147,7 +148,7 @@ SocketAddress Lobby::find_door(std::uint64_t name)
 }
 
 /// An event that is lost does no harm, since visitors knock again.
-void Lobby::read_events()
+void SocketDir::read_events()
 {
     alignas(inotify_event) std::array<char, 4096> events{};
     const ssize_t length = read(events_.get(), events.data(), events.size());
@@ -161,7 +162,7 @@ void Lobby::read_events()
 }
 
 /// The file goes whatever happens, which refuses the visitor or tidies up after a dead one.
-void Lobby::call_back(const std::string& file)
+void SocketDir::call_back(const std::string& file)
 {
     const auto door = doors_.find(std::string_view(file).substr(0, file.rfind('-')));
     const std::string path = directory_ + "/" + file;

@@ -5,35 +5,35 @@
 // name shows so by a lock on the directory, which the kernel ends with the process.
 #pragma once
 
-#include "ucs/sys/fork.h"
-#include "ucs/sys/service.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/fork.h"
+#include "ucs/os/service.h"
+#include "ucs/os/socket.h"
 
 #include <memory>
 
 namespace weft::uct {
 
 /// One context's presence in the directory. It must outlive its doors.
-class Lobby : public Hook<Lobby>, Pinned {
+class SocketDir : public Hook<SocketDir>, NonMovable {
 public:
     using Handler = std::function<void(Fd visitor)>;
 
     /// Answers to a name while it lives. The handler runs under the service's lock.
-    class Door : Pinned {
+    class Door : NonMovable {
     public:
-        Door(Lobby& lobby, std::uint64_t name, Handler handler);
+        Door(SocketDir& lobby, std::uint64_t name, Handler handler);
         ~Door();
 
     private:
-        Lobby& lobby_;
+        SocketDir& lobby_;
         std::string name_;
     };
 
     /// Throws unless sockets in it have addresses that are short enough.
     static void check_directory(std::string_view directory);
 
-    Lobby(Service& service, std::string directory);
-    ~Lobby();
+    SocketDir(Service& service, std::string directory);
+    ~SocketDir();
 
     /// Null unless the service's context has a lobby.
     static std::unique_ptr<Door> open_door(Service& service, std::uint64_t name, Handler handler);
@@ -54,7 +54,7 @@ private:
 };
 
 /// A call at a door.
-class Visit : Pinned {
+class Visit : NonMovable {
 public:
     explicit Visit(const SocketAddress& door);
 

@@ -1,8 +1,8 @@
 #include "uct/base/memory_domain.h"
 
-#include "ucs/base/hash.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/hash.h"
+#include "ucs/os/spin.h"
 
 #include <fcntl.h>
 #include <sys/sysinfo.h>
@@ -204,7 +204,7 @@ SharedFile MemoryDomain::file_of(RegionName name)
     return slot.generation == name.generation ? slot.region->file_ : nullptr;
 }
 
-Window MemoryDomain::window_onto(const Key& key)
+RemoteMapping MemoryDomain::window_onto(const Key& key)
 {
     if (key.name.index >= max_regions) {
         return {};

@@ -1,7 +1,7 @@
 // The memory that a context has opened to its peers.
 #pragma once
 
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 #include "uct/api/mover.h"
 
 #include <functional>
@@ -17,14 +17,14 @@ class MemoryDomain;
 using SharedFile = std::shared_ptr<const Fd>;
 
 /// Registered for as long as it lives. Its destructor waits for accesses that are under way.
-class Region : Pinned {
+class Region : NonMovable {
 public:
     ~Region();
 
     const Key& key() const { return key_; }
 
     /// Lets adapters reach it too, for as long as it lives. Call it before the key is given out.
-    void adopt(LeaseRef lease)
+    void adopt(MemRegRef lease)
     {
         key_.adapters = lease->remote;
         lease_ = std::move(lease);
@@ -42,14 +42,14 @@ private:
     Key key_;
     Mapping pages_;   ///< Empty if the memory is the application's.
     SharedFile file_; ///< That holds the pages.
-    LeaseRef lease_;
+    MemRegRef lease_;
 };
 
 /// A shared file holds the table of generations, which local peers check around each copy, and
 /// after it the memory that was allocated here, which they map. Offsets in a file are never
 /// reused, so a stale mapping cannot reach a later region. A file that may grow no more is followed
 /// by another, and closed with its last region. Any thread may call anything.
-class MemoryDomain : Pinned {
+class MemoryDomain : NonMovable {
     struct Slot;
 
 public:
@@ -83,7 +83,7 @@ public:
     };
 
     /// While it lives, the subscriber hears of each region whose generation ends.
-    class Subscription : Pinned {
+    class Subscription : NonMovable {
     public:
         Subscription(MemoryDomain& domain, Subscriber subscriber);
         ~Subscription();
@@ -116,7 +116,7 @@ public:
     /// Null unless the region is still there, and was allocated here.
     SharedFile file_of(RegionName name);
     /// What a thread of this process sees of a region.
-    Window window_onto(const Key& key);
+    RemoteMapping window_onto(const Key& key);
 
 private:
     friend Region;

@@ -1,16 +1,17 @@
 #include "uct/base/reception.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 namespace weft::uct {
 
-Reception::Reception(Service& service, Transport& transport, const Identity& identity,
-                     std::function<void(Knock)> on_knock)
+TransportListener::TransportListener(Service& service, Transport& transport,
+                                     const Identity& identity,
+                                     std::function<void(ConnRequest)> on_knock)
     : transport_(transport), on_knock_(std::move(on_knock))
 {
     const auto open = [&](int listener) -> Acceptor& {
         return acceptors_.emplace_back(
-            service, listener, identity.uid, identity.secret, [this](Knock knock) {
+            service, listener, identity.uid, identity.secret, [this](ConnRequest knock) {
                 transport_.needs_trial() ? try_out(std::move(knock)) : on_knock_(std::move(knock));
             });
     };
@@ -22,12 +23,12 @@ Reception::Reception(Service& service, Transport& transport, const Identity& ide
     }
 }
 
-void Reception::try_out(Knock knock)
+void TransportListener::try_out(ConnRequest knock)
 {
     std::list<Candidate> fresh;
     fresh.push_back({std::move(knock)});
-    const auto on_findings = [this, candidate = fresh.begin()](Trial::Findings findings) {
-        Knock tried = std::move(candidate->knock);
+    const auto on_findings = [this, candidate = fresh.begin()](PathProbe::Findings findings) {
+        ConnRequest tried = std::move(candidate->knock);
         candidates_.erase(candidate);
         if (findings.error) {
             return log::diag("a caller's trial has ended: %s", findings.error->what());

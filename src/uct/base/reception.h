@@ -7,23 +7,23 @@ namespace weft::uct {
 
 /// Listens wherever the transport does, and passes a caller on once it has stood the transport's
 /// trial, if there is one. Use it under the service's lock.
-class Reception : Pinned {
+class TransportListener : NonMovable {
 public:
-    Reception(Service& service, Transport& transport, const Identity& identity,
-              std::function<void(Knock)> on_knock);
+    TransportListener(Service& service, Transport& transport, const Identity& identity,
+                      std::function<void(ConnRequest)> on_knock);
 
     bool is_open() const { return !acceptors_.empty(); }
 
 private:
     struct Candidate {
-        Knock knock;
-        std::unique_ptr<Trial> trial = {};
+        ConnRequest knock;
+        std::unique_ptr<PathProbe> trial = {};
     };
 
-    void try_out(Knock knock);
+    void try_out(ConnRequest knock);
 
     Transport& transport_;
-    std::function<void(Knock)> on_knock_;
+    std::function<void(ConnRequest)> on_knock_;
     std::list<Candidate> candidates_;
     std::list<Acceptor> acceptors_;
 };

@@ -1,7 +1,7 @@
 #include "uct/base/ring.h"
 
-#include "ucs/sys/far_copy.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/far_copy.h"
+#include "ucs/os/mapping.h"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 // both. A longer one lies in an arena, to which its word points.
 #pragma once
 
-#include "ucs/base/ration.h"
+#include "ucs/base/quota.h"
 #include "uct/api/link.h"
 
 #include <array>
@@ -61,7 +61,7 @@ struct Announcement {
     }
 };
 
-class RingWriter : Pinned {
+class RingWriter : NonMovable {
 public:
     RingWriter(RingMemory& memory, RingSignals& signals);
 
@@ -182,7 +182,7 @@ private:
     std::uint64_t consumed_ = 0; ///< As last seen: looking costs a cache miss.
     std::uint64_t wide_until_ = 0;
     std::array<Arena, 3> arenas_;
-    Ration<RingWriter, 16> depth_;
+    Quota<RingWriter, 16> depth_;
     std::uint32_t marks_made_ = 0;
     std::uint32_t marks_passed_ = 0;
     std::uint32_t use_at_trim_ = 0;

@@ -1,6 +1,6 @@
 #include "uct/base/ring_link.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 
 namespace weft::uct {
 namespace {

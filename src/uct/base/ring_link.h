@@ -1,7 +1,7 @@
 // A link made of two rings, one each way.
 #pragma once
 
-#include "ucs/sys/far_copy.h"
+#include "ucs/os/far_copy.h"
 #include "uct/base/ring.h"
 
 namespace weft::uct {

@@ -23,7 +23,7 @@ DeviceOption option_of(Ternary value)
 } // namespace
 
 OwnedAllocation::OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                                 const Wishes& wishes)
+                                 const AllocOptions& wishes)
     : location_{&vendor, {}}
 {
     check(vendor.load().allocate(type, length, wishes, location_.allocation));
@@ -87,8 +87,8 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
 {
     require(type);
     const Vendor& vendor = vendor_of(type);
-    const Wishes wishes{option_of(config_.get(vendor.exportable)),
-                        vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
+    const AllocOptions wishes{option_of(config_.get(vendor.exportable)),
+                              vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
     return std::make_unique<OwnedAllocation>(vendor, type, length, wishes);
 }
 

@@ -8,10 +8,10 @@
 namespace weft::uct::gpu {
 
 /// Device memory that the library allocated.
-class OwnedAllocation : Pinned {
+class OwnedAllocation : NonMovable {
 public:
     OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                    const Wishes& wishes);
+                    const AllocOptions& wishes);
     ~OwnedAllocation() { location_.vendor->loaded()->release(location_.allocation); }
 
     const Location& location() const { return location_; }
@@ -28,7 +28,7 @@ struct DmaBuf {
 };
 
 /// Making it loads no driver. Any thread may call it.
-class BackEnds : Pinned {
+class BackEnds : NonMovable {
 public:
     explicit BackEnds(const Environment& environment);
 

@@ -1,9 +1,9 @@
 #include "uct/gpu/exporter.h"
 
-#include "ucs/base/log.h"
-#include "ucs/sys/fork.h"
-#include "ucs/sys/socket.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/fork.h"
+#include "ucs/os/log.h"
+#include "ucs/os/socket.h"
+#include "ucs/os/spin.h"
 
 #include <fcntl.h>
 #include <poll.h>

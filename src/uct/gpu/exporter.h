@@ -5,7 +5,7 @@
 // each export still exists, and importers close those that do not.
 #pragma once
 
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 #include "uct/base/depot.h"
 #include "uct/gpu/export_wire.h"
 #include "uct/gpu/locator.h"
@@ -13,7 +13,7 @@
 namespace weft::uct::gpu {
 
 /// The contexts that import from this one, and what their GPUs are writing. Any thread may call it.
-class Importers : Pinned {
+class Importers : NonMovable {
 public:
     /// Whether a copy may still write a region whose generation has ended.
     bool may_write(const Region& region);
@@ -40,7 +40,7 @@ private:
     std::list<Importer> all_;
 };
 
-class Exporter : Pinned {
+class Exporter : NonMovable {
 public:
     Exporter(Service& service, const MemoryDomain& memory);
     ~Exporter();
@@ -72,7 +72,7 @@ private:
     std::uint64_t last_serial_ = 0;
     bool is_checking_ = false;
     Service::Timer timer_;
-    std::optional<Depot> depot_;
+    std::optional<FdServer> depot_;
 };
 
 } // namespace weft::uct::gpu

@@ -1,7 +1,7 @@
 #include "uct/gpu/imports.h"
 
-#include "ucs/base/log.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/log.h"
+#include "ucs/os/socket.h"
 #include "uct/gpu/vendor.h"
 
 #include <algorithm>
@@ -37,7 +37,7 @@ SharedParts receive_parts(Inquiry& inquiry, std::uint64_t count, std::uint64_t n
 }
 
 /// A peer's memory in the driver. Its destructor leaves the close to the releaser.
-class OpenImport : Pinned {
+class OpenImport : NonMovable {
 public:
     explicit OpenImport(Releaser& releaser) : releaser_(releaser) {}
 
@@ -50,7 +50,7 @@ public:
 
     /// Returns where the memory is. A driver may refuse it while an import of freed memory at the
     /// same address is open, whose close may in turn wait for a kernel that needs this transfer.
-    std::uint64_t open(Device& device, const Place& place, const SharedParts& in)
+    std::uint64_t open(Device& device, const GpuContext& place, const SharedParts& in)
     {
         Imported imported{};
         const auto attempt = [&] {
@@ -72,7 +72,7 @@ public:
 private:
     Releaser& releaser_;
     Device* device_ = nullptr;
-    Place place_{};
+    GpuContext place_{};
     std::shared_ptr<const void> closer_;
 };
 
@@ -108,7 +108,7 @@ ImportCache::ImportCache(Service& service, Releaser& releaser)
 {}
 
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
-                                               const Place& place)
+                                               const GpuContext& place)
 {
     const EntryKey key{name.depot,
                        name.ticket,
@@ -147,7 +147,7 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
 
 ImportCache::Entry ImportCache::open(const AllocationName& name,
                                      const std::shared_ptr<const ImportSource>& source,
-                                     ucs_memory_type_t type, const Place& place)
+                                     ucs_memory_type_t type, const GpuContext& place)
 {
     const auto import = std::make_shared<Import>(name, source);
     const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;

@@ -13,7 +13,7 @@
 namespace weft::uct::gpu {
 
 /// This context's session with one that it imports from.
-struct ImportSource : Pinned {
+struct ImportSource : NonMovable {
     explicit ImportSource(const AllocationName& any);
 
     Inquiry session;
@@ -24,7 +24,7 @@ struct ImportSource : Pinned {
 
 /// A peer's allocation, as one of this process's GPU contexts sees it. Only the cache and an
 /// ImportUse keep the memory mapped, so a remote key may hold this for as long as it likes.
-class Import : Pinned {
+class Import : NonMovable {
 public:
     Import(const AllocationName& name, std::shared_ptr<const ImportSource> source)
         : name_(name), source_(std::move(source)), base_(name.base),
@@ -96,13 +96,13 @@ private:
 };
 
 /// Any thread may call it.
-class ImportCache : Pinned {
+class ImportCache : NonMovable {
 public:
     ImportCache(Service& service, Releaser& releaser);
 
     /// Null if it cannot be imported. That is remembered for a while too.
     std::shared_ptr<const Import> get(const AllocationName& name, ucs_memory_type_t type,
-                                      const Place& place);
+                                      const GpuContext& place);
 
 private:
     struct Entry {
@@ -118,7 +118,7 @@ private:
     using EntryKey = std::array<std::uint64_t, 8>;
 
     Entry open(const AllocationName& name, const std::shared_ptr<const ImportSource>& source,
-               ucs_memory_type_t type, const Place& place);
+               ucs_memory_type_t type, const GpuContext& place);
     std::shared_ptr<const ImportSource> source_of(const AllocationName& name);
     void drop_freed();
     void make_room();

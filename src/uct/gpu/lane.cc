@@ -1,7 +1,7 @@
 #include "uct/gpu/lane.h"
 
-#include "ucs/base/log.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/log.h"
+#include "ucs/os/spin.h"
 #include "uct/gpu/vendor.h"
 
 namespace weft::uct::gpu {
@@ -10,7 +10,7 @@ namespace {
 /// Enough to hide a submission's cost, and few enough for the device to start while more come.
 constexpr std::size_t max_batch = 1024;
 
-DeviceQueue* open_queue(Device& device, const Place& place)
+DeviceQueue* open_queue(Device& device, const GpuContext& place)
 {
     DeviceQueue* queue = nullptr;
     check(device.open_queue(place, queue));
@@ -24,13 +24,14 @@ bool continues(const Copy& first, const Copy& second)
 
 } // namespace
 
-Lane::Lane(Device& device, const Place& place, const std::function<void()>& on_work)
+CopyStream::CopyStream(Device& device, const GpuContext& place,
+                       const std::function<void()>& on_work)
     : on_work_(on_work), queue_(open_queue(device, place))
 {
     held_.reserve(max_batch);
 }
 
-std::uint64_t Lane::add(const Copy& copy, bool may_join)
+std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
@@ -42,7 +43,7 @@ std::uint64_t Lane::add(const Copy& copy, bool may_join)
     return end_adding(held, is_first);
 }
 
-std::uint64_t Lane::add(std::span<const Copy> copies, const PeerAccess& access)
+std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
@@ -62,7 +63,7 @@ std::uint64_t Lane::add(std::span<const Copy> copies, const PeerAccess& access)
     return end_adding(held, is_first);
 }
 
-std::uint64_t Lane::end_adding(std::unique_lock<std::mutex>& held, bool is_first)
+std::uint64_t CopyStream::end_adding(std::unique_lock<std::mutex>& held, bool is_first)
 {
     const std::uint64_t mark = submitted_ + 1;
     if (held_.size() >= max_batch) {
@@ -76,13 +77,13 @@ std::uint64_t Lane::end_adding(std::unique_lock<std::mutex>& held, bool is_first
     return mark;
 }
 
-void Lane::submit()
+void CopyStream::submit()
 {
     const std::lock_guard held(mutex_);
     submit_locked();
 }
 
-void Lane::submit_locked()
+void CopyStream::submit_locked()
 {
     if (!held_.empty()) {
         note(queue_->submit(held_));
@@ -91,7 +92,7 @@ void Lane::submit_locked()
     }
 }
 
-void Lane::poll_locked()
+void CopyStream::poll_locked()
 {
     std::uint64_t finished = finished_.load(std::memory_order_relaxed);
     if (finished != submitted_) {
@@ -103,7 +104,7 @@ void Lane::poll_locked()
     }
 }
 
-void Lane::note(const Result& result)
+void CopyStream::note(const Result& result)
 {
     if (result.status != UCS_OK) {
         log::error("%s", result.reason);
@@ -112,7 +113,7 @@ void Lane::note(const Result& result)
     }
 }
 
-void Lane::wait_for(std::uint64_t mark)
+void CopyStream::wait_for(std::uint64_t mark)
 {
     const std::lock_guard held(mutex_);
     if (mark > submitted_) {
@@ -123,7 +124,7 @@ void Lane::wait_for(std::uint64_t mark)
     }
 }
 
-void Lane::notify(Completion& completion, std::uint64_t mark)
+void CopyStream::notify(Completion& completion, std::uint64_t mark)
 {
     completion.unlink();
     completion.mark = std::min(mark, last_mark_);
@@ -135,7 +136,7 @@ void Lane::notify(Completion& completion, std::uint64_t mark)
     }
 }
 
-bool Lane::work_unattended()
+bool CopyStream::work_unattended()
 {
     const std::unique_lock held(mutex_, std::try_to_lock);
     if (held) {
@@ -145,7 +146,7 @@ bool Lane::work_unattended()
     return !held || !has_finished(submitted_);
 }
 
-unsigned Lane::progress()
+unsigned CopyStream::progress()
 {
     if (is_busy()) {
         const std::lock_guard held(mutex_);
@@ -171,7 +172,7 @@ unsigned Lane::progress()
     return count;
 }
 
-bool Lane::arm(int eventfd)
+bool CopyStream::arm(int eventfd)
 {
     const std::lock_guard held(mutex_);
     submit_locked();

@@ -1,7 +1,7 @@
 // Device copies in one direction, gathered into few submissions.
 #pragma once
 
-#include "ucs/sys/service.h"
+#include "ucs/os/service.h"
 #include "uct/api/device.h"
 #include "uct/api/link.h"
 #include "uct/gpu/imports.h"
@@ -15,10 +15,10 @@ namespace weft::uct::gpu {
 
 /// Submissions are numbered from 1, and a copy's mark is the number of its submission.
 /// Only the worker's thread calls it, except as noted.
-class Lane : Pinned {
+class CopyStream : NonMovable {
 public:
     /// `on_work` is called when there is something new for progress() to do.
-    Lane(Device& device, const Place& place, const std::function<void()>& on_work);
+    CopyStream(Device& device, const GpuContext& place, const std::function<void()>& on_work);
 
     /// Holds the copy for the next submission, and returns its mark.
     /// `may_join`: if it continues the previous copy, both lie in the same allocations.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/memory/memtype_cache.h"
-#include "ucs/sys/clock.h"
+#include "ucs/os/clock.h"
 #include "uct/gpu/vendor.h"
 
 #include <utility>

@@ -1,9 +1,9 @@
 // Loads the vendors' modules, on demand or when the application has loaded a driver.
 #include "uct/gpu/vendor.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
+#include "ucs/os/log.h"
 
 #include <dlfcn.h>
 #include <link.h>

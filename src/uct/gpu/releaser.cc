@@ -1,7 +1,7 @@
 #include "uct/gpu/releaser.h"
 
-#include "ucs/base/log.h"
-#include "ucs/sys/signals.h"
+#include "ucs/os/log.h"
+#include "ucs/os/signals.h"
 
 #include <utility>
 
@@ -14,7 +14,7 @@ Releaser::~Releaser()
     }
 }
 
-void Releaser::release(Device& device, const Place& place,
+void Releaser::release(Device& device, const GpuContext& place,
                        std::shared_ptr<const void> resource) noexcept
 {
     try {
@@ -28,13 +28,13 @@ void Releaser::release(Device& device, const Place& place,
     }
 }
 
-void Releaser::wait_for(const Place& place, Clock::duration patience)
+void Releaser::wait_for(const GpuContext& place, Clock::duration patience)
 {
     std::unique_lock held(mutex_);
     done_.wait_for(held, patience, [&] { return find(place) == nullptr; });
 }
 
-Releaser::Backlog* Releaser::find(const Place& place)
+Releaser::Backlog* Releaser::find(const GpuContext& place)
 {
     for (Backlog& backlog : backlogs_) {
         if (backlog.place == place && !backlog.is_done) {
@@ -44,7 +44,7 @@ Releaser::Backlog* Releaser::find(const Place& place)
     return nullptr;
 }
 
-Releaser::Backlog& Releaser::start(Device& device, const Place& place)
+Releaser::Backlog& Releaser::start(Device& device, const GpuContext& place)
 {
     backlogs_.remove_if([](Backlog& backlog) {
         if (backlog.is_done) {

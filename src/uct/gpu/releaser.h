@@ -4,8 +4,8 @@
 // message. So they run on threads of their own, which hold no lock of the library's meanwhile.
 #pragma once
 
-#include "ucs/base/pinned.h"
-#include "ucs/sys/clock.h"
+#include "ucs/base/non_movable.h"
+#include "ucs/os/clock.h"
 #include "uct/api/device.h"
 
 #include <condition_variable>
@@ -18,28 +18,29 @@
 namespace weft::uct::gpu {
 
 /// Any thread may call it.
-class Releaser : Pinned {
+class Releaser : NonMovable {
 public:
     /// Waits until all has been released.
     ~Releaser();
 
     /// Drops this reference to `resource` when the place is next idle.
-    void release(Device& device, const Place& place, std::shared_ptr<const void> resource) noexcept;
+    void release(Device& device, const GpuContext& place,
+                 std::shared_ptr<const void> resource) noexcept;
 
     /// Waits for what has been given for the place, but no longer than `patience`.
-    void wait_for(const Place& place, Clock::duration patience);
+    void wait_for(const GpuContext& place, Clock::duration patience);
 
 private:
     /// Each place has a thread while it has work, so that one GPU's kernel delays no other's.
     struct Backlog {
-        Place place;
+        GpuContext place;
         std::vector<std::shared_ptr<const void>> resources = {};
         std::thread thread = {};
         bool is_done = false;
     };
 
-    Backlog* find(const Place& place);
-    Backlog& start(Device& device, const Place& place);
+    Backlog* find(const GpuContext& place);
+    Backlog& start(Device& device, const GpuContext& place);
     void work_off(Device& device, Backlog& backlog);
 
     std::mutex mutex_;

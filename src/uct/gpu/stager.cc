@@ -1,6 +1,6 @@
 #include "uct/gpu/stager.h"
 
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 namespace weft::uct::gpu {
 namespace {
@@ -19,12 +19,12 @@ Process& process()
 
 } // namespace
 
-Stager::Stager(Service& service, std::size_t fragment_size, StationHooks hooks)
+Stager::Stager(Service& service, std::size_t fragment_size, StagingHooks hooks)
     : fragment_size_(fragment_size), hooks_(std::move(hooks)), ticker_(service, [this] {
           const std::unique_lock held(mutex_, std::try_to_lock);
           bool is_left = !held;
           if (held) {
-              for_each_lane([&](Lane& lane) { is_left = lane.work_unattended() || is_left; });
+              for_each_lane([&](CopyStream& lane) { is_left = lane.work_unattended() || is_left; });
           }
           return is_left;
       })
@@ -46,16 +46,16 @@ Stager::~Stager()
 template <class Visitor>
 void Stager::for_each_lane(Visitor visit)
 {
-    for (Station& station : stations_) {
-        for (Lane* lane : station.lanes()) {
+    for (StagingContext& station : stations_) {
+        for (CopyStream* lane : station.lanes()) {
             visit(*lane);
         }
     }
 }
 
-Station& Stager::find_station(const Location& location)
+StagingContext& Stager::find_station(const Location& location)
 {
-    for (Station& station : stations_) {
+    for (StagingContext& station : stations_) {
         if (station.place() == location.allocation.place) {
             return *(last_ = &station);
         }
@@ -69,21 +69,21 @@ Station& Stager::find_station(const Location& location)
 unsigned Stager::progress()
 {
     unsigned count = 0;
-    for_each_lane([&](Lane& lane) { count += lane.progress(); });
+    for_each_lane([&](CopyStream& lane) { count += lane.progress(); });
     return count;
 }
 
 bool Stager::is_busy()
 {
     bool busy = false;
-    for_each_lane([&](const Lane& lane) { busy = busy || lane.is_busy(); });
+    for_each_lane([&](const CopyStream& lane) { busy = busy || lane.is_busy(); });
     return busy;
 }
 
 bool Stager::arm(int eventfd)
 {
     bool idle = true;
-    for_each_lane([&](Lane& lane) { idle = lane.arm(eventfd) && idle; });
+    for_each_lane([&](CopyStream& lane) { idle = lane.arm(eventfd) && idle; });
     return idle;
 }
 
@@ -91,7 +91,7 @@ Status Stager::settle_uploads()
 {
     Status status = UCS_OK;
     std::uint64_t failures = 0;
-    for (Station& station : stations_) {
+    for (StagingContext& station : stations_) {
         station.up.wait_for();
         failures += station.up.failures();
         status = station.up.failures() != 0 ? station.up.last_failure() : status;
@@ -110,7 +110,7 @@ void Stager::settle_process()
 void Stager::settle()
 {
     const std::lock_guard held(mutex_);
-    for_each_lane([](Lane& lane) { lane.wait_for(); });
+    for_each_lane([](CopyStream& lane) { lane.wait_for(); });
 }
 
 } // namespace weft::uct::gpu

@@ -9,12 +9,12 @@
 namespace weft::uct::gpu {
 
 /// Only the worker's thread calls it, except as noted.
-class Stager : public Hook<Stager>, Pinned {
+class Stager : public Hook<Stager>, NonMovable {
 public:
-    Stager(Service& service, std::size_t fragment_size, StationHooks hooks);
+    Stager(Service& service, std::size_t fragment_size, StagingHooks hooks);
     ~Stager();
 
-    Station& station_for(const Location& location)
+    StagingContext& station_for(const Location& location)
     {
         return last_ != nullptr && last_->place() == location.allocation.place
                    ? *last_
@@ -35,16 +35,16 @@ public:
     static void settle_process();
 
 private:
-    Station& find_station(const Location& location);
+    StagingContext& find_station(const Location& location);
     template <class Visitor>
     void for_each_lane(Visitor visit);
 
-    Station* last_ = nullptr;
+    StagingContext* last_ = nullptr;
     std::size_t fragment_size_;
-    StationHooks hooks_;
+    StagingHooks hooks_;
     std::uint64_t upload_failures_ = 0;
     std::mutex mutex_; ///< Held to change the list, and by other threads to read it.
-    std::list<Station> stations_;
+    std::list<StagingContext> stations_;
     Ticker ticker_;
 };
 

@@ -1,6 +1,6 @@
 #include "uct/gpu/station.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/gpu/vendor.h"
 
 #include <algorithm>
@@ -13,14 +13,14 @@ constexpr std::size_t word = 16;
 
 } // namespace
 
-Pinning::Pinning(Device& device, const Place& place, MutableBytes bytes)
+Pinning::Pinning(Device& device, const GpuContext& place, MutableBytes bytes)
     : device_(device), place_(place), bytes_(bytes)
 {
     check(device.pin_host(place, bytes));
 }
 
-Station::Station(Device& device, const Place& place, std::size_t fragment_size,
-                 const StationHooks& hooks)
+StagingContext::StagingContext(Device& device, const GpuContext& place, std::size_t fragment_size,
+                               const StagingHooks& hooks)
     : device_(device), place_(place), fragment_size_(fragment_size), hooks_(hooks),
       upload_area_(Mapping::of_zeros(max_uploads * fragment_size)),
       up(device, place, hooks.on_work), down(device, place, hooks.on_work),
@@ -28,18 +28,18 @@ Station::Station(Device& device, const Place& place, std::size_t fragment_size,
 {}
 
 /// What peers have put is delivered even though nobody here waits for it.
-Station::~Station()
+StagingContext::~StagingContext()
 {
     up.wait_for();
 }
 
-void Station::add_upload_fragment()
+void StagingContext::add_upload_fragment()
 {
     std::byte* start = upload_area_.data() + uploads_.size() * fragment_size_;
     uploads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
 }
 
-MutableBytes Station::room_for_upload(std::uint64_t address, std::size_t length)
+MutableBytes StagingContext::room_for_upload(std::uint64_t address, std::size_t length)
 {
     if (uploads_.empty()) {
         add_upload_fragment();
@@ -60,7 +60,7 @@ MutableBytes Station::room_for_upload(std::uint64_t address, std::size_t length)
                                     std::min(length, fragment_size_ - fragment.used));
 }
 
-std::uint64_t Station::upload(std::uint64_t address, std::size_t length, bool continues)
+std::uint64_t StagingContext::upload(std::uint64_t address, std::size_t length, bool continues)
 {
     Fragment& fragment = uploads_[upload_index_];
     fragment.mark = up.add({address, address_of(&fragment.bytes()[fragment.used]), length},
@@ -69,7 +69,7 @@ std::uint64_t Station::upload(std::uint64_t address, std::size_t length, bool co
     return fragment.mark;
 }
 
-std::optional<Slice> Station::room_for_download(std::size_t length, bool may_evict)
+std::optional<Slice> StagingContext::room_for_download(std::size_t length, bool may_evict)
 {
     length = std::min(length, fragment_size_);
     Fragment* fragment = downloads_.empty() ? nullptr : &downloads_[download_index_];
@@ -87,7 +87,7 @@ std::optional<Slice> Station::room_for_download(std::size_t length, bool may_evi
 }
 
 /// The least recently filled comes first, so that links have had the longest to finish with it.
-Fragment* Station::next_for_download(bool may_evict)
+Fragment* StagingContext::next_for_download(bool may_evict)
 {
     if (downloads_.size() < max_downloads) {
         std::byte* start = pointer_to(download_area().address) + downloads_.size() * fragment_size_;
@@ -115,13 +115,13 @@ Fragment* Station::next_for_download(bool may_evict)
     return nullptr;
 }
 
-void Station::download(Slice& slice, std::size_t offset, Bytes from)
+void StagingContext::download(Slice& slice, std::size_t offset, Bytes from)
 {
     slice.fragment->mark = slice.mark =
         down.add({address_of(&slice.bytes[offset]), address_of(from.data()), from.size()});
 }
 
-const Key& Station::download_area()
+const Key& StagingContext::download_area()
 {
     if (!download_area_) {
         download_area_ = hooks_.memory.allocate(max_downloads * fragment_size_, may_read);
@@ -129,14 +129,14 @@ const Key& Station::download_area()
     return download_area_->key();
 }
 
-bool Station::can_lend(const Slice& slice) const
+bool StagingContext::can_lend(const Slice& slice) const
 {
     const auto is_lent = [](const Fragment& fragment) { return fragment.loans != 0; };
     return is_lent(*slice.fragment) || std::count_if(downloads_.begin(), downloads_.end(),
                                                      is_lent) < std::ptrdiff_t{max_downloads / 2};
 }
 
-bool Station::borrow(MutableBytes area, const std::shared_ptr<const void>& owner)
+bool StagingContext::borrow(MutableBytes area, const std::shared_ptr<const void>& owner)
 {
     for (const auto& known : borrowed_) {
         if (known->owner == owner) {
@@ -163,7 +163,7 @@ bool Station::borrow(MutableBytes area, const std::shared_ptr<const void>& owner
     return added.pinning.has_value();
 }
 
-void Station::release(const Slice& slice)
+void StagingContext::release(const Slice& slice)
 {
     slice.fragment->readers -= slice.is_evicted() ? 0 : 1;
 }

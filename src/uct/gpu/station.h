@@ -10,7 +10,7 @@
 namespace weft::uct::gpu {
 
 /// What a station borrows from its worker.
-struct StationHooks {
+struct StagingHooks {
     MemoryDomain& memory;
     Releaser& releaser;
     std::function<void()> on_work;
@@ -19,16 +19,16 @@ struct StationHooks {
 };
 
 /// Lets a device copy to and from host memory, for as long as this lives.
-class Pinning : Pinned {
+class Pinning : NonMovable {
 public:
-    Pinning(Device& device, const Place& place, MutableBytes bytes);
+    Pinning(Device& device, const GpuContext& place, MutableBytes bytes);
     ~Pinning() { device_.unpin_host(place_, bytes_); }
 
     MutableBytes bytes() const { return bytes_; }
 
 private:
     Device& device_;
-    Place place_;
+    GpuContext place_;
     MutableBytes bytes_;
 };
 
@@ -56,14 +56,14 @@ struct Slice {
     bool is_evicted() const { return fragment->generation != generation; }
 };
 
-class Station : Pinned {
+class StagingContext : NonMovable {
 public:
-    Station(Device& device, const Place& place, std::size_t fragment_size,
-            const StationHooks& hooks);
-    ~Station();
+    StagingContext(Device& device, const GpuContext& place, std::size_t fragment_size,
+                   const StagingHooks& hooks);
+    ~StagingContext();
 
-    const Place& place() const { return place_; }
-    std::array<Lane*, 3> lanes() { return {&up, &down, &across}; }
+    const GpuContext& place() const { return place_; }
+    std::array<CopyStream*, 3> lanes() { return {&up, &down, &across}; }
 
     /// Room for up to `length` bytes on their way to `address`. Room is used only as bytes land, so
     /// no stalled sender can hold any, and if all is in flight this waits for the device.
@@ -99,9 +99,9 @@ private:
     Fragment* next_for_download(bool may_evict);
 
     Device& device_;
-    Place place_;
+    GpuContext place_;
     std::size_t fragment_size_;
-    const StationHooks& hooks_;
+    const StagingHooks& hooks_;
     Mapping upload_area_;
     std::unique_ptr<Region> download_area_;
     std::list<std::shared_ptr<Borrowed>> borrowed_;
@@ -111,9 +111,9 @@ private:
     std::size_t download_index_ = 0;
 
 public:
-    Lane up;
-    Lane down;
-    Lane across;
+    CopyStream up;
+    CopyStream down;
+    CopyStream across;
 };
 
 } // namespace weft::uct::gpu

@@ -17,7 +17,7 @@ struct Vendor {
     std::uint32_t dmabuf_types; ///< The same for those that can be exported.
     bool knows_dmabuf_support;  ///< Without trying an export.
     const TernarySetting& dmabuf;
-    const TernarySetting& exportable; ///< These two give the Wishes.
+    const TernarySetting& exportable; ///< These two give the AllocOptions.
     const NumberSetting* ordinal;
 
     bool has_ipc() const { return *ipc_name != '\0'; }

@@ -1,9 +1,9 @@
 #include "uct/ib/adapter.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
 #include "ucs/config/text_file.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/log.h"
+#include "ucs/os/mapping.h"
 #include "uct/base/ip_devices.h"
 
 #include <netinet/in.h>

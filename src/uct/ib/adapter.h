@@ -9,7 +9,7 @@
 namespace weft::uct::ib {
 
 /// One open device. Any thread may call it. Registrations share its ownership with the context.
-class Adapter : Pinned {
+class Adapter : NonMovable {
 public:
     /// Throws the reason if the settings or its state leave it no port.
     Adapter(ibv_device& device, Options options);

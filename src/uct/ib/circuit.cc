@@ -1,11 +1,12 @@
 #include "uct/ib/circuit.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/ib/transport.h"
 
 namespace weft::uct::ib {
 
-Circuit::Circuit(RcTransport& transport, Fd socket, Paths paths, bool is_caller, bool is_local)
+RcConnection::RcConnection(RcTransport& transport, Fd socket, Paths paths, bool is_caller,
+                           bool is_local)
     : transport_(transport), paths_(std::move(paths)), is_caller_(is_caller), is_local_(is_local),
       inlet_(transport.inlet(paths_.front().local.adapter)),
       messages_(transport, *this, paths_.front(), &inlet_), socket_(std::move(socket))
@@ -17,25 +18,25 @@ Circuit::Circuit(RcTransport& transport, Fd socket, Paths paths, bool is_caller,
     }
 }
 
-Circuit::~Circuit()
+RcConnection::~RcConnection()
 {
     inlet_.circuits.erase(messages_.pair().name().number);
     unlink();
 }
 
-void Circuit::say(const Control& record)
+void RcConnection::say(const Control& record)
 {
     if (send_with_fd(socket_.get(), bytes_of(record), -1) != sizeof record) {
         shutdown(socket_.get(), SHUT_RDWR); // The reader meets the failure, after what came before.
     }
 }
 
-void Circuit::propose(SendQueue& queue, std::uint32_t slot)
+void RcConnection::propose(SendQueue& queue, std::uint32_t slot)
 {
     say({Control::propose, slot, queue.pair().name()});
 }
 
-void Circuit::listen()
+void RcConnection::listen()
 {
     const RcTransport::Lock held(transport_);
     try {
@@ -57,7 +58,7 @@ void Circuit::listen()
     }
 }
 
-bool Circuit::obey(const Control& record)
+bool RcConnection::obey(const Control& record)
 {
     const bool is_for_messages = record.slot == message_slot;
     if (!is_for_messages && record.slot >= paths_.size()) {
@@ -94,7 +95,7 @@ bool Circuit::obey(const Control& record)
     }
 }
 
-void Circuit::answer(const Control& proposal)
+void RcConnection::answer(const Control& proposal)
 {
     if (proposal.slot == message_slot) {
         messages_.pair().connect(proposal.queue);
@@ -119,7 +120,7 @@ void Circuit::answer(const Control& proposal)
     say(reply);
 }
 
-SendQueue& Circuit::lane(std::size_t rail)
+SendQueue& RcConnection::lane(std::size_t rail)
 {
     if (!lanes_[rail]) {
         lanes_[rail] = std::make_unique<SendQueue>(transport_, *this, paths_[rail], nullptr);
@@ -128,7 +129,7 @@ SendQueue& Circuit::lane(std::size_t rail)
     return *lanes_[rail];
 }
 
-void Circuit::repair(SendQueue& lane)
+void RcConnection::repair(SendQueue& lane)
 {
     const auto* slot = std::find_if(lanes_.begin(), lanes_.end(),
                                     [&](const auto& one) { return one.get() == &lane; });
@@ -141,7 +142,7 @@ void Circuit::repair(SendQueue& lane)
 }
 
 /// The socket may have been cut along with the link, and then stays silent for minutes.
-void Circuit::check_on(const SendQueue& queue)
+void RcConnection::check_on(const SendQueue& queue)
 {
     constexpr std::chrono::milliseconds patience{100};
     if (queue.age() > patience && transport_.is_time_to_ping()) {
@@ -152,7 +153,7 @@ void Circuit::check_on(const SendQueue& queue)
     }
 }
 
-void Circuit::keep_for_later(std::uint32_t word, Bytes data)
+void RcConnection::keep_for_later(std::uint32_t word, Bytes data)
 {
     constexpr std::size_t more_than_any_window = 4 * Link::early_messages;
     try {
@@ -168,7 +169,7 @@ void Circuit::keep_for_later(std::uint32_t word, Bytes data)
     }
 }
 
-void Circuit::finish_piece(Job& job, Status status)
+void RcConnection::finish_piece(Job& job, Status status)
 {
     job.status = job.status == UCS_OK ? status : job.status;
     if (--job.unfinished == 0) {
@@ -177,14 +178,14 @@ void Circuit::finish_piece(Job& job, Status status)
     }
 }
 
-void Circuit::on_departure()
+void RcConnection::on_departure()
 {
     if (std::exchange(awaits_departure, false)) {
         transport_.announce(*this);
     }
 }
 
-void Circuit::on_acknowledged()
+void RcConnection::on_acknowledged()
 {
     if (is_closing_) {
         messages_.is_idle() ? fail(UCS_ERR_CANCELED) : messages_.ping();
@@ -192,7 +193,7 @@ void Circuit::on_acknowledged()
 }
 
 /// A peer that has died or closed is the usual cause, and then its socket has said so first.
-void Circuit::on_broken(const Path& path, ibv_wc_status status)
+void RcConnection::on_broken(const Path& path, ibv_wc_status status)
 {
     if (!probe_peer()) {
         return fail(UCS_ERR_CONNECTION_RESET);
@@ -205,7 +206,7 @@ void Circuit::on_broken(const Path& path, ibv_wc_status status)
 }
 
 /// The queues stay, since one of them may be the caller.
-void Circuit::end_access(Status status)
+void RcConnection::end_access(Status status)
 {
     for (const std::unique_ptr<SendQueue>& lane : lanes_) {
         if (lane) {
@@ -217,14 +218,14 @@ void Circuit::end_access(Status status)
     }
 }
 
-void Circuit::say_closing()
+void RcConnection::say_closing()
 {
     if (!std::exchange(has_said_closing_, true)) {
         say({Control::closing});
     }
 }
 
-void Circuit::close()
+void RcConnection::close()
 {
     if (std::exchange(is_closing_, true) || failure_ != UCS_OK) {
         return;
@@ -239,7 +240,7 @@ void Circuit::close()
     on_acknowledged();
 }
 
-void Circuit::fail(Status status, const char* reason)
+void RcConnection::fail(Status status, const char* reason)
 {
     if (failure_ != UCS_OK) {
         return;

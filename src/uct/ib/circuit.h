@@ -15,7 +15,7 @@ namespace weft::uct::ib {
 class RcLink;
 
 /// The transport owns it, since it outlives its link. Use it under the transport's lock.
-class Circuit : public Hook<Circuit>, Pinned {
+class RcConnection : public Hook<RcConnection>, NonMovable {
 public:
     struct Arrival {
         std::uint32_t word;
@@ -23,12 +23,12 @@ public:
     };
 
     /// Under the service's lock too.
-    Circuit(RcTransport& transport, Fd socket, Paths paths, bool is_caller, bool is_local);
-    ~Circuit();
+    RcConnection(RcTransport& transport, Fd socket, Paths paths, bool is_caller, bool is_local);
+    ~RcConnection();
 
     const Paths& paths() const { return paths_; }
     bool is_local() const { return is_local_; }
-    Inlet& inlet() const { return inlet_; }
+    SharedRecvQueue& inlet() const { return inlet_; }
     SendQueue& messages() { return messages_; }
     /// Throws if it cannot be opened.
     SendQueue& lane(std::size_t rail);
@@ -84,7 +84,7 @@ private:
     const Paths paths_;
     const bool is_caller_;
     const bool is_local_;
-    Inlet& inlet_;
+    SharedRecvQueue& inlet_;
     SendQueue messages_;
     std::array<std::unique_ptr<SendQueue>, max_rails> lanes_;
     std::array<std::optional<QueuePair>, max_rails> peers_lanes_;

@@ -1,6 +1,6 @@
 // What the two sides of an RDMA connection tell each other over the socket of their handshake.
 //
-// First a Trial finds the paths that work:
+// First a PathProbe finds the paths that work:
 //
 //     caller                                answerer
 //        | <--------- Directory ------------ |
@@ -10,7 +10,8 @@
 //        | ------- choose, if it came -----> |
 //        | ------------- done -------------> |
 //
-// Then the socket belongs to a Circuit, which connects each of its queue pairs by a proposal too.
+// Then the socket belongs to a RcConnection, which connects each of its queue pairs by a proposal
+// too.
 #pragma once
 
 #include "uct/ib/queue_pair.h"

@@ -1,6 +1,6 @@
 #include "uct/ib/driver.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/ib/ib.h"
 #include "uct/ib/transport.h"
 #include "uct/ib/tunnel.h"
@@ -8,7 +8,7 @@
 namespace weft::uct::ib {
 namespace {
 
-std::unique_ptr<Tunnels> tunnels_for(const Options& options, Service& service)
+std::unique_ptr<Bootstrap> tunnels_for(const Options& options, Service& service)
 {
     if (!options.allows_sockets && !options.allows_rdmacm) {
         throw Error(UCS_ERR_NO_DEVICE, "UCX_RC_WIREUP leaves it no way to connect");

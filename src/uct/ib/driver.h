@@ -21,11 +21,11 @@ public:
     Service& service;
     const Adapters adapters;
     AdapterRegistry registrations;
-    Atlas atlas;
+    PathCache atlas;
     /// For handshakes.
     const IpDevices interfaces;
     /// Null if librdmacm is unavailable or unwanted.
-    const std::unique_ptr<Tunnels> tunnels;
+    const std::unique_ptr<Bootstrap> tunnels;
 
 private:
     std::vector<Resource> resources_;

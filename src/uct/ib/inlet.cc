@@ -8,7 +8,7 @@ namespace {
 std::size_t buffers_for(const Adapter& adapter)
 {
     const std::size_t affordable =
-        std::max(locked_memory_limit() / 4 / Buffer::size, Inlet::max_batch);
+        std::max(locked_memory_limit() / 4 / Buffer::size, SharedRecvQueue::max_batch);
     return std::min({adapter.options().receive_buffers, affordable,
                      static_cast<std::size_t>(adapter.limits().max_srq_wr),
                      static_cast<std::size_t>(adapter.limits().max_cqe) / 4});
@@ -16,7 +16,7 @@ std::size_t buffers_for(const Adapter& adapter)
 
 } // namespace
 
-Inlet::Inlet(Rail& rail) : rail_(rail), capacity_(buffers_for(rail.adapter()))
+SharedRecvQueue::SharedRecvQueue(Rail& rail) : rail_(rail), capacity_(buffers_for(rail.adapter()))
 {
     const Adapter& adapter = rail.adapter();
     const std::size_t count = capacity_;
@@ -33,7 +33,7 @@ Inlet::Inlet(Rail& rail) : rail_(rail), capacity_(buffers_for(rail.adapter()))
     }
 }
 
-void Inlet::post(std::span<Buffer* const> buffers)
+void SharedRecvQueue::post(std::span<Buffer* const> buffers)
 {
     std::array<ibv_sge, max_batch> places;       // NOLINT: filled as it is used
     std::array<ibv_recv_wr, max_batch> requests; // NOLINT: likewise
@@ -50,7 +50,7 @@ void Inlet::post(std::span<Buffer* const> buffers)
     }
 }
 
-void Inlet::recycle()
+void SharedRecvQueue::recycle()
 {
     std::array<Buffer*, max_batch> buffers; // NOLINT: filled as it is used
     for (std::size_t i = 0; i < count_; ++i) {
@@ -59,7 +59,7 @@ void Inlet::recycle()
     post({buffers.data(), std::exchange(count_, 0)});
 }
 
-void Inlet::make_up_for_loss()
+void SharedRecvQueue::make_up_for_loss()
 {
     if (Buffer* buffer = spares_.empty() ? rail_.take_buffer() : spares_.pop_front()) {
         post(std::array{buffer});

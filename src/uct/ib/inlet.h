@@ -5,15 +5,15 @@
 
 namespace weft::uct::ib {
 
-class Circuit;
+class RcConnection;
 
 /// Only the worker's thread calls it, except as noted.
-class Inlet : Pinned {
+class SharedRecvQueue : NonMovable {
 public:
     static constexpr std::size_t max_batch = 16;
 
     /// Under the transport's lock.
-    explicit Inlet(Rail& rail);
+    explicit SharedRecvQueue(Rail& rail);
 
     ibv_cq* completions() const { return completions_.get(); }
     ibv_srq* queue() const { return queue_.get(); }
@@ -43,7 +43,7 @@ public:
     void make_up_for_loss();
 
     /// Under the transport's lock. By the number of their queue pair.
-    std::unordered_map<std::uint32_t, Circuit*> circuits;
+    std::unordered_map<std::uint32_t, RcConnection*> circuits;
 
 private:
     static Buffer& buffer_of(const ibv_wc& arrival)

@@ -1,7 +1,7 @@
 // rdma-core and libnuma, loaded only on a machine that has RDMA devices.
 #pragma once
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>

@@ -13,7 +13,7 @@ constexpr unsigned prompt_messages = 4;
 
 } // namespace
 
-RcLink::RcLink(RcTransport& transport, Circuit& circuit)
+RcLink::RcLink(RcTransport& transport, RcConnection& circuit)
     : transport_(transport), circuit_(circuit), queue_(circuit.messages()),
       inline_limit_(queue_.pair().inline_limit()), mover_(transport, circuit)
 {
@@ -259,7 +259,7 @@ unsigned RcLink::report_departures(std::uint64_t departed)
 
 unsigned RcLink::report()
 {
-    std::vector<Circuit::Arrival> early;
+    std::vector<RcConnection::Arrival> early;
     std::uint64_t departed = 0;
     Status failure = UCS_OK;
     bool has_buffers = false;
@@ -273,7 +273,7 @@ unsigned RcLink::report()
         failure = transport_.has_drained(circuit_) ? circuit_.failure() : UCS_OK;
     }
     unsigned count = report_departures(departed);
-    for (const Circuit::Arrival& arrival : early) {
+    for (const RcConnection::Arrival& arrival : early) {
         deliver(arrival.word, arrival.data);
     }
     count += early.size() + mover_.report();

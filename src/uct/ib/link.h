@@ -14,7 +14,7 @@ public:
     /// Leaves room for early messages that take several buffers.
     static constexpr int window = early_messages + 16;
 
-    RcLink(RcTransport& transport, Circuit& circuit);
+    RcLink(RcTransport& transport, RcConnection& circuit);
     ~RcLink() override;
 
     LinkInfo describe() const override;
@@ -56,7 +56,7 @@ private:
     unsigned report_departures(std::uint64_t departed);
 
     RcTransport& transport_;
-    Circuit& circuit_;
+    RcConnection& circuit_;
     SendQueue& queue_;
     Sink* sink_ = nullptr;
     std::size_t inline_limit_;

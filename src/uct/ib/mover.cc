@@ -1,6 +1,6 @@
 #include "uct/ib/mover.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/ib/transport.h"
 
 namespace weft::uct::ib {
@@ -17,7 +17,7 @@ constexpr std::size_t max_piece = mib;
 
 } // namespace
 
-RcMover::RcMover(RcTransport& transport, Circuit& circuit)
+RcMover::RcMover(RcTransport& transport, RcConnection& circuit)
     : transport_(transport), circuit_(circuit)
 {
     for (const Path& path : circuit.paths()) {
@@ -38,29 +38,29 @@ MoverInfo RcMover::describe() const
 }
 
 /// The first rail can take anything, so it decides.
-Window RcMover::import_key(const Key& key)
+RemoteMapping RcMover::import_key(const Key& key)
 {
     const Adapter& own = circuit_.messages().rail().adapter();
     const unsigned adapter = circuit_.paths().front().remote.adapter;
-    Window window;
+    RemoteMapping window;
     window.is_registered = has_bit(key.adapters.adapters, adapter);
     window.takes_atomics =
         has_bit(key.adapters.atomics, adapter) && own.limits().atomic_cap != IBV_ATOMIC_NONE;
     return window;
 }
 
-LeaseRef RcMover::lend(const Extent& extent, std::uint32_t rights)
+MemRegRef RcMover::lend(const Extent& extent, std::uint32_t rights)
 {
     const Adapter& adapter = circuit_.messages().rail().adapter();
     if (extent.device_id != 0 && !adapter.takes_dmabuf()) {
         throw Error(UCS_ERR_UNSUPPORTED, adapter.name() + " does not take DMA-BUF");
     }
-    LeaseRef lease = transport_.registry().find_exposed(extent, rights, last_exposure_);
+    MemRegRef lease = transport_.registry().find_exposed(extent, rights, last_exposure_);
     return lease ? lease : transport_.registry().lend_through(adapters_, extent, rights);
 }
 
 /// Null if it is to be copied. The kernel refuses to pin some good memory, such as a mapped file.
-LeaseRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
+MemRegRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
 {
     AdapterRegistry& registry = transport_.registry();
     const Extent extent{{pointer_to(segment.local), segment.length}};
@@ -68,7 +68,7 @@ LeaseRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
     if (segment.length <= QueuePair::max_inline) {
         return nullptr;
     }
-    if (LeaseRef lease = registry.find_exposed(extent, rights, last_exposure_);
+    if (MemRegRef lease = registry.find_exposed(extent, rights, last_exposure_);
         lease || segment.length <= (registry.caches() ? max_copied : max_copied_without_cache)) {
         return lease;
     }
@@ -190,7 +190,7 @@ void RcMover::hold(std::size_t rail, const Work::Request& request)
     touched_[rail]->hold(request);
 }
 
-std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const Lease* lease, Lanes& lanes) const
+std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const MemReg* lease, Lanes& lanes) const
 {
     const Paths& paths = circuit_.paths();
     lanes[0] = 0;
@@ -205,7 +205,7 @@ std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const Lease* lease, L
 }
 
 /// Short segments all take the first rail, so the others are opened only for what gains from them.
-void RcMover::split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode opcode)
+void RcMover::split(Job& job, Segment segment, const MemReg* lease, ibv_wr_opcode opcode)
 {
     const AdapterKeys& keys = *job.transfer->keys;
     segment.remote = keys.iova_of(segment.remote);

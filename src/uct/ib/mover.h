@@ -23,11 +23,11 @@ private:
 /// Host memory that is short, or cannot be registered, is copied through the rail's buffers.
 class RcMover final : public Mover {
 public:
-    RcMover(RcTransport& transport, Circuit& circuit);
+    RcMover(RcTransport& transport, RcConnection& circuit);
 
     MoverInfo describe() const override;
-    Window import_key(const Key& key) override;
-    LeaseRef lend(const Extent& extent, std::uint32_t rights) override;
+    RemoteMapping import_key(const Key& key) override;
+    MemRegRef lend(const Extent& extent, std::uint32_t rights) override;
     Status put(Transfer& transfer, Hint hint) override;
     Status get(Transfer& transfer, Hint hint) override;
     Status atomic(Transfer& transfer, const Atomic& operation, Hint hint) override;
@@ -43,17 +43,17 @@ private:
 
     Job& open_job(Transfer& transfer);
     void close_job(Job& job);
-    LeaseRef lease_for(const Segment& segment, ibv_wr_opcode opcode);
+    MemRegRef lease_for(const Segment& segment, ibv_wr_opcode opcode);
     Status move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint);
     template <class Split>
     Status submit(Job& job, Hint hint, Split split);
-    std::size_t usable_lanes(const AdapterKeys& keys, const Lease* lease, Lanes& lanes) const;
-    void split(Job& job, Segment segment, const Lease* lease, ibv_wr_opcode opcode);
+    std::size_t usable_lanes(const AdapterKeys& keys, const MemReg* lease, Lanes& lanes) const;
+    void split(Job& job, Segment segment, const MemReg* lease, ibv_wr_opcode opcode);
     void confirm_spare_rails(Job& job);
     void hold(std::size_t rail, const Work::Request& request);
 
     RcTransport& transport_;
-    Circuit& circuit_;
+    RcConnection& circuit_;
     std::uint32_t adapters_ = 0; ///< A bit for each that the circuit uses.
     Burst burst_;
     std::size_t turn_ = 0;

@@ -1,7 +1,7 @@
 #include "uct/ib/path.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <infiniband/verbs.h>
 

@@ -1,6 +1,6 @@
 #include "uct/ib/queue_pair.h"
 
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 
 #include <algorithm>
 

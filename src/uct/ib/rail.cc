@@ -1,6 +1,6 @@
 #include "uct/ib/rail.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/ib/send_queue.h"
 
 namespace weft::uct::ib {

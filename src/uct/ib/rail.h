@@ -1,7 +1,7 @@
 // What one worker has on one adapter for sending: a completion queue, and registered buffers.
 #pragma once
 
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 #include "uct/ib/registry.h"
 
 #include <deque>
@@ -19,7 +19,7 @@ struct Buffer : Hook<Buffer> {
 };
 
 /// Use it under the transport's lock, except as noted.
-class Rail : Pinned {
+class Rail : NonMovable {
 public:
     /// With `sleeps`, completions can be waited for on event_fd().
     Rail(const Adapter& adapter, AdapterRegistry& registry, bool sleeps);

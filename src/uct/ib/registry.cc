@@ -15,7 +15,7 @@ constexpr unsigned first_adapter_bit = 8;
 /// How many regions that begin below a buffer are asked whether they hold it.
 constexpr int max_nesting = 4;
 
-struct Registration final : Lease {
+struct Registration final : MemReg {
     struct Part {
         std::shared_ptr<const Adapter> adapter;
         Owned<ibv_mr> region;
@@ -35,7 +35,7 @@ int access_of(std::uint32_t rights, bool takes_atomics)
 
 } // namespace
 
-LeaseRef AdapterRegistry::Exposure::lend(const Extent& extent, std::uint32_t wanted) const
+MemRegRef AdapterRegistry::Exposure::lend(const Extent& extent, std::uint32_t wanted) const
 {
     const std::uint64_t offset = address_of(extent.bytes.data()) - address_of(bytes.data());
     const bool serves = offset <= bytes.size() && extent.bytes.size() <= bytes.size() - offset &&
@@ -75,9 +75,10 @@ bool AdapterRegistry::takes_dmabuf() const
 }
 
 /// An adapter that cannot take device memory is left out, and so are the rails through it.
-std::unique_ptr<Lease> AdapterRegistry::register_range(const Extent& extent, Bytes range,
-                                                       std::uint32_t adapters, std::uint32_t rights,
-                                                       std::int32_t shift) const
+std::unique_ptr<MemReg> AdapterRegistry::register_range(const Extent& extent, Bytes range,
+                                                        std::uint32_t adapters,
+                                                        std::uint32_t rights,
+                                                        std::int32_t shift) const
 {
     const bool is_host = extent.device_id == 0;
     const Extent::File file =
@@ -115,11 +116,11 @@ std::int32_t AdapterRegistry::take_shift(Bytes bytes)
     return static_cast<std::int32_t>(first - address_of(bytes.data()) / unit);
 }
 
-LeaseRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
+MemRegRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
 {
     rights |= (rights & may_write) != 0 ? may_land : 0U;
     const std::int32_t shift = take_shift(extent.bytes);
-    LeaseRef lease = with_room(
+    MemRegRef lease = with_room(
         [&] { return register_range(extent, extent.bytes, every_adapter, rights, shift); });
     const std::lock_guard held(mutex_);
     if (exposures_.size() >= sweep_at_) {
@@ -132,9 +133,9 @@ LeaseRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
     return lease;
 }
 
-LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last)
+MemRegRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last)
 {
-    if (LeaseRef lease = last.lend(extent, rights);
+    if (MemRegRef lease = last.lend(extent, rights);
         lease || !has_exposures_.load(std::memory_order_relaxed)) {
         return lease;
     }
@@ -142,7 +143,7 @@ LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t right
     auto after = exposures_.upper_bound(address_of(extent.bytes.data()));
     for (int asked = 0; asked < max_nesting && after != exposures_.begin();) {
         const auto entry = std::prev(after);
-        if (LeaseRef lease = entry->second.lend(extent, rights)) {
+        if (MemRegRef lease = entry->second.lend(extent, rights)) {
             last = entry->second;
             return lease;
         }
@@ -157,13 +158,13 @@ LeaseRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t right
     return nullptr;
 }
 
-LeaseRef AdapterRegistry::lend_through(std::uint32_t adapters, const Extent& extent,
-                                       std::uint32_t rights)
+MemRegRef AdapterRegistry::lend_through(std::uint32_t adapters, const Extent& extent,
+                                        std::uint32_t rights)
 {
     const auto registrar = [this, &extent](Bytes range, unsigned merged) {
         return register_range(extent, range, merged >> first_adapter_bit, merged);
     };
-    auto lease = std::static_pointer_cast<const Lease>(cache_.get(
+    auto lease = std::static_pointer_cast<const MemReg>(cache_.get(
         extent.bytes, adapters << first_adapter_bit | rights, extent.device_id, registrar));
     watch_cache();
     return lease;

@@ -7,31 +7,31 @@
 
 namespace weft::uct::ib {
 
-class AdapterRegistry final : public Registry, Pinned {
+class AdapterRegistry final : public Registry, NonMovable {
 public:
     /// A region that the application has mapped. It does not keep the registration.
     struct Exposure {
         Bytes bytes;
         std::uint32_t rights = 0;
         std::uint64_t device_id = 0;
-        std::weak_ptr<const Lease> lease;
+        std::weak_ptr<const MemReg> lease;
 
         /// Null unless it is still registered and serves the purpose.
-        LeaseRef lend(const Extent& extent, std::uint32_t wanted) const;
+        MemRegRef lend(const Extent& extent, std::uint32_t wanted) const;
     };
 
     AdapterRegistry(const Adapters& adapters, const Options& options, Service& service);
     ~AdapterRegistry() = default;
 
-    LeaseRef expose(const Extent& extent, std::uint32_t rights) override;
+    MemRegRef expose(const Extent& extent, std::uint32_t rights) override;
     /// As Mover::lend. Each adapter pins the pages anew, so only those in `adapters` are asked.
-    LeaseRef lend_through(std::uint32_t adapters, const Extent& extent, std::uint32_t rights);
+    MemRegRef lend_through(std::uint32_t adapters, const Extent& extent, std::uint32_t rights);
 
     /// Whether lending host memory again will usually cost no registration.
     bool caches() { return cache_.can_watch(); }
 
     /// Looks only among mapped regions, and first at `last`, which remembers a hit for the caller.
-    LeaseRef find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last);
+    MemRegRef find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last);
 
     /// For whatever else locks memory, as an adapter's queues do. If `make` meets the limit, the
     /// cache gives up what is unused, and it is called again.
@@ -50,8 +50,9 @@ public:
 
 private:
     bool takes_dmabuf() const;
-    std::unique_ptr<Lease> register_range(const Extent& extent, Bytes range, std::uint32_t adapters,
-                                          std::uint32_t rights, std::int32_t shift = 0) const;
+    std::unique_ptr<MemReg> register_range(const Extent& extent, Bytes range,
+                                           std::uint32_t adapters, std::uint32_t rights,
+                                           std::int32_t shift = 0) const;
     std::int32_t take_shift(Bytes bytes);
     void watch_cache();
     void sweep_cache();

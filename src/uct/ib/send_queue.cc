@@ -34,7 +34,8 @@ bool is_refusal(ibv_wc_status status)
 
 } // namespace
 
-SendQueue::SendQueue(RcTransport& transport, Circuit& circuit, const Path& path, Inlet* inlet)
+SendQueue::SendQueue(RcTransport& transport, RcConnection& circuit, const Path& path,
+                     SharedRecvQueue* inlet)
     : transport_(transport), circuit_(circuit), rail_(transport.rail(path.local.adapter)),
       inlet_(inlet), path_(path), pair_(make_pair()), serial_(rail_.enlist(*this))
 {}

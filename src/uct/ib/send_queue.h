@@ -7,7 +7,7 @@
 
 namespace weft::uct::ib {
 
-class Circuit;
+class RcConnection;
 class RcTransport;
 
 /// A transfer while its pieces are under way.
@@ -15,7 +15,7 @@ struct Job : Hook<Job> {
     Transfer* transfer = nullptr;
     std::size_t unfinished = 0;
     Status status = UCS_OK;
-    std::vector<LeaseRef> leases; ///< For each segment. Null for one that is copied.
+    std::vector<MemRegRef> leases; ///< For each segment. Null for one that is copied.
 };
 
 /// One work request.
@@ -45,15 +45,16 @@ struct Work : Hook<Work> {
 
 /// Work is posted in chains, and only some of it asks for a completion, which speaks for all before
 /// it. Use it under the transport's lock.
-class SendQueue : public Hook<SendQueue>, Pinned {
+class SendQueue : public Hook<SendQueue>, NonMovable {
 public:
     static constexpr std::size_t max_chain = 16;
 
     /// With an inlet it is for messages.
-    SendQueue(RcTransport& transport, Circuit& circuit, const Path& path, Inlet* inlet);
+    SendQueue(RcTransport& transport, RcConnection& circuit, const Path& path,
+              SharedRecvQueue* inlet);
     ~SendQueue();
 
-    Circuit& circuit() const { return circuit_; }
+    RcConnection& circuit() const { return circuit_; }
     Rail& rail() const { return rail_; }
     QueuePair& pair() { return pair_; }
     bool is_ready() const { return is_ready_; }
@@ -100,9 +101,9 @@ private:
     void retire(Work& work, Status status);
 
     RcTransport& transport_;
-    Circuit& circuit_;
+    RcConnection& circuit_;
     Rail& rail_;
-    Inlet* inlet_;
+    SharedRecvQueue* inlet_;
     Path path_;
     QueuePair pair_;
     std::uint32_t serial_;

@@ -46,10 +46,10 @@ void RcTransport::reap_and_post()
     has_unsent_.store(!unsent_.empty(), std::memory_order_relaxed);
 }
 
-unsigned RcTransport::receive(Inlet& inlet)
+unsigned RcTransport::receive(SharedRecvQueue& inlet)
 {
     const std::span<const ibv_wc> arrivals = inlet.peek();
-    std::array<RcLink*, Inlet::max_batch> links; // NOLINT: filled as it is used
+    std::array<RcLink*, SharedRecvQueue::max_batch> links; // NOLINT: filled as it is used
     const auto route_all = [&] {
         for (std::size_t i = 0; i < arrivals.size(); ++i) {
             links[i] = route(inlet, arrivals[i]);
@@ -71,7 +71,7 @@ unsigned RcTransport::receive(Inlet& inlet)
     }
     for (std::size_t i = 0; i < arrivals.size(); ++i) {
         if (links[i] != nullptr) {
-            links[i]->deliver(arrivals[i].imm_data, Inlet::data_of(arrivals[i]));
+            links[i]->deliver(arrivals[i].imm_data, SharedRecvQueue::data_of(arrivals[i]));
         }
     }
     inlet.recycle();
@@ -79,13 +79,13 @@ unsigned RcTransport::receive(Inlet& inlet)
 }
 
 /// The link that takes an arrival now. One that has not caught up gets a copy later.
-RcLink* RcTransport::route(Inlet& inlet, const ibv_wc& arrival)
+RcLink* RcTransport::route(SharedRecvQueue& inlet, const ibv_wc& arrival)
 {
     const auto entry = inlet.circuits.find(arrival.qp_num);
     if (entry == inlet.circuits.end() || entry->second->is_closing()) {
         return nullptr;
     }
-    Circuit& circuit = *entry->second;
+    RcConnection& circuit = *entry->second;
     if (arrival.status != IBV_WC_SUCCESS) [[unlikely]] {
         circuit.on_broken(circuit.paths().front(), arrival.status);
     } else if (arrival.opcode != IBV_WC_RECV) [[unlikely]] { // Its length is not the buffer's.
@@ -93,16 +93,16 @@ RcLink* RcTransport::route(Inlet& inlet, const ibv_wc& arrival)
     } else if (circuit.is_started && circuit.early.empty()) [[likely]] {
         return circuit.link;
     } else {
-        circuit.keep_for_later(arrival.imm_data, Inlet::data_of(arrival));
+        circuit.keep_for_later(arrival.imm_data, SharedRecvQueue::data_of(arrival));
     }
     return nullptr;
 }
 
 unsigned RcTransport::report()
 {
-    List<Circuit> present;
+    List<RcConnection> present;
     const auto next = [&]() -> RcLink* {
-        while (Circuit* circuit = present.pop_front()) {
+        while (RcConnection* circuit = present.pop_front()) {
             if (circuit->is_started && circuit->link != nullptr) {
                 return circuit->link;
             }
@@ -115,7 +115,7 @@ unsigned RcTransport::report()
         {
             const Lock held(*this);
             if (is_first) {
-                news_.drain([&](Circuit& circuit) { present.push_back(circuit); });
+                news_.drain([&](RcConnection& circuit) { present.push_back(circuit); });
                 has_news_.store(false, std::memory_order_relaxed);
             }
             link = next();
@@ -127,7 +127,7 @@ unsigned RcTransport::report()
     }
 }
 
-void RcTransport::announce(Circuit& circuit)
+void RcTransport::announce(RcConnection& circuit)
 {
     news_.include(circuit);
     has_news_.store(true, std::memory_order_relaxed);
@@ -181,7 +181,7 @@ bool RcTransport::work_unattended()
         is_dry = (rail && rail->ran_dry()) || is_dry;
     }
     if (is_dry) {
-        for (Circuit& circuit : circuits_) {
+        for (RcConnection& circuit : circuits_) {
             circuit.messages().ping();
             if (std::exchange(circuit.awaits_buffers, false)) {
                 announce(circuit);

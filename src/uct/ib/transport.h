@@ -5,8 +5,8 @@
 // that is announced, and reported by the worker's next progress call.
 #pragma once
 
-#include "ucs/sys/clock.h"
-#include "ucs/sys/exit.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/exit.h"
 #include "uct/ib/circuit.h"
 #include "uct/ib/driver.h"
 
@@ -17,7 +17,7 @@ namespace weft::uct::ib {
 class RcTransport final : public Transport {
 public:
     /// No sink is called under it. It comes after the service's lock.
-    class Lock : weft::Pinned {
+    class Lock : weft::NonMovable {
     public:
         explicit Lock(RcTransport& transport) : transport_(transport) { transport.mutex_.lock(); }
 
@@ -40,16 +40,16 @@ public:
 
     std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     int tunnel_listener() const override { return entrance_ ? entrance_->listener() : -1; }
-    Tunnels* tunnels() const override { return driver_.tunnels.get(); }
+    Bootstrap* tunnels() const override { return driver_.tunnels.get(); }
     ByteVector address() const override;
     std::vector<Destination> reaches(Bytes address, bool nearby) const override;
     std::vector<Destination> reaches_by_tunnel(Bytes address, bool nearby) const override;
     bool needs_trial() const override { return true; }
-    std::unique_ptr<Trial> try_out(const Fd& socket, bool is_caller,
-                                   const Trial::Done& done) override;
-    Terms offer() const override;
-    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
-    std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
+    std::unique_ptr<PathProbe> try_out(const Fd& socket, bool is_caller,
+                                       const PathProbe::Done& done) override;
+    ConnParams offer() const override;
+    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
+    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return channels_ ? channels_->fd() : -1; }
     bool arm() override;
@@ -62,7 +62,7 @@ public:
 
     // These need the lock.
     Rail& rail(std::size_t adapter);
-    Inlet& inlet(std::size_t adapter);
+    SharedRecvQueue& inlet(std::size_t adapter);
     /// After this, the next new_work cannot fail.
     void reserve_work()
     {
@@ -73,12 +73,12 @@ public:
     Work& new_work() { return *spare_work_.pop_front(); }
     void recycle(Work& work) { spare_work_.push_front(work); }
     void add_unsent(SendQueue& queue);
-    void announce(Circuit& circuit);
+    void announce(RcConnection& circuit);
     /// Has the service thread look after things until nothing waits.
     void watch_over() { wants_ticker_ = true; }
     /// Whether a circuit has failed, and all that it brought has been delivered. It announces one
     /// that must be asked again.
-    bool has_drained(Circuit& circuit);
+    bool has_drained(RcConnection& circuit);
     void note_ending() { has_endings_.store(true, std::memory_order_relaxed); }
     void distrust(const Path& path);
     bool is_time_to_ping() const { return ticks_ % 128 == 0; }
@@ -90,10 +90,10 @@ public:
     }
 
 private:
-    std::unique_ptr<Link> make_link(Fd socket, const Terms& terms, bool is_caller);
+    std::unique_ptr<Link> make_link(Fd socket, const ConnParams& terms, bool is_caller);
     void reap_and_post();
-    unsigned receive(Inlet& inlet);
-    static RcLink* route(Inlet& inlet, const ibv_wc& arrival);
+    unsigned receive(SharedRecvQueue& inlet);
+    static RcLink* route(SharedRecvQueue& inlet, const ibv_wc& arrival);
     unsigned report();
     void destroy_ended_circuits();
     bool work_unattended();
@@ -102,16 +102,16 @@ private:
     ExitDelay::Delivery check_delivery();
 
     RcDriver& driver_;
-    const Bell* bell_;
+    const EventFd* bell_;
     std::optional<Epoll> channels_;
     std::vector<Fd> listeners_;
-    std::unique_ptr<Tunnels::Entrance> entrance_;
+    std::unique_ptr<Bootstrap::Entrance> entrance_;
     std::uint64_t place_ = network_place();
     std::uint64_t burst_ = 1;
     CoarseClock clock_;
 
     // The worker reads these without the lock, to find that there is nothing to do.
-    std::array<Inlet*, max_adapters> polled_{};
+    std::array<SharedRecvQueue*, max_adapters> polled_{};
     std::atomic<std::size_t> polled_count_ = 0;
     std::atomic<int> awaited_ = 0; ///< Queues that have asked for a completion.
     std::atomic<bool> has_unsent_ = false;
@@ -127,10 +127,10 @@ private:
     std::deque<Work> work_;
     List<Work> spare_work_;
     std::array<std::unique_ptr<Rail>, max_adapters> rails_;
-    std::array<std::unique_ptr<Inlet>, max_adapters> inlets_;
+    std::array<std::unique_ptr<SharedRecvQueue>, max_adapters> inlets_;
     List<SendQueue> unsent_;
-    List<Circuit> news_;
-    std::list<Circuit> circuits_;
+    List<RcConnection> news_;
+    std::list<RcConnection> circuits_;
 
     Ticker ticker_;
     Service::Timer keepalive_;

@@ -1,7 +1,7 @@
 #include "uct/ib/trial.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -32,9 +32,9 @@ struct Probe {
     QueuePair queue;
 };
 
-class Side : public Trial {
+class Side : public PathProbe {
 protected:
-    Side(Atlas& atlas, const Fd& socket, Done done)
+    Side(PathCache& atlas, const Fd& socket, Done done)
         : atlas_(atlas), socket_(socket), done_(std::move(done)),
           watch_(atlas.service, socket.get(), EPOLLIN, [this] { run([this] { listen(); }); })
     {
@@ -85,7 +85,7 @@ protected:
         throw Error(UCS_ERR_IO_ERROR, "the other side broke the rules of the RDMA handshake");
     }
 
-    Atlas& atlas_;
+    PathCache& atlas_;
     Paths chosen_;
     std::optional<Probe> probe_;
     bool is_over_ = false;
@@ -99,7 +99,7 @@ private:
 
 class Answerer final : public Side {
 public:
-    Answerer(Atlas& atlas, const Fd& socket, Done done) : Side(atlas, socket, std::move(done))
+    Answerer(PathCache& atlas, const Fd& socket, Done done) : Side(atlas, socket, std::move(done))
     {
         send_record(socket.get(), bytes_of(atlas.directory));
     }
@@ -148,7 +148,7 @@ private:
 
 class Caller final : public Side {
 public:
-    Caller(Atlas& atlas, const Fd& socket, Done done)
+    Caller(PathCache& atlas, const Fd& socket, Done done)
         : Side(atlas, socket, std::move(done)),
           timer_(atlas.service, [this] { run([this] { look_for_echo(); }); })
     {}
@@ -291,12 +291,13 @@ private:
 
 } // namespace
 
-Atlas::Atlas(const Adapters& open_adapters, AdapterRegistry& own_registry, Service& own_service)
+PathCache::PathCache(const Adapters& open_adapters, AdapterRegistry& own_registry,
+                     Service& own_service)
     : adapters(open_adapters), registry(own_registry), service(own_service),
       directory(directory_of(open_adapters))
 {}
 
-const Paths* Atlas::paths_to(const Directory& peer)
+const Paths* PathCache::paths_to(const Directory& peer)
 {
     const auto entry = known_.find(checksum(bytes_of(peer)));
     if (entry == known_.end()) {
@@ -306,12 +307,12 @@ const Paths* Atlas::paths_to(const Directory& peer)
     return paths.empty() && Clock::now() - since > memory_of_failure ? nullptr : &paths;
 }
 
-void Atlas::remember(const Directory& peer, const Paths& paths)
+void PathCache::remember(const Directory& peer, const Paths& paths)
 {
     known_[checksum(bytes_of(peer))] = {paths, Clock::now()};
 }
 
-void Atlas::distrust(const Path& path)
+void PathCache::distrust(const Path& path)
 {
     std::erase_if(known_, [&](const auto& entry) {
         const Paths& paths = entry.second.paths;
@@ -320,7 +321,8 @@ void Atlas::distrust(const Path& path)
     });
 }
 
-std::unique_ptr<Trial> start_trial(Atlas& atlas, const Fd& socket, bool is_caller, Trial::Done done)
+std::unique_ptr<PathProbe> start_trial(PathCache& atlas, const Fd& socket, bool is_caller,
+                                       PathProbe::Done done)
 {
     if (is_caller) {
         return std::make_unique<Caller>(atlas, socket, std::move(done));

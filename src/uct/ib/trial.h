@@ -9,9 +9,9 @@ namespace weft::uct::ib {
 
 /// What a context knows of its own ports, and has found out about other hosts'.
 /// Use it under the service's lock.
-class Atlas : Pinned {
+class PathCache : NonMovable {
 public:
-    Atlas(const Adapters& adapters, AdapterRegistry& registry, Service& service);
+    PathCache(const Adapters& adapters, AdapterRegistry& registry, Service& service);
 
     /// These are there for the whole life of the context.
     const Adapters& adapters;
@@ -35,7 +35,7 @@ private:
 };
 
 /// Its findings are Paths.
-std::unique_ptr<Trial> start_trial(Atlas& atlas, const Fd& socket, bool is_caller,
-                                   Trial::Done done);
+std::unique_ptr<PathProbe> start_trial(PathCache& atlas, const Fd& socket, bool is_caller,
+                                       PathProbe::Done done);
 
 } // namespace weft::uct::ib

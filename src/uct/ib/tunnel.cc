@@ -1,8 +1,8 @@
 #include "uct/ib/tunnel.h"
 
-#include "ucs/base/hash.h"
-#include "ucs/base/log.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
+#include "ucs/os/hash.h"
+#include "ucs/os/log.h"
 #include "uct/ib/library.h"
 
 #include <unistd.h>
@@ -35,7 +35,7 @@ sockaddr* raw(const SocketAddress& address)
 }
 
 /// What the context of a connection identifier points to.
-class Party : Pinned {
+class Party : NonMovable {
 public:
     virtual void on_event(rdma_cm_event_type event, rdma_cm_id* id) = 0;
 
@@ -87,7 +87,7 @@ private:
     std::optional<Service::Watch> socket_watch_;
 };
 
-class CmTunnels final : public Tunnels {
+class CmTunnels final : public Bootstrap {
 public:
     explicit CmTunnels(Service& own_service)
         : service(own_service), channel_(own(cm().create_event_channel(),
@@ -150,7 +150,7 @@ private:
 };
 
 /// Passes each call on to a Unix socket, so that an Acceptor can treat it like any other.
-class CmEntrance final : public Tunnels::Entrance, Party {
+class CmEntrance final : public Bootstrap::Entrance, Party {
 public:
     CmEntrance(CmTunnels& owner, const std::vector<Binding>& bindings)
         : owner_(owner), name_(SocketAddress::abstract(random_word())), listener_(listen_on(name_))
@@ -230,7 +230,7 @@ Fd CmTunnels::dial(const Destination& destination)
     return std::move(ends[0]);
 }
 
-std::unique_ptr<Tunnels::Entrance> CmTunnels::listen(const std::vector<Binding>& bindings)
+std::unique_ptr<Bootstrap::Entrance> CmTunnels::listen(const std::vector<Binding>& bindings)
 {
     const Service::Lock held = service.lock();
     return std::make_unique<CmEntrance>(*this, bindings);
@@ -369,7 +369,7 @@ bool Tunnel::forward_from_peer()
 
 } // namespace
 
-std::unique_ptr<Tunnels> open_tunnels(Service& service)
+std::unique_ptr<Bootstrap> open_tunnels(Service& service)
 {
     return std::make_unique<CmTunnels>(service);
 }

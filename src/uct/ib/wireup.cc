@@ -1,5 +1,5 @@
 // The part of the transport that makes and ends connections.
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 #include "uct/ib/link.h"
 #include "uct/ib/transport.h"
 
@@ -82,7 +82,7 @@ RcTransport::~RcTransport()
 bool RcTransport::has_delivered()
 {
     bool is_done = true;
-    for (Circuit& circuit : circuits_) {
+    for (RcConnection& circuit : circuits_) {
         if (!circuit.has_delivered()) {
             circuit.say_closing();
             is_done = false;
@@ -143,8 +143,8 @@ std::vector<Destination> RcTransport::reaches_by_tunnel(Bytes address, bool near
     return routes;
 }
 
-std::unique_ptr<Trial> RcTransport::try_out(const Fd& socket, bool is_caller,
-                                            const Trial::Done& done)
+std::unique_ptr<PathProbe> RcTransport::try_out(const Fd& socket, bool is_caller,
+                                                const PathProbe::Done& done)
 {
     {
         const Lock held(*this);
@@ -164,30 +164,30 @@ void RcTransport::distrust(const Path& path)
     }
 }
 
-Terms RcTransport::offer() const
+ConnParams RcTransport::offer() const
 {
     return {{place_}, {}, {}};
 }
 
-std::unique_ptr<Link> RcTransport::connect(Fd socket, const Terms& reply)
+std::unique_ptr<Link> RcTransport::connect(Fd socket, const ConnParams& reply)
 {
     return make_link(std::move(socket), reply, true);
 }
 
-std::unique_ptr<Link> RcTransport::answer(Fd socket, const Terms& offer, Terms& reply)
+std::unique_ptr<Link> RcTransport::answer(Fd socket, const ConnParams& offer, ConnParams& reply)
 {
     reply = this->offer();
     return make_link(std::move(socket), offer, false);
 }
 
-std::unique_ptr<Link> RcTransport::make_link(Fd socket, const Terms& terms, bool is_caller)
+std::unique_ptr<Link> RcTransport::make_link(Fd socket, const ConnParams& terms, bool is_caller)
 {
     const bool is_local = terms.words.front() == place_;
     if (options().keepalive != time_inf && !std::exchange(is_keeping_alive_, true)) {
         keepalive_.start(options().keepalive / 4);
     }
     const Lock held(*this);
-    std::list<Circuit> fresh;
+    std::list<RcConnection> fresh;
     fresh.emplace_back(*this, std::move(socket),
                        *std::static_pointer_cast<const Paths>(terms.paths), is_caller, is_local);
     auto link = std::make_unique<RcLink>(*this, fresh.front());
@@ -199,7 +199,7 @@ void RcTransport::keep_alive()
 {
     const Lock held(*this);
     reap_and_post();
-    for (Circuit& circuit : circuits_) {
+    for (RcConnection& circuit : circuits_) {
         circuit.messages().ping();
     }
     is_keeping_alive_ = !circuits_.empty();
@@ -224,11 +224,11 @@ Rail& RcTransport::rail(std::size_t adapter)
     return *rails_[adapter];
 }
 
-Inlet& RcTransport::inlet(std::size_t adapter)
+SharedRecvQueue& RcTransport::inlet(std::size_t adapter)
 {
     if (!inlets_[adapter]) {
         inlets_[adapter] =
-            registry().with_room([&] { return std::make_unique<Inlet>(rail(adapter)); });
+            registry().with_room([&] { return std::make_unique<SharedRecvQueue>(rail(adapter)); });
         if (bell_ != nullptr) {
             ibv_req_notify_cq(inlets_[adapter]->completions(), 0);
         }
@@ -244,7 +244,7 @@ void RcTransport::count_closing(int change)
     wants_ticker_ = wants_ticker_ || change > 0;
 }
 
-bool RcTransport::has_drained(Circuit& circuit)
+bool RcTransport::has_drained(RcConnection& circuit)
 {
     if (circuit.failure() == UCS_OK) {
         return false;
@@ -264,7 +264,7 @@ void RcTransport::destroy_ended_circuits()
 {
     const Lock held(*this);
     has_endings_.store(false, std::memory_order_relaxed);
-    circuits_.remove_if([this](Circuit& circuit) {
+    circuits_.remove_if([this](RcConnection& circuit) {
         if (!circuit.is_over()) {
             return false;
         }

@@ -101,7 +101,7 @@ SharedPart export_memory(const Allocation& allocation)
     return part;
 }
 
-Imported import_memory(const Place& place, std::span<const SharedPart> parts)
+Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts)
 {
     if (parts.size() != 1) {
         refuse_import("it is not in one part");
@@ -116,7 +116,7 @@ Imported import_memory(const Place& place, std::span<const SharedPart> parts)
     return {address_of(held.release()), nullptr};
 }
 
-void close_import(const Place& place, const Imported& imported)
+void close_import(const GpuContext& place, const Imported& imported)
 {
     const DeviceScope scope(place);
     close_handle(pointer_to(imported.base));

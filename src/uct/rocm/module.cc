@@ -14,7 +14,7 @@ namespace {
 using kit::guarded;
 using kit::guarded_clean_up;
 
-void pin(const Place& place, MutableBytes pages)
+void pin(const GpuContext& place, MutableBytes pages)
 {
     const DeviceScope scope(place);
     check(hip.hipHostRegister(pages.data(), pages.size(), hipHostRegisterPortable),
@@ -47,7 +47,7 @@ public:
         return guarded([&] { null_streams_.await(allocation.place); });
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& /*wishes*/,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*wishes*/,
                     Allocation& allocation) override
     {
         return guarded([&] { allocation = rocm::allocate(type, length); });
@@ -58,12 +58,12 @@ public:
         guarded_clean_up([&] { rocm::release(allocation); });
     }
 
-    Result pin_host(const Place& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& place, MutableBytes pages) override
     {
         return guarded([&] { pins_.add(pages, [&] { pin(place, pages); }); });
     }
 
-    void unpin_host(const Place& /*place*/, MutableBytes pages) override
+    void unpin_host(const GpuContext& /*place*/, MutableBytes pages) override
     {
         guarded_clean_up([&] { pins_.remove(pages, unpin); });
     }
@@ -78,13 +78,13 @@ public:
         });
     }
 
-    Result import_memory(const Place& place, std::span<const SharedPart> parts,
+    Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
                          std::span<const int> /*descriptors*/, Imported& imported) override
     {
         return guarded([&] { imported = rocm::import_memory(place, parts); });
     }
 
-    void close_import(const Place& place, const Imported& imported) override
+    void close_import(const GpuContext& place, const Imported& imported) override
     {
         guarded_clean_up([&] { rocm::close_import(place, imported); });
     }
@@ -109,7 +109,7 @@ public:
             [&] { descriptor = rocm::export_dmabuf(allocation, address, length, offset); });
     }
 
-    Result open_queue(const Place& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
     {
         return guarded([&] { queue = rocm::open_queue(place); });
     }

@@ -1,8 +1,8 @@
 #include "uct/rocm/null_streams.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/clock.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/spin.h"
 
 #include <utility>
 
@@ -13,7 +13,7 @@ constexpr std::chrono::seconds patience(3);
 
 } // namespace
 
-void NullStreams::await(const Place& place)
+void NullStreams::await(const GpuContext& place)
 {
     const DeviceScope scope(place);
     Event end = mark(place);
@@ -26,7 +26,7 @@ void NullStreams::await(const Place& place)
 }
 
 // The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
-Event NullStreams::mark(const Place& place)
+Event NullStreams::mark(const GpuContext& place)
 {
     const std::lock_guard held(mutex_);
     Follower& follower = followers_[place.id];
@@ -50,7 +50,7 @@ Event NullStreams::mark(const Place& place)
     return end;
 }
 
-void NullStreams::give_up(const Place& place, Event mark)
+void NullStreams::give_up(const GpuContext& place, Event mark)
 {
     const std::lock_guard held(mutex_);
     followers_[place.id].overdue = std::move(mark);

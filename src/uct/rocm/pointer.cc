@@ -1,7 +1,7 @@
 #include "uct/rocm/pointer.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 
 #include <algorithm>
 #include <bit>
@@ -98,7 +98,7 @@ bool is_mapping(const Allocation& allocation)
 }
 
 /// Mappings may lie on one GPU and be open only to another.
-Place place_with_access(const std::vector<std::uint64_t>& mappings, int home)
+GpuContext place_with_access(const std::vector<std::uint64_t>& mappings, int home)
 {
     for (int step = 0, count = count_gpus(); step < count; ++step) {
         const int ordinal = (home + step) % count;

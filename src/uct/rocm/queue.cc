@@ -1,6 +1,6 @@
 #include "uct/rocm/queue.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 #include "uct/gpu/kit/marked_queue.h"
 #include "uct/rocm/pointer.h"
 #include "uct/rocm/stream.h"
@@ -24,7 +24,7 @@ void write_eventfd(hipStream_t, hipError_t, void* descriptor)
 
 class Queue final : public kit::MarkedQueue {
 public:
-    explicit Queue(const Place& place)
+    explicit Queue(const GpuContext& place)
         : place_(place), stream_(create_stream(hipStreamNonBlocking, Priority::highest))
     {}
 
@@ -68,14 +68,14 @@ private:
         }
     }
 
-    Place place_;
+    GpuContext place_;
     Stream stream_;
     std::array<Event, max_marks> marks_;
 };
 
 } // namespace
 
-DeviceQueue* open_queue(const Place& place)
+DeviceQueue* open_queue(const GpuContext& place)
 {
     const DeviceScope scope(place);
     return new Queue(place);

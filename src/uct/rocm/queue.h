@@ -5,6 +5,6 @@
 
 namespace weft::uct::rocm {
 
-DeviceQueue* open_queue(const Place& place);
+DeviceQueue* open_queue(const GpuContext& place);
 
 } // namespace weft::uct::rocm

@@ -184,12 +184,12 @@ void warn_unless_done(hipError_t result, std::string_view action) noexcept
 }
 
 // The pointer keeps these places apart from other vendors'.
-Place place_of(int ordinal)
+GpuContext place_of(int ordinal)
 {
     return {&hip, static_cast<std::uint64_t>(ordinal)};
 }
 
-int ordinal_of(const Place& place)
+int ordinal_of(const GpuContext& place)
 {
     return static_cast<int>(place.id);
 }
@@ -214,7 +214,7 @@ bool is_capture_error(hipError_t result)
     return result >= hipErrorStreamCaptureUnsupported && result <= hipErrorStreamCaptureWrongThread;
 }
 
-DeviceScope::DeviceScope(const Place& place)
+DeviceScope::DeviceScope(const GpuContext& place)
     : before_(current_ordinal()), has_changed_(before_ != ordinal_of(place))
 {
     if (has_changed_) {

@@ -2,7 +2,7 @@
 // it was made with, so what differs between them is decided here and not by the headers.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/rocm/hsa.h"
 
 #include <hip/hip_runtime_api.h>
@@ -96,13 +96,13 @@ void check(hipError_t result, std::string_view action);
 void warn_unless_done(hipError_t result, std::string_view action) noexcept;
 
 /// HIP has one context for each GPU, so a place is an ordinal.
-Place place_of(int ordinal);
-int ordinal_of(const Place& place);
+GpuContext place_of(int ordinal);
+int ordinal_of(const GpuContext& place);
 int current_ordinal();
 
 /// While this lives, the thread may make the calls that would ruin a graph capture, be that its own
 /// or another thread's.
-class RelaxedCapture : Pinned {
+class RelaxedCapture : NonMovable {
 public:
     RelaxedCapture() { exchange_mode(); }
     ~RelaxedCapture() { exchange_mode(); }
@@ -117,9 +117,9 @@ private:
 bool is_capture_error(hipError_t result);
 
 /// Makes a GPU the thread's current one, for as long as this lives, and relaxes its capture mode.
-class DeviceScope : Pinned {
+class DeviceScope : NonMovable {
 public:
-    explicit DeviceScope(const Place& place);
+    explicit DeviceScope(const GpuContext& place);
     ~DeviceScope();
 
 private:

@@ -14,7 +14,7 @@ public:
 
     MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
 
-    Window import_key(const Key& key) override { return memory_.window_onto(key); }
+    RemoteMapping import_key(const Key& key) override { return memory_.window_onto(key); }
 
     Status put(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_write); }
     Status get(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_read); }
@@ -50,7 +50,7 @@ public:
     };
 
     SelfLink(std::shared_ptr<Shared> shared, unsigned side, List<SelfLink>& started,
-             MemoryDomain& memory, const Bell* bell)
+             MemoryDomain& memory, const EventFd* bell)
         : RingLink(*shared->rings.as<RingPair>(), side, bell != nullptr),
           shared_(std::move(shared)), started_(started), mover_(memory, *this), bell_(bell)
     {}
@@ -104,7 +104,7 @@ private:
     std::shared_ptr<Shared> shared_;
     List<SelfLink>& started_;
     SelfMover mover_;
-    const Bell* bell_;
+    const EventFd* bell_;
 };
 
 class SelfTransport final : public Transport {
@@ -143,7 +143,7 @@ public:
 
 private:
     MemoryDomain& memory_;
-    const Bell* bell_;
+    const EventFd* bell_;
     List<SelfLink> links_;
 };
 

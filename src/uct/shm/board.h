@@ -30,7 +30,7 @@ inline std::size_t length_of(std::span<const Segment> segments)
 }
 
 constexpr std::size_t board_size = 32;
-using Board = std::array<Chunk, board_size>;
+using ChunkQueue = std::array<Chunk, board_size>;
 
 /// The part of one side's shared state that is always resident. All zeros to begin with.
 struct CopySignals {

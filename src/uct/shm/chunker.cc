@@ -36,14 +36,15 @@ bool Chunker::is_helped() const
 bool Chunker::can_cut() const
 {
     return !waiting_.empty() && posted_ - retired_ < board_size &&
-           (!is_helped() || posted_bytes_ - retired_bytes_ < Contest::max_in_flight);
+           (!is_helped() || posted_bytes_ - retired_bytes_ < CopyTuner::max_in_flight);
 }
 
 /// Chunks shrink as the work runs out, so that both sides finish together.
 std::size_t Chunker::room_for(Way way, bool is_ending) const
 {
     if (way != Way::kernel) {
-        return std::clamp(round_up(waiting_bytes_ / 8, 4 * kib), min_relayed, Relay::max_chunk);
+        return std::clamp(round_up(waiting_bytes_ / 8, 4 * kib), min_relayed,
+                          BounceBuffer::max_chunk);
     }
     return is_ending ? std::clamp(round_up(waiting_bytes_ / 2, 4 * kib), min_chunk, max_chunk)
                      : max_chunk;
@@ -69,7 +70,7 @@ const Chunk& Chunker::cut(bool is_ending)
            waiting_.front().is_put == (chunk.is_put != 0)) {
         length += cut_from(waiting_.front(), chunk, room - length);
     }
-    chunk.relay_offset = chunk.is_relayed() ? Relay::place(relay_end_, length) : 0;
+    chunk.relay_offset = chunk.is_relayed() ? BounceBuffer::place(relay_end_, length) : 0;
     relay_end_ = chunk.is_relayed() ? chunk.relay_offset + length : relay_end_;
     posted_bytes_ += length;
     ++posted_;

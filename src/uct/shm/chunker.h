@@ -1,8 +1,8 @@
 // Cuts one side's transfers into the chunks of a shared copy, and finishes them as those retire.
 #pragma once
 
-#include "ucs/base/ration.h"
-#include "ucs/sys/service.h"
+#include "ucs/base/quota.h"
+#include "ucs/os/service.h"
 #include "uct/shm/relay.h"
 
 #include <bitset>
@@ -11,7 +11,7 @@ namespace weft::uct::shm {
 
 /// Chunks are kept here as well as on the board, since a peer with no rights on this process could
 /// still write to the board.
-class Chunker : Pinned {
+class Chunker : NonMovable {
 public:
     /// A chunk for the kernel. Below the least, a system call costs more than a second core saves.
     static constexpr std::size_t min_chunk = 32 * kib;
@@ -73,15 +73,15 @@ private:
     std::size_t timed_bytes_ = 0;
     Clock::time_point timed_until_;
     std::uint64_t helped_until_ = 0; ///< The peer counts as helping until so many have retired.
-    Ration<Chunker, 16> may_relay_;
+    Quota<Chunker, 16> may_relay_;
     std::size_t relay_end_ = 0;
     std::uint64_t posted_at_rest_ = 0;
-    Contest contest_;
+    CopyTuner contest_;
 
     std::bitset<board_size> is_own_;
     /// For each chunk, the segments that are the last of their transfer.
     std::array<std::bitset<max_segments>, board_size> ends_{};
-    Board chunks_; // NOLINT: filled as it is used
+    ChunkQueue chunks_; // NOLINT: filled as it is used
 };
 
 } // namespace weft::uct::shm

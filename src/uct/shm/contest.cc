@@ -6,7 +6,7 @@
 namespace weft::uct::shm {
 namespace {
 
-constexpr std::size_t lap_bytes = 2 * Contest::max_in_flight;
+constexpr std::size_t lap_bytes = 2 * CopyTuner::max_in_flight;
 
 /// A loser is timed again so seldom that this costs a few percent of the time, but within these
 /// bounds.
@@ -18,7 +18,7 @@ constexpr float max_laps_out = 512;
 
 /// After a change of way, one lap goes untimed while the board and the caches change over,
 /// unless it is hopeless.
-void Contest::record(std::size_t bytes, std::chrono::nanoseconds taken)
+void CopyTuner::record(std::size_t bytes, std::chrono::nanoseconds taken)
 {
     bytes_ += bytes;
     taken_ += taken;
@@ -37,7 +37,7 @@ void Contest::record(std::size_t bytes, std::chrono::nanoseconds taken)
 }
 
 /// An interruption can only lengthen a lap, so a rise is believed slowly.
-void Contest::end_lap(float cost)
+void CopyTuner::end_lap(float cost)
 {
     Entry& runner = entries_[static_cast<std::size_t>(way_)];
     const bool is_fresh = runner.cost != 0 && runner.laps_out == 0;
@@ -48,7 +48,7 @@ void Contest::end_lap(float cost)
 }
 
 /// One that has not been timed comes first.
-Way Contest::best_way() const
+Way CopyTuner::best_way() const
 {
     const auto is_cheaper = [](const Entry& one, const Entry& other) {
         return one.cost < other.cost;
@@ -57,7 +57,7 @@ Way Contest::best_way() const
                             entries_.begin());
 }
 
-Way Contest::next_way() const
+Way CopyTuner::next_way() const
 {
     const float least = cost_of(best_way());
     const auto* due = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {

@@ -13,7 +13,7 @@ namespace weft::uct::shm {
 
 enum class Way : std::uint8_t { relay, relay_past_caches, kernel };
 
-class Contest {
+class CopyTuner {
 public:
     /// No more than this may be under way, so that a lap times only its own way.
     static constexpr std::size_t max_in_flight = 2 * mib;

@@ -1,8 +1,8 @@
 #include "uct/shm/imports.h"
 
-#include "ucs/base/hash.h"
-#include "ucs/base/log.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/hash.h"
+#include "ucs/os/log.h"
+#include "ucs/os/socket.h"
 
 #include <cerrno>
 #include <thread>
@@ -67,7 +67,7 @@ Fd Imports::fetch_file(RegionName region) const
                                    "descriptors in flight; raise the limit with 'ulimit -n'");
 }
 
-Window Imports::open(const Key& key)
+RemoteMapping Imports::open(const Key& key)
 {
     try {
         return open_or_throw(key);
@@ -80,7 +80,7 @@ Window Imports::open(const Key& key)
     }
 }
 
-Window Imports::open_or_throw(const Key& key)
+RemoteMapping Imports::open_or_throw(const Key& key)
 {
     if (!table_ && Clock::now() >= retry_after_) {
         table_ = std::make_shared<Mapping>(

@@ -24,7 +24,7 @@ public:
 
 private:
     std::uint64_t password_;
-    Depot depot_;
+    FdServer depot_;
 };
 
 /// This side's mappings of one peer's shared files.
@@ -33,7 +33,7 @@ public:
     Imports(const DepotAddress& depot, const Process& peer) : depot_(depot), peer_(peer) {}
 
     /// An empty window if the peer does not answer.
-    Window open(const Key& key);
+    RemoteMapping open(const Key& key);
 
     /// Null before the first window.
     const std::atomic<std::uint64_t>* generation(std::uint64_t index) const;
@@ -45,7 +45,7 @@ private:
         std::uint64_t generation;
     };
 
-    Window open_or_throw(const Key& key);
+    RemoteMapping open_or_throw(const Key& key);
     std::shared_ptr<const Import> import(const Key& key);
     Fd fetch_file(RegionName region) const;
 

@@ -14,11 +14,11 @@ struct SharedState {
     std::array<CopySignals, 2> copy_signals;
     std::array<Gate, 2> gates;
     RingPair rings;
-    std::array<Board, 2> boards;
-    alignas(4 * kib) std::array<Relay, 2> relays;
+    std::array<ChunkQueue, 2> boards;
+    alignas(4 * kib) std::array<BounceBuffer, 2> relays;
 };
 
-/// The words of the handshake's Terms.
+/// The words of the handshake's ConnParams.
 struct Introduction {
     DepotAddress depot;
     std::uint64_t probe; ///< 0 if this side does not allow the cross-process copy.
@@ -64,7 +64,7 @@ private:
         explicit ShmMover(ShmLink& link) : link_(link) {}
 
         MoverInfo describe() const override;
-        Window import_key(const Key& key) override { return link_.imports_.open(key); }
+        RemoteMapping import_key(const Key& key) override { return link_.imports_.open(key); }
         Status put(Transfer& transfer, Hint hint) override { return post(transfer, true, hint); }
         Status get(Transfer& transfer, Hint hint) override { return post(transfer, false, hint); }
 

@@ -1,6 +1,6 @@
 #include "uct/shm/process.h"
 
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 
 #include <dirent.h>
 #include <fcntl.h>

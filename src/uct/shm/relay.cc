@@ -1,7 +1,7 @@
 #include "uct/shm/relay.h"
 
-#include "ucs/sys/far_copy.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/far_copy.h"
+#include "ucs/os/mapping.h"
 
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -59,13 +59,13 @@ void for_segments(const Chunk& chunk, Copy copy)
 
 } // namespace
 
-std::size_t Relay::place(std::size_t end, std::size_t length)
+std::size_t BounceBuffer::place(std::size_t end, std::size_t length)
 {
     const std::size_t offset = round_up(end, cache_line);
     return offset + length <= sizeof bytes ? offset : 0;
 }
 
-bool Relay::holds(const Chunk& chunk)
+bool BounceBuffer::holds(const Chunk& chunk)
 {
     const auto is_short = [](const Segment& segment) { return segment.length <= max_chunk; };
     return chunk.is_relayed() && chunk.relay_offset <= sizeof bytes &&
@@ -73,7 +73,7 @@ bool Relay::holds(const Chunk& chunk)
            length_of(chunk.used()) <= sizeof bytes - chunk.relay_offset;
 }
 
-void Relay::fill(const Chunk& chunk)
+void BounceBuffer::fill(const Chunk& chunk)
 {
     for_segments(chunk, [&](Bytes from, std::size_t offset) {
         chunk.way == Way::relay_past_caches ? copy_past_caches(bytes.data() + offset, from)
@@ -81,7 +81,7 @@ void Relay::fill(const Chunk& chunk)
     });
 }
 
-void Relay::empty(const Chunk& chunk) const
+void BounceBuffer::empty(const Chunk& chunk) const
 {
     for_segments(chunk, [&](MutableBytes to, std::size_t offset) {
         copy_bytes(to.data(), {bytes.data() + offset, to.size()});

@@ -9,8 +9,8 @@
 namespace weft::uct::shm {
 
 /// Untouched until it is used.
-struct Relay {
-    static constexpr std::size_t max_chunk = Contest::max_in_flight / board_size;
+struct BounceBuffer {
+    static constexpr std::size_t max_chunk = CopyTuner::max_in_flight / board_size;
 
     /// The offset for a chunk that follows one ending at `end`. No chunk of a full board overlaps.
     static std::size_t place(std::size_t end, std::size_t length);

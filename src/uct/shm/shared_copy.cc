@@ -1,8 +1,8 @@
 #include "uct/shm/shared_copy.h"
 
-#include "ucs/sys/mapping.h"
-#include "ucs/sys/socket.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/mapping.h"
+#include "ucs/os/socket.h"
+#include "ucs/os/spin.h"
 
 #include <algorithm>
 
@@ -200,7 +200,7 @@ std::int8_t SharedCopy::copy_for_peer(const Chunk& chunk)
         return status;
     }
     const bool is_outgoing = chunk.is_put != 0;
-    if (!Relay::holds(chunk) ||
+    if (!BounceBuffer::holds(chunk) ||
         (chunk.region != RegionName{} && !is_accessible(chunk.used(), !is_outgoing))) {
         return ours_.gate.copy(peer_, chunk.used(), is_outgoing, Gate::promised, may_copy);
     }
@@ -246,7 +246,7 @@ unsigned SharedCopy::report_finished()
     return count;
 }
 
-bool SharedCopy::work_unattended(const Bell* bell)
+bool SharedCopy::work_unattended(const EventFd* bell)
 {
     const std::unique_lock held(mutex_, std::try_to_lock);
     if (!held) {

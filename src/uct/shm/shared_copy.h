@@ -12,13 +12,13 @@
 
 namespace weft::uct::shm {
 
-class SharedCopy : Pinned {
+class SharedCopy : NonMovable {
 public:
     struct Side {
         CopySignals& signals;
         Gate& gate;
-        Board& board;
-        Relay& relay;
+        ChunkQueue& board;
+        BounceBuffer& relay;
     };
 
     /// `socket` tells of the peer's death.
@@ -35,7 +35,7 @@ public:
 
     /// For the service thread: copies if the worker has stopped doing so, and rings `bell`, if
     /// there is one, when a transfer is over. True while work is left.
-    bool work_unattended(const Bell* bell);
+    bool work_unattended(const EventFd* bell);
 
     /// As RingWriter::trim, for the relay.
     void trim();

@@ -1,7 +1,7 @@
 #include "uct/shm/transport.h"
 
-#include "ucs/base/hash.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/hash.h"
+#include "ucs/os/spin.h"
 #include "uct/base/settings.h"
 #include "uct/shm/shm.h"
 
@@ -30,14 +30,15 @@ constexpr StringSetting directory_setting{
     "SHM_SOCKET_DIR", "",
     "A directory through which processes in different network namespaces of one host find each "
     "other, so that they use shared memory. Both must name it, each by its own path.",
-    Lobby::check_directory};
+    SocketDir::check_directory};
 constexpr std::array<const Setting*, 1> setting_list{&directory_setting};
 constexpr SettingTable setting_table{"Shared memory", setting_list};
 
-std::unique_ptr<Lobby> open_lobby(const Environment& environment)
+std::unique_ptr<SocketDir> open_lobby(const Environment& environment)
 {
     const std::string directory = environment.config.get(directory_setting);
-    return directory.empty() ? nullptr : std::make_unique<Lobby>(environment.service, directory);
+    return directory.empty() ? nullptr
+                             : std::make_unique<SocketDir>(environment.service, directory);
 }
 
 class ShmDriver final : public Driver {
@@ -60,7 +61,7 @@ public:
 
 private:
     Environment environment_;
-    std::unique_ptr<Lobby> lobby_;
+    std::unique_ptr<SocketDir> lobby_;
     FileDepot depot_;
     bool allows_copy_;
     std::vector<Resource> resources_;
@@ -94,7 +95,7 @@ std::vector<Destination> ShmTransport::reaches(Bytes address, bool nearby) const
 {
     SocketAddress route;
     if (Names names{}; take(address, names)) {
-        route = nearby ? SocketAddress::abstract(names.socket) : Lobby::find_door(names.door);
+        route = nearby ? SocketAddress::abstract(names.socket) : SocketDir::find_door(names.door);
     }
     if (route.empty()) {
         throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
@@ -103,14 +104,14 @@ std::vector<Destination> ShmTransport::reaches(Bytes address, bool nearby) const
     return {{route}};
 }
 
-Terms ShmTransport::offer() const
+ConnParams ShmTransport::offer() const
 {
-    Terms terms;
+    ConnParams terms;
     std::memcpy(terms.words.data(), &introduction_, sizeof introduction_);
     return terms;
 }
 
-std::unique_ptr<Link> ShmTransport::answer(Fd socket, const Terms& offer, Terms& reply)
+std::unique_ptr<Link> ShmTransport::answer(Fd socket, const ConnParams& offer, ConnParams& reply)
 {
     reply = this->offer();
     reply.attached = create_shared_file("weft-link");
@@ -120,7 +121,7 @@ std::unique_ptr<Link> ShmTransport::answer(Fd socket, const Terms& offer, Terms&
                                      load<Introduction>(offer.words.data()));
 }
 
-std::unique_ptr<Link> ShmTransport::connect(Fd socket, const Terms& reply)
+std::unique_ptr<Link> ShmTransport::connect(Fd socket, const ConnParams& reply)
 {
     if (!reply.attached) {
         throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot receive the peer's shared memory; raise the "

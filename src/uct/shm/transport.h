@@ -1,7 +1,7 @@
 // One worker's shared-memory links, and the order in which they are polled.
 #pragma once
 
-#include "ucs/sys/clock.h"
+#include "ucs/os/clock.h"
 #include "uct/shm/link.h"
 
 namespace weft::uct::shm {
@@ -17,9 +17,9 @@ public:
     std::vector<int> listeners() const override { return {listener_.get()}; }
     ByteVector address() const override;
     std::vector<Destination> reaches(Bytes address, bool nearby) const override;
-    Terms offer() const override;
-    std::unique_ptr<Link> answer(Fd socket, const Terms& offer, Terms& reply) override;
-    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
+    ConnParams offer() const override;
+    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override;
+    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
     bool arm() override;
@@ -63,7 +63,7 @@ private:
     Clock::time_point next_trim_;
 
     Environment environment_;
-    const Bell* bell_;
+    const EventFd* bell_;
     std::uint64_t uid_;
     std::uint64_t name_;
     Introduction introduction_;

@@ -1,7 +1,7 @@
 #include "uct/tcp/driver.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
+#include "ucs/os/log.h"
 #include "uct/base/settings.h"
 #include "uct/tcp/kernel_queue.h"
 #include "uct/tcp/tcp.h"

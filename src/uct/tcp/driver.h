@@ -1,7 +1,7 @@
 // What a context's TCP transports share: devices, settings, and sockets that are closing.
 #pragma once
 
-#include "ucs/sys/exit.h"
+#include "ucs/os/exit.h"
 #include "uct/base/ip_devices.h"
 #include "uct/tcp/keepalive.h"
 

@@ -1,7 +1,7 @@
 #include "uct/tcp/keepalive.h"
 
 #include "ucs/config/setting.h"
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

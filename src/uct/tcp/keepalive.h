@@ -7,14 +7,14 @@
 #pragma once
 
 #include "ucs/containers/list.h"
-#include "ucs/sys/service.h"
+#include "ucs/os/service.h"
 
 namespace weft::uct::tcp {
 
-class Keepalive : Pinned {
+class Keepalive : NonMovable {
 public:
     /// Watches a socket, which must outlive it. A silent one is shut down, so its reader wakes.
-    class Pulse : public Hook<Pulse>, Pinned {
+    class Pulse : public Hook<Pulse>, NonMovable {
     public:
         Pulse(Keepalive& keepalive, int socket);
         ~Pulse();

@@ -1,6 +1,6 @@
 #include "uct/tcp/kernel_queue.h"
 
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>

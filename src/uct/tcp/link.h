@@ -1,7 +1,7 @@
 // One connection over TCP.
 #pragma once
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 #include "uct/tcp/inbox.h"
 #include "uct/tcp/keepalive.h"
 #include "uct/tcp/outbox.h"

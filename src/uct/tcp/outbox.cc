@@ -1,6 +1,6 @@
 #include "uct/tcp/outbox.h"
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <sys/socket.h>
 

@@ -1,6 +1,6 @@
 #include "uct/tcp/parking.h"
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <algorithm>
 

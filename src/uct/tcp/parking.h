@@ -8,7 +8,7 @@ namespace weft::uct::tcp {
 /// A parked link is written again when its socket has drained well. A smaller move raises no event
 /// and may yet complete a send, so it is also tried now and then. Use it under the transport's
 /// lock.
-class Parking : Pinned {
+class Parking : NonMovable {
 public:
     using Retry = std::function<void(TcpLink&)>;
 

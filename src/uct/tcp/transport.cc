@@ -45,7 +45,7 @@ std::vector<Destination> TcpTransport::reaches(Bytes address, bool nearby) const
     return driver_.devices().routes_to(address, nearby);
 }
 
-std::unique_ptr<Link> TcpTransport::connect(Fd socket, const Terms& /*reply*/)
+std::unique_ptr<Link> TcpTransport::connect(Fd socket, const ConnParams& /*reply*/)
 {
     const SocketAddress local = SocketAddress::local_of(socket.get());
     const bool is_local =

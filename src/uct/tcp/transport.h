@@ -1,8 +1,8 @@
 // One worker's TCP links: which are read, and when what they hold is written.
 #pragma once
 
-#include "ucs/sys/clock.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/mapping.h"
 #include "uct/tcp/driver.h"
 #include "uct/tcp/parking.h"
 
@@ -15,7 +15,7 @@ public:
     std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     ByteVector address() const override;
     std::vector<Destination> reaches(Bytes address, bool nearby) const override;
-    std::unique_ptr<Link> connect(Fd socket, const Terms& reply) override;
+    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return epoll_.fd(); }
     bool arm() override;
@@ -67,7 +67,7 @@ private:
     ExitDelay::Delivery check_delivery();
 
     TcpDriver& driver_;
-    const Bell* bell_;
+    const EventFd* bell_;
     std::vector<Fd> listeners_;
     Epoll epoll_;
     Mapping read_buffer_;

@@ -1,6 +1,6 @@
 #include "uct/ze/alarm.h"
 
-#include "ucs/sys/signals.h"
+#include "ucs/os/signals.h"
 
 #include <sys/eventfd.h>
 

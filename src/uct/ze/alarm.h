@@ -1,7 +1,7 @@
 // Level Zero calls nobody back, so it takes a thread to turn an event into a wake-up.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/ze/loader.h"
 
 #include <condition_variable>
@@ -12,7 +12,7 @@
 namespace weft::uct::ze {
 
 /// Only a queue whose worker sleeps has one.
-class Alarm : Pinned {
+class Alarm : NonMovable {
 public:
     Alarm();
     ~Alarm();

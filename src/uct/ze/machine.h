@@ -15,10 +15,10 @@ namespace weft::uct::ze {
 
 struct Platform;
 
-/// A device or a sub-device. It is what a Place points to.
+/// A device or a sub-device. It is what a GpuContext points to.
 struct Gpu {
-    static Gpu& at(const Place& place) { return *static_cast<Gpu*>(place.context); }
-    Place place() { return {this, 1}; }
+    static Gpu& at(const GpuContext& place) { return *static_cast<Gpu*>(place.context); }
+    GpuContext place() { return {this, 1}; }
 
     Platform& platform;
     ze_device_handle_t handle;

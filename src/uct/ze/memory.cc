@@ -2,7 +2,7 @@
 
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 #include "uct/gpu/kit/mappings.h"
 
 #include <fcntl.h>
@@ -234,7 +234,8 @@ void require_dmabuf_support()
     }
 }
 
-Allocation OwnMemory::allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes)
+Allocation OwnMemory::allocate(ucs_memory_type_t type, std::size_t length,
+                               const AllocOptions& wishes)
 {
     if (type < UCS_MEMORY_TYPE_ZE_HOST || type > UCS_MEMORY_TYPE_ZE_MANAGED) {
         throw Error(UCS_ERR_UNSUPPORTED, format("Level Zero has no memory of type %d", type));

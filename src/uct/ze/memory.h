@@ -5,7 +5,7 @@
 // delivers other bytes. No call tells how memory was allocated, so only the module's own is known.
 #pragma once
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 #include "uct/ze/machine.h"
 
 #include <optional>
@@ -20,7 +20,7 @@ void require_dmabuf_support();
 /// What the module has allocated. Any thread may call it.
 class OwnMemory {
 public:
-    Allocation allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes);
+    Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes);
     void release(const Allocation& allocation);
 
     /// The descriptor of the whole allocation.

@@ -27,7 +27,7 @@ public:
         return guarded([&] { allocation = ze::classify(address, length); });
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
                     Allocation& allocation) override
     {
         return guarded([&] { allocation = own_.allocate(type, length, wishes); });
@@ -38,12 +38,12 @@ public:
         guarded_clean_up([&] { own_.release(allocation); });
     }
 
-    Result pin_host(const Place& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& place, MutableBytes pages) override
     {
         return guarded([&] { Gpu::at(place).platform.pin(pages); });
     }
 
-    void unpin_host(const Place& place, MutableBytes pages) override
+    void unpin_host(const GpuContext& place, MutableBytes pages) override
     {
         guarded_clean_up([&] { Gpu::at(place).platform.unpin(pages); });
     }
@@ -54,13 +54,13 @@ public:
         return no_ipc;
     }
 
-    Result import_memory(const Place&, std::span<const SharedPart>, std::span<const int>,
+    Result import_memory(const GpuContext&, std::span<const SharedPart>, std::span<const int>,
                          Imported&) override
     {
         return no_ipc;
     }
 
-    void close_import(const Place&, const Imported&) override {}
+    void close_import(const GpuContext&, const Imported&) override {}
 
     Result check_dmabuf_support() override { return guarded(require_dmabuf_support); }
 
@@ -74,7 +74,7 @@ public:
         });
     }
 
-    Result open_queue(const Place& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
     {
         return guarded([&] { queue = ze::open_queue(Gpu::at(place)); });
     }

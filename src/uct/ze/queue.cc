@@ -1,6 +1,6 @@
 #include "uct/ze/queue.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 #include "uct/gpu/kit/mappings.h"
 #include "uct/gpu/kit/marked_queue.h"
 #include "uct/ze/alarm.h"

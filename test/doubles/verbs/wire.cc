@@ -1,7 +1,7 @@
 // Work requests: posting them, and carrying them out later.
 #include "fabric.h"
 
-#include "ucs/sys/signals.h"
+#include "ucs/os/signals.h"
 
 #include <algorithm>
 #include <atomic>

@@ -104,7 +104,7 @@ Allocation classify(const Area& area, Caller caller)
     return classify(area.base(), area.size(), caller);
 }
 
-Queue open_queue(const uct::Place& place)
+Queue open_queue(const uct::GpuContext& place)
 {
     uct::DeviceQueue* queue = nullptr;
     device().prepare(&place);
@@ -122,7 +122,7 @@ void await(const Queue& queue, uint64_t submitted)
     EXPECT_EQ(finished, submitted);
 }
 
-void copy_in(const uct::Place& place, const std::vector<Copy>& copies)
+void copy_in(const uct::GpuContext& place, const std::vector<Copy>& copies)
 {
     const Queue queue = open_queue(place);
     succeed(queue->submit(copies));
@@ -148,7 +148,7 @@ Buffer DmaBuf::contents() const
     return found;
 }
 
-void expect_list_is_copied(const uct::Place& place, const Area& from, const Area& to)
+void expect_list_is_copied(const uct::GpuContext& place, const Area& from, const Area& to)
 {
     constexpr std::array<size_t, 9> lengths{1, 2, 15, 16, 17, 31, 255, 2049, 4096};
     constexpr size_t size = mib;
@@ -207,7 +207,7 @@ void lend(const Channel& peer, const Allocation& allocation, size_t expected_par
 void borrow(const Channel& owner)
 {
     const Area local(plain, shared_size);
-    const uct::Place place = classify(local).place;
+    const uct::GpuContext place = classify(local).place;
     uct::Imported imported{};
     {
         Export received;

@@ -65,7 +65,7 @@ TEST_F(CudaDevice, ShortListsDoNotPileUpAsSeparateCopies)
     constexpr size_t per_list = 8;
     constexpr size_t size = lists * per_list * small;
     const Area to(plain, size);
-    const uct::Place place = classify(to).place;
+    const uct::GpuContext place = classify(to).place;
     const Pinned from(place, size);
     from.filled(size, 1);
     to.blanked(size);
@@ -174,7 +174,7 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
 TEST_F(CudaDevice, OutlivesAContext)
 {
     OwnContext context = create_context();
-    const uct::Place place = classify(Area(plain, small, {.context = context.get()})).place;
+    const uct::GpuContext place = classify(Area(plain, small, {.context = context.get()})).place;
     const Pinned landing(place, small);
     const Queue queue = open_queue(place);
     context.reset();

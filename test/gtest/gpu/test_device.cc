@@ -62,7 +62,7 @@ TEST_F(Device, PinnedMemoryIsHostMemory)
 TEST_F(Device, PinLastsUntilItsLastUserLetsGo)
 {
     const Area area(plain, small);
-    const uct::Place place = classify(area).place;
+    const uct::GpuContext place = classify(area).place;
     const Pinned landing(place, small);
     succeed(device().pin_host(place, landing.pages()));
     device().unpin_host(place, landing.pages());
@@ -97,7 +97,7 @@ TEST_P(DeviceOnKind, GetsANewIdWhenItsAddressIsReused)
 TEST_P(DeviceOnKind, CopiesListsAtEveryAlignment)
 {
     const Area area(GetParam(), mib);
-    const uct::Place place = classify(area).place;
+    const uct::GpuContext place = classify(area).place;
     const Area other(plain, mib);
     const Pinned landing(place, mib);
     for (const Area* partner : std::array<const Area*, 2>{&other, &landing}) {

@@ -35,7 +35,7 @@ TEST_F(RocmDevice, KnowsWhatTheNumberOneMeansInThisRelease)
 
 TEST_F(RocmDevice, RefusesToPinPartOfAPinAgain)
 {
-    const uct::Place place = Allocated(small).place;
+    const uct::GpuContext place = Allocated(small).place;
     const Pages pages(8 * kib);
     const MutableBytes whole = std::as_writable_bytes(pages.bytes);
     succeed(device().pin_host(place, whole.last(4 * kib)));

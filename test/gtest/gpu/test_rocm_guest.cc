@@ -269,7 +269,7 @@ TEST_F(RocmGuest, CloseOfAnImportWaitsForAKernelAndMessagesDoNot)
 
 TEST_F(RocmGuest, UnpinThatWaitsForAKernelHoldsUpNoPin)
 {
-    const uct::Place place = Allocated(small).place;
+    const uct::GpuContext place = Allocated(small).place;
     std::optional<Pinned> old(std::in_place, place, small);
     const MutableBytes pages = old->pages();
     const AppStream stream;

@@ -3,7 +3,7 @@
 #include "ucp/core/settings.h"
 #include "ucs/base/error.h"
 #include "ucs/memory/memtype_cache.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 #include "uct/gpu/vendor.h"
 
 #include <gtest/gtest.h>

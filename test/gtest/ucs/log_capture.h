@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
 // The containers against simple models, and the helpers for raw bytes.
-#include "ucs/base/hash.h"
 #include "ucs/containers/block_pool.h"
 #include "ucs/containers/id_table.h"
 #include "ucs/containers/keyed_queues.h"
+#include "ucs/os/hash.h"
 
 #include <gtest/gtest.h>
 

@@ -35,7 +35,7 @@ struct Adapter {
     AddressRange read_only;
 };
 
-struct Pin : RegistrationCache::Handle, Pinned {
+struct Pin : RegistrationCache::Handle, NonMovable {
     Pin(Adapter& adapter, Bytes range, unsigned rights)
         : adapter(adapter), extent(AddressRange::of(range)), rights(rights)
     {

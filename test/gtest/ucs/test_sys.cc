@@ -2,11 +2,11 @@
 #include "log_capture.h"
 #include "waiting.h"
 
-#include "ucs/sys/far_copy.h"
-#include "ucs/sys/mapping.h"
-#include "ucs/sys/network.h"
-#include "ucs/sys/service.h"
-#include "ucs/sys/spin.h"
+#include "ucs/os/far_copy.h"
+#include "ucs/os/mapping.h"
+#include "ucs/os/network.h"
+#include "ucs/os/service.h"
+#include "ucs/os/spin.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -129,7 +129,7 @@ protected:
     }
 
     Service service;
-    Bell bell;
+    EventFd bell;
     std::atomic<int> calls = 0;
 };
 
@@ -175,11 +175,11 @@ TEST_F(ServiceThread, AWatchHearsOnlyWhatItAsksFor)
 
 TEST_F(ServiceThread, AHandlerMayDestroyWatchesWhoseEventsAreDue)
 {
-    const Bell other;
+    const EventFd other;
     std::list<Service::Watch> watches;
     {
         const Service::Lock held = service.lock();
-        for (const Bell* one : {&std::as_const(bell), &other}) {
+        for (const EventFd* one : {&std::as_const(bell), &other}) {
             one->ring();
             watches.emplace_back(service, one->fd(), EPOLLIN, [&] {
                 watches.clear();

@@ -22,7 +22,7 @@ bool mentions(const Error& error, std::string_view text);
 std::size_t resident_segment_bytes();
 
 /// Sets an environment variable while it lives.
-class ScopedVariable : Pinned {
+class ScopedVariable : NonMovable {
 public:
     ScopedVariable(const char* name, const char* value);
     ~ScopedVariable();
@@ -93,7 +93,7 @@ struct End : Recorder {
 };
 
 /// A transfer, or a plain completion, that keeps its result.
-struct Operation : uct::Transfer, Pinned {
+struct Operation : uct::Transfer, NonMovable {
     explicit Operation(std::vector<uct::Segment> parts = {}, uct::RegionName name = {});
 
     /// Takes what the call that started it returned.
@@ -139,7 +139,7 @@ private:
 };
 
 /// A forked process, killed at the latest with this object. Make it before any thread starts.
-class Child : Pinned {
+class Child : NonMovable {
 public:
     explicit Child(const std::function<void(const Channel&)>& body);
     ~Child() { kill(); }

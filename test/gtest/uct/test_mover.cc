@@ -203,7 +203,7 @@ protected:
     std::deque<Operation> operations;
     End end;
     Key key{};
-    uct::Window window;
+    uct::RemoteMapping window;
 };
 
 TEST_P(MoverTest, MovesOneSegmentOfAnySize)

@@ -188,7 +188,7 @@ protected:
         const Service::Lock held = server.service.lock();
         acceptor = std::make_unique<uct::Acceptor>(
             server.service, server.transports[0].transport->listeners().at(0), server.identity.uid,
-            server.identity.secret, [this](uct::Knock knock) { on_knock(std::move(knock)); });
+            server.identity.secret, [this](uct::ConnRequest knock) { on_knock(std::move(knock)); });
     }
 
     ~HandshakeThreads() override
@@ -198,7 +198,7 @@ protected:
         acceptor.reset();
     }
 
-    void on_knock(uct::Knock knock)
+    void on_knock(uct::ConnRequest knock)
     {
         EXPECT_EQ(knock.intent().ticket, 77U);
         EXPECT_EQ(Address(knock.address().data()).identity().uid, client.identity.uid);
@@ -358,7 +358,7 @@ TEST_P(HandshakeThreads, AVerdictWithoutProofIsNotBelieved)
     call.routes = {{good.via, {impostor.address()}}};
     ByteVector words;
     append(words, bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
-    append(words, bytes_of(uct::Verdict{Answer::accepted, {}, 1}));
+    append(words, bytes_of(uct::ConnReply{Answer::accepted, {}, 1}));
     dial();
     const Fd socket = impostor.answer(words);
     expect_error(failure(), UCS_ERR_REJECTED, {"secret"});

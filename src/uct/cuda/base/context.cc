@@ -19,7 +19,7 @@ void note_context(std::uint64_t id)
     }
 }
 
-CUcontext context_of(const Place& place)
+CUcontext context_of(const GpuContext& place)
 {
     return static_cast<CUcontext>(place.context);
 }
@@ -33,7 +33,7 @@ CUcontext current_context()
 
 } // namespace
 
-Place place_of(CUcontext context)
+GpuContext place_of(CUcontext context)
 {
     unsigned long long id = 0;
     check(driver.cuCtxGetId(context, &id), "identify a CUDA context");
@@ -49,7 +49,7 @@ bool has_seen_several_contexts()
 // Releasing a primary context could destroy it under the application, which may hold none of its
 // own if all that it has is VMM memory. So a reference too many, as when two threads race here,
 // does no harm.
-Place primary_place(int ordinal)
+GpuContext primary_place(int ordinal)
 {
     static std::array<std::atomic<CUcontext>, 256> retained;
     std::atomic<CUcontext>& known = retained.at(ordinal);
@@ -65,13 +65,13 @@ Place primary_place(int ordinal)
     return place_of(context);
 }
 
-Place default_place()
+GpuContext default_place()
 {
     CUcontext context = current_context();
     return context != nullptr ? place_of(context) : primary_place(0);
 }
 
-std::optional<Place> current_place()
+std::optional<GpuContext> current_place()
 {
     CUcontext context = nullptr;
     unsigned long long id = 0;
@@ -79,17 +79,17 @@ std::optional<Place> current_place()
         driver.cuCtxGetId(context, &id) != CUDA_SUCCESS) {
         return std::nullopt;
     }
-    return Place{context, id};
+    return GpuContext{context, id};
 }
 
-bool is_alive(const Place& place)
+bool is_alive(const GpuContext& place)
 {
     unsigned long long id = 0;
     return place.context != nullptr && driver.cuCtxGetId(context_of(place), &id) == CUDA_SUCCESS &&
            id == place.id;
 }
 
-ContextScope::ContextScope(const Place& place)
+ContextScope::ContextScope(const GpuContext& place)
 {
     if (!is_alive(place)) {
         throw Error(UCS_ERR_IO_ERROR, "cannot use a buffer's CUDA context: it has been destroyed");

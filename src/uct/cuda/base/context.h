@@ -1,33 +1,33 @@
 // Finding the context that some memory needs, and borrowing the thread for it.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/cuda/base/driver.h"
 
 #include <optional>
 
 namespace weft::uct::cuda {
 
-Place place_of(CUcontext context);
+GpuContext place_of(CUcontext context);
 
 /// Until then, all the device memory that Weft has been given is of one context.
 bool has_seen_several_contexts();
 
 /// A GPU's primary context, which is made if there is none and then kept.
-Place primary_place(int ordinal);
+GpuContext primary_place(int ordinal);
 
 /// The thread's context, or else the first GPU's primary one.
-Place default_place();
+GpuContext default_place();
 
 /// The thread's context, if the driver is running and it has one that is alive.
-std::optional<Place> current_place();
+std::optional<GpuContext> current_place();
 
 /// False once the context has been destroyed or reset, along with all that it owned.
-bool is_alive(const Place& place);
+bool is_alive(const GpuContext& place);
 
 /// While a thread captures a graph in global mode, most calls by any other thread fail and
 /// invalidate the capture, unless that thread's own mode is relaxed. This relaxes it for a while.
-class RelaxedCaptureMode : Pinned {
+class RelaxedCaptureMode : NonMovable {
 public:
     RelaxedCaptureMode() : is_exchanged_(exchange()) {}
     ~RelaxedCaptureMode()
@@ -46,9 +46,9 @@ private:
 
 /// Makes a place's context current for a while, in the relaxed capture mode. It throws if that
 /// context is gone.
-class ContextScope : Pinned {
+class ContextScope : NonMovable {
 public:
-    explicit ContextScope(const Place& place);
+    explicit ContextScope(const GpuContext& place);
     ~ContextScope();
 
 private:

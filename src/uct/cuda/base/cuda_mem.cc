@@ -111,7 +111,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fab
     }
     kit::require_plausible("CUDA", length);
     check(driver.cuInit(0), "start the CUDA driver");
-    const Place place = default_place();
+    const GpuContext place = default_place();
     const ContextScope scope(place);
     return allocation_of(type == UCS_MEMORY_TYPE_CUDA ? allocate_on_device(length, fabric)
                                                       : allocate_plain(length, true),

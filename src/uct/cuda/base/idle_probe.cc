@@ -15,7 +15,7 @@ constexpr std::chrono::microseconds max_idle_unload{200};
 
 } // namespace
 
-void IdleProbe::prepare(const Place& place)
+void IdleProbe::prepare(const GpuContext& place)
 {
     std::unique_lock held(mutex_);
     const bool is_new = stocks_.try_emplace(place.id).second;
@@ -23,7 +23,7 @@ void IdleProbe::prepare(const Place& place)
     restock(place, is_new ? stock_size : 0);
 }
 
-void IdleProbe::await_idle(const Place& place)
+void IdleProbe::await_idle(const GpuContext& place)
 {
     std::size_t used = 0;
     while (CUmodule module = take(place)) {
@@ -39,7 +39,7 @@ void IdleProbe::await_idle(const Place& place)
     restock(place, used);
 }
 
-CUmodule IdleProbe::take(const Place& place)
+CUmodule IdleProbe::take(const GpuContext& place)
 {
     const std::lock_guard held(mutex_);
     const auto stock = stocks_.find(place.id);
@@ -51,7 +51,7 @@ CUmodule IdleProbe::take(const Place& place)
     return module;
 }
 
-void IdleProbe::restock(const Place& place, std::size_t count)
+void IdleProbe::restock(const GpuContext& place, std::size_t count)
 {
     for (; count != 0; --count) {
         CUmodule module = nullptr;

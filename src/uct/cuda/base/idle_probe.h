@@ -18,15 +18,15 @@ namespace weft::uct::cuda {
 class IdleProbe {
 public:
     /// Fills the stock, if the place has never had one. It waits for kernels, and holds up others.
-    void prepare(const Place& place);
+    void prepare(const GpuContext& place);
 
     /// Returns at once if the place has not been prepared. It gives up on a context that gets new
     /// work during each wait, since memory must go back to its owner even so.
-    void await_idle(const Place& place);
+    void await_idle(const GpuContext& place);
 
 private:
-    CUmodule take(const Place& place);
-    void restock(const Place& place, std::size_t count);
+    CUmodule take(const GpuContext& place);
+    void restock(const GpuContext& place, std::size_t count);
 
     std::mutex mutex_;
     std::map<std::uint64_t, std::vector<CUmodule>> stocks_; ///< By place.

@@ -1,6 +1,6 @@
 #include "uct/cuda/base/memops.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 
@@ -42,9 +42,9 @@ void set_flag_for_registration(unsigned flags)
 } // namespace
 
 /// An event in the current context.
-class Memops::Marker : Pinned {
+class Memops::Marker : NonMovable {
 public:
-    explicit Marker(const Place& place) : place_(place)
+    explicit Marker(const GpuContext& place) : place_(place)
     {
         check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
     }
@@ -73,7 +73,7 @@ public:
     }
 
 private:
-    Place place_;
+    GpuContext place_;
     CUevent event_ = nullptr;
 };
 
@@ -84,12 +84,12 @@ void Memops::synchronize(const Allocation& allocation, Exposure exposure)
         return;
     }
     synchronize_context(allocation.place, exposure);
-    if (const std::optional<Place> own = current_place(); own && *own != allocation.place) {
+    if (const std::optional<GpuContext> own = current_place(); own && *own != allocation.place) {
         synchronize_context(*own, exposure);
     }
 }
 
-void Memops::synchronize_context(const Place& place, Exposure exposure)
+void Memops::synchronize_context(const GpuContext& place, Exposure exposure)
 {
     const ContextScope scope(place);
     unsigned flags = 0;
@@ -114,7 +114,7 @@ void Memops::synchronize_context(const Place& place, Exposure exposure)
 
 /// Returns whether they had work, all of which has now finished. The legacy stream stands for them
 /// all, since it waits for every blocking stream, the threads' own included.
-bool Memops::follow_default_streams(const Place& place)
+bool Memops::follow_default_streams(const GpuContext& place)
 {
     std::unique_lock held(mutex_);
     const auto overdue = overdue_.find(place.id);

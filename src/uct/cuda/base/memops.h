@@ -27,8 +27,8 @@ public:
 private:
     class Marker;
 
-    void synchronize_context(const Place& place, Exposure exposure);
-    bool follow_default_streams(const Place& place);
+    void synchronize_context(const GpuContext& place, Exposure exposure);
+    bool follow_default_streams(const GpuContext& place);
 
     std::mutex mutex_;
     /// By place: the end of default-stream work that a transfer has given up waiting for.

@@ -63,9 +63,9 @@ public:
         return guarded([&] { memops_.synchronize(allocation, exposure); });
     }
 
-    void prepare(const Place* given) override
+    void prepare(const GpuContext* given) override
     {
-        if (const std::optional<Place> place = given != nullptr ? *given : current_place()) {
+        if (const std::optional<GpuContext> place = given != nullptr ? *given : current_place()) {
             guarded_clean_up([&] {
                 const ContextScope scope(*place);
                 kernels_.prepare(*place);
@@ -74,7 +74,7 @@ public:
         }
     }
 
-    void await_idle(const Place& place) override
+    void await_idle(const GpuContext& place) override
     {
         // It fails only in a context that has faulted or gone, where no kernel runs.
         static_cast<void>(guarded([&] {
@@ -83,7 +83,7 @@ public:
         }));
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const Wishes& wishes,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
                     Allocation& allocation) override
     {
         return guarded([&] { allocation = cuda::allocate(type, length, wishes.exportable); });
@@ -94,12 +94,12 @@ public:
         guarded_clean_up([&] { cuda::release(allocation); });
     }
 
-    Result pin_host(const Place& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& place, MutableBytes pages) override
     {
         return guarded([&] { pins_.add(place, pages); });
     }
 
-    void unpin_host(const Place& place, MutableBytes pages) override
+    void unpin_host(const GpuContext& place, MutableBytes pages) override
     {
         guarded_clean_up([&] { pins_.remove(place, pages); });
     }
@@ -110,13 +110,13 @@ public:
         return guarded([&] { count = cuda::export_memory(allocation, parts, descriptors); });
     }
 
-    Result import_memory(const Place& place, std::span<const SharedPart> parts,
+    Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
                          std::span<const int> descriptors, Imported& imported) override
     {
         return guarded([&] { imported = cuda::import_memory(place, parts, descriptors); });
     }
 
-    void close_import(const Place& place, const Imported& imported) override
+    void close_import(const GpuContext& place, const Imported& imported) override
     {
         guarded_clean_up([&] { cuda::close_import(place, imported); });
     }
@@ -131,7 +131,7 @@ public:
             [&] { descriptor = cuda::export_dmabuf(allocation, address, length, offset); });
     }
 
-    Result open_queue(const Place& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
     {
         return guarded([&] { queue = cuda::open_queue(place, kernels_); });
     }

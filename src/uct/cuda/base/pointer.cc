@@ -164,7 +164,7 @@ int gpu_for_vmm(const Allocation& allocation, int home)
                                        "the buffer; give it to one with cuMemSetAccess");
 }
 
-Place place_for(const Extent& first, const Allocation& allocation)
+GpuContext place_for(const Extent& first, const Allocation& allocation)
 {
     if (first.context != nullptr) {
         return place_of(first.context);
@@ -209,7 +209,7 @@ Extent extent_at(std::uint64_t address)
             .handle_types = found.handle_types};
 }
 
-Allocation allocation_of(const Extent& extent, const Place& place)
+Allocation allocation_of(const Extent& extent, const GpuContext& place)
 {
     return {.type =
                 extent.kind == Kind::managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA,

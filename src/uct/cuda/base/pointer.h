@@ -43,6 +43,6 @@ Allocation classify(std::uint64_t address, std::size_t length);
 void require_unchanged(const Allocation& allocation);
 
 /// What classify() would say of the whole extent, if it were used in `place`.
-Allocation allocation_of(const Extent& extent, const Place& place);
+Allocation allocation_of(const Extent& extent, const GpuContext& place);
 
 } // namespace weft::uct::cuda

@@ -1,13 +1,13 @@
 // The owned pieces of CUDA's virtual memory management. None of them belongs to a context.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/cuda/base/driver.h"
 
 namespace weft::uct::cuda {
 
 /// A reference to physical memory. Its mappings keep that memory without it.
-class VmmHandle : Pinned {
+class VmmHandle : NonMovable {
 public:
     /// New memory.
     VmmHandle(const CUmemAllocationProp& properties, std::size_t length);
@@ -24,7 +24,7 @@ private:
 };
 
 /// Reserved addresses, which are filled from the front.
-class VmmRange : Pinned {
+class VmmRange : NonMovable {
 public:
     explicit VmmRange(std::size_t length);
     /// Takes over a full range that was given up with leak().

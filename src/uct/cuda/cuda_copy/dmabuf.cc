@@ -1,7 +1,7 @@
 #include "uct/cuda/cuda_copy/dmabuf.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 

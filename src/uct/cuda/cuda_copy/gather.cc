@@ -148,7 +148,7 @@ CUfunction load_kernel()
 
 } // namespace
 
-void GatherKernels::prepare(const Place& place)
+void GatherKernels::prepare(const GpuContext& place)
 {
     std::unique_lock held(mutex_);
     if (!by_place_.try_emplace(place.id, nullptr).second) {
@@ -165,7 +165,7 @@ void GatherKernels::prepare(const Place& place)
     }
 }
 
-CUfunction GatherKernels::in(const Place& place)
+CUfunction GatherKernels::in(const GpuContext& place)
 {
     const std::lock_guard held(mutex_);
     const auto known = by_place_.find(place.id);

@@ -17,10 +17,10 @@ class GatherKernels {
 public:
     /// `place` must be current. The first call waits for its kernels, and holds up other threads.
     /// If the kernel cannot run there, the reason is logged.
-    void prepare(const Place& place);
+    void prepare(const GpuContext& place);
 
     /// Null until it has been loaded there.
-    CUfunction in(const Place& place);
+    CUfunction in(const GpuContext& place);
 
 private:
     std::mutex mutex_;

@@ -10,7 +10,7 @@ namespace {
 /// answer for that list only, since the application may change peer access at any time.
 class ContextFinder {
 public:
-    explicit ContextFinder(const Place& place) : own_(static_cast<CUcontext>(place.context)) {}
+    explicit ContextFinder(const GpuContext& place) : own_(static_cast<CUcontext>(place.context)) {}
 
     CUcontext find(std::uint64_t address, std::size_t length)
     {
@@ -49,7 +49,7 @@ private:
 
 } // namespace
 
-std::span<const Copy> start_peer_copies(const Place& place, std::span<const Copy> copies,
+std::span<const Copy> start_peer_copies(const GpuContext& place, std::span<const Copy> copies,
                                         CUstream stream, std::vector<Copy>& others)
 {
     if (!has_seen_several_contexts()) {

@@ -13,7 +13,7 @@ namespace weft::uct::cuda {
 
 /// Starts those of the copies, and returns the others, which may lie in `others`.
 /// `place` must be current.
-std::span<const Copy> start_peer_copies(const Place& place, std::span<const Copy> copies,
+std::span<const Copy> start_peer_copies(const GpuContext& place, std::span<const Copy> copies,
                                         CUstream stream, std::vector<Copy>& others);
 
 } // namespace weft::uct::cuda

@@ -16,7 +16,7 @@ bool is_pinned(MutableBytes pages)
 }
 
 /// For every context, for as long as `place` lives.
-void pin(const Place& place, MutableBytes pages)
+void pin(const GpuContext& place, MutableBytes pages)
 {
     const ContextScope scope(place);
     check(driver.cuMemHostRegister_v2(pages.data(), pages.size(),
@@ -24,7 +24,7 @@ void pin(const Place& place, MutableBytes pages)
           format("pin %s of host memory for CUDA", size_text(pages.size()).c_str()));
 }
 
-void unpin(const Place& place, MutableBytes pages)
+void unpin(const GpuContext& place, MutableBytes pages)
 {
     if (is_alive(place)) {
         const ContextScope scope(place);
@@ -34,7 +34,7 @@ void unpin(const Place& place, MutableBytes pages)
 
 } // namespace
 
-PinnedPages::PinnedPages(const Place& place, std::size_t length)
+PinnedPages::PinnedPages(const GpuContext& place, std::size_t length)
     : place_(place), pages_(Mapping::of_zeros(length))
 {
     pin(place_, {pages_.data(), pages_.size()});
@@ -45,7 +45,7 @@ PinnedPages::~PinnedPages()
     guarded_clean_up([&] { unpin(place_, {pages_.data(), pages_.size()}); });
 }
 
-void HostPins::add(const Place& place, MutableBytes pages)
+void HostPins::add(const GpuContext& place, MutableBytes pages)
 {
     const std::lock_guard lock(mutex_);
     if (const auto shared = find(pages); shared != pins_.end()) {
@@ -63,14 +63,14 @@ void HostPins::add(const Place& place, MutableBytes pages)
 }
 
 /// Unpinning waits for kernels, which may wait for another thread's add(), so it holds no lock.
-void HostPins::remove(const Place& place, MutableBytes pages)
+void HostPins::remove(const GpuContext& place, MutableBytes pages)
 {
     std::unique_lock held(mutex_);
     const auto shared = find(pages);
     if (shared == pins_.end() || shared->users.empty()) {
         return;
     }
-    std::vector<Place>& users = shared->users;
+    std::vector<GpuContext>& users = shared->users;
     if (const auto user = std::find(users.begin(), users.end(), place); user != users.end()) {
         users.erase(user);
     }
@@ -94,7 +94,7 @@ std::vector<HostPins::Pin>::iterator HostPins::find(MutableBytes pages)
     });
 }
 
-void HostPins::revive(Pin& shared, const Place& heir)
+void HostPins::revive(Pin& shared, const GpuContext& heir)
 {
     if (!is_alive(shared.owner)) {
         pin(heir, shared.pages);

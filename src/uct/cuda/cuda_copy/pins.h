@@ -1,8 +1,8 @@
 // Host memory that GPUs can reach.
 #pragma once
 
-#include "ucs/base/pinned.h"
-#include "ucs/sys/mapping.h"
+#include "ucs/base/non_movable.h"
+#include "ucs/os/mapping.h"
 #include "uct/api/device.h"
 
 #include <mutex>
@@ -10,33 +10,33 @@
 namespace weft::uct::cuda {
 
 /// Pages of the module's own. They stay mapped if their context is destroyed.
-class PinnedPages : Pinned {
+class PinnedPages : NonMovable {
 public:
-    PinnedPages(const Place& place, std::size_t length);
+    PinnedPages(const GpuContext& place, std::size_t length);
     ~PinnedPages();
 
     const Mapping& mapping() const { return pages_; }
 
 private:
-    Place place_;
+    GpuContext place_;
     Mapping pages_;
 };
 
 /// The driver pins a page only once in a process, so places that want the same pages share a pin.
 class HostPins {
 public:
-    void add(const Place& place, MutableBytes pages);
-    void remove(const Place& place, MutableBytes pages);
+    void add(const GpuContext& place, MutableBytes pages);
+    void remove(const GpuContext& place, MutableBytes pages);
 
 private:
     struct Pin {
         MutableBytes pages;
-        Place owner; ///< The context that the driver keeps it in. It may no longer be a user.
-        std::vector<Place> users; ///< None while it is being unpinned.
+        GpuContext owner; ///< The context that the driver keeps it in. It may no longer be a user.
+        std::vector<GpuContext> users; ///< None while it is being unpinned.
     };
 
     std::vector<Pin>::iterator find(MutableBytes pages);
-    static void revive(Pin& shared, const Place& heir);
+    static void revive(Pin& shared, const GpuContext& heir);
 
     std::mutex mutex_;
     std::vector<Pin> pins_;

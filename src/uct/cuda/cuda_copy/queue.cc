@@ -59,9 +59,9 @@ void CUDA_CB write_eventfd(CUstream, CUresult, void* descriptor)
     eventfd_write(static_cast<int>(address_of(descriptor)), 1);
 }
 
-class Queue final : public DeviceQueue, Pinned {
+class Queue final : public DeviceQueue, NonMovable {
 public:
-    Queue(const Place& place, GatherKernels& kernels)
+    Queue(const GpuContext& place, GatherKernels& kernels)
         : place_(place), kernels_(kernels), stream_(place)
     {}
 
@@ -193,7 +193,7 @@ private:
         }
     }
 
-    Place place_;
+    GpuContext place_;
     GatherKernels& kernels_;
     CUfunction kernel_ = nullptr;
     std::unique_ptr<PinnedPages> ring_;
@@ -205,7 +205,7 @@ private:
 
 } // namespace
 
-DeviceQueue* open_queue(const Place& place, GatherKernels& kernels)
+DeviceQueue* open_queue(const GpuContext& place, GatherKernels& kernels)
 {
     const ContextScope scope(place);
     return new Queue(place, kernels);

@@ -1,12 +1,12 @@
 #include "uct/cuda/cuda_copy/stream.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 
 namespace weft::uct::cuda {
 
 // At the highest priority, so that the gather kernel goes ahead of the application's queued blocks.
-Stream::Stream(const Place& place) : place_(place)
+Stream::Stream(const GpuContext& place) : place_(place)
 {
     int lowest = 0;
     int highest = 0;

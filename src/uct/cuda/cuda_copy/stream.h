@@ -2,7 +2,7 @@
 // writes to host memory is only 0.4 µs sooner (H200), and says nothing of a fault.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/cuda/base/driver.h"
 
 namespace weft::uct::cuda {
@@ -15,9 +15,9 @@ struct Position {
 };
 
 /// Its place must be current in every call but the destructor and those that say otherwise.
-class Stream : Pinned {
+class Stream : NonMovable {
 public:
-    explicit Stream(const Place& place);
+    explicit Stream(const GpuContext& place);
     ~Stream();
 
     CUstream get() const { return stream_; }
@@ -46,7 +46,7 @@ private:
 
     Mark& mark_at(std::uint64_t count) { return marks_[count % marks_.size()]; }
 
-    Place place_;
+    GpuContext place_;
     CUstream stream_ = nullptr;
     std::array<Mark, 256> marks_;
     std::uint64_t marked_ = 0;

@@ -1,7 +1,7 @@
 #include "uct/cuda/cuda_ipc/sharing.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 #include "uct/cuda/base/vmm.h"
@@ -165,7 +165,7 @@ std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> pa
     return count;
 }
 
-Imported import_memory(const Place& place, std::span<const SharedPart> parts,
+Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts,
                        std::span<const int> descriptors)
 {
     if (parts.empty()) {
@@ -176,7 +176,7 @@ Imported import_memory(const Place& place, std::span<const SharedPart> parts,
     return is_plain ? import_plain(parts[0]) : import_vmm(parts, descriptors);
 }
 
-void close_import(const Place& place, const Imported& imported)
+void close_import(const GpuContext& place, const Imported& imported)
 {
     if (imported.state != nullptr) {
         const RelaxedCaptureMode relaxed;

@@ -1,6 +1,6 @@
 #include "uct/gpu/kit/marked_queue.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 
 #include <algorithm>
 

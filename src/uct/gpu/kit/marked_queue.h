@@ -1,13 +1,13 @@
 // A queue for drivers that take one copy at a time, and that show their progress through events.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "uct/gpu/kit/edge.h"
 
 namespace weft::uct::kit {
 
 /// Each submission ends in a mark. The marks' events are a ring that the vendor keeps.
-class MarkedQueue : public DeviceQueue, Pinned {
+class MarkedQueue : public DeviceQueue, NonMovable {
 public:
     Result submit(std::span<const Copy> copies) final;
     Result poll(std::uint64_t& finished) final;

@@ -1,4 +1,4 @@
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 #include <pthread.h>
 #include <sys/stat.h>
@@ -81,7 +81,7 @@ void watch_forks()
 }
 
 /// No fork happens while one lives.
-class ForkDelay : Pinned {
+class ForkDelay : NonMovable {
 public:
     ForkDelay() { begin(); }
     ~ForkDelay() { end(); }

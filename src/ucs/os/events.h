@@ -1,7 +1,7 @@
 // The kernel's two ways to sleep until something happens: epoll and eventfd.
 #pragma once
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <sys/epoll.h>
 
@@ -30,9 +30,9 @@ private:
 };
 
 /// A descriptor that any thread can make readable.
-class Bell {
+class EventFd {
 public:
-    Bell();
+    EventFd();
 
     void ring() const;
     /// Returns whether it had been rung.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 namespace weft {
 

@@ -1,7 +1,7 @@
 // Where this process is on the network.
 #pragma once
 
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include <string>
 #include <vector>

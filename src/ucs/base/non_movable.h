@@ -3,10 +3,10 @@
 namespace weft {
 
 /// A base for objects that others point to, which therefore are neither copied nor moved.
-struct Pinned {
-    Pinned() = default;
-    Pinned(const Pinned&) = delete;
-    Pinned& operator=(const Pinned&) = delete;
+struct NonMovable {
+    NonMovable() = default;
+    NonMovable(const NonMovable&) = delete;
+    NonMovable& operator=(const NonMovable&) = delete;
 };
 
 } // namespace weft

@@ -1,8 +1,8 @@
-#include "ucs/base/log.h"
+#include "ucs/os/log.h"
 
 #include "ucs/base/text.h"
 #include "ucs/config/config.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 #include <fcntl.h>
 #include <sys/utsname.h>

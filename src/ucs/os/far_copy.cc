@@ -1,6 +1,6 @@
-#include "ucs/sys/far_copy.h"
+#include "ucs/os/far_copy.h"
 
-#include "ucs/sys/spin.h"
+#include "ucs/os/spin.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "ucs/sys/exit.h"
+#include "ucs/os/exit.h"
 
 #include <chrono>
 #include <thread>

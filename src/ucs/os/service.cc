@@ -1,8 +1,8 @@
-#include "ucs/sys/service.h"
+#include "ucs/os/service.h"
 
-#include "ucs/base/log.h"
 #include "ucs/base/text.h"
-#include "ucs/sys/signals.h"
+#include "ucs/os/log.h"
+#include "ucs/os/signals.h"
 
 #include <pthread.h>
 #include <sys/timerfd.h>

@@ -1,6 +1,6 @@
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <sys/random.h>
 

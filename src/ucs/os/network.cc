@@ -1,6 +1,6 @@
-#include "ucs/sys/network.h"
+#include "ucs/os/network.h"
 
-#include "ucs/base/hash.h"
+#include "ucs/os/hash.h"
 
 #include <fcntl.h>
 #include <ifaddrs.h>

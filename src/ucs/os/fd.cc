@@ -1,4 +1,4 @@
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include "ucs/base/text.h"
 

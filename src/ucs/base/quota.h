@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <atomic>
 #include <utility>
@@ -9,9 +9,9 @@ namespace weft {
 
 /// One of the `count` that a process may have of some `Kind` of thing, once it has been taken.
 template <class Kind, unsigned count>
-class Ration : Pinned {
+class Quota : NonMovable {
 public:
-    ~Ration() { give_back(); }
+    ~Quota() { give_back(); }
 
     bool is_held() const { return is_held_; }
 

@@ -1,4 +1,4 @@
-#include "ucs/sys/events.h"
+#include "ucs/os/events.h"
 
 #include <sys/eventfd.h>
 
@@ -34,14 +34,15 @@ std::span<epoll_event> Epoll::wait(std::span<epoll_event> events, int timeout_ms
     return events.first(static_cast<std::size_t>(std::max(ready, 0)));
 }
 
-Bell::Bell() : fd_(Fd::or_throw(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {}
+EventFd::EventFd() : fd_(Fd::or_throw(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"))
+{}
 
-void Bell::ring() const
+void EventFd::ring() const
 {
     eventfd_write(fd_.get(), 1);
 }
 
-bool Bell::silence() const
+bool EventFd::silence() const
 {
     eventfd_t count = 0;
     return eventfd_read(fd_.get(), &count) == 0;

@@ -1,13 +1,13 @@
 // What keeps a process that exits without cleaning up from losing sends that it has completed.
 #pragma once
 
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 namespace weft {
 
 /// While one lives, exit() waits until it has nothing left to deliver. That wait comes after the
 /// program's own exit handlers and destructors, which may still send.
-class ExitDelay : public Hook<ExitDelay>, Pinned {
+class ExitDelay : public Hook<ExitDelay>, NonMovable {
 public:
     enum class Delivery {
         done,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <pthread.h>
 
@@ -9,7 +9,7 @@
 namespace weft {
 
 /// Keeps the application's signals away from a thread that is started in its scope.
-class SignalsBlocked : Pinned {
+class SignalsBlocked : NonMovable {
 public:
     SignalsBlocked()
     {

@@ -1,9 +1,9 @@
 // The service thread: what must happen even while the application makes no call.
 #pragma once
 
-#include "ucs/base/pinned.h"
-#include "ucs/sys/clock.h"
-#include "ucs/sys/events.h"
+#include "ucs/base/non_movable.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/events.h"
 
 #include <atomic>
 #include <chrono>
@@ -20,7 +20,7 @@ namespace weft {
 /// called spuriously, and may destroy its own Watch or Timer.
 ///
 /// Lock order: this lock comes before any lock of a transport.
-class Service : Pinned {
+class Service : NonMovable {
 public:
     class Timer;
     using Schedule = std::multimap<Clock::time_point, Timer*>;
@@ -28,7 +28,7 @@ public:
     using Lock = std::unique_lock<std::recursive_mutex>;
 
     /// Calls a handler while a descriptor, which must outlive the watch, has an event.
-    class Watch : Pinned {
+    class Watch : NonMovable {
     public:
         Watch(Service& service, int fd, std::uint32_t events, Handler handler);
         ~Watch();
@@ -42,7 +42,7 @@ public:
     };
 
     /// Calls a handler once after each start.
-    class Timer : Pinned {
+    class Timer : NonMovable {
     public:
         Timer(Service& service, Handler handler);
         ~Timer() { stop(); }

@@ -1,7 +1,7 @@
 // Waiting for another core without sleeping.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 
 #include <atomic>
 #include <chrono>
@@ -63,7 +63,7 @@ private:
 };
 
 /// A spin lock that its holder may take again, as callbacks do.
-class RecursiveSpinLock : Pinned {
+class RecursiveSpinLock : NonMovable {
 public:
     void lock()
     {

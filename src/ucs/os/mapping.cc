@@ -1,4 +1,4 @@
-#include "ucs/sys/mapping.h"
+#include "ucs/os/mapping.h"
 
 #include "ucs/base/text.h"
 

@@ -4,9 +4,9 @@
 // its copies of the sockets at once, and leaves alone whatever else it inherited.
 #pragma once
 
-#include "ucs/base/pinned.h"
+#include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
-#include "ucs/sys/fd.h"
+#include "ucs/os/fd.h"
 
 #include <link.h>
 
@@ -16,7 +16,7 @@
 namespace weft {
 
 /// A mutex of the whole process. A fork waits until it is free, so that the child can take it.
-class ProcessMutex : Pinned {
+class ProcessMutex : NonMovable {
 public:
     void lock();
     void unlock();
@@ -41,7 +41,7 @@ private:
 
 /// While it lives, a forked child runs `action` before fork() returns. The parent's other threads
 /// may have been anywhere, so the action must not lock, allocate or throw.
-class InForkedChild : public Hook<InForkedChild>, Pinned {
+class InForkedChild : public Hook<InForkedChild>, NonMovable {
 public:
     explicit InForkedChild(std::function<void()> action);
     ~InForkedChild();

@@ -1,7 +1,7 @@
-#include "ucs/sys/socket.h"
+#include "ucs/os/socket.h"
 
 #include "ucs/base/text.h"
-#include "ucs/sys/fork.h"
+#include "ucs/os/fork.h"
 
 #include <arpa/inet.h>
 #include <net/if.h>
