@@ -21,7 +21,7 @@ function layer(path) { return substr(path, 1, index(path, "/") - 1) }
 
 # Each folder of uct is a transport, but for those that all transports share.
 function transport(path, parts) {
-    if (split(path, parts, "/") < 3 || parts[1] != "uct" || parts[2] ~ /^(api|base|gpu)$/)
+    if (split(path, parts, "/") < 3 || parts[1] != "uct" || parts[2] ~ /^(api|base|cm|gpu)$/)
         return ""
     return parts[2]
 }

@@ -78,7 +78,7 @@ libweft_la_SOURCES += \
     src/ucp/rma/whole_list.h \
     src/ucp/select/explain.cc \
     src/ucp/select/explain.h \
-    src/ucp/select/obstacles.h \
+    src/ucp/select/reject_reasons.h \
     src/ucp/select/plan.cc \
     src/ucp/select/plan.h \
     src/ucp/select/protocol.h \

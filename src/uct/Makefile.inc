@@ -1,38 +1,39 @@
 libweft_la_SOURCES += \
+    src/uct/api/connector.h \
     src/uct/api/device.h \
     src/uct/api/link.h \
     src/uct/api/mover.h \
     src/uct/api/registry.h \
     src/uct/api/transport.h \
-    src/uct/base/acceptor.cc \
-    src/uct/base/acceptor.h \
-    src/uct/base/address.cc \
-    src/uct/base/address.h \
-    src/uct/base/bare.cc \
-    src/uct/base/bare.h \
-    src/uct/base/catalog.cc \
-    src/uct/base/catalog.h \
-    src/uct/base/depot.cc \
-    src/uct/base/depot.h \
-    src/uct/base/dial.cc \
-    src/uct/base/dial.h \
-    src/uct/base/handshake.cc \
-    src/uct/base/handshake.h \
-    src/uct/base/ip_devices.cc \
-    src/uct/base/ip_devices.h \
-    src/uct/base/lobby.cc \
-    src/uct/base/lobby.h \
+    src/uct/bare.cc \
+    src/uct/bare.h \
     src/uct/base/memory_domain.cc \
     src/uct/base/memory_domain.h \
     src/uct/base/names.cc \
     src/uct/base/names.h \
-    src/uct/base/reception.cc \
-    src/uct/base/reception.h \
     src/uct/base/ring.cc \
     src/uct/base/ring.h \
     src/uct/base/ring_link.cc \
     src/uct/base/ring_link.h \
     src/uct/base/settings.h \
+    src/uct/catalog.cc \
+    src/uct/catalog.h \
+    src/uct/cm/acceptor.cc \
+    src/uct/cm/acceptor.h \
+    src/uct/cm/address.cc \
+    src/uct/cm/address.h \
+    src/uct/cm/dial.cc \
+    src/uct/cm/dial.h \
+    src/uct/cm/fd_server.cc \
+    src/uct/cm/fd_server.h \
+    src/uct/cm/handshake.cc \
+    src/uct/cm/handshake.h \
+    src/uct/cm/ip_devices.cc \
+    src/uct/cm/ip_devices.h \
+    src/uct/cm/socket_dir.cc \
+    src/uct/cm/socket_dir.h \
+    src/uct/cm/transport_listener.cc \
+    src/uct/cm/transport_listener.h \
     src/uct/components.cc \
     src/uct/gpu/back_ends.cc \
     src/uct/gpu/back_ends.h \
@@ -63,6 +64,7 @@ libweft_la_SOURCES += \
     src/uct/shm/chunker.h \
     src/uct/shm/contest.cc \
     src/uct/shm/contest.h \
+    src/uct/shm/driver.cc \
     src/uct/shm/gate.h \
     src/uct/shm/imports.cc \
     src/uct/shm/imports.h \

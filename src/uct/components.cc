@@ -1,5 +1,5 @@
 // The one place that knows every transport.
-#include "uct/base/catalog.h"
+#include "uct/catalog.h"
 #include "uct/ib/ib.h"
 #include "uct/self/self.h"
 #include "uct/shm/shm.h"

@@ -1,19 +1,17 @@
 // A worker's address, and the IP addresses within it. Nothing is dialled.
 #include "fuzz.h"
 
-#include "uct/base/address.h"
-#include "uct/base/ip_devices.h"
+#include "uct/cm/address.h"
+#include "uct/cm/ip_devices.h"
 
 namespace weft::fuzz {
 namespace {
 
-struct IpTransport final : uct::Transport {
+struct IpConnector final : uct::Connector {
     std::vector<uct::Destination> reaches(Bytes address, bool nearby) const override
     {
         return devices.routes_to(address, nearby);
     }
-    unsigned progress() override { return 0; }
-    bool arm() override { return true; }
 
     uct::IpDevices devices{{true, false, {}}, {AF_INET, AF_INET6}};
 };
@@ -33,7 +31,7 @@ ByteVector sealed(Bytes body)
 void find_routes(const uct::Address& address)
 {
     static const uct::Component component{"ip", 0, nullptr, nullptr};
-    static const uct::OpenTransport transport{&component, std::make_unique<IpTransport>()};
+    static const uct::OpenTransport transport{&component, nullptr, std::make_unique<IpConnector>()};
     for (const uct::Route& route : address.routes_from({}, {&transport, 1})) {
         expect(!route.socket.is_loopback() || address.identity().place == 0,
                "only a neighbour is sought on loopback");

@@ -7,14 +7,14 @@ FLAGS = -std=c++20 -pthread -fsanitize=address,undefined,fuzzer -fno-sanitize-re
 
 common = ucs/os/hash ucs/os/log ucs/base/text ucs/config/config ucs/config/machine \
     ucs/config/openucx_names ucs/config/secret ucs/config/setting ucs/config/sources \
-    ucs/config/text_file ucs/os/fd ucs/os/fork ucs/os/network ucs/os/socket uct/base/address
+    ucs/config/text_file ucs/os/fd ucs/os/fork ucs/os/network ucs/os/socket uct/cm/address
 objects = $(patsubst %,objects/src/%.o,$(1))
 
-address: $(call objects,uct/base/ip_devices)
+address: $(call objects,uct/cm/ip_devices)
 frame: $(call objects,ucs/containers/block_pool uct/tcp/inbox)
 key: $(call objects,ucp/mem/packed_key ucs/os/mapping uct/base/memory_domain)
-handshake: $(call objects,ucs/os/events ucs/os/service uct/base/acceptor uct/base/dial \
-    uct/base/handshake uct/base/lobby)
+handshake: $(call objects,ucs/os/events ucs/os/service uct/cm/acceptor uct/cm/dial \
+    uct/cm/handshake uct/cm/socket_dir)
 
 address config frame handshake key: %: objects/test/fuzz/%.o $(call objects,$(common))
 	$(CXX) $(FLAGS) $^ -o $@

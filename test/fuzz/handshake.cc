@@ -1,8 +1,8 @@
 // Each side of the handshake, against a stranger on a Unix socket of this process's own.
 #include "fuzz.h"
 
-#include "uct/base/acceptor.h"
-#include "uct/base/dial.h"
+#include "uct/cm/acceptor.h"
+#include "uct/cm/dial.h"
 
 namespace weft::fuzz {
 namespace {
@@ -45,14 +45,15 @@ T hear(const Fd& socket)
 
 void call_on_acceptor(Stage& stage, Bytes input, bool proves, std::size_t cut)
 {
-    std::optional<ConnRequest> knock;
+    std::optional<ConnRequest> request;
     const Acceptor acceptor(stage.service, stage.listener.get(), 1, secret,
-                            [&](ConnRequest one) { knock = std::move(one); });
+                            [&](ConnRequest one) { request = std::move(one); });
     const Fd socket = open_socket(AF_UNIX);
     expect(connect(socket.get(), stage.address.get(), stage.address.size()) == 0, "it listens");
     stage.run();
     auto hello = draw<Hello>(input);
-    const Bytes tail = input.first(std::min<std::size_t>(input.size(), hello.address_length));
+    const std::size_t length = hello.address_length + hello.extension_length;
+    const Bytes tail = input.first(std::min(input.size(), length));
     if (proves) {
         hello.proof = proof_of(hello, tail, hear<Greeting>(socket).challenge, secret);
     }
@@ -60,18 +61,17 @@ void call_on_acceptor(Stage& stage, Bytes input, bool proves, std::size_t cut)
     append(words, bytes_of(hello));
     append(words, input);
     stage.say(socket, words, cut);
-    expect(knock.has_value() == (proves && hello.magic == wire_magic &&
-                                 hello.address_length == tail.size() && tail.size() <= max_address),
-           "exactly the whole and proved hellos knock");
+    expect(request.has_value() ==
+               (proves && hello.magic == wire_magic && length == tail.size() &&
+                hello.address_length <= max_address && hello.extension_length <= max_extension),
+           "exactly the whole and proved hellos make a request");
 }
 
-struct Witness final : Transport {
+struct Witness final : Connector {
     std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
         return {};
     }
-    unsigned progress() override { return 0; }
-    bool arm() override { return true; }
 
     std::unique_ptr<Link> connect(Fd /*socket*/, const ConnParams& /*reply*/) override
     {
@@ -84,24 +84,28 @@ struct Witness final : Transport {
 
 void answer_dial(Stage& stage, Bytes input, bool proves, std::size_t cut)
 {
-    const OpenTransport via{nullptr, std::make_unique<Witness>()};
+    const OpenTransport via{nullptr, nullptr, std::make_unique<Witness>()};
     const auto greeting = draw<Greeting>(input);
-    auto verdict = draw<ConnReply>(input);
+    auto reply = draw<ConnReply>(input);
+    const Bytes extension =
+        input.first(std::min<std::size_t>(input.size(), reply.extension_length));
     {
         const Dial dial(stage.service, {{{&via, {stage.address}}}, 0, secret, {}, {}, time_inf},
                         [](const Dial::Outcome&) {});
         const Fd socket = accept_on(stage.listener.get());
         stage.say(socket, bytes_of(greeting), cut);
         if (proves) {
-            verdict.proof = proof_of(verdict, {}, hear<Hello>(socket).challenge, secret);
+            reply.proof = proof_of(reply, extension, hear<Hello>(socket).challenge, secret);
         }
-        stage.say(socket, bytes_of(verdict), cut);
+        stage.say(socket, bytes_of(reply), cut);
+        stage.say(socket, extension, cut);
     }
     while (accept_on(stage.listener.get())) { // It may have been told to dial again.
     }
-    expect(static_cast<Witness&>(*via.transport).has_connected ==
+    expect(static_cast<Witness&>(*via.connector).has_connected ==
                (proves && greeting.magic == wire_magic && greeting.version == wire_version &&
-                verdict.answer == Answer::accepted),
+                reply.answer == Answer::accepted && reply.extension_length == extension.size() &&
+                extension.size() <= max_extension),
            "exactly the proved acceptances make a link");
 }
 

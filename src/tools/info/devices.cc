@@ -3,7 +3,7 @@
 #include "tools/info/siblings.h"
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
-#include "uct/base/bare.h"
+#include "uct/bare.h"
 #include "uct/gpu/back_ends.h"
 
 #include <cstdio>
@@ -15,14 +15,14 @@ void print_entry(const uct::Catalog::Entry& entry)
 {
     if (!entry.driver) {
         std::printf("#\n#      Transport: %s\n#    Unavailable: %s\n", entry.component->name,
-                    entry.absence.c_str());
+                    entry.absence->what());
         return;
     }
-    for (const auto& [transport, device, detail] : entry.driver->resources()) {
+    for (const auto& [transport, device, detail, takes_dmabuf] : entry.driver->resources()) {
         std::printf("#\n#      Transport: %s\n#         Device: %s\n#        Details: %s\n",
                     transport.c_str(), device.c_str(), detail.c_str());
     }
-    for (const auto& [transport, device, reason] : entry.driver->absences()) {
+    for (const auto& [transport, device, reason, takes_dmabuf] : entry.driver->absences()) {
         std::printf("#\n#      Transport: %s\n#         Device: %s\n#    Unavailable: %s\n",
                     transport.c_str(), device.c_str(), reason.c_str());
     }
@@ -68,7 +68,8 @@ void be_target(const Line& line)
     line.receive();
 }
 
-/// Answers with a letter for the get, one for the put, and the limit.
+/// Answers with a letter for the get, one for the put, and a line each for the limit's cause and
+/// remedy.
 std::string be_initiator(const Line& line)
 {
     uct::Bare worker("shm", "");
@@ -76,7 +77,8 @@ std::string be_initiator(const Line& line)
     const uct::MoverInfo info =
         worker.connect(bytes_at(address.data(), address.size()))->mover()->describe();
     line.part();
-    return format("%c%c%s", info.can_get ? 'y' : 'n', info.can_put ? 'y' : 'n', info.limit);
+    return format("%c%c", info.can_get ? 'y' : 'n', info.can_put ? 'y' : 'n') +
+           std::string(info.limit.cause) + '\n' + std::string(info.limit.remedy);
 }
 
 } // namespace
@@ -115,7 +117,9 @@ Availability print_transports()
 CopyProbe probe_copy()
 {
     const std::string answer = ask_siblings(be_initiator, be_target);
-    return {answer.at(0) == 'y', answer.at(1) == 'y', answer.substr(2)};
+    const std::size_t gap = answer.find('\n');
+    return {answer.at(0) == 'y', answer.at(1) == 'y', answer.substr(2, gap - 2),
+            answer.substr(gap + 1)};
 }
 
 void print_copy_probe()
@@ -125,7 +129,8 @@ void print_copy_probe()
     std::printf("#            get: %s\n", probe.can_get ? "works" : "unavailable");
     std::printf("#            put: %s\n", probe.can_put ? "works" : "unavailable");
     if (!probe.can_get || !probe.can_put) {
-        std::printf("#         Reason: %s\n", probe.limit.c_str());
+        std::printf("#         Reason: %s\n",
+                    RejectReason{probe.cause, probe.remedy}.text().c_str());
     }
 }
 

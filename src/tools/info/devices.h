@@ -20,7 +20,8 @@ Availability print_transports();
 struct CopyProbe {
     bool can_get;
     bool can_put;
-    std::string limit;
+    std::string cause; ///< Why not.
+    std::string remedy;
 };
 
 /// Tries the cross-process copy between two children, which are related as the ranks of a job are.

@@ -6,10 +6,10 @@
 #include "ucs/config/text_file.h"
 #include "ucs/memory/type_names.h"
 #include "ucs/memory/unmap_watcher.h"
-#include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
 #include "uct/base/names.h"
 #include "uct/base/settings.h"
+#include "uct/catalog.h"
 #include "uct/gpu/back_ends.h"
 
 #include <glob.h>
@@ -32,15 +32,17 @@ struct Finding {
     std::string subject;
     std::string text;
     std::string remedy = {};
+    bool is_of_dmabuf = false;
 };
 
 using Findings = std::vector<Finding>;
 
-/// From the words of an error, which may end in a remedy.
+/// For a failure that arrives as one text, "CAUSE; REMEDY": from a GPU module or another process.
 Finding finding_of(Level level, std::string subject, std::string_view text, std::string_view usual)
 {
-    const auto [reason, remedy] = ucp::Obstacle::from(text, usual);
-    return {level, std::move(subject), std::string(reason), std::string(remedy)};
+    const std::size_t gap = text.rfind("; ");
+    return {level, std::move(subject), std::string(text.substr(0, gap)),
+            std::string(gap == std::string_view::npos ? usual : text.substr(gap + 2))};
 }
 
 Level problem_if(bool matters)
@@ -127,7 +129,7 @@ Finding check_copy()
         if (probe.can_get && probe.can_put) {
             return {Level::ok, subject, "works between sibling processes"};
         }
-        Finding finding = finding_of(Level::problem, subject, probe.limit, "");
+        Finding finding{Level::problem, subject, probe.cause, probe.remedy};
         finding.text += ", so puts, gets and long messages wait for both sides";
         const std::string scope = first_line("/proc/sys/kernel/yama/ptrace_scope");
         if (!scope.empty() && scope != "0") {
@@ -157,15 +159,16 @@ Finding check_absence(const uct::Catalog::Entry& entry, bool has_adapters)
 {
     const std::string subject = format("transport %s", entry.component->name);
     const std::string_view name = entry.component->name;
-    if (entry.absence.starts_with("UCX_TLS")) {
-        return {problem_if(name == "shm" || (name == "rc" && has_adapters)), subject, entry.absence,
-                "add it to UCX_TLS, or unset that"};
+    if (entry.is_left_out) {
+        return {problem_if(name == "shm" || (name == "rc" && has_adapters)), subject,
+                entry.absence->what(), std::string(uct::Catalog::left_out.remedy)};
     }
     if (name != "rc") {
-        return finding_of(Level::problem, subject, entry.absence,
-                          "check UCX_NET_DEVICES against 'ip address'");
+        const auto [cause, remedy] =
+            entry.absence->reason().or_remedy("check UCX_NET_DEVICES against 'ip address'");
+        return {Level::problem, subject, std::string(cause), std::string(remedy)};
     }
-    return {problem_if(has_adapters), subject, entry.absence,
+    return {problem_if(has_adapters), subject, entry.absence->what(),
             has_adapters
                 ? "install libibverbs1 and ibverbs-providers, check UCX_NET_DEVICES, and in "
                   "a container pass in /dev/infiniband"
@@ -178,7 +181,7 @@ void check_transport(const uct::Catalog::Entry& entry, bool has_adapters, Findin
         return findings.push_back(check_absence(entry, has_adapters));
     }
     std::vector<std::string> devices;
-    for (const auto& [transport, device, detail] : entry.driver->resources()) {
+    for (const auto& [transport, device, detail, takes_dmabuf] : entry.driver->resources()) {
         devices.push_back(entry.driver->registry() != nullptr
                               ? format("%s (%s)", device.c_str(), detail.c_str())
                               : device);
@@ -248,7 +251,7 @@ bool check_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         const auto trial = gpus.allocate(vendor.device_type, 2 * mib);
         findings.push_back({Level::ok, subject, join(vendor.describe(), "; ")});
         findings.push_back(check_ipc(gpus, trial->location()));
-        findings.push_back(check_dmabuf(gpus, trial->location(), has_rdma));
+        findings.emplace_back(check_dmabuf(gpus, trial->location(), has_rdma)).is_of_dmabuf = true;
         return true;
     } catch (const Error& error) {
         findings.push_back(finding_of(problem_if(has_compute_node(vendor)), subject, error.what(),
@@ -274,8 +277,8 @@ void check_unbuilt_vendors(Findings& findings)
 
 void check_adapters_for_gpus(const uct::Catalog& catalog, Findings& findings)
 {
-    for (const auto& [transport, device, detail] : catalog.resources()) {
-        if (detail.find("no DMA-BUF") != std::string::npos) {
+    for (const auto& [transport, device, detail, takes_dmabuf] : catalog.resources()) {
+        if (!takes_dmabuf.value_or(true)) {
             findings.push_back(
                 {Level::problem, "DMA-BUF on " + device,
                  "the adapter does not take it, so GPU memory is staged",
@@ -330,7 +333,7 @@ bool print_findings()
 {
     constexpr std::array labels{"ok", "note", "PROBLEM"};
     unsigned problems = 0;
-    for (const auto& [level, subject, text, remedy] : examine()) {
+    for (const auto& [level, subject, text, remedy, is_of_dmabuf] : examine()) {
         std::printf("%-8s %s: %s\n", labels[static_cast<std::size_t>(level)], subject.c_str(),
                     text.c_str());
         if (level != Level::ok) {
@@ -349,8 +352,8 @@ std::string doubts_about(ucs_memory_type_t type, bool needs_dmabuf)
     const bool works =
         check_vendor(machine.gpus, uct::gpu::vendor_of(type), needs_dmabuf, findings);
     std::string lines;
-    for (const auto& [level, subject, text, remedy] : findings) {
-        if (!works || (level == Level::problem && subject.ends_with("DMA-BUF"))) {
+    for (const auto& [level, subject, text, remedy, is_of_dmabuf] : findings) {
+        if (!works || (level == Level::problem && is_of_dmabuf)) {
             lines += format("  but a trial with %s memory failed: %s\n    remedy: %s\n",
                             name_of(type), text.c_str(), remedy.c_str());
         }

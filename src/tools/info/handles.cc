@@ -2,7 +2,7 @@
 
 #include "ucs/base/status.h"
 #include "ucs/base/text.h"
-#include "uct/base/address.h"
+#include "uct/cm/address.h"
 
 namespace weft::info {
 

@@ -3,7 +3,7 @@
 #include "tools/perf/failure.h"
 #include "ucp/core/settings.h"
 #include "ucs/base/text.h"
-#include "uct/base/bare.h"
+#include "uct/bare.h"
 #include "uct/gpu/extent.h"
 
 namespace weft::perf {
@@ -365,7 +365,7 @@ private:
             means_ = Means::mover;
         else if (layout_ == Layout::zcopy)
             fail(format("%s cannot reach the server's memory: %s; leave out -D zcopy", info.name,
-                        info.limit ? info.limit : "its key cannot be imported"));
+                        info.limit ? info.limit.text().c_str() : "its key cannot be imported"));
     }
 
     void copy(Seq seq) const
@@ -384,7 +384,7 @@ private:
         transfer.segments = {&segment, 1};
         transfer.region = key_.name;
         transfer.keys = &key_.adapters;
-        transfer.lease = source_->lease;
+        transfer.mem_reg = source_->lease;
         transfer.status = is_put_ ? mover_->put(transfer, hint_) : mover_->get(transfer, hint_);
     }
 

@@ -4,8 +4,8 @@
 #include "ucp/core/boundary.h"
 #include "ucp/core/settings.h"
 #include "ucs/os/fork.h"
-#include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
+#include "uct/catalog.h"
 #include "uct/gpu/back_ends.h"
 
 namespace weft::ucp {

@@ -3,7 +3,7 @@
 #include "ucp/core/boundary.h"
 #include "ucs/base/text.h"
 #include "ucs/os/fork.h"
-#include "uct/base/catalog.h"
+#include "uct/catalog.h"
 #include "uct/gpu/vendor.h"
 
 #include <unistd.h>

@@ -40,9 +40,10 @@ bool would_be_held(const Request& request)
                std::min(request.buffer.length() + envelope, uct::max_message));
 }
 
-Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover, const uct::gpu::BackEnds& gpus)
+LaneInfo lanes_of(const uct::LinkInfo& link, const uct::Mover* mover,
+                  const uct::gpu::BackEnds& gpus)
 {
-    Lanes lanes{link.transport, link.in_memory, link.local};
+    LaneInfo lanes{link.transport, link.in_memory, link.local};
     lanes.ipc_types = link.local ? gpus.ipc_types() : 0;
     if (mover == nullptr) {
         return lanes;
@@ -52,10 +53,11 @@ Lanes lanes_of(const uct::LinkInfo& link, const uct::Mover* mover, const uct::gp
     lanes.can_put = info.can_put;
     lanes.maps_all = info.maps_all;
     lanes.maps_shared = info.maps_shared;
-    lanes.copy_limit = info.can_get && info.can_put ? "" : info.limit;
+    lanes.copy_limit = info.limit;
     lanes.adapter_types = (info.adapter.is_used ? 1U << UCS_MEMORY_TYPE_HOST : 0) |
                           (info.adapter.takes_dmabuf ? gpus.dmabuf_types() : 0);
     lanes.caches_registrations = info.adapter.caches;
+    lanes.adapter_atomics = info.adapter.has_atomics;
     return lanes;
 }
 
@@ -105,7 +107,7 @@ void Endpoint::connect(uct::Connection connection)
         local_address = connection.local;
         remote_address = connection.remote;
     }
-    origin.setbacks = std::move(connection.setbacks);
+    origin.route_errors = std::move(connection.route_errors);
     worker.call_attention_to(*this);
     police_link(*this);
 }
@@ -137,7 +139,7 @@ void Endpoint::detach(Request& request, Status result)
     if (request.has(Request::holds_key)) {
         tie.key->release();
     }
-    tie.lease.reset();
+    tie.mem_reg.reset();
     if (tie.readahead != nullptr) {
         drop_staged(request);
     }

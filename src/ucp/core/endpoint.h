@@ -6,8 +6,8 @@
 #include "ucp/core/request.h"
 #include "ucp/proto/credit.h"
 #include "ucs/containers/block_pool.h"
-#include "uct/base/handshake.h"
 #include "uct/base/memory_domain.h"
+#include "uct/cm/handshake.h"
 
 namespace weft::ucp {
 
@@ -170,7 +170,7 @@ struct Endpoint final : ucp_ep,
     /// What tells why the link is not a better transport's.
     struct Origin {
         std::unique_ptr<const uct::Address> address; ///< The peer's, if this side was given it.
-        std::vector<uct::Setback> setbacks;
+        uct::RouteErrors route_errors;
     } origin;
 
     std::uint64_t id = 0;

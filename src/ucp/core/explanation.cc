@@ -3,18 +3,16 @@
 #include "ucp/core/worker.h"
 #include "ucs/base/text.h"
 
-#include <algorithm>
-
 namespace weft::ucp {
 namespace {
 
-constexpr Obstacle peer_lacks_it{
+constexpr RejectReason peer_lacks_it{
     "the peer does not use it",
     "allow it in the peer's UCX_TLS, and run 'ucx_info --doctor' where the peer runs"};
-constexpr Obstacle peer_chose{"the peer made the connection, and did not or could not use it",
-                              "ask for the explanation at the peer"};
-constexpr Obstacle no_verbs{"this build has no RDMA transport",
-                            "install libibverbs-dev and librdmacm-dev, and build Weft again"};
+constexpr RejectReason peer_chose{"the peer made the connection, and did not or could not use it",
+                                  "ask for the explanation at the peer"};
+constexpr RejectReason no_verbs{"this build has no RDMA transport",
+                                "install libibverbs-dev and librdmacm-dev, and build Weft again"};
 
 std::string_view usual_remedy(std::string_view transport)
 {
@@ -24,38 +22,37 @@ std::string_view usual_remedy(std::string_view transport)
                                 "--doctor' checks each";
 }
 
-PassedOver passed(std::string_view transport, const Obstacle& obstacle)
+PassedOver passed(std::string_view transport, const RejectReason& reason)
 {
-    return {std::string(transport), std::string(obstacle.reason), std::string(obstacle.remedy)};
+    return {std::string(transport), std::string(reason.cause), std::string(reason.remedy)};
 }
 
-/// What the peer's address rules out, and then what was dialled in vain.
-std::vector<uct::Setback> setbacks_of(const Endpoint& endpoint)
+/// What the peer's address rules out comes first, and then what was dialled in vain.
+PassedOver why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint)
 {
+    const char* name = entry.component->name;
+    if (entry.is_left_out) {
+        return passed(name, uct::Catalog::left_out);
+    }
+    if (entry.absence) {
+        return passed(name,
+                      {entry.absence->what(), "'ucx_info --doctor' says what this machine lacks"});
+    }
     const auto& [address, dialled] = endpoint.origin;
-    std::vector<uct::Setback> all;
-    if (address) {
-        all = address->setbacks_from(endpoint.worker.identity, endpoint.worker.transports());
+    if (address && !address->offers(*entry.component)) {
+        return passed(name, peer_lacks_it);
     }
-    all.insert(all.end(), dialled.begin(), dialled.end());
-    return all;
-}
-
-Obstacle why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint,
-                 const std::vector<uct::Setback>& setbacks)
-{
-    if (!entry.driver) {
-        return obstacle_of_absence(entry.absence);
+    try {
+        if (address) {
+            address->routes_via(endpoint.worker.identity, *endpoint.worker.find_transport(name));
+        }
+    } catch (const Error& error) {
+        return passed(name, error.reason().or_remedy(usual_remedy(name)));
     }
-    if (endpoint.origin.address && !endpoint.origin.address->offers(*entry.component)) {
-        return peer_lacks_it;
-    }
-    const auto setback = std::find_if(setbacks.begin(), setbacks.end(), [&](const auto& one) {
-        return one.component == entry.component;
-    });
-    return setback == setbacks.end()
-               ? peer_chose
-               : Obstacle::from(setback->reason, usual_remedy(entry.component->name));
+    const auto failure = dialled.find(entry.component);
+    return passed(name, failure == dialled.end()
+                            ? peer_chose
+                            : failure->second.reason().or_remedy(usual_remedy(name)));
 }
 
 bool is_memory_type(ucs_memory_type_t type)
@@ -81,7 +78,7 @@ void prepare(Endpoint& endpoint, const weft_question_t* question)
 }
 
 /// Buffers are taken to be ordinary ones, which can be registered and, on a device, exported.
-PlanKey key_of(const weft_question_t& question, const Lanes& lanes)
+PlanKey key_of(const weft_question_t& question, const LaneInfo& lanes)
 {
     static_assert(WEFT_OP_RECEIVE == static_cast<int>(Operation::receive) &&
                   WEFT_OP_ATOMIC == static_cast<int>(Operation::atomic));
@@ -96,26 +93,17 @@ PlanKey key_of(const weft_question_t& question, const Lanes& lanes)
 }
 
 /// Whether an adapter takes atomics is in the target's key, which a question does not have.
-/// So this is told of the adapter here.
-bool has_adapter_atomics(const Endpoint& endpoint)
-{
-    const std::vector<uct::Resource> ports = endpoint.worker.context().catalog.resources();
-    return std::any_of(ports.begin(), ports.end(), [&](const uct::Resource& port) {
-        return port.device == endpoint.link_info.device &&
-               port.detail.find("atomics by the adapter") != std::string::npos;
-    });
-}
-
+/// So this side's adapter stands in for the target's.
 Table table_for(const Endpoint& endpoint, PlanKey key)
 {
     const Profile& profile = *endpoint.profile;
-    key.is_registered = key.operation != Operation::atomic || has_adapter_atomics(endpoint);
+    key.is_registered = key.operation != Operation::atomic || profile.lanes().adapter_atomics;
     return plan_whole(key, profile.lanes(), profile.costs(), profile.overrides());
 }
 
 Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question)
 {
-    const Lanes& lanes = endpoint.profile->lanes();
+    const LaneInfo& lanes = endpoint.profile->lanes();
     const PlanKey key = key_of(question, lanes);
     Lines lines = explain_link(endpoint);
     for (std::string& line : explain_whole(key, lanes, table_for(endpoint, key))) {
@@ -129,18 +117,8 @@ Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question
 
 } // namespace
 
-Obstacle obstacle_of_absence(std::string_view absence)
-{
-    if (absence.starts_with("UCX_TLS")) {
-        return {absence, "add it to UCX_TLS, or unset that"};
-    }
-    // It may list several devices, between semicolons.
-    return {absence, "'ucx_info --doctor' says what this machine lacks"};
-}
-
 std::vector<PassedOver> passed_over(const Endpoint& endpoint)
 {
-    const std::vector<uct::Setback> setbacks = setbacks_of(endpoint);
     const std::string_view chosen = endpoint.link_info.transport;
     std::vector<PassedOver> better;
     bool is_rc_built = false;
@@ -151,7 +129,7 @@ std::vector<PassedOver> passed_over(const Endpoint& endpoint)
         }
         is_rc_built = is_rc_built || name == "rc";
         if (name != "self" || endpoint.peer == endpoint.worker.identity.uid) {
-            better.push_back(passed(name, why_not(entry, endpoint, setbacks)));
+            better.push_back(why_not(entry, endpoint));
         }
     }
     if (chosen == "tcp" && !is_rc_built) {
@@ -165,8 +143,8 @@ Lines explain_link(const Endpoint& endpoint)
     const uct::LinkInfo& link = endpoint.link_info;
     Lines lines{format("transport %s on %s, to a peer on %s host", link.transport, link.device,
                        link.local ? "this" : "another")};
-    for (const auto& [transport, reason, remedy] : passed_over(endpoint)) {
-        add_rejection(lines, transport, {reason, remedy});
+    for (const auto& [transport, cause, remedy] : passed_over(endpoint)) {
+        add_rejection(lines, transport, {cause, remedy});
     }
     return lines;
 }
@@ -200,8 +178,9 @@ ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t s
         prepare(endpoint, question);
         const Table table = table_for(endpoint, key_of(*question, endpoint.profile->lanes()));
         const Table::Range& range = table.range_of(size);
-        *path = {range.is_across ? uct::gpu::vendor_of(question->local_memory).ipc_name
-                                 : endpoint.link_info.transport,
+        *path = {range.engine == Engine::gpu_ipc
+                     ? uct::gpu::vendor_of(question->local_memory).ipc_name
+                     : endpoint.link_info.transport,
                  name_of(range.protocol)};
     });
 }

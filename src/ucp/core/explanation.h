@@ -9,15 +9,12 @@ namespace weft::ucp {
 /// A transport that is better than a link's own.
 struct PassedOver {
     std::string transport;
-    std::string reason;
+    std::string cause;
     std::string remedy;
 };
 
 /// Both need an endpoint that has been connected.
 std::vector<PassedOver> passed_over(const Endpoint& endpoint);
 Lines explain_link(const Endpoint& endpoint);
-
-/// For a transport that the catalog has found unavailable.
-Obstacle obstacle_of_absence(std::string_view absence);
 
 } // namespace weft::ucp

@@ -8,7 +8,7 @@
 
 namespace weft::ucp {
 
-Profile::Profile(const Lanes& lanes, const Overrides& overrides, bool announces)
+Profile::Profile(const LaneInfo& lanes, const Overrides& overrides, bool announces)
     : lanes_(lanes), costs_(Costs::typical_of(lanes)), overrides_(overrides), announces_(announces)
 {}
 

@@ -12,9 +12,9 @@ namespace weft::ucp {
 class Profile {
 public:
     /// With `announces`, each table is printed when it is first needed.
-    Profile(const Lanes& lanes, const Overrides& overrides, bool announces);
+    Profile(const LaneInfo& lanes, const Overrides& overrides, bool announces);
 
-    const Lanes& lanes() const { return lanes_; }
+    const LaneInfo& lanes() const { return lanes_; }
     const Costs& costs() const { return costs_; }
     const Overrides& overrides() const { return overrides_; }
     bool has_forced_threshold() const { return overrides_.rendezvous_threshold.has_value(); }
@@ -49,7 +49,7 @@ private:
 
     const Table& add_table(const PlanKey& key);
 
-    Lanes lanes_;
+    LaneInfo lanes_;
     Costs costs_;
     Overrides overrides_;
     bool announces_;

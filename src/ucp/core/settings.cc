@@ -3,8 +3,8 @@
 #include "ucp/core/boundary.h"
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
-#include "uct/base/catalog.h"
 #include "uct/base/settings.h"
+#include "uct/catalog.h"
 
 namespace weft::ucp {
 namespace {

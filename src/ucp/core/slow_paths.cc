@@ -9,16 +9,11 @@
 namespace weft::ucp {
 namespace {
 
-std::string text_of(const Obstacle& obstacle)
-{
-    return std::string(obstacle.reason) + "; " + std::string(obstacle.remedy);
-}
-
 std::string complaint_of_tcp(const Endpoint& endpoint)
 {
     const PassedOver best = passed_over(endpoint).front();
     return format("a peer on this host is connected over TCP and not %s: %s",
-                  best.transport.c_str(), text_of({best.reason, best.remedy}).c_str());
+                  best.transport.c_str(), RejectReason{best.cause, best.remedy}.text().c_str());
 }
 
 /// The plan knows, unless the cause is in one buffer or at the peer.
@@ -26,7 +21,7 @@ std::string cause_of_staging(Profile& profile, const PlanKey& key)
 {
     const Table table = plan(key, profile.lanes(), profile.costs(), profile.overrides());
     if (is_staged(table.ranges.back().protocol) && !table.rejections.empty()) {
-        return text_of(table.rejections.back()); // The adapter's, where there is one.
+        return table.rejections.back().text(); // The adapter's, where there is one.
     }
     return !profile.remarks().empty()
                ? profile.remarks().back()

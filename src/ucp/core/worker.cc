@@ -107,10 +107,10 @@ const uct::OpenTransport* Worker::find_transport(std::string_view transport_name
     return found != transports_.end() ? &*found : nullptr;
 }
 
-uct::Bootstrap* Worker::tunnels() const
+uct::Bootstrap* Worker::bootstrap() const
 {
     for (const uct::OpenTransport& open : transports_) {
-        if (uct::Bootstrap* found = open.transport->tunnels()) {
+        if (uct::Bootstrap* found = open.connector->bootstrap()) {
             return found;
         }
     }
@@ -254,7 +254,7 @@ void Worker::begin_polling(std::string_view transport_name)
     }
 }
 
-Profile& Worker::profile_for(const Lanes& lanes)
+Profile& Worker::profile_for(const LaneInfo& lanes)
 {
     const Settings& settings = context_->settings;
     const auto known =

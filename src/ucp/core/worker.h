@@ -59,7 +59,7 @@ public:
     /// Null if it is not in use.
     const uct::OpenTransport* find_transport(std::string_view name) const;
     /// Null unless a transport has some.
-    uct::Bootstrap* tunnels() const;
+    uct::Bootstrap* bootstrap() const;
     ByteVector address() const { return uct::Address::pack(identity, transports_); }
 
     /// It does nothing when called from a callback, or while other threads keep the lock.
@@ -95,7 +95,7 @@ public:
     void interrupt();
 
     void begin_polling(std::string_view transport);
-    Profile& profile_for(const Lanes& lanes);
+    Profile& profile_for(const LaneInfo& lanes);
 
 private:
     template <class Body>

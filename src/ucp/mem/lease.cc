@@ -9,7 +9,7 @@ bool lease_buffer(Request& request, std::size_t length, std::uint32_t rights)
 {
     Buffer& buffer = request.buffer;
     Endpoint& endpoint = *request.endpoint;
-    if (request.tie.lease) {
+    if (request.tie.mem_reg) {
         return true;
     }
     uct::gpu::Location location;
@@ -17,14 +17,14 @@ bool lease_buffer(Request& request, std::size_t length, std::uint32_t rights)
         location = {&uct::gpu::vendor_of(buffer.memory_type()), buffer.allocation()};
     }
     try {
-        request.tie.lease =
-            endpoint.mover->lend(uct::gpu::extent_of(request.worker.context().gpus, location,
-                                                     buffer.run().first(length)),
-                                 rights);
+        request.tie.mem_reg = endpoint.mover->register_local(
+            uct::gpu::extent_of(request.worker.context().gpus, location,
+                                buffer.run().first(length)),
+            rights);
     } catch (const Error& error) {
         endpoint.profile->remark("a buffer is copied, since it cannot be registered", error.what());
     }
-    return request.tie.lease != nullptr;
+    return request.tie.mem_reg != nullptr;
 }
 
 } // namespace weft::ucp

@@ -166,7 +166,8 @@ void print_trial_mapping(std::string_view specification, Context& context, FILE*
         "#  packed key: %zu bytes\n#\n",
         size_text(key.length).c_str(), name_of(params.memory_type),
         static_cast<void*>(pointer_to(key.address)),
-        key.file_offset != 0 || key.allocation.depot != 0 ? "can" : "cannot", pack_key(key).size());
+        key.file_offset != 0 || key.allocation.fd_server != 0 ? "can" : "cannot",
+        pack_key(key).size());
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 #include "ucp/mem/packed_key.h"
 
-#include "uct/base/address.h"
+#include "uct/cm/address.h"
 
 namespace weft::ucp {
 namespace {

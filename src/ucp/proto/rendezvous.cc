@@ -70,8 +70,8 @@ bool send_clear(Request& request)
     std::byte* end = store(message.data(), clear);
     if (by_put && request.tie.is_across) {
         end = store(end, DeviceTarget{name_for_peer(request), WriteGrant::of(endpoint).name()});
-    } else if (by_put && request.tie.lease) {
-        end = store(end, request.tie.lease->remote);
+    } else if (by_put && request.tie.mem_reg) {
+        end = store(end, request.tie.mem_reg->remote);
     }
     if (!try_send(endpoint, Message::clear, {message.data(), end})) {
         return false;
@@ -153,9 +153,10 @@ void start_device_copy(Request& request, const DeviceTarget& target, std::uint64
 {
     const uct::AllocationName& name = target.allocation;
     Buffer& buffer = request.buffer;
-    const auto import = name.depot == 0 ? nullptr
-                                        : request.worker.context().gpus.imports.get(
-                                              name, buffer.memory_type(), buffer.station().place());
+    const auto import = name.fd_server == 0
+                            ? nullptr
+                            : request.worker.context().gpus.imports.get(name, buffer.memory_type(),
+                                                                        buffer.station().place());
     const bool is_withdrawn = import && import->is_own() && !request.endpoint->link->is_peer_open();
     if (is_withdrawn || !copy_across(request, {import, target.grant, is_put}, remote, length)) {
         return (is_put ? on_put : on_got)(request.tie, UCS_ERR_UNREACHABLE);
@@ -196,7 +197,7 @@ bool start_put(Request& request, const Clear& clear, Bytes body)
     }
     uct::AdapterKeys keys{};
     const bool is_possible = take(body, keys)
-                                 ? request.tie.lease != nullptr
+                                 ? request.tie.mem_reg != nullptr
                                  : request.endpoint->mover != nullptr && !buffer.is_on_device() &&
                                        clear.memory_type == UCS_MEMORY_TYPE_HOST;
     if (is_possible) {
@@ -230,15 +231,16 @@ bool prepare(Request& request, const Table::Range& choice, PlanKey& key)
     if (!by_put && choice.protocol != Protocol::rndv_get) {
         return true;
     }
-    const Lanes& lanes = request.endpoint->profile->lanes();
-    if (choice.is_across || lanes.adapter_types == 0) {
+    const LaneInfo& lanes = request.endpoint->profile->lanes();
+    if (choice.engine == Engine::gpu_ipc || lanes.adapter_types == 0) {
         const bool can_be_put_to =
-            !by_put || (choice.is_across ? name_for_peer(request).depot != 0
-                                         : request.endpoint->mover != nullptr);
+            !by_put || (choice.engine == Engine::gpu_ipc ? name_for_peer(request).fd_server != 0
+                                                         : request.endpoint->mover != nullptr);
         key.peer_can_put = key.peer_can_put && can_be_put_to;
         return can_be_put_to;
     }
-    const std::uint32_t rights = by_put ? uct::may_write | uct::may_land : uct::may_land;
+    const std::uint32_t rights =
+        by_put ? uct::may_write | uct::may_write_locally : uct::may_write_locally;
     key.is_registered = lease_buffer(request, request.info.length, rights);
     return key.is_registered;
 }
@@ -263,7 +265,7 @@ Protocol choose(Request& request, std::uint32_t flags, std::uint32_t remote_memo
     for (;;) {
         const Table::Range choice = profile.table(key).range_of(request.info.length);
         if (prepare(request, choice, key)) {
-            request.tie.is_across = choice.is_across;
+            request.tie.is_across = choice.engine == Engine::gpu_ipc;
             return choice.protocol;
         }
     }
@@ -282,20 +284,20 @@ std::uint32_t register_for_peer(Request& request, uct::Key& key)
     if (!is_wanted || !lease_buffer(request, length, uct::may_read)) {
         return 0;
     }
-    key.adapters = request.tie.lease->remote;
+    key.adapters = request.tie.mem_reg->remote;
     return Offer::registered | Offer::can_put;
 }
 
 /// Returns the flags that say what the receiver can do with a contiguous buffer.
 std::uint32_t describe(Request& request, uct::Key& key)
 {
-    const Lanes& lanes = request.endpoint->profile->lanes();
+    const LaneInfo& lanes = request.endpoint->profile->lanes();
     const std::uint32_t by_adapter = lanes.adapter_types != 0 ? register_for_peer(request, key) : 0;
     if (request.buffer.is_on_device()) {
         key = lanes.maps_shared ? request.buffer.station().download_area() : key;
         key.allocation = name_for_peer(request);
         return by_adapter | (lanes.maps_shared ? Offer::can_lend : 0U) |
-               (key.allocation.depot != 0 ? Offer::has_key : 0U) |
+               (key.allocation.fd_server != 0 ? Offer::has_key : 0U) |
                ((lanes.ipc_types >> request.buffer.memory_type() & 1) != 0 ? Offer::can_put : 0U);
     }
     if (lanes.adapter_types != 0) {

@@ -199,7 +199,7 @@ Protocol choose(const Kind& kind, Request& request, std::size_t length)
     Profile& profile = *request.endpoint->profile;
     PlanKey plan_key{kind.operation,
                      buffer.is_contiguous(),
-                     key.window.base != nullptr || key.key.allocation.depot != 0,
+                     key.window.base != nullptr || key.key.allocation.fd_server != 0,
                      false,
                      buffer.memory_type(),
                      key.memory_type()};
@@ -212,13 +212,13 @@ Protocol choose(const Kind& kind, Request& request, std::size_t length)
         return key.window.is_reachable() ? planned.protocol : kind.by_link;
     }
     request.endpoint->access.has_touched_devices = true;
-    if (planned.is_across && !key.import_into(buffer.station().place())) {
+    if (planned.engine == Engine::gpu_ipc && !key.import_into(buffer.station().place())) {
         plan_key.remote_is_shared = false;
         planned = profile.table(plan_key).range_of(length);
     }
-    request.tie.is_across = planned.is_across;
-    const bool needs_lease = !planned.is_across && buffer.is_on_device();
-    const std::uint32_t rights = kind.operation == Operation::get ? uct::may_land : 0U;
+    request.tie.is_across = planned.engine == Engine::gpu_ipc;
+    const bool needs_lease = planned.engine != Engine::gpu_ipc && buffer.is_on_device();
+    const std::uint32_t rights = kind.operation == Operation::get ? uct::may_write_locally : 0U;
     if (planned.protocol == kind.zcopy && (!needs_lease || lease_buffer(request, length, rights))) {
         return kind.zcopy;
     }
@@ -372,7 +372,7 @@ void submit_transfer(Request& request, const Target& target, uct::Rights right, 
     const Profile* profile = endpoint.profile;
     if (request.buffer.is_on_device() && right == uct::may_write && profile != nullptr &&
         key.key.adapters.adapters == 0 &&
-        (key.key.allocation.depot == 0 || profile->lanes().ipc_types == 0)) {
+        (key.key.allocation.fd_server == 0 || profile->lanes().ipc_types == 0)) {
         request.set(Request::stageable);
     }
     submit_access(request, target, key, right == uct::may_write ? start<put_kind> : start<get_kind>,

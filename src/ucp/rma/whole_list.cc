@@ -96,7 +96,7 @@ bool start(Request& request)
 bool list_for_mover(WholeList& list, std::span<const weft_segment_t> segments,
                     const Endpoint& endpoint, const RemoteKey& key)
 {
-    const Lanes& lanes = endpoint.profile->lanes();
+    const LaneInfo& lanes = endpoint.profile->lanes();
     if (key.memory_type() != UCS_MEMORY_TYPE_HOST || key.window.generation == nullptr ||
         key.window.base != nullptr || !lanes.in_memory ||
         !(list.is_put ? lanes.can_put : lanes.can_get)) {

@@ -35,7 +35,7 @@ void add_overlap(Table& whole, const Table& part, std::size_t first, std::size_t
     }
 }
 
-std::string title_of(const char* operation, const PlanKey& key, const Lanes& lanes)
+std::string title_of(const char* operation, const PlanKey& key, const LaneInfo& lanes)
 {
     return format("%s over %s: %s %s memory, peer's %s%s memory", operation,
                   std::string(lanes.transport).c_str(), key.contiguous ? "contiguous" : "scattered",
@@ -45,7 +45,7 @@ std::string title_of(const char* operation, const PlanKey& key, const Lanes& lan
 
 const char* meaning_of(const Table::Range& range, const PlanKey& key)
 {
-    if (range.is_across) {
+    if (range.engine == Engine::gpu_ipc) {
         return "one copy from device to device";
     }
     if (is_staged(range.protocol)) {
@@ -95,26 +95,28 @@ void add_rejections(Lines& lines, const Table& table)
     }
 }
 
-/// Protocols with the same obstacle share its lines.
+/// Protocols with the same reason share its lines.
 void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
 {
     while (!left.empty()) {
         const Table::Rejection first = left.front();
+        const bool by_ipc = first.engine == Engine::gpu_ipc;
         Lines names;
         std::erase_if(left, [&](const Table::Rejection& one) {
-            const bool is_alike = one.reason == first.reason && one.is_across == first.is_across;
+            const bool is_alike =
+                one.cause == first.cause && (one.engine == Engine::gpu_ipc) == by_ipc;
             if (is_alike) {
                 names.emplace_back(name_of(one.protocol));
             }
             return is_alike;
         });
-        add_rejection(lines, join(names, " or ") + (first.is_across ? " by IPC" : ""), first);
+        add_rejection(lines, join(names, " or ") + (by_ipc ? " by IPC" : ""), first);
     }
 }
 
 } // namespace
 
-Table plan_whole(const PlanKey& key, const Lanes& lanes, const Costs& costs,
+Table plan_whole(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
                  const Overrides& overrides)
 {
     if (!is_message(key)) {
@@ -137,13 +139,13 @@ Table plan_whole(const PlanKey& key, const Lanes& lanes, const Costs& costs,
     return whole;
 }
 
-void add_rejection(Lines& lines, std::string_view path, const Obstacle& obstacle)
+void add_rejection(Lines& lines, std::string_view path, const RejectReason& reason)
 {
-    lines.push_back("  not " + std::string(path) + ": " + std::string(obstacle.reason));
-    lines.push_back("    remedy: " + std::string(obstacle.remedy));
+    lines.push_back("  not " + std::string(path) + ": " + std::string(reason.cause));
+    lines.push_back("    remedy: " + std::string(reason.remedy));
 }
 
-Lines explain(const PlanKey& key, const Lanes& lanes, const Table& table)
+Lines explain(const PlanKey& key, const LaneInfo& lanes, const Table& table)
 {
     constexpr std::array operations{"send (tag, am, stream)", "rendezvous receive", "put", "get",
                                     "atomic"};
@@ -156,7 +158,7 @@ Lines explain(const PlanKey& key, const Lanes& lanes, const Table& table)
     return lines;
 }
 
-Lines explain_whole(const PlanKey& key, const Lanes& lanes, const Table& table)
+Lines explain_whole(const PlanKey& key, const LaneInfo& lanes, const Table& table)
 {
     constexpr std::array operations{"send", "receive", "put", "get", "atomic"};
     PlanKey named = key;

@@ -1,6 +1,6 @@
 #include "ucp/select/plan.h"
 
-#include "ucp/select/obstacles.h"
+#include "ucp/select/reject_reasons.h"
 #include "ucs/base/bytes.h"
 
 #include <algorithm>
@@ -19,13 +19,33 @@ constexpr std::size_t max_buffered = 256 * kib;
 /// The share of eager messages that are taken to arrive before their receive, and be copied again.
 constexpr double unexpected_share = 0.5;
 
+/// A zero-copy protocol is the mover's, unless its candidate is made by_ipc().
+Engine usual_engine(Protocol protocol)
+{
+    switch (protocol) {
+    case Protocol::rndv_mapped:
+    case Protocol::put_mapped:
+    case Protocol::get_mapped:
+    case Protocol::atomic_mapped:
+        return Engine::mapped;
+    case Protocol::rndv_get:
+    case Protocol::rndv_put:
+    case Protocol::put_zcopy:
+    case Protocol::get_zcopy:
+    case Protocol::atomic_adapter:
+        return Engine::rma;
+    default:
+        return Engine::streamed;
+    }
+}
+
 struct Candidate {
     Protocol protocol;
     Cost cost;
-    Obstacle rejection = {};
+    RejectReason rejection = {};
     std::size_t first = 0;
     std::size_t last = endless;
-    bool is_across = false;
+    Engine engine = usual_engine(protocol);
 
     bool takes(std::size_t size) const { return !rejection && first <= size && size <= last; }
 };
@@ -42,49 +62,49 @@ bool is_host_only(const PlanKey& key)
     return key.local_memory == UCS_MEMORY_TYPE_HOST && key.remote_memory == UCS_MEMORY_TYPE_HOST;
 }
 
-Obstacle why_not_mapped(const PlanKey& key, const Lanes& lanes)
+RejectReason why_not_mapped(const PlanKey& key, const LaneInfo& lanes)
 {
     if (!lanes.maps_shared) {
-        return obstacles::cannot_map;
+        return reject::cannot_map;
     }
-    return lanes.maps_all || key.remote_is_shared ? Obstacle{} : obstacles::not_allocated;
+    return lanes.maps_all || key.remote_is_shared ? RejectReason{} : reject::not_allocated;
 }
 
-Obstacle why_not_zcopy(const PlanKey& key, const Lanes& lanes, bool is_permitted)
+RejectReason why_not_zcopy(const PlanKey& key, const LaneInfo& lanes, bool is_permitted)
 {
     if (!is_host_only(key) && !lanes.adapter_takes(key.local_memory)) {
-        return obstacles::no_dmabuf;
+        return reject::no_dmabuf;
     }
     if (!key.contiguous && (is_permitted || lanes.adapter_types != 0)) {
-        return obstacles::scattered;
+        return reject::scattered;
     }
     if (lanes.adapter_types != 0 && !(key.is_registered && is_permitted)) {
-        return obstacles::not_registered;
+        return reject::not_registered;
     }
     if (is_permitted) {
         return {};
     }
-    return lanes.copy_limit.empty() ? obstacles::peer_cannot_write
-                                    : Obstacle::from(lanes.copy_limit, obstacles::use_shm_or_rc);
+    return lanes.copy_limit ? lanes.copy_limit.or_remedy(reject::use_shm_or_rc)
+                            : reject::peer_cannot_write;
 }
 
-Candidate across(Protocol protocol, Cost cost, Obstacle rejection)
+Candidate by_ipc(Protocol protocol, Cost cost, RejectReason rejection)
 {
-    return {protocol, cost, rejection, 0, endless, true};
+    return {protocol, cost, rejection, 0, endless, Engine::gpu_ipc};
 }
 
-Obstacle why_not_ipc(const PlanKey& key, const Lanes& lanes, bool is_shared)
+RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lanes, bool is_shared)
 {
     if (key.local_memory != key.remote_memory) {
-        return obstacles::different_types;
+        return reject::different_types;
     }
     if ((lanes.ipc_types >> key.local_memory & 1) == 0) {
-        return lanes.local ? obstacles::no_ipc : obstacles::another_host;
+        return lanes.local ? reject::no_ipc : reject::another_host;
     }
     if (!is_shared) {
-        return obstacles::unshareable;
+        return reject::unshareable;
     }
-    return key.contiguous ? Obstacle{} : obstacles::scattered;
+    return key.contiguous ? RejectReason{} : reject::scattered;
 }
 
 /// A scheme that cannot run falls back to the last candidate, which always can.
@@ -96,16 +116,16 @@ void force(Candidates& candidates, Protocol scheme)
     const Protocol chosen = can_run ? scheme : candidates.back().protocol;
     for (Candidate& candidate : candidates) {
         if (!candidate.rejection && candidate.protocol != chosen) {
-            candidate.rejection = obstacles::forced_scheme;
+            candidate.rejection = reject::forced_scheme;
         }
     }
 }
 
-Candidates for_device_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs)
+Candidates for_device_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
 {
-    Candidates candidates{across(Protocol::rndv_get, costs.device + latency_of(costs, 2),
+    Candidates candidates{by_ipc(Protocol::rndv_get, costs.device + latency_of(costs, 2),
                                  why_not_ipc(key, lanes, key.remote_is_shared)),
-                          across(Protocol::rndv_put, costs.device + latency_of(costs, 3),
+                          by_ipc(Protocol::rndv_put, costs.device + latency_of(costs, 3),
                                  why_not_ipc(key, lanes, key.peer_can_put))};
     if (lanes.adapter_types != 0) {
         // Device registrations are always cached. A copy on the device is taken where it can be.
@@ -122,13 +142,13 @@ Candidates for_device_receive(const PlanKey& key, const Lanes& lanes, const Cost
 
 /// Where the link is memory, its copies occupy both sides, and stop whenever the sender does.
 /// So they count twice against a copy that the receiver can finish alone.
-Candidates for_host_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs)
+Candidates for_host_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
 {
-    Lanes by_key = lanes;
+    LaneInfo by_key = lanes;
     by_key.maps_all = false; // A sender's buffer has a key only if the library allocated it.
-    const Obstacle unmapped = why_not_mapped(key, by_key);
+    const RejectReason unmapped = why_not_mapped(key, by_key);
     return {{Protocol::rndv_mapped, costs.copy + latency_of(costs, 2),
-             !unmapped && !key.contiguous ? obstacles::scattered : unmapped},
+             !unmapped && !key.contiguous ? reject::scattered : unmapped},
             {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
              why_not_zcopy(key, lanes, lanes.can_get)},
             {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
@@ -138,7 +158,7 @@ Candidates for_host_receive(const PlanKey& key, const Lanes& lanes, const Costs&
                                       latency_of(costs, 1)}};
 }
 
-Candidates for_receive(const PlanKey& key, const Lanes& lanes, const Costs& costs,
+Candidates for_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
                        const Overrides& overrides)
 {
     Candidates candidates = is_host_only(key) ? for_host_receive(key, lanes, costs)
@@ -150,18 +170,18 @@ Candidates for_receive(const PlanKey& key, const Lanes& lanes, const Costs& cost
 }
 
 /// The target's part is a last resort at any cost, since it waits for the target to progress.
-Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs)
+Candidates for_access(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
 {
-    const Obstacle unmapped = why_not_mapped(key, lanes);
+    const RejectReason unmapped = why_not_mapped(key, lanes);
     const Cost by_target = costs.link + latency_of(costs, 1);
     Candidates candidates;
     const bool is_put = key.operation == Operation::put;
     if (!is_host_only(key) && key.operation == Operation::atomic) {
-        return {{Protocol::atomic_link, by_target, obstacles::device_atomic}};
+        return {{Protocol::atomic_link, by_target, reject::device_atomic}};
     }
     if (!is_host_only(key)) {
         const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
-        candidates = {across(zcopy, costs.device, why_not_ipc(key, lanes, key.remote_is_shared))};
+        candidates = {by_ipc(zcopy, costs.device, why_not_ipc(key, lanes, key.remote_is_shared))};
         if (lanes.adapter_types != 0) {
             candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lanes, true)});
         }
@@ -171,7 +191,7 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
         candidates = {{Protocol::atomic_mapped, costs.copy, unmapped}};
         if (lanes.adapter_types != 0) {
             candidates.push_back({Protocol::atomic_adapter, costs.zcopy,
-                                  key.is_registered ? Obstacle{} : obstacles::unsuited_atomic});
+                                  key.is_registered ? RejectReason{} : reject::unsuited_atomic});
         }
         candidates.push_back({Protocol::atomic_link, by_target});
     } else if (is_put) {
@@ -190,7 +210,7 @@ Candidates for_access(const PlanKey& key, const Lanes& lanes, const Costs& costs
 }
 
 /// The sender expects its receiver's buffer to be like its own.
-Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
+Candidates for_send(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
                     const Overrides& overrides)
 {
     const std::size_t segment = segment_size(costs, overrides);
@@ -202,7 +222,7 @@ Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
     Candidates candidates{{Protocol::eager, eager, {}, 0, std::min(segment, last_eager)},
                           {Protocol::eager_multi, eager, {}, segment + 1, last_eager}};
     if (last_eager == endless) {
-        candidates.push_back({Protocol::rendezvous, {}, obstacles::endless_threshold});
+        candidates.push_back({Protocol::rendezvous, {}, reject::endless_threshold});
         return candidates;
     }
     PlanKey receive = key;
@@ -221,7 +241,8 @@ Candidates for_send(const PlanKey& key, const Lanes& lanes, const Costs& costs,
 }
 
 /// The last size up to which `best`, the cheapest at `size`, is sure to stay so.
-std::size_t end_of_reign(const Candidate* best, std::size_t size, const Candidates& candidates)
+std::size_t last_cheapest_size(const Candidate* best, std::size_t size,
+                               const Candidates& candidates)
 {
     std::size_t last = best != nullptr ? best->last : endless;
     for (const Candidate& rival : candidates) {
@@ -256,18 +277,17 @@ Table lower_envelope(const Candidates& candidates)
          size = table.ranges.back().last + 1) {
         const Candidate* best = cheapest_at(size, candidates);
         const Protocol protocol = best != nullptr ? best->protocol : Protocol::none;
-        const bool is_across = best != nullptr && best->is_across;
+        const Engine engine = best != nullptr ? best->engine : Engine::streamed;
         if (!table.ranges.empty() && table.ranges.back().protocol == protocol &&
-            table.ranges.back().is_across == is_across) {
+            table.ranges.back().engine == engine) {
             table.ranges.pop_back();
         }
-        table.ranges.push_back({end_of_reign(best, size, candidates), protocol,
-                                best != nullptr ? best->cost : Cost{}, is_across});
+        table.ranges.push_back({last_cheapest_size(best, size, candidates), protocol,
+                                best != nullptr ? best->cost : Cost{}, engine});
     }
     for (const Candidate& candidate : candidates) {
         if (candidate.rejection) {
-            table.rejections.push_back(
-                {candidate.rejection, candidate.protocol, candidate.is_across});
+            table.rejections.push_back({candidate.rejection, candidate.protocol, candidate.engine});
         }
     }
     return table;
@@ -275,14 +295,7 @@ Table lower_envelope(const Candidates& candidates)
 
 } // namespace
 
-Obstacle Obstacle::from(std::string_view text, std::string_view usual)
-{
-    const std::size_t gap = text.rfind("; ");
-    return gap == std::string_view::npos ? Obstacle{text, usual}
-                                         : Obstacle{text.substr(0, gap), text.substr(gap + 2)};
-}
-
-Costs Costs::typical_of(const Lanes& lanes)
+Costs Costs::typical_of(const LaneInfo& lanes)
 {
     constexpr Cost copy{10, 1 / 30.0};
     constexpr Cost device{8000, 1 / 1000.0};
@@ -306,7 +319,8 @@ std::size_t segment_size(const Costs& costs, const Overrides& overrides)
     return std::clamp(overrides.segment.value_or(costs.segment), min_segment, max_segment);
 }
 
-Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Overrides& overrides)
+Table plan(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+           const Overrides& overrides)
 {
     switch (key.operation) {
     case Operation::send:

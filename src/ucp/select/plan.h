@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/select/protocol.h"
+#include "ucs/base/error.h"
 
 #include <ucs/memory/memory_type.h>
 
@@ -29,19 +30,8 @@ struct PlanKey {
     bool is_registered = true; ///< Neither buffer has failed to be registered with an adapter.
 };
 
-/// Why a path is not taken, and what would enable it.
-struct Obstacle {
-    std::string_view reason;
-    std::string_view remedy;
-
-    /// Takes apart "REASON; REMEDY", the form that errors have. `usual` stands in for a remedy.
-    static Obstacle from(std::string_view text, std::string_view usual);
-
-    explicit operator bool() const { return !reason.empty(); }
-};
-
 /// What an endpoint's link and mover can do. The strings are static.
-struct Lanes {
+struct LaneInfo {
     std::string_view transport;
     bool in_memory = false;
     bool local = false;
@@ -49,16 +39,18 @@ struct Lanes {
     bool can_put = false;
     bool maps_all = false;
     bool maps_shared = false;
-    std::string_view copy_limit = "the transport has no one-sided access";
+    RejectReason copy_limit = {"the transport has no one-sided access", {}};
     std::uint32_t ipc_types = 0; ///< A bit for each type of device memory that reaches the peer's.
 
     /// A bit for each type of memory that an adapter can be given. 0 if the mover uses none.
     std::uint32_t adapter_types = 0;
     bool caches_registrations = false;
+    bool adapter_atomics =
+        false; ///< This side's adapter has atomics that agree with the processor's.
 
     bool adapter_takes(ucs_memory_type_t type) const { return (adapter_types >> type & 1) != 0; }
 
-    bool operator==(const Lanes&) const = default;
+    bool operator==(const LaneInfo&) const = default;
 };
 
 /// Time as a function of size, in nanoseconds.
@@ -82,7 +74,7 @@ struct Costs {
     std::size_t segment; ///< The longest payload that is best sent in one piece.
 
     /// Measured for the kinds of lane; docs/performance.md says where.
-    static Costs typical_of(const Lanes& lanes);
+    static Costs typical_of(const LaneInfo& lanes);
 };
 
 struct Overrides {
@@ -96,12 +88,13 @@ struct Table {
         std::size_t last; ///< It begins after the previous one, and the final one is endless.
         Protocol protocol;
         Cost cost;
-        bool is_across = false; ///< It is a copy between two devices, and not the mover's.
+        Engine engine =
+            Engine::streamed; ///< Also for a rendezvous that the receiver has yet to plan.
     };
 
-    struct Rejection : Obstacle {
+    struct Rejection : RejectReason {
         Protocol protocol;
-        bool is_across;
+        Engine engine;
     };
 
     std::vector<Range> ranges;
@@ -122,6 +115,7 @@ struct Table {
 /// The longest payload of a single message.
 std::size_t segment_size(const Costs& costs, const Overrides& overrides);
 
-Table plan(const PlanKey& key, const Lanes& lanes, const Costs& costs, const Overrides& overrides);
+Table plan(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+           const Overrides& overrides);
 
 } // namespace weft::ucp

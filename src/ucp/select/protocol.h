@@ -30,6 +30,14 @@ enum class Protocol : std::uint8_t {
     none
 };
 
+/// What moves a protocol's bytes.
+enum class Engine : std::uint8_t {
+    mapped,  ///< Loads and stores on a mapping of the peer's memory.
+    rma,     ///< The Mover, which includes an adapter's atomics.
+    gpu_ipc, ///< A copy between two devices.
+    streamed ///< Messages on the link, with or without staging.
+};
+
 /// Those that really run, and so are counted.
 constexpr std::size_t protocol_count = static_cast<std::size_t>(Protocol::rendezvous);
 

@@ -8,15 +8,15 @@
 namespace weft::ucp {
 namespace {
 
-std::unique_ptr<uct::Bootstrap::Entrance>
-open_entrance(const Worker& worker, std::vector<Binding> bindings, std::uint16_t port)
+std::unique_ptr<uct::Bootstrap::Listener>
+open_bootstrap_listener(const Worker& worker, std::vector<Binding> bindings, std::uint16_t port)
 {
     for (Binding& binding : bindings) {
         binding.address = binding.address.with_port(port);
     }
     try {
-        uct::Bootstrap* tunnels = worker.tunnels();
-        return tunnels != nullptr ? tunnels->listen(bindings) : nullptr;
+        uct::Bootstrap* bootstrap = worker.bootstrap();
+        return bootstrap != nullptr ? bootstrap->listen(bindings) : nullptr;
     } catch (const Error& error) {
         log::diag("a listener takes only sockets: %s", error.what());
         return nullptr;
@@ -40,17 +40,19 @@ Listener::Listener(Worker& owner, const ucp_listener_params_t& params)
     sockets = listen_on_each(bindings);
     address = address.with_port(SocketAddress::local_of(sockets.front().get()).port());
     std::vector<int> listeners = descriptors_of(sockets);
-    entrance = address.is_loopback() ? nullptr : open_entrance(worker, bindings, address.port());
-    if (entrance) {
-        listeners.push_back(entrance->listener());
+    bootstrap_listener =
+        address.is_loopback() ? nullptr : open_bootstrap_listener(worker, bindings, address.port());
+    if (bootstrap_listener) {
+        listeners.push_back(bootstrap_listener->socket());
     }
     Service& service = worker.context().service;
     const Service::Lock held = service.lock();
     std::list<uct::Acceptor> opened;
     for (const int listener : listeners) {
-        opened.emplace_back(
-            service, listener, worker.identity.uid, worker.wireup.listener_secret,
-            [this](uct::ConnRequest knock) { worker.wireup.add_request(*this, std::move(knock)); });
+        opened.emplace_back(service, listener, worker.identity.uid, worker.wireup.listener_secret,
+                            [this](uct::ConnRequest request) {
+                                worker.wireup.add_request(*this, std::move(request));
+                            });
     }
     acceptors.swap(opened);
     worker.listeners.push_back(*this);
@@ -127,12 +129,12 @@ ucs_status_t ucp_listener_reject(ucp_listener_h /*listener*/, ucp_conn_request_h
 
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t* attr)
 {
-    const uct::ConnRequest& knock = static_cast<ConnectionRequest*>(conn_request)->knock;
+    const uct::ConnRequest& request = static_cast<ConnectionRequest*>(conn_request)->request;
     if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR)) {
-        attr->client_address = knock.addresses().remote.storage();
+        attr->client_address = request.addresses().remote.storage();
     }
     if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID)) {
-        attr->client_id = knock.intent().client_id;
+        attr->client_id = request.intent().client_id;
     }
     return UCS_OK;
 }

@@ -17,8 +17,8 @@ struct Listener : ucp_listener, Hook<Listener>, NonMovable {
     const ucp_listener_conn_handler_t on_request;
     SocketAddress address; ///< As it was given, but with the port that was chosen.
     std::vector<Fd> sockets;
-    std::unique_ptr<uct::Bootstrap::Entrance>
-        entrance; ///< At the same address, if there are tunnels.
+    /// At the same address, if the worker has a Bootstrap.
+    std::unique_ptr<uct::Bootstrap::Listener> bootstrap_listener;
     std::list<uct::Acceptor> acceptors;
 };
 

@@ -4,52 +4,66 @@
 #include "ucs/os/log.h"
 
 namespace weft::ucp {
+namespace {
+
+/// This release cannot resume a session, which is what a later epoch asks for.
+bool opens_session(const uct::Intent& intent)
+{
+    return intent.session != 0 && intent.epoch == 0;
+}
+
+} // namespace
 
 uct::ConnRequest ConnectionRequest::take()
 {
     const std::unique_ptr<ConnectionRequest> self(this);
     const Service::Lock held = service.lock();
     unlink();
-    return std::move(knock);
+    return std::move(request);
 }
 
-void Wireup::add_request(Listener& listener, uct::ConnRequest knock)
+void Wireup::add_request(Listener& listener, uct::ConnRequest request)
 {
-    if (knock.intent().purpose != client) {
-        return knock.refuse(uct::Answer::rejected);
+    if (request.intent().purpose != client || !opens_session(request.intent())) {
+        return request.refuse(uct::Answer::rejected);
     }
-    unreported_.push_back(*new ConnectionRequest{{}, {}, std::move(knock), &listener, service_});
+    unreported_.push_back(*new ConnectionRequest{{}, {}, std::move(request), &listener, service_});
     has_news_ = true;
     worker_.interrupt();
 }
 
-void Wireup::on_knock(uct::ConnRequest knock, uct::Transport& transport)
+void Wireup::on_request(uct::ConnRequest request, uct::Connector& connector)
 {
-    const uct::Intent intent = knock.intent();
+    const uct::Intent intent = request.intent();
+    if (!opens_session(intent)) {
+        return request.refuse(uct::Answer::rejected);
+    }
     if (intent.purpose == call_back) {
-        on_call_back(std::move(knock), transport);
+        on_call_back(std::move(request), connector);
     } else if (intent.purpose == pairing && lines_.contains(intent.uid)) {
-        on_pairing_knock(std::move(knock), transport);
+        on_pairing_request(std::move(request), connector);
         advance(intent.uid);
     } else if (intent.purpose != pairing &&
                (intent.purpose != loopback || intent.uid != worker_.identity.uid)) {
-        knock.refuse(uct::Answer::rejected);
-    } else if (uct::Connection connection = knock.accept(transport); connection.link) {
+        request.refuse(uct::Answer::rejected);
+    } else if (uct::Connection connection = request.accept(connector, own_features);
+               connection.link) {
         announce({0, intent, {std::move(connection), {}}});
     }
 }
 
-void Wireup::on_pairing_knock(uct::ConnRequest knock, uct::Transport& transport)
+void Wireup::on_pairing_request(uct::ConnRequest request, uct::Connector& connector)
 {
-    const uct::Intent intent = knock.intent();
+    const uct::Intent intent = request.intent();
     Line& line = lines_[intent.uid];
     Caller* first = line.callers.empty() ? nullptr : &line.callers.front();
-    if (first != nullptr && first->dial && first->dial->has_spoken()) {
+    if (first != nullptr && first->dial && first->dial->has_sent_hello()) {
         if (worker_.identity.uid < intent.uid) {
-            return knock.refuse(uct::Answer::crossed);
+            return request.refuse(uct::Answer::crossed);
         }
-        line.withheld = {std::move(knock), &transport};
-    } else if (uct::Connection connection = knock.accept(transport); !connection.link) {
+        line.withheld = {std::move(request), &connector};
+    } else if (uct::Connection connection = request.accept(connector, own_features);
+               !connection.link) {
         return;
     } else if (first == nullptr) {
         announce({0, intent, {std::move(connection), {}}});
@@ -59,15 +73,16 @@ void Wireup::on_pairing_knock(uct::ConnRequest knock, uct::Transport& transport)
     }
 }
 
-void Wireup::on_call_back(uct::ConnRequest knock, uct::Transport& transport)
+void Wireup::on_call_back(uct::ConnRequest request, uct::Connector& connector)
 {
-    const auto entry = lone_.find(knock.intent().ticket);
+    const auto entry = lone_.find(request.intent().ticket);
     if (entry == lone_.end() || entry->second.call.intent.purpose != client) {
-        return knock.refuse(uct::Answer::rejected);
+        return request.refuse(uct::Answer::rejected);
     }
-    uct::Connection connection = entry->second.dial->addresses();
-    connection.link = knock.accept(transport).link;
-    if (connection.link) {
+    const uct::Connection dialled = entry->second.dial->addresses();
+    if (uct::Connection connection = request.accept(connector, own_features); connection.link) {
+        connection.local = dialled.local;
+        connection.remote = dialled.remote;
         announce(entry->second, {std::move(connection), {}});
         lone_.erase(entry);
     }
@@ -90,8 +105,10 @@ void Wireup::on_lone_outcome(Caller& caller, uct::Dial::Outcome outcome)
 {
     if (outcome.error && caller.client && caller.client->fallback != nullptr) {
         log::diag("a client stays on its TCP socket: %s", outcome.error->what());
-        guarded(
-            [&] { outcome.connection = caller.client->knock.accept(*caller.client->fallback); });
+        guarded([&] {
+            outcome.connection =
+                caller.client->request.accept(*caller.client->fallback, own_features);
+        });
         if (outcome.connection.link) {
             outcome.error.reset();
         }
@@ -107,7 +124,7 @@ void Wireup::advance(std::uint64_t peer)
     if (line.withheld && (line.callers.empty() || !line.callers.front().dial)) {
         Withheld withheld = std::move(*line.withheld);
         line.withheld.reset();
-        guarded([&] { on_pairing_knock(std::move(withheld.knock), *withheld.transport); });
+        guarded([&] { on_pairing_request(std::move(withheld.request), *withheld.connector); });
     }
     while (!line.callers.empty() && !line.callers.front().dial) {
         Caller& first = line.callers.front();

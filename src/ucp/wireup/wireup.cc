@@ -54,10 +54,11 @@ Wireup::Wireup(Worker& worker)
     const Service::Lock held = service_.lock();
     std::list<uct::TransportListener> acceptors;
     for (const uct::OpenTransport& open : worker.transports()) {
-        uct::Transport& transport = *open.transport;
-        acceptors.emplace_back(
-            service_, transport, worker.identity,
-            [this, &transport](uct::ConnRequest knock) { on_knock(std::move(knock), transport); });
+        uct::Connector& connector = *open.connector;
+        acceptors.emplace_back(service_, connector, worker.identity,
+                               [this, &connector](uct::ConnRequest request) {
+                                   on_request(std::move(request), connector);
+                               });
     }
     acceptors_.swap(acceptors);
 }
@@ -75,13 +76,19 @@ Wireup::~Wireup()
     }
 }
 
+uct::Intent Wireup::new_session(Purpose purpose, std::uint64_t ticket,
+                                std::uint64_t client_id) const
+{
+    return {worker_.identity.uid, purpose, ticket, client_id, random_word(), 0, own_features};
+}
+
 uct::Dial::Call Wireup::call_to(const uct::Address& address, Purpose purpose,
                                 std::uint64_t ticket) const
 {
     return {address.routes_from(worker_.identity, worker_.transports()),
             address.identity().uid,
             address.identity().secret,
-            {worker_.identity.uid, purpose, ticket, 0},
+            new_session(purpose, ticket),
             {},
             worker_.context().settings.connect_timeout};
 }
@@ -123,9 +130,10 @@ Endpoint& Wireup::connect_to_self(const uct::Address& address, bool is_its_own_p
     NewEndpoint endpoint(worker_, uid);
     const std::uint64_t face = is_its_own_peer ? endpoint->id : 0;
     if (const uct::OpenTransport* self = worker_.find_transport("self")) {
-        uct::Transport::LinkPair ends = self->transport->connect_to_self();
-        endpoint->connect({std::move(ends.first), {}, {}});
-        adopt({uid, loopback, face, 0}, {std::move(ends.second), {}, {}});
+        uct::Connector::LinkPair ends = self->connector->connect_to_self();
+        const uct::Intent intent = new_session(loopback, face);
+        endpoint->connect({std::move(ends.first), {}, {}, intent.session, 0, own_features});
+        adopt(intent, {std::move(ends.second), {}, {}, intent.session, 0, own_features});
     } else {
         dial_alone(*endpoint, call_to(address, loopback, face));
         await(*endpoint); // So that the far end is there for the next call to claim.
@@ -147,30 +155,28 @@ Endpoint& Wireup::connect_to_listener(const SocketAddress& server, const SocketA
     for (const uct::Destination& way : ways) {
         routes.emplace_back(worker_.find_transport("tcp"), way);
     }
-    if (uct::Bootstrap* tunnels = worker_.tunnels(); tunnels != nullptr && !server.is_loopback()) {
+    if (uct::Bootstrap* bootstrap = worker_.bootstrap();
+        bootstrap != nullptr && !server.is_loopback()) {
         for (const uct::Destination& way : ways) {
-            routes.emplace_back(worker_.find_transport("tcp"), way, tunnels);
+            routes.emplace_back(worker_.find_transport("tcp"), way, bootstrap);
         }
     }
-    dial_alone(*endpoint, {std::move(routes),
-                           0,
-                           listener_secret,
-                           {worker_.identity.uid, client, endpoint->id, client_id},
-                           worker_.address(),
-                           worker_.context().settings.connect_timeout});
+    dial_alone(*endpoint,
+               {std::move(routes), 0, listener_secret, new_session(client, endpoint->id, client_id),
+                worker_.address(), worker_.context().settings.connect_timeout});
     return endpoint.keep();
 }
 
 /// The client's own socket becomes the link unless there is something better. That also works
 /// where the client cannot be called, as behind a forwarded port.
-Endpoint& Wireup::accept_client(uct::ConnRequest knock)
+Endpoint& Wireup::accept_client(uct::ConnRequest request)
 {
-    const uct::Address address(knock.address().data(), knock.address().size());
+    const uct::Address address(request.address().data(), request.address().size());
     const uct::OpenTransport* tcp = worker_.find_transport("tcp");
     const bool has_tcp = tcp != nullptr && address.offers(*tcp->component);
     std::optional<uct::Dial::Call> call;
     try {
-        call = call_to(address, call_back, knock.intent().ticket);
+        call = call_to(address, call_back, request.intent().ticket);
     } catch (const Error&) {
         if (!has_tcp) {
             throw;
@@ -179,16 +185,17 @@ Endpoint& Wireup::accept_client(uct::ConnRequest knock)
     NewEndpoint endpoint(worker_, address.identity().uid);
     endpoint->origin.address = std::make_unique<const uct::Address>(address);
     endpoint->life.is_exclusive = true;
-    endpoint->local_address = knock.addresses().local;
-    endpoint->remote_address = knock.addresses().remote;
+    endpoint->local_address = request.addresses().local;
+    endpoint->remote_address = request.addresses().remote;
     if (!has_tcp || (call && call->routes.front().via != tcp)) {
         std::erase_if(call->routes, [&](const uct::Route& route) { return route.via == tcp; });
         dial_alone(*endpoint, std::move(*call),
-                   Client{std::move(knock), has_tcp ? tcp->transport.get() : nullptr});
+                   Client{std::move(request), has_tcp ? tcp->connector.get() : nullptr});
         return endpoint.keep();
     }
     const Service::Lock held = service_.lock();
-    if (uct::Connection connection = knock.accept(*tcp->transport); connection.link) {
+    if (uct::Connection connection = request.accept(*tcp->connector, own_features);
+        connection.link) {
         endpoint->connect(std::move(connection));
     } else {
         endpoint->fail(UCS_ERR_CONNECTION_RESET, "the client left before it was accepted");
@@ -410,7 +417,7 @@ bool Wireup::has_answered(const Endpoint& endpoint)
                            : line != lines_.end() && !line->second.callers.empty()
                                ? &line->second.callers.front()
                                : nullptr;
-    return caller == nullptr || !caller->dial || caller->dial->has_spoken();
+    return caller == nullptr || !caller->dial || caller->dial->has_sent_hello();
 }
 
 void Wireup::await_link(Endpoint& endpoint)

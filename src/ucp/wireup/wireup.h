@@ -7,8 +7,8 @@
 #pragma once
 
 #include "ucp/core/endpoint.h"
-#include "uct/base/dial.h"
-#include "uct/base/reception.h"
+#include "uct/cm/dial.h"
+#include "uct/cm/transport_listener.h"
 
 #include <deque>
 #include <list>
@@ -20,7 +20,7 @@ struct Listener;
 
 /// A client that waits for the application's decision.
 struct ConnectionRequest : ucp_conn_request, Hook<ConnectionRequest> {
-    uct::ConnRequest knock;
+    uct::ConnRequest request;
     Listener* listener; ///< Valid until the request is reported.
     Service& service;   ///< The listener's, whose lock guards the hook.
 
@@ -40,6 +40,9 @@ public:
         call_back ///< A server moves its client to a better transport, quoting the ticket.
     };
 
+    /// The optional parts of the protocol that this build has, a bit for each.
+    static constexpr std::uint64_t own_features = 0;
+
     explicit Wireup(Worker& worker);
     ~Wireup();
 
@@ -47,10 +50,10 @@ public:
     Endpoint& connect_to_worker(const uct::Address& address, bool is_its_own_peer);
     Endpoint& connect_to_listener(const SocketAddress& server, const SocketAddress& source,
                                   std::uint64_t client_id);
-    Endpoint& accept_client(uct::ConnRequest knock);
+    Endpoint& accept_client(uct::ConnRequest request);
 
     /// Under the service's lock.
-    void add_request(Listener& listener, uct::ConnRequest knock);
+    void add_request(Listener& listener, uct::ConnRequest request);
     /// Rejects the requests that have not been reported.
     void forget(const Listener& listener);
     /// Stops offering it to ucp_ep_create.
@@ -89,8 +92,8 @@ private:
 
     /// A client that is kept waiting while it is called back.
     struct Client {
-        uct::ConnRequest knock;
-        uct::Transport* fallback; ///< To use its own socket with, or null.
+        uct::ConnRequest request;
+        uct::Connector* fallback; ///< To use its own socket with, or null.
     };
 
     /// An endpoint that has no link yet.
@@ -103,8 +106,8 @@ private:
     };
 
     struct Withheld {
-        uct::ConnRequest knock;
-        uct::Transport* transport;
+        uct::ConnRequest request;
+        uct::Connector* connector;
     };
 
     /// The endpoints that wait for one peer. Only the first is dialling.
@@ -117,6 +120,8 @@ private:
     template <class Condition>
     Endpoint* find_unclaimed(std::uint64_t peer, Condition condition) const;
     Endpoint* claim(std::uint64_t peer);
+    uct::Intent new_session(Purpose purpose, std::uint64_t ticket,
+                            std::uint64_t client_id = 0) const;
     uct::Dial::Call call_to(const uct::Address& address, Purpose purpose,
                             std::uint64_t ticket) const;
     Caller make_caller(Endpoint& endpoint, uct::Dial::Call call);
@@ -130,9 +135,9 @@ private:
     void wait_while(Clock::duration patience, Condition condition);
 
     // Under the service's lock, on any thread.
-    void on_knock(uct::ConnRequest knock, uct::Transport& transport);
-    void on_pairing_knock(uct::ConnRequest knock, uct::Transport& transport);
-    void on_call_back(uct::ConnRequest knock, uct::Transport& transport);
+    void on_request(uct::ConnRequest request, uct::Connector& connector);
+    void on_pairing_request(uct::ConnRequest request, uct::Connector& connector);
+    void on_call_back(uct::ConnRequest request, uct::Connector& connector);
     void on_line_outcome(std::uint64_t peer, uct::Dial::Outcome outcome);
     void on_lone_outcome(Caller& caller, uct::Dial::Outcome outcome);
     void advance(std::uint64_t peer);

@@ -46,9 +46,9 @@ const char* remedy_for(int error)
     switch (error) {
     case EMFILE:
     case ETOOMANYREFS:
-        return "; raise the descriptor limit with 'ulimit -n'";
+        return "raise the descriptor limit with 'ulimit -n'";
     case EFBIG:
-        return "; raise the file-size limit with 'ulimit -f'";
+        return "raise the file-size limit with 'ulimit -f'";
     default:
         return "";
     }
@@ -59,8 +59,8 @@ const char* remedy_for(int error)
 Error errno_error(std::string_view action)
 {
     const int error = errno;
-    return {status_of(error),
-            "cannot " + std::string(action) + ": " + errno_text(error) + remedy_for(error)};
+    return {status_of(error), "cannot " + std::string(action) + ": " + errno_text(error),
+            remedy_for(error)};
 }
 
 void throw_errno(std::string_view action)

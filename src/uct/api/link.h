@@ -80,11 +80,8 @@ public:
 
     virtual LinkInfo describe() const = 0;
 
-    /// Begins delivery. Sending works before this, and there is room for at least
-    /// `early_messages` messages of `early_bytes` in all.
+    /// Begins delivery. Nothing may be sent before this.
     virtual void start(Sink& sink) = 0;
-    static constexpr std::size_t early_messages = 128;
-    static constexpr std::size_t early_bytes = 64 * kib;
 
     /// Room for one message, or null until Sink::on_writable or, if memory ran out, on_error.
     [[nodiscard]] virtual std::byte* reserve(std::size_t length) noexcept = 0;

@@ -25,8 +25,8 @@ struct RegionName {
 
 /// Names a device allocation that a peer on the same host may import. All zeros if there is none.
 struct AllocationName {
-    std::uint64_t depot;
-    std::uint64_t ticket; ///< Shows the owner that it gave out this name.
+    std::uint64_t fd_server; ///< The name of the owner's FdServer.
+    std::uint64_t ticket;    ///< Shows the owner that it gave out this name.
     std::uint64_t process;
     std::uint64_t base;
     std::uint64_t length;
@@ -84,7 +84,7 @@ struct Transfer : Completion {
 
     // Only for a mover that works through an adapter.
     const AdapterKeys* keys = nullptr; ///< Of the remote memory. They are read during the call.
-    MemRegRef lease = {};              ///< Of the local memory. Host memory may do without.
+    MemRegRef mem_reg = {};            ///< Of the local memory. Host memory may do without.
 };
 
 /// On a word of 8 bytes. Its old value goes to the transfer's local address, unless that is 0.
@@ -98,6 +98,7 @@ struct AdapterInfo {
     bool is_used = false; ///< Then only registered memory can be reached.
     bool caches = false;  ///< Registering a buffer again usually costs nothing.
     bool takes_dmabuf = false;
+    bool has_atomics = false; ///< It has atomics that agree with the processor's.
 };
 
 /// Found by probing, since rights between processes depend on much that cannot be asked.
@@ -105,9 +106,9 @@ struct MoverInfo {
     const char* name;
     bool can_get;
     bool can_put;
-    bool maps_all;     ///< Every region has a RemoteMapping::base,
-    bool maps_shared;  ///< or at least those in a shared file.
-    const char* limit; ///< Why can_get or can_put is false.
+    bool maps_all;      ///< Every region has a RemoteMapping::base,
+    bool maps_shared;   ///< or at least those in a shared file.
+    RejectReason limit; ///< Why can_get or can_put is false.
     AdapterInfo adapter = {};
 };
 
@@ -126,7 +127,10 @@ public:
 
     // Only for a mover that works through an adapter.
     /// Any registration that covers the extent, for one transfer. A failure throws.
-    virtual MemRegRef lend(const Extent& /*extent*/, std::uint32_t /*rights*/) { return {}; }
+    virtual MemRegRef register_local(const Extent& /*extent*/, std::uint32_t /*rights*/)
+    {
+        return {};
+    }
     /// A transfer of one word.
     [[nodiscard]] virtual Status atomic(Transfer& /*transfer*/, const Atomic& /*operation*/,
                                         Hint /*hint*/)

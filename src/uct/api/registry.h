@@ -13,7 +13,7 @@ constexpr std::size_t max_adapters = 8;
 enum Rights : std::uint32_t {
     may_read = 1,
     may_write = 2,
-    may_land = 4 ///< Not a peer's right: this process's own gets may write it.
+    may_write_locally = 4 ///< Not a peer's right: this process's own gets may write it.
 };
 
 /// What a peer must quote to each of a context's adapters. All zeros if none knows the memory.

@@ -43,7 +43,7 @@ Region::Region(MemoryDomain& domain, const Key& key, Mapping pages, SharedFile f
 
 Region::~Region()
 {
-    lease_.reset();
+    mem_reg_.reset();
     domain_.remove(*this);
 }
 
@@ -204,7 +204,7 @@ SharedFile MemoryDomain::file_of(RegionName name)
     return slot.generation == name.generation ? slot.region->file_ : nullptr;
 }
 
-RemoteMapping MemoryDomain::window_onto(const Key& key)
+RemoteMapping MemoryDomain::mapping_of(const Key& key)
 {
     if (key.name.index >= max_regions) {
         return {};

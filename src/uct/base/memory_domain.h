@@ -24,10 +24,10 @@ public:
     const Key& key() const { return key_; }
 
     /// Lets adapters reach it too, for as long as it lives. Call it before the key is given out.
-    void adopt(MemRegRef lease)
+    void adopt(MemRegRef mem_reg)
     {
-        key_.adapters = lease->remote;
-        lease_ = std::move(lease);
+        key_.adapters = mem_reg->remote;
+        mem_reg_ = std::move(mem_reg);
     }
 
     /// Shows local peers that it has ended. Its index stays taken, so what they count under it can
@@ -42,7 +42,7 @@ private:
     Key key_;
     Mapping pages_;   ///< Empty if the memory is the application's.
     SharedFile file_; ///< That holds the pages.
-    MemRegRef lease_;
+    MemRegRef mem_reg_;
 };
 
 /// A shared file holds the table of generations, which local peers check around each copy, and
@@ -116,7 +116,7 @@ public:
     /// Null unless the region is still there, and was allocated here.
     SharedFile file_of(RegionName name);
     /// What a thread of this process sees of a region.
-    RemoteMapping window_onto(const Key& key);
+    RemoteMapping mapping_of(const Key& key);
 
 private:
     friend Region;

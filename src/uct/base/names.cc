@@ -118,11 +118,10 @@ void check_transport_names(std::string_view list)
 {
     for (const std::string& text : ListSetting::parse(list).names) {
         if (find(text) == nullptr) {
-            throw Error(UCS_ERR_INVALID_PARAM,
-                        "'" + text +
-                            "' is not a transport; expected all, or a list of self, sm, shm, mm, "
-                            "posix, sysv, cma, tcp and OpenUCX's GPU and InfiniBand names, "
-                            "perhaps after ^");
+            throw Error(UCS_ERR_INVALID_PARAM, "'" + text + "' is not a transport",
+                        "expected all, or a list of self, sm, shm, mm, "
+                        "posix, sysv, cma, tcp and OpenUCX's GPU and InfiniBand names, "
+                        "perhaps after ^");
         }
     }
 }

@@ -21,8 +21,7 @@ constexpr std::size_t narrow_run = 1 * kib;
 constexpr std::size_t wide_run = 16 * kib;
 
 static_assert(sizeof(Announcement) == sizeof(std::uint64_t) && sizeof(RingMemory) < 1U << 24);
-static_assert(RingMemory::slot_count >= 3 * Link::early_messages);
-static_assert(sizeof(RingMemory::wide) >= 2 * std::max(max_message, Link::early_bytes));
+static_assert(sizeof(RingMemory::wide) >= 2 * max_message);
 
 } // namespace
 

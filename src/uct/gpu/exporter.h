@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ucs/os/hash.h"
-#include "uct/base/depot.h"
+#include "uct/cm/fd_server.h"
 #include "uct/gpu/export_wire.h"
 #include "uct/gpu/locator.h"
 

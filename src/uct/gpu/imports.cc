@@ -15,13 +15,13 @@ constexpr std::size_t max_imports = 4096;
 constexpr auto failure_memory = 10s;
 constexpr auto patience_for_close = 500ms;
 
-Mapping next_table(Inquiry& inquiry, std::size_t size)
+Mapping next_table(FdRequest& inquiry, std::size_t size)
 {
     std::uint64_t unused = 0;
     return Mapping::of_file(inquiry.next(unused), 0, size);
 }
 
-SharedParts receive_parts(Inquiry& inquiry, std::uint64_t count, std::uint64_t named_length)
+SharedParts receive_parts(FdRequest& inquiry, std::uint64_t count, std::uint64_t named_length)
 {
     SharedParts in;
     std::uint64_t length = 0;
@@ -79,7 +79,7 @@ private:
 } // namespace
 
 ImportSource::ImportSource(const AllocationName& any)
-    : session(any.depot, bytes_of(ExportRequest{any, ExportRequest::session})),
+    : session(any.fd_server, bytes_of(ExportRequest{any, ExportRequest::session})),
       generations(next_table(session, MemoryDomain::table_size)),
       exports(next_table(session, export_table_size)),
       write_counts(next_table(session, write_table_size))
@@ -110,7 +110,7 @@ ImportCache::ImportCache(Service& service, Releaser& releaser)
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
                                                const GpuContext& place)
 {
-    const EntryKey key{name.depot,
+    const EntryKey key{name.fd_server,
                        name.ticket,
                        name.process,
                        name.base,
@@ -151,7 +151,7 @@ ImportCache::Entry ImportCache::open(const AllocationName& name,
 {
     const auto import = std::make_shared<Import>(name, source);
     const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;
-    Inquiry inquiry(name.depot, bytes_of(ExportRequest{name, kind}));
+    FdRequest inquiry(name.fd_server, bytes_of(ExportRequest{name, kind}));
     ExportReply reply{};
     inquiry.next(reply);
     if (reply.slot >= max_exports) {
@@ -174,12 +174,12 @@ std::shared_ptr<const ImportSource> ImportCache::source_of(const AllocationName&
 {
     std::unique_lock held(mutex_);
     std::erase_if(sources_, [](const auto& known) { return known.second.expired(); });
-    std::shared_ptr<const ImportSource> source = sources_[name.depot].lock();
+    std::shared_ptr<const ImportSource> source = sources_[name.fd_server].lock();
     if (!source) {
         held.unlock();
         source = std::make_shared<ImportSource>(name);
         held.lock();
-        sources_[name.depot] = source;
+        sources_[name.fd_server] = source;
     }
     return source;
 }

@@ -4,7 +4,7 @@
 // since closing it waits for this process's kernels.
 #pragma once
 
-#include "uct/base/depot.h"
+#include "uct/cm/fd_server.h"
 #include "uct/gpu/export_wire.h"
 #include "uct/gpu/releaser.h"
 
@@ -16,7 +16,7 @@ namespace weft::uct::gpu {
 struct ImportSource : NonMovable {
     explicit ImportSource(const AllocationName& any);
 
-    Inquiry session;
+    FdRequest session;
     Mapping generations;
     Mapping exports;
     Mapping write_counts;

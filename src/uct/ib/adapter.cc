@@ -4,7 +4,7 @@
 #include "ucs/config/text_file.h"
 #include "ucs/os/log.h"
 #include "ucs/os/mapping.h"
-#include "uct/base/ip_devices.h"
+#include "uct/cm/ip_devices.h"
 
 #include <netinet/in.h>
 #include <sched.h>
@@ -247,8 +247,8 @@ std::vector<Resource> Adapter::resources() const
         if ((mlx5_flags_ & MLX5DV_CONTEXT_FLAGS_CQE_V1) != 0) {
             facts.emplace_back("CQE version 1");
         }
-        resources.push_back(
-            {why_not_mlx5_.empty() ? "rc_mlx5" : "rc_verbs", name, join(facts, ", ")});
+        resources.push_back({why_not_mlx5_.empty() ? "rc_mlx5" : "rc_verbs", name,
+                             join(facts, ", "), takes_dmabuf_});
     }
     return resources;
 }

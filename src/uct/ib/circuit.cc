@@ -155,7 +155,7 @@ void RcConnection::check_on(const SendQueue& queue)
 
 void RcConnection::keep_for_later(std::uint32_t word, Bytes data)
 {
-    constexpr std::size_t more_than_any_window = 4 * Link::early_messages;
+    constexpr std::size_t more_than_any_window = 512;
     try {
         if (early.size() == more_than_any_window) {
             fail(UCS_ERR_IO_ERROR, "the peer sent more than it had credit for");

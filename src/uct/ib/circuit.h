@@ -6,7 +6,7 @@
 // no message, and a close can end all access at once while its last messages are still leaving.
 #pragma once
 
-#include "uct/base/handshake.h"
+#include "uct/cm/handshake.h"
 #include "uct/ib/control.h"
 #include "uct/ib/send_queue.h"
 

@@ -1,7 +1,7 @@
 // What a context's verbs transports share: adapters, registrations, and what is known of paths.
 #pragma once
 
-#include "uct/base/ip_devices.h"
+#include "uct/cm/ip_devices.h"
 #include "uct/ib/registry.h"
 #include "uct/ib/trial.h"
 
@@ -13,7 +13,7 @@ public:
 
     const std::vector<Resource>& resources() const override { return resources_; }
     std::vector<Resource> absences() const override;
-    std::unique_ptr<Transport> open(const Host& host) override;
+    OpenTransport open(const Host& host) override;
     Registry* registry() override { return &registrations; }
     std::vector<std::string> adapter_interfaces() const override;
 
@@ -25,7 +25,7 @@ public:
     /// For handshakes.
     const IpDevices interfaces;
     /// Null if librdmacm is unavailable or unwanted.
-    const std::unique_ptr<Bootstrap> tunnels;
+    const std::unique_ptr<Bootstrap> bootstrap;
 
 private:
     std::vector<Resource> resources_;

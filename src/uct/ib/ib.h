@@ -1,7 +1,7 @@
 // InfiniBand and RoCE, through reliable connections. docs/rdma.md describes the whole.
 #pragma once
 
-#include "uct/base/catalog.h"
+#include "uct/api/transport.h"
 
 namespace weft::uct::ib {
 

@@ -11,7 +11,7 @@ namespace weft::uct::ib {
 Library::Library(const char* name) : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL))
 {
     if (handle_ == nullptr) {
-        throw Error(UCS_ERR_NO_DEVICE, format("%s; install %s", dlerror(), name));
+        throw Error(UCS_ERR_NO_DEVICE, format("%s", dlerror()), format("install %s", name));
     }
 }
 
@@ -25,8 +25,8 @@ void* Library::require(const char* symbol) const
     void* found = dlsym(RTLD_DEFAULT, symbol);
     found = found != nullptr ? found : dlsym(handle_, symbol);
     if (found == nullptr) {
-        throw Error(UCS_ERR_NO_DEVICE,
-                    format("%s has no %s; install rdma-core 34 or newer", name_, symbol));
+        throw Error(UCS_ERR_NO_DEVICE, format("%s has no %s", name_, symbol),
+                    "install rdma-core 34 or newer");
     }
     return found;
 }
@@ -46,12 +46,14 @@ Error verbs_error(std::string_view action, std::string_view device)
     const std::size_t limit = locked_memory_limit();
     if ((cause == ENOMEM || cause == EPERM) && limit != SIZE_MAX) {
         return {UCS_ERR_EXCEEDS_LIMIT,
-                format("cannot %s: the locked-memory limit is %s; raise it with 'ulimit -l'",
-                       attempt.c_str(), size_text(limit).c_str())};
+                format("cannot %s: the locked-memory limit is %s", attempt.c_str(),
+                       size_text(limit).c_str()),
+                "raise it with 'ulimit -l'"};
     }
     errno = cause;
     const Error error = errno_error(attempt);
-    return {cause == ENOMEM ? UCS_ERR_EXCEEDS_LIMIT : error.status(), error.what()};
+    return {cause == ENOMEM ? UCS_ERR_EXCEEDS_LIMIT : error.status(), error.reason().cause,
+            error.reason().remedy};
 }
 
 void make_non_blocking(int fd)

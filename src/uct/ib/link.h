@@ -11,8 +11,8 @@ namespace weft::uct::ib {
 
 class RcLink final : public Link {
 public:
-    /// Leaves room for early messages that take several buffers.
-    static constexpr int window = early_messages + 16;
+    /// The receive buffers that a sender may fill before it needs more credit.
+    static constexpr int window = 144;
 
     RcLink(RcTransport& transport, RcConnection& circuit);
     ~RcLink() override;

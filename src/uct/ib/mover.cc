@@ -33,8 +33,9 @@ MoverInfo RcMover::describe() const
             true,
             false,
             false,
-            "",
-            {true, transport_.registry().caches(), adapter.takes_dmabuf()}};
+            {},
+            {true, transport_.registry().caches(), adapter.takes_dmabuf(),
+             adapter.has_global_atomics()}};
 }
 
 /// The first rail can take anything, so it decides.
@@ -49,14 +50,14 @@ RemoteMapping RcMover::import_key(const Key& key)
     return window;
 }
 
-MemRegRef RcMover::lend(const Extent& extent, std::uint32_t rights)
+MemRegRef RcMover::register_local(const Extent& extent, std::uint32_t rights)
 {
     const Adapter& adapter = circuit_.messages().rail().adapter();
     if (extent.device_id != 0 && !adapter.takes_dmabuf()) {
         throw Error(UCS_ERR_UNSUPPORTED, adapter.name() + " does not take DMA-BUF");
     }
-    MemRegRef lease = transport_.registry().find_exposed(extent, rights, last_exposure_);
-    return lease ? lease : transport_.registry().lend_through(adapters_, extent, rights);
+    MemRegRef mem_reg = transport_.registry().find_exposed(extent, rights, last_exposure_);
+    return mem_reg ? mem_reg : transport_.registry().lend_through(adapters_, extent, rights);
 }
 
 /// Null if it is to be copied. The kernel refuses to pin some good memory, such as a mapped file.
@@ -64,13 +65,13 @@ MemRegRef RcMover::lease_for(const Segment& segment, ibv_wr_opcode opcode)
 {
     AdapterRegistry& registry = transport_.registry();
     const Extent extent{{pointer_to(segment.local), segment.length}};
-    const std::uint32_t rights = opcode == IBV_WR_RDMA_READ ? may_land : 0U;
+    const std::uint32_t rights = opcode == IBV_WR_RDMA_READ ? may_write_locally : 0U;
     if (segment.length <= QueuePair::max_inline) {
         return nullptr;
     }
-    if (MemRegRef lease = registry.find_exposed(extent, rights, last_exposure_);
-        lease || segment.length <= (registry.caches() ? max_copied : max_copied_without_cache)) {
-        return lease;
+    if (MemRegRef mem_reg = registry.find_exposed(extent, rights, last_exposure_);
+        mem_reg || segment.length <= (registry.caches() ? max_copied : max_copied_without_cache)) {
+        return mem_reg;
     }
     try {
         return registry.lend_through(adapters_, extent, rights);
@@ -115,7 +116,7 @@ Status RcMover::move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint)
     Job& job = open_job(transfer);
     try {
         for (const Segment& segment : transfer.segments) {
-            job.leases.push_back(transfer.lease ? transfer.lease : lease_for(segment, opcode));
+            job.leases.push_back(transfer.mem_reg ? transfer.mem_reg : lease_for(segment, opcode));
         }
     } catch (const std::bad_alloc&) {
         close_job(job);
@@ -190,14 +191,15 @@ void RcMover::hold(std::size_t rail, const Work::Request& request)
     touched_[rail]->hold(request);
 }
 
-std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const MemReg* lease, Lanes& lanes) const
+std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const MemReg* mem_reg,
+                                  Lanes& lanes) const
 {
     const Paths& paths = circuit_.paths();
     lanes[0] = 0;
     std::size_t count = 1;
     for (std::size_t i = 1; i < std::min(paths.size(), transport_.options().rails); ++i) {
         if (has_bit(keys.adapters, paths[i].remote.adapter) &&
-            (lease == nullptr || has_bit(lease->remote.adapters, paths[i].local.adapter))) {
+            (mem_reg == nullptr || has_bit(mem_reg->remote.adapters, paths[i].local.adapter))) {
             lanes[count++] = static_cast<std::uint8_t>(i);
         }
     }
@@ -205,15 +207,15 @@ std::size_t RcMover::usable_lanes(const AdapterKeys& keys, const MemReg* lease, 
 }
 
 /// Short segments all take the first rail, so the others are opened only for what gains from them.
-void RcMover::split(Job& job, Segment segment, const MemReg* lease, ibv_wr_opcode opcode)
+void RcMover::split(Job& job, Segment segment, const MemReg* mem_reg, ibv_wr_opcode opcode)
 {
     const AdapterKeys& keys = *job.transfer->keys;
     segment.remote = keys.iova_of(segment.remote);
-    segment.local = lease != nullptr ? lease->remote.iova_of(segment.local) : segment.local;
+    segment.local = mem_reg != nullptr ? mem_reg->remote.iova_of(segment.local) : segment.local;
     Lanes lanes{};
-    const std::size_t count = segment.length >= min_stripe ? usable_lanes(keys, lease, lanes) : 1;
+    const std::size_t count = segment.length >= min_stripe ? usable_lanes(keys, mem_reg, lanes) : 1;
     const std::size_t stripe =
-        lease == nullptr
+        mem_reg == nullptr
             ? bounce_piece
             : std::clamp(round_up(segment.length / count, 4 * kib), min_stripe, max_piece);
     while (segment.length != 0) {
@@ -221,17 +223,17 @@ void RcMover::split(Job& job, Segment segment, const MemReg* lease, ibv_wr_opcod
         const auto& [local, remote] = circuit_.paths()[rail];
         const auto length = static_cast<std::uint32_t>(
             std::min<std::size_t>({segment.length, stripe, local.max_message, remote.max_message}));
-        const bool is_inline = lease == nullptr && opcode == IBV_WR_RDMA_WRITE &&
+        const bool is_inline = mem_reg == nullptr && opcode == IBV_WR_RDMA_WRITE &&
                                length <= circuit_.lane(rail).pair().inline_limit();
-        hold(rail,
-             {.opcode = opcode,
-              .mode = lease != nullptr ? Work::Mode::registered
-                      : is_inline      ? Work::Mode::inlined
-                                       : Work::Mode::bounced,
-              .local = {segment.local, length, lease != nullptr ? lease->local[local.adapter] : 0},
-              .word = keys.keys[remote.adapter],
-              .remote = segment.remote,
-              .job = &job});
+        hold(rail, {.opcode = opcode,
+                    .mode = mem_reg != nullptr ? Work::Mode::registered
+                            : is_inline        ? Work::Mode::inlined
+                                               : Work::Mode::bounced,
+                    .local = {segment.local, length,
+                              mem_reg != nullptr ? mem_reg->local[local.adapter] : 0},
+                    .word = keys.keys[remote.adapter],
+                    .remote = segment.remote,
+                    .job = &job});
         segment = {segment.local + length, segment.remote + length, segment.length - length};
         last_reached_[rail] = segment.remote - 1;
     }

@@ -27,7 +27,7 @@ public:
 
     MoverInfo describe() const override;
     RemoteMapping import_key(const Key& key) override;
-    MemRegRef lend(const Extent& extent, std::uint32_t rights) override;
+    MemRegRef register_local(const Extent& extent, std::uint32_t rights) override;
     Status put(Transfer& transfer, Hint hint) override;
     Status get(Transfer& transfer, Hint hint) override;
     Status atomic(Transfer& transfer, const Atomic& operation, Hint hint) override;
@@ -47,8 +47,8 @@ private:
     Status move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint);
     template <class Split>
     Status submit(Job& job, Hint hint, Split split);
-    std::size_t usable_lanes(const AdapterKeys& keys, const MemReg* lease, Lanes& lanes) const;
-    void split(Job& job, Segment segment, const MemReg* lease, ibv_wr_opcode opcode);
+    std::size_t usable_lanes(const AdapterKeys& keys, const MemReg* mem_reg, Lanes& lanes) const;
+    void split(Job& job, Segment segment, const MemReg* mem_reg, ibv_wr_opcode opcode);
     void confirm_spare_rails(Job& job);
     void hold(std::size_t rail, const Work::Request& request);
 

@@ -28,27 +28,28 @@ struct Registration final : MemReg {
 int access_of(std::uint32_t rights, bool takes_atomics)
 {
     return ((rights & (may_read | may_write)) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
-           ((rights & (may_write | may_land)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           ((rights & (may_write | may_write_locally)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
            ((rights & may_write) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0) |
            (takes_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
 } // namespace
 
-MemRegRef AdapterRegistry::Exposure::lend(const Extent& extent, std::uint32_t wanted) const
+MemRegRef AdapterRegistry::Exposure::register_local(const Extent& extent,
+                                                    std::uint32_t wanted) const
 {
     const std::uint64_t offset = address_of(extent.bytes.data()) - address_of(bytes.data());
     const bool serves = offset <= bytes.size() && extent.bytes.size() <= bytes.size() - offset &&
                         (rights & wanted) == wanted && (device_id != 0) == (extent.device_id != 0);
-    return serves ? lease.lock() : nullptr;
+    return serves ? mem_reg.lock() : nullptr;
 }
 
 AdapterRegistry::AdapterRegistry(const Adapters& adapters, const Options& options, Service& service)
     : adapters_(adapters), cache_(options.cache), sweeper_(service, [this] { sweep_cache(); })
 {
     if (options.caching == Ternary::yes && !cache_.can_watch()) {
-        throw Error(UCS_ERR_NO_DEVICE, "registrations cannot be cached: " + cache_.why_not() +
-                                           "; set UCX_RCACHE_ENABLE=try to do without");
+        throw Error(UCS_ERR_NO_DEVICE, "registrations cannot be cached: " + cache_.why_not(),
+                    "set UCX_RCACHE_ENABLE=try to do without");
     }
 }
 
@@ -118,36 +119,36 @@ std::int32_t AdapterRegistry::take_shift(Bytes bytes)
 
 MemRegRef AdapterRegistry::expose(const Extent& extent, std::uint32_t rights)
 {
-    rights |= (rights & may_write) != 0 ? may_land : 0U;
+    rights |= (rights & may_write) != 0 ? may_write_locally : 0U;
     const std::int32_t shift = take_shift(extent.bytes);
-    MemRegRef lease = with_room(
+    MemRegRef mem_reg = with_room(
         [&] { return register_range(extent, extent.bytes, every_adapter, rights, shift); });
     const std::lock_guard held(mutex_);
     if (exposures_.size() >= sweep_at_) {
-        std::erase_if(exposures_, [](const auto& entry) { return entry.second.lease.expired(); });
+        std::erase_if(exposures_, [](const auto& entry) { return entry.second.mem_reg.expired(); });
         sweep_at_ = 2 * exposures_.size() + 16;
     }
     exposures_.emplace(address_of(extent.bytes.data()),
-                       Exposure{extent.bytes, rights, extent.device_id, lease});
+                       Exposure{extent.bytes, rights, extent.device_id, mem_reg});
     has_exposures_ = true;
-    return lease;
+    return mem_reg;
 }
 
 MemRegRef AdapterRegistry::find_exposed(const Extent& extent, std::uint32_t rights, Exposure& last)
 {
-    if (MemRegRef lease = last.lend(extent, rights);
-        lease || !has_exposures_.load(std::memory_order_relaxed)) {
-        return lease;
+    if (MemRegRef mem_reg = last.register_local(extent, rights);
+        mem_reg || !has_exposures_.load(std::memory_order_relaxed)) {
+        return mem_reg;
     }
     const std::lock_guard held(mutex_);
     auto after = exposures_.upper_bound(address_of(extent.bytes.data()));
     for (int asked = 0; asked < max_nesting && after != exposures_.begin();) {
         const auto entry = std::prev(after);
-        if (MemRegRef lease = entry->second.lend(extent, rights)) {
+        if (MemRegRef mem_reg = entry->second.register_local(extent, rights)) {
             last = entry->second;
-            return lease;
+            return mem_reg;
         }
-        if (entry->second.lease.expired()) {
+        if (entry->second.mem_reg.expired()) {
             exposures_.erase(entry);
         } else {
             after = entry;
@@ -164,10 +165,10 @@ MemRegRef AdapterRegistry::lend_through(std::uint32_t adapters, const Extent& ex
     const auto registrar = [this, &extent](Bytes range, unsigned merged) {
         return register_range(extent, range, merged >> first_adapter_bit, merged);
     };
-    auto lease = std::static_pointer_cast<const MemReg>(cache_.get(
+    auto mem_reg = std::static_pointer_cast<const MemReg>(cache_.get(
         extent.bytes, adapters << first_adapter_bit | rights, extent.device_id, registrar));
     watch_cache();
-    return lease;
+    return mem_reg;
 }
 
 } // namespace weft::uct::ib

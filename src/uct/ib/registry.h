@@ -14,10 +14,10 @@ public:
         Bytes bytes;
         std::uint32_t rights = 0;
         std::uint64_t device_id = 0;
-        std::weak_ptr<const MemReg> lease;
+        std::weak_ptr<const MemReg> mem_reg;
 
         /// Null unless it is still registered and serves the purpose.
-        MemRegRef lend(const Extent& extent, std::uint32_t wanted) const;
+        MemRegRef register_local(const Extent& extent, std::uint32_t wanted) const;
     };
 
     AdapterRegistry(const Adapters& adapters, const Options& options, Service& service);

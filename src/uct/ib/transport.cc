@@ -132,7 +132,7 @@ void RcTransport::announce(RcConnection& circuit)
     news_.include(circuit);
     has_news_.store(true, std::memory_order_relaxed);
     if (std::exchange(is_armed_, false)) {
-        bell_->ring();
+        wakeup_->ring();
     }
 }
 

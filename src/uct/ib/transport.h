@@ -38,21 +38,15 @@ public:
     /// Waits until closed links have delivered what had left, and a bounded time for the rest.
     ~RcTransport() override;
 
-    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
-    int tunnel_listener() const override { return entrance_ ? entrance_->listener() : -1; }
-    Bootstrap* tunnels() const override { return driver_.tunnels.get(); }
-    ByteVector address() const override;
-    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
-    std::vector<Destination> reaches_by_tunnel(Bytes address, bool nearby) const override;
-    bool needs_trial() const override { return true; }
-    std::unique_ptr<PathProbe> try_out(const Fd& socket, bool is_caller,
-                                       const PathProbe::Done& done) override;
-    ConnParams offer() const override;
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
-    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return channels_ ? channels_->fd() : -1; }
     bool arm() override;
+
+    // The connector calls these two, under the service's lock.
+    std::unique_ptr<Link> make_link(Fd socket, const ConnParams& params, bool is_caller,
+                                    bool is_local);
+    /// The paths that have failed since the last call.
+    std::vector<Path> take_distrusted();
 
     const Options& options() const { return driver_.options; }
     Service& service() const { return driver_.service; }
@@ -90,7 +84,6 @@ public:
     }
 
 private:
-    std::unique_ptr<Link> make_link(Fd socket, const ConnParams& terms, bool is_caller);
     void reap_and_post();
     unsigned receive(SharedRecvQueue& inlet);
     static RcLink* route(SharedRecvQueue& inlet, const ibv_wc& arrival);
@@ -102,11 +95,8 @@ private:
     ExitDelay::Delivery check_delivery();
 
     RcDriver& driver_;
-    const EventFd* bell_;
+    const EventFd* wakeup_;
     std::optional<Epoll> channels_;
-    std::vector<Fd> listeners_;
-    std::unique_ptr<Bootstrap::Entrance> entrance_;
-    std::uint64_t place_ = network_place();
     std::uint64_t burst_ = 1;
     CoarseClock clock_;
 

@@ -46,19 +46,19 @@ protected:
     /// The trial may be gone when it returns.
     void run(const std::function<void()>& step)
     {
-        Findings findings;
+        Result result;
         try {
             step();
             if (!is_over_) {
                 return;
             }
-            findings.paths = std::make_shared<const Paths>(chosen_);
+            result.paths = std::make_shared<const Paths>(chosen_);
         } catch (const Error& error) {
-            findings.error = error;
+            result.error = error;
         } catch (const std::bad_alloc&) {
-            findings.error.emplace(UCS_ERR_NO_MEMORY, "out of memory");
+            result.error.emplace(UCS_ERR_NO_MEMORY, "out of memory");
         }
-        std::exchange(done_, {})(std::move(findings));
+        std::exchange(done_, {})(std::move(result));
     }
 
     template <Record T>
@@ -272,7 +272,8 @@ private:
                         "no pair of RDMA ports carries traffic (" +
                             (failures_.empty() ? "the two sides have no kind of address in common"
                                                : join(failures_, ", ")) +
-                            "); check the fabric, UCX_NET_DEVICES and UCX_IB_GID_INDEX");
+                            ")",
+                        "check the fabric, UCX_NET_DEVICES and UCX_IB_GID_INDEX");
         }
         for (const Path& path : chosen_) {
             say({Control::choose, 0, {}, path});

@@ -1,7 +1,7 @@
 // Finds the paths to a peer by sending over them. A port that is up proves nothing.
 #pragma once
 
-#include "uct/base/handshake.h"
+#include "uct/cm/handshake.h"
 #include "uct/ib/control.h"
 #include "uct/ib/registry.h"
 
@@ -34,7 +34,7 @@ private:
     std::map<std::uint64_t, Entry> known_; ///< By the checksum of a directory.
 };
 
-/// Its findings are Paths.
+/// Its result are Paths.
 std::unique_ptr<PathProbe> start_trial(PathCache& atlas, const Fd& socket, bool is_caller,
                                        PathProbe::Done done);
 

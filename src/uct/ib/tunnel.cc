@@ -43,12 +43,12 @@ protected:
     ~Party() = default;
 };
 
-class CmTunnels;
+class RdmacmBootstrap;
 
 /// Copies between a Unix socket and a queue pair, one chunk at a time each way.
 class Tunnel final : public Party {
 public:
-    Tunnel(CmTunnels& owner, Owned<rdma_cm_id> id, Fd socket)
+    Tunnel(RdmacmBootstrap& owner, Owned<rdma_cm_id> id, Fd socket)
         : owner_(owner), socket_(std::move(socket)), id_(std::move(id))
     {
         id_->context = static_cast<Party*>(this);
@@ -75,7 +75,7 @@ private:
     bool forward_from_peer();
     void watch_socket();
 
-    CmTunnels& owner_;
+    RdmacmBootstrap& owner_;
     Fd socket_;
     std::array<std::byte, (outgoing + 1) * chunk> chunks_{};
     Owned<rdma_cm_id> id_;
@@ -87,9 +87,9 @@ private:
     std::optional<Service::Watch> socket_watch_;
 };
 
-class CmTunnels final : public Bootstrap {
+class RdmacmBootstrap final : public Bootstrap {
 public:
-    explicit CmTunnels(Service& own_service)
+    explicit RdmacmBootstrap(Service& own_service)
         : service(own_service), channel_(own(cm().create_event_channel(),
                                              cm().destroy_event_channel, "open a channel", device))
     {
@@ -97,7 +97,7 @@ public:
         watch_.emplace(service, channel_->fd, EPOLLIN, [this] { take_event(); });
     }
 
-    ~CmTunnels() override
+    ~RdmacmBootstrap() override
     {
         const Service::Lock held = service.lock();
         watch_.reset();
@@ -105,7 +105,7 @@ public:
     }
 
     Fd dial(const Destination& destination) override;
-    std::unique_ptr<Entrance> listen(const std::vector<Binding>& bindings) override;
+    std::unique_ptr<Listener> listen(const std::vector<Binding>& bindings) override;
 
     Owned<rdma_cm_id> make_id() const
     {
@@ -150,9 +150,9 @@ private:
 };
 
 /// Passes each call on to a Unix socket, so that an Acceptor can treat it like any other.
-class CmEntrance final : public Bootstrap::Entrance, Party {
+class RdmacmListener final : public Bootstrap::Listener, Party {
 public:
-    CmEntrance(CmTunnels& owner, const std::vector<Binding>& bindings)
+    RdmacmListener(RdmacmBootstrap& owner, const std::vector<Binding>& bindings)
         : owner_(owner), name_(SocketAddress::abstract(random_word())), listener_(listen_on(name_))
     {
         Error failure(UCS_ERR_NO_DEVICE, "librdmacm has no address to listen on but loopback");
@@ -162,7 +162,7 @@ public:
                 address.is_loopback() || (address.is_any() && !its_device.empty());
             try {
                 if (!is_for_neighbours) {
-                    listen_at(ids_.empty() ? address : address.with_port(CmEntrance::port()));
+                    listen_at(ids_.empty() ? address : address.with_port(RdmacmListener::port()));
                 }
             } catch (const Error& error) {
                 failure = error;
@@ -173,13 +173,13 @@ public:
         }
     }
 
-    ~CmEntrance() override
+    ~RdmacmListener() override
     {
         const Service::Lock held = owner_.service.lock();
         ids_.clear();
     }
 
-    int listener() const override { return listener_.get(); }
+    int socket() const override { return listener_.get(); }
 
     std::uint16_t port() const override
     {
@@ -211,13 +211,13 @@ private:
         }
     }
 
-    CmTunnels& owner_;
+    RdmacmBootstrap& owner_;
     SocketAddress name_;
     Fd listener_;
     std::vector<Owned<rdma_cm_id>> ids_;
 };
 
-Fd CmTunnels::dial(const Destination& destination)
+Fd RdmacmBootstrap::dial(const Destination& destination)
 {
     const SocketAddress source = destination.source.address.with_port(0);
     std::array<Fd, 2> ends = open_socket_pair();
@@ -230,10 +230,10 @@ Fd CmTunnels::dial(const Destination& destination)
     return std::move(ends[0]);
 }
 
-std::unique_ptr<Bootstrap::Entrance> CmTunnels::listen(const std::vector<Binding>& bindings)
+std::unique_ptr<Bootstrap::Listener> RdmacmBootstrap::listen(const std::vector<Binding>& bindings)
 {
     const Service::Lock held = service.lock();
-    return std::make_unique<CmEntrance>(*this, bindings);
+    return std::make_unique<RdmacmListener>(*this, bindings);
 }
 
 void Tunnel::run(const std::function<bool()>& step)
@@ -369,9 +369,9 @@ bool Tunnel::forward_from_peer()
 
 } // namespace
 
-std::unique_ptr<Bootstrap> open_tunnels(Service& service)
+std::unique_ptr<Bootstrap> open_rdmacm(Service& service)
 {
-    return std::make_unique<CmTunnels>(service);
+    return std::make_unique<RdmacmBootstrap>(service);
 }
 
 } // namespace weft::uct::ib

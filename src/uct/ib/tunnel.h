@@ -6,6 +6,6 @@
 namespace weft::uct::ib {
 
 /// Throws the reason if librdmacm cannot be used.
-std::unique_ptr<Bootstrap> open_tunnels(Service& service);
+std::unique_ptr<Bootstrap> open_rdmacm(Service& service);
 
 } // namespace weft::uct::ib

@@ -1,9 +1,6 @@
 // The part of the transport that makes and ends connections.
-#include "ucs/os/log.h"
 #include "uct/ib/link.h"
 #include "uct/ib/transport.h"
-
-#include <algorithm>
 
 namespace weft::uct::ib {
 namespace {
@@ -12,50 +9,14 @@ using namespace std::chrono_literals;
 
 constexpr auto max_final_wait = 10s;
 
-/// Then come the IP addresses, and the socket's port.
-struct AddressHeader {
-    std::uint16_t tunnel_port; ///< Or 0.
-    std::uint8_t has_socket;
-    std::uint8_t kinds; ///< A bit for each kind of PortAddress that it has.
-};
-
-std::uint8_t kinds_in(const Directory& directory)
-{
-    unsigned kinds = 0;
-    for (const PortAddress& address : directory) {
-        kinds |= address.kind != PortAddress::none ? 1U << address.kind : 0;
-    }
-    return static_cast<std::uint8_t>(kinds);
-}
-
-/// A failure is passed over where there is another way.
-template <class Open>
-auto attempt(bool is_wanted, bool is_needed, Open open) -> decltype(open())
-{
-    try {
-        return is_wanted ? open() : decltype(open()){};
-    } catch (const Error& error) {
-        if (is_needed) {
-            throw;
-        }
-        log::diag("%s", error.what());
-        return {};
-    }
-}
-
 } // namespace
 
 RcTransport::RcTransport(RcDriver& driver, const Host& host)
-    : driver_(driver), bell_(host.bell),
+    : driver_(driver), wakeup_(host.wakeup),
       ticker_(driver.service, [this] { return work_unattended(); }),
       keepalive_(driver.service, [this] { keep_alive(); })
 {
-    const std::vector<Binding> bindings = driver.interfaces.bindings(0);
-    listeners_ = attempt(options().allows_sockets, !driver.tunnels,
-                         [&] { return listen_on_each(bindings); });
-    entrance_ = attempt(driver.tunnels != nullptr, listeners_.empty(),
-                        [&] { return driver.tunnels->listen(bindings); });
-    if (bell_ != nullptr) {
+    if (wakeup_ != nullptr) {
         channels_.emplace();
     }
 }
@@ -101,58 +62,10 @@ ExitDelay::Delivery RcTransport::check_delivery()
     return has_delivered() ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
 }
 
-ByteVector RcTransport::address() const
+std::vector<Path> RcTransport::take_distrusted()
 {
-    ByteVector packed;
-    append(packed, bytes_of(AddressHeader{entrance_ ? entrance_->port() : std::uint16_t{0},
-                                          static_cast<std::uint8_t>(listeners_.empty() ? 0 : 1),
-                                          kinds_in(driver_.atlas.directory)}));
-    append(packed,
-           driver_.interfaces.pack(
-               listeners_.empty() ? 0 : SocketAddress::local_of(listeners_.front().get()).port()));
-    return packed;
-}
-
-std::vector<Destination> RcTransport::reaches(Bytes address, bool nearby) const
-{
-    AddressHeader header{};
-    if (!take(address, header) || (header.kinds & kinds_in(driver_.atlas.directory)) == 0) {
-        throw Error(UCS_ERR_UNREACHABLE, "the peer's RDMA ports are on another kind of fabric");
-    }
-    if (header.has_socket != 0 && options().allows_sockets) {
-        return driver_.interfaces.routes_to(address, nearby);
-    }
-    if (header.tunnel_port == 0 || !driver_.tunnels) {
-        throw Error(UCS_ERR_UNREACHABLE, "the two sides' UCX_RC_WIREUP have nothing in common");
-    }
-    return {};
-}
-
-std::vector<Destination> RcTransport::reaches_by_tunnel(Bytes address, bool nearby) const
-{
-    AddressHeader header{};
-    std::vector<Destination> routes;
-    if (take(address, header) && header.tunnel_port != 0 && driver_.tunnels) {
-        for (Destination& route : driver_.interfaces.routes_to(address, nearby)) {
-            if (!route.socket.is_loopback()) {
-                route.socket = route.socket.with_port(header.tunnel_port);
-                routes.push_back(std::move(route));
-            }
-        }
-    }
-    return routes;
-}
-
-std::unique_ptr<PathProbe> RcTransport::try_out(const Fd& socket, bool is_caller,
-                                                const PathProbe::Done& done)
-{
-    {
-        const Lock held(*this);
-        for (const Path& path : std::exchange(distrusted_, {})) {
-            driver_.atlas.distrust(path);
-        }
-    }
-    return start_trial(driver_.atlas, socket, is_caller, done);
+    const Lock held(*this);
+    return std::exchange(distrusted_, {});
 }
 
 /// The atlas needs the service's lock, which the caller cannot take.
@@ -164,32 +77,16 @@ void RcTransport::distrust(const Path& path)
     }
 }
 
-ConnParams RcTransport::offer() const
+std::unique_ptr<Link> RcTransport::make_link(Fd socket, const ConnParams& params, bool is_caller,
+                                             bool is_local)
 {
-    return {{place_}, {}, {}};
-}
-
-std::unique_ptr<Link> RcTransport::connect(Fd socket, const ConnParams& reply)
-{
-    return make_link(std::move(socket), reply, true);
-}
-
-std::unique_ptr<Link> RcTransport::answer(Fd socket, const ConnParams& offer, ConnParams& reply)
-{
-    reply = this->offer();
-    return make_link(std::move(socket), offer, false);
-}
-
-std::unique_ptr<Link> RcTransport::make_link(Fd socket, const ConnParams& terms, bool is_caller)
-{
-    const bool is_local = terms.words.front() == place_;
     if (options().keepalive != time_inf && !std::exchange(is_keeping_alive_, true)) {
         keepalive_.start(options().keepalive / 4);
     }
     const Lock held(*this);
     std::list<RcConnection> fresh;
     fresh.emplace_back(*this, std::move(socket),
-                       *std::static_pointer_cast<const Paths>(terms.paths), is_caller, is_local);
+                       *std::static_pointer_cast<const Paths>(params.paths), is_caller, is_local);
     auto link = std::make_unique<RcLink>(*this, fresh.front());
     circuits_.splice(circuits_.end(), fresh);
     return link;
@@ -213,9 +110,10 @@ Rail& RcTransport::rail(std::size_t adapter)
 {
     if (!rails_[adapter]) {
         auto made = registry().with_room([&] {
-            return std::make_unique<Rail>(*driver_.adapters[adapter], registry(), bell_ != nullptr);
+            return std::make_unique<Rail>(*driver_.adapters[adapter], registry(),
+                                          wakeup_ != nullptr);
         });
-        if (bell_ != nullptr) {
+        if (wakeup_ != nullptr) {
             channels_->add(made->channel()->fd, EPOLLIN, 0);
             made->arm();
         }
@@ -229,7 +127,7 @@ SharedRecvQueue& RcTransport::inlet(std::size_t adapter)
     if (!inlets_[adapter]) {
         inlets_[adapter] =
             registry().with_room([&] { return std::make_unique<SharedRecvQueue>(rail(adapter)); });
-        if (bell_ != nullptr) {
+        if (wakeup_ != nullptr) {
             ibv_req_notify_cq(inlets_[adapter]->completions(), 0);
         }
         polled_[polled_count_] = inlets_[adapter].get();

@@ -12,9 +12,9 @@ class SelfMover final : public Mover {
 public:
     SelfMover(MemoryDomain& memory, const RingLink& link) : memory_(memory), link_(link) {}
 
-    MoverInfo describe() const override { return {"memcpy", true, true, true, true, ""}; }
+    MoverInfo describe() const override { return {"memcpy", true, true, true, true, {}}; }
 
-    RemoteMapping import_key(const Key& key) override { return memory_.window_onto(key); }
+    RemoteMapping import_key(const Key& key) override { return memory_.mapping_of(key); }
 
     Status put(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_write); }
     Status get(Transfer& transfer, Hint /*hint*/) override { return copy(transfer, may_read); }
@@ -50,9 +50,9 @@ public:
     };
 
     SelfLink(std::shared_ptr<Shared> shared, unsigned side, List<SelfLink>& started,
-             MemoryDomain& memory, const EventFd* bell)
-        : RingLink(*shared->rings.as<RingPair>(), side, bell != nullptr),
-          shared_(std::move(shared)), started_(started), mover_(memory, *this), bell_(bell)
+             MemoryDomain& memory, const EventFd* wakeup)
+        : RingLink(*shared->rings.as<RingPair>(), side, wakeup != nullptr),
+          shared_(std::move(shared)), started_(started), mover_(memory, *this), wakeup_(wakeup)
     {}
 
     ~SelfLink() override
@@ -69,15 +69,15 @@ public:
     {
         open_rings(sink);
         started_.push_back(*this);
-        if (bell_ != nullptr) {
-            bell_->ring(); // A worker that is already asleep has not armed this link.
+        if (wakeup_ != nullptr) {
+            wakeup_->ring(); // A worker that is already asleep has not armed this link.
         }
     }
 
     void close() override
     {
         close_rings();
-        if (!std::exchange(shared_->closed, true) && bell_ != nullptr) {
+        if (!std::exchange(shared_->closed, true) && wakeup_ != nullptr) {
             wake_peer();
         }
     }
@@ -99,17 +99,42 @@ public:
 
 private:
     bool is_abandoned() const { return shared_->closed && !is_closed(); }
-    void wake_peer() override { bell_->ring(); }
+    void wake_peer() override { wakeup_->ring(); }
 
     std::shared_ptr<Shared> shared_;
     List<SelfLink>& started_;
     SelfMover mover_;
-    const EventFd* bell_;
+    const EventFd* wakeup_;
 };
 
 class SelfTransport final : public Transport {
 public:
-    SelfTransport(MemoryDomain& memory, const Host& host) : memory_(memory), bell_(host.bell) {}
+    unsigned progress() override
+    {
+        unsigned count = 0;
+        for (SelfLink& link : links) {
+            count += link.poll();
+        }
+        return count;
+    }
+
+    bool arm() override
+    {
+        bool idle = true;
+        for (SelfLink& link : links) {
+            idle = link.arm() && idle;
+        }
+        return idle;
+    }
+
+    List<SelfLink> links; ///< Those that have been started.
+};
+
+class SelfConnector final : public Connector {
+public:
+    SelfConnector(List<SelfLink>& links, MemoryDomain& memory, const Host& host)
+        : links_(links), memory_(memory), wakeup_(host.wakeup)
+    {}
 
     std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
@@ -119,32 +144,14 @@ public:
     LinkPair connect_to_self() override
     {
         const auto shared = std::make_shared<SelfLink::Shared>();
-        return {std::make_unique<SelfLink>(shared, 0, links_, memory_, bell_),
-                std::make_unique<SelfLink>(shared, 1, links_, memory_, bell_)};
-    }
-
-    unsigned progress() override
-    {
-        unsigned count = 0;
-        for (SelfLink& link : links_) {
-            count += link.poll();
-        }
-        return count;
-    }
-
-    bool arm() override
-    {
-        bool idle = true;
-        for (SelfLink& link : links_) {
-            idle = link.arm() && idle;
-        }
-        return idle;
+        return {std::make_unique<SelfLink>(shared, 0, links_, memory_, wakeup_),
+                std::make_unique<SelfLink>(shared, 1, links_, memory_, wakeup_)};
     }
 
 private:
+    List<SelfLink>& links_;
     MemoryDomain& memory_;
-    const EventFd* bell_;
-    List<SelfLink> links_;
+    const EventFd* wakeup_;
 };
 
 class SelfDriver final : public Driver {
@@ -153,9 +160,11 @@ public:
 
     const std::vector<Resource>& resources() const override { return resources_; }
 
-    std::unique_ptr<Transport> open(const Host& host) override
+    OpenTransport open(const Host& host) override
     {
-        return std::make_unique<SelfTransport>(memory_, host);
+        auto transport = std::make_unique<SelfTransport>();
+        auto connector = std::make_unique<SelfConnector>(transport->links, memory_, host);
+        return {&component, std::move(transport), std::move(connector)};
     }
 
 private:

@@ -1,7 +1,7 @@
 // Messages from a worker to itself.
 #pragma once
 
-#include "uct/base/catalog.h"
+#include "uct/api/transport.h"
 
 namespace weft::uct::self {
 

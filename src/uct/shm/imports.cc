@@ -56,15 +56,17 @@ Fd Imports::fetch_file(RegionName region) const
     const FileRequest request{depot_.password, region};
     const Clock::time_point deadline = Clock::now() + patience_with_shortage;
     for (Token token{}; Clock::now() < deadline; std::this_thread::sleep_for(pause_in_shortage)) {
-        Fd file = Inquiry(depot_.name, bytes_of(request), [this] {
+        Fd file = FdRequest(depot_.name, bytes_of(request), [this] {
                       return peer_.is_stopped();
                   }).next(token);
         if (token != Token::ask_again) {
             return file;
         }
     }
-    throw Error(UCS_ERR_TIMED_OUT, "the peer cannot share its memory, since its user has too many "
-                                   "descriptors in flight; raise the limit with 'ulimit -n'");
+    throw Error(UCS_ERR_TIMED_OUT,
+                "the peer cannot share its memory, since its user has too many "
+                "descriptors in flight",
+                "raise the limit with 'ulimit -n'");
 }
 
 RemoteMapping Imports::open(const Key& key)

@@ -1,8 +1,8 @@
 // A context's shared files as its local peers get them, and their mappings of them.
 #pragma once
 
-#include "uct/base/depot.h"
 #include "uct/base/memory_domain.h"
+#include "uct/cm/fd_server.h"
 #include "uct/shm/process.h"
 
 #include <unordered_map>

@@ -15,6 +15,14 @@
 namespace weft::uct::shm {
 namespace {
 
+constexpr RejectReason turned_off{"UCX_TLS leaves out cma on one side",
+                                  "name sm or cma in it on both"};
+constexpr RejectReason another_namespace{"the peer is in another PID namespace",
+                                         "start both in one, as with 'docker run --pid'"};
+constexpr RejectReason refused{"the kernel refuses the cross-process copy",
+                               "run both as one user, with kernel.yama.ptrace_scope=0 and a "
+                               "seccomp profile that allows process_vm_readv"};
+
 struct Probe {
     std::uint64_t cookie;  ///< Peers read this,
     std::uint64_t scratch; ///< and write this.
@@ -108,9 +116,7 @@ bool is_proof_of_access(std::uint64_t proof)
 Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
 {
     if (probe == 0 || pid_ == 0) {
-        limit_ = probe == 0 ? "UCX_TLS leaves out cma on one side; name sm or cma in it on both"
-                            : "the peer is in another PID namespace; start both in one, as with "
-                              "'docker run --pid'";
+        limit_ = probe == 0 ? turned_off : another_namespace;
         return;
     }
     std::uint64_t word = 0;
@@ -119,8 +125,7 @@ Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
     RemoteRuns runs{};
     proof_ = copy({&cookie, 1}, false, runs) == UCS_OK ? word : 0;
     can_write_ = copy({&scratch, 1}, true, runs) == UCS_OK;
-    limit_ = "the kernel refuses the cross-process copy; run both as one user, with "
-             "kernel.yama.ptrace_scope=0 and a seccomp profile that allows process_vm_readv";
+    limit_ = can_read() && can_write() ? RejectReason{} : refused;
 }
 
 Status Process::copy(std::span<const Segment> segments, bool is_put, RemoteRuns& runs) const

@@ -31,7 +31,7 @@ public:
     bool can_read() const { return proof_ != 0; }
     bool can_write() const { return can_write_; }
     /// Why not.
-    const char* limit() const { return limit_; }
+    RejectReason limit() const { return limit_; }
     /// What this side read in the probe, to be shown to the peer.
     std::uint64_t proof() const { return proof_; }
 
@@ -47,7 +47,7 @@ private:
     pid_t pid_ = 0;
     std::uint64_t proof_ = 0;
     bool can_write_ = false;
-    const char* limit_ = "";
+    RejectReason limit_;
 };
 
 } // namespace weft::uct::shm

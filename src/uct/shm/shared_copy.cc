@@ -246,7 +246,7 @@ unsigned SharedCopy::report_finished()
     return count;
 }
 
-bool SharedCopy::work_unattended(const EventFd* bell)
+bool SharedCopy::work_unattended(const EventFd* wakeup)
 {
     const std::unique_lock held(mutex_, std::try_to_lock);
     if (!held) {
@@ -260,8 +260,8 @@ bool SharedCopy::work_unattended(const EventFd* bell)
         do {
             post_chunks(0);
         } while ((retire() || copy_next()) && Clock::now() < limit);
-        if (bell != nullptr && !chunker_->finished.empty()) {
-            bell->ring();
+        if (wakeup != nullptr && !chunker_->finished.empty()) {
+            wakeup->ring();
         }
     }
     return !chunker_->is_copied();

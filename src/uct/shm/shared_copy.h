@@ -33,9 +33,9 @@ public:
     /// Whether transfers are unfinished. They need polling, since the peer does not signal.
     bool is_busy() const { return unfinished_ != 0; }
 
-    /// For the service thread: copies if the worker has stopped doing so, and rings `bell`, if
+    /// For the service thread: copies if the worker has stopped doing so, and rings `wakeup`, if
     /// there is one, when a transfer is over. True while work is left.
-    bool work_unattended(const EventFd* bell);
+    bool work_unattended(const EventFd* wakeup);
 
     /// As RingWriter::trim, for the relay.
     void trim();

@@ -2,7 +2,7 @@
 // either a mapping of the peer's memory or the kernel's cross-process copy.
 #pragma once
 
-#include "uct/base/catalog.h"
+#include "uct/api/transport.h"
 
 namespace weft::uct::shm {
 

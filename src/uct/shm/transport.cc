@@ -1,9 +1,6 @@
 #include "uct/shm/transport.h"
 
-#include "ucs/os/hash.h"
 #include "ucs/os/spin.h"
-#include "uct/base/settings.h"
-#include "uct/shm/shm.h"
 
 namespace weft::uct::shm {
 namespace {
@@ -20,116 +17,15 @@ constexpr std::size_t max_glances = 32;
 /// time.
 constexpr std::chrono::seconds trim_period{4};
 
-/// The transport's part of an address.
-struct Names {
-    std::uint64_t socket;
-    std::uint64_t door; ///< The worker's uid, to which its acceptor answers in the lobby.
-};
-
-constexpr StringSetting directory_setting{
-    "SHM_SOCKET_DIR", "",
-    "A directory through which processes in different network namespaces of one host find each "
-    "other, so that they use shared memory. Both must name it, each by its own path.",
-    SocketDir::check_directory};
-constexpr std::array<const Setting*, 1> setting_list{&directory_setting};
-constexpr SettingTable setting_table{"Shared memory", setting_list};
-
-std::unique_ptr<SocketDir> open_lobby(const Environment& environment)
-{
-    const std::string directory = environment.config.get(directory_setting);
-    return directory.empty() ? nullptr
-                             : std::make_unique<SocketDir>(environment.service, directory);
-}
-
-class ShmDriver final : public Driver {
-public:
-    explicit ShmDriver(const Environment& environment)
-        : environment_(environment), lobby_(open_lobby(environment)),
-          depot_(environment.service, environment.memory),
-          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
-          resources_{{"shm", "memory",
-                      allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
-                                   : "rings, mapped memory"}}
-    {}
-
-    const std::vector<Resource>& resources() const override { return resources_; }
-
-    std::unique_ptr<Transport> open(const Host& host) override
-    {
-        return std::make_unique<ShmTransport>(environment_, host, depot_.address(), allows_copy_);
-    }
-
-private:
-    Environment environment_;
-    std::unique_ptr<SocketDir> lobby_;
-    FileDepot depot_;
-    bool allows_copy_;
-    std::vector<Resource> resources_;
-};
-
 } // namespace
 
-constinit const Component component{"shm", 2, &setting_table, open_driver<ShmDriver>};
-
-ShmTransport::ShmTransport(const Environment& environment, const Host& host,
-                           const DepotAddress& depot, bool allows_copy)
-    : environment_(environment), bell_(host.bell), uid_(host.uid),
-      name_(random_word()), introduction_{depot, allows_copy ? probe_address() : 0,
-                                          host.bell != nullptr ? 1U : 0U},
-      listener_(listen_on(SocketAddress::abstract(name_))),
+ShmTransport::ShmTransport(const Environment& environment, const Host& host, bool allows_copy)
+    : environment_(environment), wakeup_(host.wakeup), allows_copy_(allows_copy),
       ticker_(environment.service, [this] { return work_unattended(); })
 {
-    if (host.bell != nullptr) {
+    if (host.wakeup != nullptr) {
         sockets_.emplace();
     }
-}
-
-ByteVector ShmTransport::address() const
-{
-    ByteVector address;
-    append(address, bytes_of(Names{name_, uid_}));
-    return address;
-}
-
-std::vector<Destination> ShmTransport::reaches(Bytes address, bool nearby) const
-{
-    SocketAddress route;
-    if (Names names{}; take(address, names)) {
-        route = nearby ? SocketAddress::abstract(names.socket) : SocketDir::find_door(names.door);
-    }
-    if (route.empty()) {
-        throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
-                                         "namespace with no UCX_SHM_SOCKET_DIR in common");
-    }
-    return {{route}};
-}
-
-ConnParams ShmTransport::offer() const
-{
-    ConnParams terms;
-    std::memcpy(terms.words.data(), &introduction_, sizeof introduction_);
-    return terms;
-}
-
-std::unique_ptr<Link> ShmTransport::answer(Fd socket, const ConnParams& offer, ConnParams& reply)
-{
-    reply = this->offer();
-    reply.attached = create_shared_file("weft-link");
-    grow_shared_file(reply.attached, sizeof(SharedState));
-    return std::make_unique<ShmLink>(*this, std::move(socket),
-                                     Mapping::of_file(reply.attached, 0, sizeof(SharedState)), 0,
-                                     load<Introduction>(offer.words.data()));
-}
-
-std::unique_ptr<Link> ShmTransport::connect(Fd socket, const ConnParams& reply)
-{
-    if (!reply.attached) {
-        throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot receive the peer's shared memory; raise the "
-                                           "descriptor limit with 'ulimit -n'");
-    }
-    return std::make_unique<ShmLink>(*this, std::move(socket),
-                                     Mapping::of_file(reply.attached, 0, sizeof(SharedState)), 1,
-                                     load<Introduction>(reply.words.data()));
 }
 
 unsigned ShmTransport::progress()
@@ -274,7 +170,7 @@ bool ShmTransport::work_unattended()
     }
     bool work_is_left = false;
     for (ShmLink& link : all_) {
-        work_is_left = link.copy().work_unattended(bell_) || work_is_left;
+        work_is_left = link.copy().work_unattended(wakeup_) || work_is_left;
     }
     return work_is_left;
 }
@@ -303,7 +199,7 @@ void ShmTransport::begin_polling(ShmLink& link, int socket)
 {
     if (sockets_) {
         sockets_->add(socket, EPOLLIN, address_of(&link));
-        bell_->ring(); // A worker that is already asleep has not armed this link.
+        wakeup_->ring(); // A worker that is already asleep has not armed this link.
     }
     link.position = polled_.size();
     polled_.push_back({&link});

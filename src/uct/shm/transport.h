@@ -11,15 +11,8 @@ namespace weft::uct::shm {
 /// tick. So idle peers cost almost nothing, and a writer need not signal.
 class ShmTransport final : public Transport {
 public:
-    ShmTransport(const Environment& environment, const Host& host, const DepotAddress& depot,
-                 bool allows_copy);
+    ShmTransport(const Environment& environment, const Host& host, bool allows_copy);
 
-    std::vector<int> listeners() const override { return {listener_.get()}; }
-    ByteVector address() const override;
-    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
-    ConnParams offer() const override;
-    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override;
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
     bool arm() override;
@@ -28,7 +21,7 @@ public:
 
     // What its links call.
     const Environment& environment() const { return environment_; }
-    bool allows_copy() const { return introduction_.probe != 0; }
+    bool allows_copy() const { return allows_copy_; }
     void enlist(ShmLink& link);
     void dismiss(ShmLink& link, bool was_polled);
     void begin_polling(ShmLink& link, int socket);
@@ -63,11 +56,8 @@ private:
     Clock::time_point next_trim_;
 
     Environment environment_;
-    const EventFd* bell_;
-    std::uint64_t uid_;
-    std::uint64_t name_;
-    Introduction introduction_;
-    Fd listener_;
+    const EventFd* wakeup_;
+    bool allows_copy_;
     std::optional<Epoll> sockets_; ///< Only for a worker that sleeps.
 
     std::mutex mutex_; ///< Guards `all_`, which other threads walk. It comes before a link's own.

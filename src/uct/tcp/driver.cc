@@ -8,6 +8,7 @@
 #include "uct/tcp/transport.h"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <charconv>
@@ -61,6 +62,51 @@ constexpr StringSetting ports_setting{
 constexpr std::array<const Setting*, 2> setting_list{&families_setting, &ports_setting};
 constexpr SettingTable setting_table{"TCP", setting_list};
 
+void tune(const Fd& socket, bool local)
+{
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    widen_window(socket.get());
+    if (local) {
+        // Within one host there is no congestion, and an algorithm that paces only adds timers.
+        constexpr std::string_view plain = "reno";
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
+    }
+}
+
+class TcpConnector final : public Connector {
+public:
+    TcpConnector(TcpTransport& transport, const IpDevices& devices, std::vector<Fd> listeners)
+        : transport_(transport), devices_(devices), listeners_(std::move(listeners))
+    {}
+
+    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
+
+    ByteVector address() const override
+    {
+        return devices_.pack(SocketAddress::local_of(listeners_.front().get()).port());
+    }
+
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override
+    {
+        return devices_.routes_to(address, nearby);
+    }
+
+    std::unique_ptr<Link> connect(Fd socket, const ConnParams& /*reply*/) override
+    {
+        const SocketAddress local = SocketAddress::local_of(socket.get());
+        const bool is_local =
+            local.is_loopback() || local.has_ip_of(SocketAddress::peer_of(socket.get()));
+        tune(socket, is_local);
+        return std::make_unique<TcpLink>(transport_, std::move(socket), devices_.name_of(local),
+                                         is_local);
+    }
+
+private:
+    TcpTransport& transport_;
+    const IpDevices& devices_;
+    std::vector<Fd> listeners_;
+};
+
 } // namespace
 
 constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
@@ -84,9 +130,11 @@ TcpDriver::~TcpDriver()
     }
 }
 
-std::unique_ptr<Transport> TcpDriver::open(const Host& host)
+OpenTransport TcpDriver::open(const Host& host)
 {
-    return std::make_unique<TcpTransport>(*this, host);
+    auto transport = std::make_unique<TcpTransport>(*this, host);
+    auto connector = std::make_unique<TcpConnector>(*transport, devices_, open_listeners());
+    return {&component, std::move(transport), std::move(connector)};
 }
 
 std::vector<Fd> TcpDriver::open_listeners() const
@@ -99,7 +147,7 @@ std::vector<Fd> TcpDriver::open_listeners() const
                 throw;
             }
             if (port == ports_.last) {
-                throw Error(UCS_ERR_BUSY, format("%s; widen UCX_TCP_PORT_RANGE", error.what()));
+                throw Error(UCS_ERR_BUSY, error.what(), "widen UCX_TCP_PORT_RANGE");
             }
         }
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/os/exit.h"
-#include "uct/base/ip_devices.h"
+#include "uct/cm/ip_devices.h"
 #include "uct/tcp/keepalive.h"
 
 #include <list>
@@ -22,11 +22,9 @@ public:
     ~TcpDriver() override;
 
     const std::vector<Resource>& resources() const override { return resources_; }
-    std::unique_ptr<Transport> open(const Host& host) override;
+    OpenTransport open(const Host& host) override;
 
     Service& service() const { return service_; }
-    const IpDevices& devices() const { return devices_; }
-    std::vector<Fd> open_listeners() const;
     Keepalive& keepalive() { return keepalive_; }
 
     /// Closes a socket once its peer has all that was written but the last `expendable` bytes.
@@ -40,6 +38,7 @@ private:
         std::optional<Keepalive::Pulse> pulse;
     };
 
+    std::vector<Fd> open_listeners() const;
     /// Returns whether any is left.
     bool close_finished();
     ExitDelay::Delivery check_delivery();

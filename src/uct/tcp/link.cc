@@ -23,8 +23,6 @@ constexpr std::size_t min_referenced = 2 * kib;
 /// A peer that is reading makes room sooner than this.
 constexpr std::chrono::milliseconds patience_with_reader{2};
 
-static_assert(max_unsent_bytes > Link::early_bytes + Link::early_messages * sizeof(Frame));
-
 /// Closes it without another attempt to deliver what it holds.
 void discard(Fd socket)
 {

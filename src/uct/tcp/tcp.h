@@ -1,7 +1,7 @@
 // TCP over IPv4 and IPv6, with one socket for each link.
 #pragma once
 
-#include "uct/base/catalog.h"
+#include "uct/api/transport.h"
 
 namespace weft::uct::tcp {
 

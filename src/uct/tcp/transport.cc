@@ -1,10 +1,5 @@
 #include "uct/tcp/transport.h"
 
-#include "uct/tcp/kernel_queue.h"
-
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
 namespace weft::uct::tcp {
 namespace {
 
@@ -14,46 +9,14 @@ constexpr unsigned epoll_period = 4;
 /// The service thread watches parked links too, but may have to wait for a core.
 constexpr unsigned parking_period = 64;
 
-void tune(const Fd& socket, bool local)
-{
-    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    widen_window(socket.get());
-    if (local) {
-        // Within one host there is no congestion, and an algorithm that paces only adds timers.
-        constexpr std::string_view plain = "reno";
-        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
-    }
-}
-
 } // namespace
 
 TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
-    : driver_(driver), bell_(host.bell), listeners_(driver.open_listeners()),
-      read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
+    : driver_(driver), wakeup_(host.wakeup), read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
       retry_timer_(driver.service(), [this] { retry_due(); }),
       ticker_(driver.service(), [this] { return write_unattended(); }),
       drain_watch_(driver.service(), parking_.fd(), EPOLLIN, [this] { retry_drained(); })
 {}
-
-ByteVector TcpTransport::address() const
-{
-    return driver_.devices().pack(SocketAddress::local_of(listeners_.front().get()).port());
-}
-
-std::vector<Destination> TcpTransport::reaches(Bytes address, bool nearby) const
-{
-    return driver_.devices().routes_to(address, nearby);
-}
-
-std::unique_ptr<Link> TcpTransport::connect(Fd socket, const ConnParams& /*reply*/)
-{
-    const SocketAddress local = SocketAddress::local_of(socket.get());
-    const bool is_local =
-        local.is_loopback() || local.has_ip_of(SocketAddress::peer_of(socket.get()));
-    tune(socket, is_local);
-    return std::make_unique<TcpLink>(*this, std::move(socket), driver_.devices().name_of(local),
-                                     is_local);
-}
 
 unsigned TcpTransport::progress()
 {
@@ -200,8 +163,8 @@ void TcpTransport::retry_parked(RetrySome retry_some)
     held.unlock();
     if (has_unparked) {
         watch_over_unsent();
-        if (bell_ != nullptr) {
-            bell_->ring();
+        if (wakeup_ != nullptr) {
+            wakeup_->ring();
         }
     }
 }
@@ -236,8 +199,8 @@ bool TcpTransport::write_unattended()
     if (std::exchange(has_parked_, false)) {
         retry_timer_.start({});
     }
-    if (moved && bell_ != nullptr) {
-        bell_->ring();
+    if (moved && wakeup_ != nullptr) {
+        wakeup_->ring();
     }
     return some_are_left;
 }

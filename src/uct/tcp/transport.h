@@ -12,10 +12,6 @@ class TcpTransport final : public Transport {
 public:
     TcpTransport(TcpDriver& driver, const Host& host);
 
-    std::vector<int> listeners() const override { return descriptors_of(listeners_); }
-    ByteVector address() const override;
-    std::vector<Destination> reaches(Bytes address, bool nearby) const override;
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override;
     unsigned progress() override;
     int event_fd() const override { return epoll_.fd(); }
     bool arm() override;
@@ -67,8 +63,7 @@ private:
     ExitDelay::Delivery check_delivery();
 
     TcpDriver& driver_;
-    const EventFd* bell_;
-    std::vector<Fd> listeners_;
+    const EventFd* wakeup_;
     Epoll epoll_;
     Mapping read_buffer_;
     BlockPool read_pool_;

@@ -12,15 +12,23 @@ constexpr auto host = UCS_MEMORY_TYPE_HOST;
 constexpr auto cuda = UCS_MEMORY_TYPE_CUDA;
 constexpr auto managed = UCS_MEMORY_TYPE_CUDA_MANAGED;
 
-constexpr Lanes shm_with(bool can_get, bool can_put, std::uint32_t ipc_types = 1U << cuda)
+constexpr LaneInfo shm_with(bool can_get, bool can_put, std::uint32_t ipc_types = 1U << cuda)
 {
-    const std::string_view limit = can_get && can_put ? "" : "the kernel forbids it";
+    const RejectReason limit{can_get && can_put ? "" : "the kernel forbids it", {}};
     return {"shm", true, true, can_get, can_put, false, true, limit, ipc_types};
 }
 
-constexpr Lanes shm = shm_with(true, true);
-constexpr Lanes self{"self", true, true, true, true, true, true, "", 1U << cuda};
-constexpr Lanes tcp{"tcp"};
+constexpr LaneInfo shm = shm_with(true, true);
+constexpr LaneInfo self{"self", true, true, true, true, true, true, {}, 1U << cuda};
+constexpr LaneInfo tcp{"tcp"};
+
+/// To another host, through an adapter that takes host memory and `dmabuf_types`.
+constexpr LaneInfo rc_with(std::uint32_t dmabuf_types)
+{
+    return {"rc", false, false, true, true, false, false, {}, 0, 1U << host | dmabuf_types, true};
+}
+
+constexpr LaneInfo rc = rc_with(1U << cuda);
 
 /// Exact in binary, so that crossings can be worked out by hand and no new measurement moves them.
 constexpr Costs round_costs{.link = {100, 1 / 16.0},
@@ -50,6 +58,12 @@ PlanKey scattered(PlanKey key)
     return key;
 }
 
+PlanKey unregistered(PlanKey key)
+{
+    key.is_registered = false;
+    return key;
+}
+
 Overrides threshold(std::size_t size)
 {
     return {{}, size, {}};
@@ -61,7 +75,7 @@ Overrides scheme(Protocol protocol)
 }
 
 /// "eager to 8192, rndv": each range's protocol, and its last size unless it is endless.
-std::string outline(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {},
+std::string outline(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {},
                     const Costs& costs = round_costs)
 {
     std::vector<std::string> parts;
@@ -72,12 +86,12 @@ std::string outline(const PlanKey& key, const Lanes& lanes, const Overrides& ove
     return join(parts, ", ");
 }
 
-std::string why_not(Protocol protocol, const PlanKey& key, const Lanes& lanes,
+std::string why_not(Protocol protocol, const PlanKey& key, const LaneInfo& lanes,
                     const Overrides& overrides = {})
 {
     for (const Table::Rejection& rejection : plan(key, lanes, round_costs, overrides).rejections) {
         if (rejection.protocol == protocol) {
-            return std::string(rejection.reason);
+            return std::string(rejection.cause);
         }
     }
     return "not rejected";
@@ -118,7 +132,7 @@ const char* flaw_of(const PlanKey& key, const Table& table)
             return "a range has no protocol, or an impossible one";
         }
         for (const Table::Rejection& rejection : table.rejections) {
-            if (rejection.protocol == range.protocol || rejection.reason.empty() ||
+            if (rejection.protocol == range.protocol || rejection.cause.empty() ||
                 rejection.remedy.empty()) {
                 return "it uses what it rejects, or gives no reason or no remedy";
             }
@@ -131,8 +145,8 @@ const char* flaw_of(const PlanKey& key, const Table& table)
 TEST(Plan, EveryTableIsOrderedAndEndless)
 {
     const std::vector<PlanKey> keys = all_keys();
-    for (const Lanes& lanes : {self, shm, tcp, shm_with(true, false), shm_with(false, true),
-                               shm_with(false, false, 0)}) {
+    for (const LaneInfo& lanes : {self, shm, tcp, shm_with(true, false), shm_with(false, true),
+                                  shm_with(false, false, 0)}) {
         for (const Overrides& overrides :
              {Overrides{}, threshold(0), threshold(20000), threshold(SIZE_MAX),
               Overrides{1, {}, {}}, scheme(Protocol::rndv_get), scheme(Protocol::rndv_put),
@@ -226,7 +240,7 @@ TEST(Plan, ASchemeThatCannotRunFallsBackToTheLink)
 TEST(Plan, OnlyAllocatedMemoryIsReceivedByMapping)
 {
     EXPECT_EQ(outline(shared(receive), shm), "rndv/rkey_ptr");
-    for (const Lanes& lanes : {shm, self}) {
+    for (const LaneInfo& lanes : {shm, self}) {
         EXPECT_EQ(why_not(Protocol::rndv_mapped, receive, lanes),
                   "the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE");
     }
@@ -295,7 +309,7 @@ TEST(Plan, DeviceMemoryIsEagerForOneSegmentUnlessForced)
 
 TEST(Plan, DeviceMemoryGoesByIpcWithoutTheCrossProcessCopy)
 {
-    const Lanes lanes = shm_with(false, false);
+    const LaneInfo lanes = shm_with(false, false);
     const PlanKey key = between(Operation::receive, cuda, cuda);
     EXPECT_EQ(outline(key, lanes), "rndv/get/zcopy");
     EXPECT_EQ(outline(shared(key, false), lanes), "rndv/put/zcopy");
@@ -311,7 +325,7 @@ TEST(Plan, SchemesApplyToDeviceMemory)
     EXPECT_EQ(outline(key, shm, scheme(Protocol::rndv_mapped)), "rndv/send/ppln");
 }
 
-void expect_staged(PlanKey key, const Lanes& lanes, std::string_view reason)
+void expect_staged(PlanKey key, const LaneInfo& lanes, std::string_view reason)
 {
     SCOPED_TRACE(reason);
     key.peer_can_put = false;
@@ -344,7 +358,138 @@ TEST(Plan, DeviceMemoryHasNoAtomics)
     EXPECT_EQ(why_not(Protocol::atomic_link, key, shm), "atomics work only on host memory");
 }
 
-std::string explained(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {})
+/// Of the longest transfers.
+Engine engine_of(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})
+{
+    return plan(key, lanes, round_costs, overrides).ranges.back().engine;
+}
+
+/// Why the mover does not run `protocol`.
+std::string why_not_rma(Protocol protocol, const PlanKey& key, const LaneInfo& lanes)
+{
+    for (const Table::Rejection& rejection : plan(key, lanes, round_costs, {}).rejections) {
+        if (rejection.protocol == protocol && rejection.engine == Engine::rma) {
+            return std::string(rejection.cause);
+        }
+    }
+    return "not rejected";
+}
+
+/// Of a receive, a put and a get, none goes through the adapter.
+void expect_streamed(PlanKey key, const LaneInfo& lanes, std::string_view cause)
+{
+    for (const auto& [operation, direct] : {std::pair(Operation::receive, Protocol::rndv_get),
+                                            {Operation::receive, Protocol::rndv_put},
+                                            {Operation::put, Protocol::put_zcopy},
+                                            {Operation::get, Protocol::get_zcopy}}) {
+        key.operation = operation;
+        EXPECT_EQ(engine_of(key, lanes), Engine::streamed) << name_of(direct);
+        EXPECT_EQ(why_not_rma(direct, key, lanes).substr(0, cause.size()), cause);
+    }
+}
+
+TEST(Plan, EachRangeNamesItsEngine)
+{
+    EXPECT_EQ(engine_of(shared(receive), shm), Engine::mapped);
+    EXPECT_EQ(engine_of(receive, shm), Engine::rma);
+    EXPECT_EQ(engine_of(receive, shm_with(false, false)), Engine::rma);
+    EXPECT_EQ(engine_of(send, shm), Engine::streamed);
+    EXPECT_EQ(engine_of(shared({Operation::atomic}), shm), Engine::mapped);
+    for (const Operation operation : {Operation::receive, Operation::put, Operation::get}) {
+        EXPECT_EQ(engine_of(between(operation, host, host), shm), Engine::mapped);
+        EXPECT_EQ(engine_of(between(operation, cuda, cuda), shm), Engine::gpu_ipc);
+        EXPECT_EQ(engine_of(between(operation, cuda, cuda), tcp), Engine::streamed);
+        EXPECT_EQ(engine_of(between(operation, host, host), tcp), Engine::streamed);
+    }
+}
+
+TEST(PlanRdma, HostMemoryGoesThroughTheAdapter)
+{
+    // The link takes 300 + n/16, so an adapter that moves a byte as fast never catches up.
+    Costs costs = round_costs;
+    costs.zcopy.per_byte = 1 / 32.0;
+    EXPECT_EQ(outline(receive, rc, {}, costs), "rndv/am to 28800, rndv/get/zcopy");
+    EXPECT_EQ(outline(receive, rc, scheme(Protocol::rndv_put)), "rndv/put/zcopy");
+    EXPECT_EQ(outline({Operation::put}, rc), "put/zcopy");
+    EXPECT_EQ(outline({Operation::get}, rc), "get/zcopy");
+    EXPECT_EQ(engine_of({Operation::put}, rc), Engine::rma);
+}
+
+TEST(PlanRdma, BothBuffersMustBeRegisteredAndContiguous)
+{
+    for (const auto type : {host, cuda}) {
+        const PlanKey key = between(Operation::put, type, type);
+        expect_streamed(unregistered(key), rc, "a side could not register its buffer");
+        expect_streamed(scattered(key), rc, "the data is not contiguous");
+    }
+}
+
+TEST(PlanRdma, ASenderThatCannotPutHasNotRegistered)
+{
+    EXPECT_EQ(why_not(Protocol::rndv_put, {Operation::receive}, rc),
+              "a side could not register its buffer with the adapter");
+    EXPECT_EQ(why_not(Protocol::rndv_put, scattered({Operation::receive}), rc),
+              "the data is not contiguous");
+}
+
+TEST(PlanRdma, DeviceMemoryGoesThroughAnAdapterThatTakesIt)
+{
+    for (const auto& [local, remote] : {std::pair(cuda, cuda), {cuda, host}, {host, cuda}}) {
+        const PlanKey received = between(Operation::receive, local, remote);
+        EXPECT_EQ(outline(received, rc), "rndv/get/zcopy");
+        EXPECT_EQ(outline(received, rc, scheme(Protocol::rndv_put)), "rndv/put/zcopy");
+        EXPECT_EQ(outline(between(Operation::put, local, remote), rc), "put/zcopy");
+        EXPECT_EQ(outline(between(Operation::get, local, remote), rc), "get/zcopy");
+        for (const Operation operation : {Operation::receive, Operation::put, Operation::get}) {
+            EXPECT_EQ(engine_of(between(operation, local, remote), rc), Engine::rma);
+        }
+    }
+}
+
+TEST(PlanRdma, OtherDeviceMemoryIsStaged)
+{
+    expect_streamed(between(Operation::put, cuda, cuda), rc_with(0), "DMA-BUF is off");
+    expect_streamed(between(Operation::put, managed, host), rc, "DMA-BUF is off");
+    EXPECT_EQ(outline(between(Operation::receive, managed, host), rc), "rndv/send/ppln");
+}
+
+TEST(PlanRdma, IpcComesBeforeTheAdapterOnOneHost)
+{
+    LaneInfo local = rc;
+    local.local = true;
+    local.ipc_types = 1U << cuda;
+    for (const Operation operation : {Operation::receive, Operation::put, Operation::get}) {
+        PlanKey key = between(operation, cuda, cuda);
+        EXPECT_EQ(engine_of(key, local), Engine::gpu_ipc);
+        key.remote_is_shared = key.peer_can_put = false;
+        EXPECT_EQ(engine_of(key, local), Engine::rma);
+    }
+}
+
+TEST(PlanRdma, TheAdapterTakesTheAtomicsThatSuitIt)
+{
+    const PlanKey key{Operation::atomic};
+    EXPECT_EQ(outline(key, rc), "atomic/offload");
+    EXPECT_EQ(engine_of(key, rc), Engine::rma);
+    EXPECT_EQ(outline(unregistered(key), rc), "atomic/am");
+    EXPECT_TRUE(why_not_rma(Protocol::atomic_adapter, unregistered(key), rc)
+                    .ends_with("lacks IBV_ATOMIC_GLOB"));
+    EXPECT_EQ(outline(between(Operation::atomic, host, cuda), rc), "none");
+}
+
+TEST(PlanRdma, WithoutACacheOfRegistrationsTheLinkIsUsedForLonger)
+{
+    const auto last_by_link = [](const LaneInfo& lanes) {
+        const Table table = plan(receive, lanes, Costs::typical_of(lanes), {});
+        EXPECT_EQ(table.ranges.back().protocol, Protocol::rndv_get);
+        return table.ranges.front().protocol == Protocol::rndv_link ? table.ranges.front().last : 0;
+    };
+    LaneInfo uncached = rc;
+    uncached.caches_registrations = false;
+    EXPECT_GT(last_by_link(uncached), last_by_link(rc));
+}
+
+std::string explained(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})
 {
     return join(explain(key, lanes, plan(key, lanes, round_costs, overrides)), "\n");
 }
@@ -368,7 +513,7 @@ TEST(Explain, NamesBothMemoriesAndMarksStaging)
               "    remedy: keep both in device memory of one type, or both on the host");
 }
 
-std::string whole(const PlanKey& key, const Lanes& lanes, const Overrides& overrides = {})
+std::string whole(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})
 {
     return join(explain_whole(key, lanes, plan_whole(key, lanes, round_costs, overrides)), "\n");
 }
@@ -402,8 +547,8 @@ TEST(ExplainWhole, TheSendersMemoryDecidesWhatIsEager)
 
 TEST(ExplainWhole, ALimitOfTheMoverBringsItsOwnRemedy)
 {
-    Lanes lanes = shm_with(false, false);
-    lanes.copy_limit = "it is locked; unlock it";
+    LaneInfo lanes = shm_with(false, false);
+    lanes.copy_limit = {"it is locked", "unlock it"};
     EXPECT_TRUE(
         whole(send, lanes)
             .ends_with(

@@ -3,7 +3,7 @@
 
 #include "../rdma.h"
 #include "../ucs/waiting.h"
-#include "uct/base/bare.h"
+#include "uct/bare.h"
 
 #include <optional>
 

@@ -164,12 +164,13 @@ TEST_P(LinkTest, SendsWhatIsHeldWithNoFurtherCall)
     }
 }
 
-TEST_P(LinkTest, HasRoomBeforeItStarts)
+TEST_P(LinkTest, DeliversNothingBeforeItStarts)
 {
-    for (const std::size_t count : {uct::Link::early_messages, 1UL}) {
+    for (const std::size_t count : {128UL, 1UL}) {
         workers->join(a, b);
+        a.start();
         for (std::size_t i = 0; i < count; ++i) {
-            sent.push_back(numbered(i, uct::Link::early_bytes / count));
+            sent.push_back(numbered(i, 64 * kib / count));
             ASSERT_FALSE(UCS_STATUS_IS_ERR(a.send(sent.back(), Hint::more)));
         }
         workers->settle();
@@ -177,19 +178,6 @@ TEST_P(LinkTest, HasRoomBeforeItStarts)
         b.start();
         expect_delivery();
     }
-}
-
-TEST_P(LinkTest, WaitsForRoomAcrossItsStart)
-{
-    End other;
-    End other_peer;
-    join(other, other_peer);
-    workers->join(a, b);
-    b.start();
-    fill(uct::max_message);
-    expect_delivery();
-    a.start();
-    EXPECT_TRUE(workers->progress_until([&] { return a.writables != 0; }));
 }
 
 TEST_P(LinkTest, FlushCompletesOnceAllHasLeft)

@@ -116,7 +116,7 @@ protected:
         owner = child ? nullptr : std::make_unique<Owner>(workers->far());
         end.start();
         if (!mover().describe().can_get || !mover().describe().can_put) {
-            GTEST_SKIP() << mover().describe().limit;
+            GTEST_SKIP() << mover().describe().limit.text();
         }
         open(Order::expose);
     }
@@ -257,13 +257,13 @@ TEST_P(MoverTest, FinishesUnattendedAndWakesItsWorker)
 {
     uct::Bare& worker = workers->near();
     worker.transport().progress();
-    worker.bell().silence();
+    worker.wakeup().silence();
     ASSERT_TRUE(worker.transport().arm());
     const Operation& large = post(true, {segment(100, 100, target_size - 100)});
     const Operation& held = post(true, {segment(0, 0, 100)}, Hint::part);
     const bool is_pending = held.endings == 0;
     EXPECT_TRUE(eventually([&] { return target_sum() == Owner::sum_of(local); }));
-    EXPECT_TRUE(!is_pending || wait_for(worker.bell().fd(), POLLIN, patience.count()));
+    EXPECT_TRUE(!is_pending || wait_for(worker.wakeup().fd(), POLLIN, patience.count()));
     EXPECT_EQ(held.endings, is_pending ? 0U : 1U) << "completions come only from progress";
     EXPECT_EQ(finish(large), UCS_OK);
     EXPECT_EQ(finish(held), UCS_OK);
@@ -530,7 +530,8 @@ TEST(ShmMover, SaysWhyItCannotCopy)
     workers.join(a, b);
     const uct::MoverInfo info = a.link->mover()->describe();
     EXPECT_FALSE(info.can_get || info.can_put);
-    EXPECT_STREQ(info.limit, "UCX_TLS leaves out cma on one side; name sm or cma in it on both");
+    EXPECT_EQ(info.limit.text(),
+              "UCX_TLS leaves out cma on one side; name sm or cma in it on both");
     const auto region = workers.far().memory().allocate(100, all_rights);
     EXPECT_NE(a.link->mover()->import_key(region->key()).base, nullptr);
 }
@@ -545,7 +546,7 @@ TEST(ShmMover, WorksBeforeItsLinkStarts)
     End b;
     workers.join(a, b);
     if (!a.link->mover()->describe().can_get) {
-        GTEST_SKIP() << a.link->mover()->describe().limit;
+        GTEST_SKIP() << a.link->mover()->describe().limit.text();
     }
     operation.started(a.link->mover()->get(operation, Hint::now));
     a.start();

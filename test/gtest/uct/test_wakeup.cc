@@ -11,7 +11,7 @@ using uct::Hint;
 bool is_woken(uct::Bare& worker, std::chrono::milliseconds limit = patience)
 {
     std::array<pollfd, 2> fds{
-        {{worker.transport().event_fd(), POLLIN, 0}, {worker.bell().fd(), POLLIN, 0}}};
+        {{worker.transport().event_fd(), POLLIN, 0}, {worker.wakeup().fd(), POLLIN, 0}}};
     return poll(fds.data(), fds.size(), static_cast<int>(limit.count())) > 0;
 }
 
@@ -21,7 +21,7 @@ bool sleep_until(uct::Bare& worker, const std::function<bool()>& condition)
     bool lost = false;
     return eventually([&] {
                worker.transport().progress();
-               worker.bell().silence();
+               worker.wakeup().silence();
                lost = !condition() && worker.transport().arm() && !is_woken(worker);
                return lost || condition();
            }) &&
@@ -33,7 +33,7 @@ bool fall_asleep(uct::Bare& worker)
 {
     return eventually([&] {
         worker.transport().progress();
-        worker.bell().silence();
+        worker.wakeup().silence();
         return worker.transport().arm() && !is_woken(worker, {});
     });
 }
@@ -140,22 +140,6 @@ TEST_P(LinkThreads, StreamLosesNoWakeUp)
     }));
     peer.join();
     EXPECT_TRUE(b.messages == sent);
-}
-
-TEST_P(LinkThreads, ItsMakerSendsWhileTheWorkerProgresses)
-{
-    End early;
-    End receiver;
-    workers->join(early, receiver);
-    receiver.start();
-    std::thread maker([&] {
-        for (std::size_t i = 0; i < uct::Link::early_messages; ++i) {
-            EXPECT_FALSE(UCS_STATUS_IS_ERR(early.send(numbered(i, 500), Hint::more)));
-        }
-    });
-    EXPECT_TRUE(workers->progress_until(
-        [&] { return receiver.messages.size() == uct::Link::early_messages; }));
-    maker.join();
 }
 
 using PeerProcess = KindTest;

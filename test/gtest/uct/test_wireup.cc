@@ -2,14 +2,15 @@
 #include "support.h"
 
 #include "ucs/base/text.h"
-#include "uct/base/dial.h"
-#include "uct/base/ip_devices.h"
 #include "uct/base/settings.h"
+#include "uct/cm/dial.h"
+#include "uct/cm/ip_devices.h"
 
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
 #include <linux/filter.h>
 #include <poll.h>
+#include <ucp/api/ucp.h>
 
 #include <future>
 
@@ -165,6 +166,51 @@ TEST(WorkerAddress, WithNoRouteEachTransportHasItsReason)
                  {"self: the peer does not use it", "shm: the peer is on another host", "UCX_TLS"});
 }
 
+/// `packed` with another part, as a later release would pack it.
+ByteVector with_part(ByteVector packed, std::uint16_t id, Bytes part)
+{
+    constexpr std::size_t length_offset = 12;
+    packed.resize(packed.size() - sizeof(std::uint64_t));
+    append(packed, bytes_of(std::array{id, static_cast<std::uint16_t>(part.size())}));
+    append(packed, part);
+    const auto length = static_cast<std::uint32_t>(packed.size() + sizeof(std::uint64_t));
+    store(&packed[length_offset], std::array{length, ~length});
+    append(packed, bytes_of(checksum(packed)));
+    return packed;
+}
+
+TEST(WorkerAddress, ALaterReleaseMayAddPartsAndLengthenThem)
+{
+    const Stack stack("all");
+    const auto routes_in = [&](const ByteVector& packed) {
+        std::vector<std::string> sockets;
+        for (const auto& route :
+             Address(packed.data()).routes_from(stack.identity, stack.transports)) {
+            sockets.push_back(route.socket.text());
+        }
+        return sockets;
+    };
+    ByteVector later = with_part(Address::pack(stack.identity, {}), 99, pattern(40, 1));
+    for (const auto& [component, transport, connector] : stack.transports) {
+        ByteVector part = connector->address();
+        append(part, bytes_of(std::byte{})); // It ends a list of IP addresses.
+        append(part, pattern(20, 2));
+        later = with_part(later, component->id, part);
+        later = with_part(later, 256 + component->id, pattern(7, 3));
+    }
+    EXPECT_EQ(routes_in(later), routes_in(stack.address()));
+}
+
+template <Record T>
+T read_record(const Fd& socket, std::size_t tail = 0)
+{
+    uct::RecordReader reader;
+    if (!eventually([&] { return reader.has(socket, sizeof(T) + tail); })) {
+        throw Error(UCS_ERR_TIMED_OUT, "the record never came");
+    }
+    return load<T>(reader.bytes().data());
+}
+
 /// A listening socket on loopback that says only what a test has it say.
 struct Impostor {
     SocketAddress address() const { return SocketAddress::local_of(listener.get()); }
@@ -187,8 +233,9 @@ protected:
     {
         const Service::Lock held = server.service.lock();
         acceptor = std::make_unique<uct::Acceptor>(
-            server.service, server.transports[0].transport->listeners().at(0), server.identity.uid,
-            server.identity.secret, [this](uct::ConnRequest knock) { on_knock(std::move(knock)); });
+            server.service, server.transports[0].connector->listeners().at(0), server.identity.uid,
+            server.identity.secret,
+            [this](uct::ConnRequest request) { on_request(std::move(request)); });
     }
 
     ~HandshakeThreads() override
@@ -198,15 +245,15 @@ protected:
         acceptor.reset();
     }
 
-    void on_knock(uct::ConnRequest knock)
+    void on_request(uct::ConnRequest request)
     {
-        EXPECT_EQ(knock.intent().ticket, 77U);
-        EXPECT_EQ(Address(knock.address().data()).identity().uid, client.identity.uid);
-        const std::size_t turn = knocks++;
+        EXPECT_EQ(request.intent().ticket, 77U);
+        EXPECT_EQ(Address(request.address().data()).identity().uid, client.identity.uid);
+        const std::size_t turn = requests++;
         if (turn < script.size()) {
-            knock.refuse(script[turn]);
+            request.refuse(script[turn]);
         } else {
-            accepted.push_back(knock.accept(*server.transports[0].transport).link);
+            accepted.push_back(request.accept(*server.transports[0].connector, servers_features));
             after_accepting();
         }
     }
@@ -244,12 +291,15 @@ protected:
     }
 
     /// A connection to the acceptor whose greeting has been read.
-    Fd visit() const
+    Fd visit(uct::Greeting* greeting = nullptr) const
     {
         Fd socket(::socket(good.socket.family(), SOCK_STREAM, 0));
         EXPECT_EQ(connect(socket.get(), good.socket.get(), good.socket.size()), 0);
         uct::RecordReader reader;
         EXPECT_TRUE(eventually([&] { return reader.has(socket, sizeof(uct::Greeting)); }));
+        if (greeting != nullptr) {
+            *greeting = load<uct::Greeting>(reader.bytes().data());
+        }
         return socket;
     }
 
@@ -260,25 +310,26 @@ protected:
     Dial::Call call{{good},
                     server.identity.uid,
                     server.identity.secret,
-                    {client.identity.uid, 0, 77, 0},
+                    {client.identity.uid, 0, 77, 0, random_word()},
                     client.address(),
                     patience};
+    std::uint64_t servers_features = 0;
     std::vector<Answer> script;
     std::function<void()> after_accepting = [] {};
-    std::atomic<std::size_t> knocks = 0;
-    std::vector<std::unique_ptr<uct::Link>> accepted;
+    std::atomic<std::size_t> requests = 0;
+    std::vector<uct::Connection> accepted;
     std::promise<Dial::Outcome> promise;
     std::unique_ptr<uct::Acceptor> acceptor;
     std::unique_ptr<Dial> dialling;
     Impostor impostor;
 };
 
-TEST_P(HandshakeThreads, AWrongSecretNeverKnocks)
+TEST_P(HandshakeThreads, AWrongSecretMakesNoRequest)
 {
     ++call.secret[1];
     dial();
     expect_error(failure(), UCS_ERR_REJECTED, {"secret", good.socket.text()});
-    EXPECT_EQ(knocks, 0U);
+    EXPECT_EQ(requests, 0U);
 }
 
 TEST_P(HandshakeThreads, AnotherWorkerIsNotSpokenTo)
@@ -286,7 +337,7 @@ TEST_P(HandshakeThreads, AnotherWorkerIsNotSpokenTo)
     ++call.peer;
     dial();
     expect_error(failure(), UCS_ERR_UNREACHABLE, {"another worker"});
-    EXPECT_EQ(knocks, 0U);
+    EXPECT_EQ(requests, 0U);
 }
 
 TEST_P(HandshakeThreads, EachAnswerReachesTheCaller)
@@ -302,7 +353,7 @@ TEST_P(HandshakeThreads, EachAnswerReachesTheCaller)
     EXPECT_FALSE(crossed.error || crossed.connection.link);
     dial();
     expect_link();
-    EXPECT_EQ(knocks, 5U);
+    EXPECT_EQ(requests, 5U);
 }
 
 TEST_P(HandshakeThreads, ARejectedCallTriesNoOtherRoute)
@@ -314,7 +365,7 @@ TEST_P(HandshakeThreads, ARejectedCallTriesNoOtherRoute)
     call.routes = {good, good};
     dial();
     expect_error(failure(), UCS_ERR_REJECTED, {"rejected"});
-    EXPECT_EQ(knocks, 1U);
+    EXPECT_EQ(requests, 1U);
 }
 
 TEST_P(HandshakeThreads, AProbeFindsACallerGoneThatNeverMadeItsLink)
@@ -323,7 +374,7 @@ TEST_P(HandshakeThreads, AProbeFindsACallerGoneThatNeverMadeItsLink)
     {
         const Service::Lock held = server.service.lock();
         after_accepting = [&] { // It keeps the service from noticing.
-            is_gone = eventually([&] { return !accepted.back()->probe_peer(); });
+            is_gone = eventually([&] { return !accepted.back().link->probe_peer(); });
         };
     }
     call.routes = {{nullptr, good}};
@@ -353,15 +404,135 @@ TEST_P(HandshakeThreads, JunkOrACutOffGreetingFailsTheCall)
     expect_error(failure(), UCS_ERR_CONNECTION_RESET, {"closed the connection"});
 }
 
-TEST_P(HandshakeThreads, AVerdictWithoutProofIsNotBelieved)
+TEST_P(HandshakeThreads, AReplyWithoutProofIsNotBelieved)
 {
     call.routes = {{good.via, {impostor.address()}}};
     ByteVector words;
     append(words, bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
-    append(words, bytes_of(uct::ConnReply{Answer::accepted, {}, 1}));
+    append(words, bytes_of(uct::ConnReply{.answer = Answer::accepted, .proof = 1}));
     dial();
     const Fd socket = impostor.answer(words);
     expect_error(failure(), UCS_ERR_REJECTED, {"secret"});
+}
+
+TEST_P(HandshakeThreads, BothEndsLearnTheSessionAndTheCommonFeatures)
+{
+    call.intent.epoch = 3;
+    call.intent.features = 0b0111 | 1ULL << 63;
+    {
+        const Service::Lock held = server.service.lock();
+        servers_features = 0b1101 | 1ULL << 62;
+    }
+    dial();
+    const Dial::Outcome end = outcome();
+    const Service::Lock held = server.service.lock();
+    for (const uct::Connection* side : {&end.connection, &std::as_const(accepted).at(0)}) {
+        EXPECT_TRUE(side->link);
+        EXPECT_EQ(side->session, call.intent.session);
+        EXPECT_EQ(side->epoch, 3U);
+        EXPECT_EQ(side->features, 0b0101U);
+    }
+}
+
+TEST_P(HandshakeThreads, AWorkerTakesOnlyNewSessionsAndIgnoresUnknownFeatures)
+{
+    const ScopedVariable transports("UCX_TLS", GetParam());
+    const ScopedVariable devices("UCX_NET_DEVICES", "lo");
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = UCP_FEATURE_TAG;
+    ucp_context_h context = nullptr;
+    ASSERT_EQ(ucp_init(&params, nullptr, &context), UCS_OK);
+    const std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_owner(context, ucp_cleanup);
+    const ucp_worker_params_t defaults{};
+    ucp_worker_h worker = nullptr;
+    ASSERT_EQ(ucp_worker_create(context, &defaults, &worker), UCS_OK);
+    const std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> owner(worker, ucp_worker_destroy);
+    ucp_address_t* packed = nullptr;
+    std::size_t length = 0;
+    ASSERT_EQ(ucp_worker_get_address(worker, &packed, &length), UCS_OK);
+    const Address address(packed, length);
+    ucp_worker_release_address(worker, packed);
+
+    call.routes = address.routes_from(client.identity, client.transports);
+    call.peer = address.identity().uid;
+    call.secret = address.identity().secret;
+    for (const std::uint64_t session_and_epoch : {0, 1}) {
+        call.intent.session = call.intent.epoch = session_and_epoch;
+        dial();
+        expect_error(failure(), UCS_ERR_REJECTED, {"rejected"});
+    }
+    call.intent.epoch = 0;
+    call.intent.features = 1ULL << 63;
+    dial();
+    const Dial::Outcome end = outcome();
+    EXPECT_TRUE(end.connection.link);
+    EXPECT_EQ(end.connection.features, 0U);
+}
+
+TEST_P(HandshakeThreads, ALaterCallersExtensionIsSkippedButProved)
+{
+    const ByteVector extension = pattern(uct::max_extension, 1);
+    const auto answer_if = [&](const std::function<void(uct::Hello&, ByteVector&)>& alter) {
+        uct::Greeting greeting{};
+        const Fd socket = visit(&greeting);
+        ByteVector tail = uct::masked(call.own_address, 5, call.secret);
+        uct::Hello hello{uct::wire_magic,
+                         static_cast<std::uint16_t>(tail.size()),
+                         uct::max_extension,
+                         call.intent,
+                         client.transports[0].connector->offer().words,
+                         5,
+                         0};
+        hello.intent.features = ~0ULL;
+        append(tail, extension);
+        hello.proof = uct::proof_of(hello, tail, greeting.challenge, call.secret);
+        alter(hello, tail);
+        uct::send_record(socket.get(), bytes_of(hello));
+        uct::send_record(socket.get(), tail);
+        return read_record<uct::ConnReply>(socket).answer;
+    };
+    EXPECT_EQ(answer_if([](auto&, auto& tail) { tail.back() ^= std::byte{1}; }), Answer::denied);
+    EXPECT_EQ(answer_if([](auto& hello, auto&) { hello.intent.features = 0; }), Answer::denied);
+    EXPECT_EQ(answer_if([](auto& hello, auto&) { ++hello.intent.session; }), Answer::denied);
+    EXPECT_EQ(answer_if([](auto& hello, auto&) { ++hello.intent.epoch; }), Answer::denied);
+    EXPECT_EQ(answer_if([](auto&, auto&) {}), Answer::accepted);
+    EXPECT_EQ(requests, 1U);
+}
+
+TEST_P(HandshakeThreads, ALaterAnswerersExtensionIsSkippedButProved)
+{
+    const Stack over_tcp("tcp"); // Its links need nothing of the reply.
+    call.routes = {{over_tcp.transports.data(), {impostor.address()}}};
+    call.intent.features = 0b11;
+    const auto outcome_if = [&](Answer answer,
+                                const std::function<void(uct::ConnReply&, ByteVector&)>& alter) {
+        dial();
+        const Fd socket = impostor.answer(
+            bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
+        const auto hello = read_record<uct::Hello>(socket, call.own_address.size());
+        ByteVector extension = pattern(uct::max_extension, 1);
+        uct::ConnReply reply{answer, uct::max_extension, ~1ULL};
+        reply.proof = uct::proof_of(reply, extension, hello.challenge, call.secret);
+        alter(reply, extension);
+        uct::send_record(socket.get(), bytes_of(reply));
+        uct::send_record(socket.get(), extension);
+        const Dial::Outcome end = outcome();
+        return end.error ? end.error->what()
+                         : "features " + std::to_string(end.connection.features);
+    };
+    const auto unaltered = [](auto&, auto&) {};
+    EXPECT_EQ(outcome_if(Answer::accepted, unaltered), "features 2");
+    EXPECT_TRUE(outcome_if(Answer{99}, unaltered).ends_with("rejected the connection"));
+    EXPECT_TRUE(outcome_if(Answer::accepted, [](auto& reply, auto&) {
+                    reply.features = 0;
+                }).ends_with("the same secret"));
+    EXPECT_TRUE(outcome_if(Answer::accepted, [](auto&, auto& extension) {
+                    extension.back() ^= std::byte{1};
+                }).ends_with("the same secret"));
+    EXPECT_TRUE(outcome_if(Answer::accepted, [](auto& reply, auto&) {
+                    ++reply.extension_length;
+                }).ends_with("not Weft"));
 }
 
 TEST_P(HandshakeThreads, SilenceTimesOut)
@@ -373,7 +544,7 @@ TEST_P(HandshakeThreads, SilenceTimesOut)
     expect_error(failure(), UCS_ERR_ENDPOINT_TIMEOUT, {"UCX_CONNECT_TIMEOUT"});
 }
 
-TEST_P(HandshakeThreads, AHostThatVanishesBeforeItsVerdictTimesOut)
+TEST_P(HandshakeThreads, AHostThatVanishesBeforeItsReplyTimesOut)
 {
     call.routes = {{good.via, {impostor.address()}}};
     call.timeout = 1s;
@@ -399,16 +570,19 @@ TEST_P(HandshakeThreads, DecoysDoNotHideAGoodRoute)
     dial();
     const Fd socket = impostor.answer(pattern(100, 1));
     expect_link();
-    EXPECT_EQ(knocks, 1U);
+    EXPECT_EQ(requests, 1U);
 }
 
 TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
 {
     uct::Hello oversized{};
     oversized.magic = uct::wire_magic;
-    oversized.address_length = UINT32_MAX;
+    oversized.address_length = UINT16_MAX;
+    uct::Hello overextended{};
+    overextended.magic = uct::wire_magic;
+    overextended.extension_length = uct::max_extension + 1;
     const ByteVector junk = pattern(1000, 1);
-    for (const Bytes words : {Bytes(junk), bytes_of(oversized)}) {
+    for (const Bytes words : {Bytes(junk), bytes_of(oversized), bytes_of(overextended)}) {
         const Fd socket = visit();
         uct::send_record(socket.get(), words);
         EXPECT_TRUE(eventually([&] { return has_hung_up(socket.get()); }));
@@ -416,7 +590,7 @@ TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
     uct::send_record(visit().get(), bytes_of(uct::wire_magic));
     dial();
     expect_link();
-    EXPECT_EQ(knocks, 1U);
+    EXPECT_EQ(requests, 1U);
 }
 
 TEST_P(HandshakeThreads, ACrowdOfSilentCallersIsDropped)

@@ -1,15 +1,15 @@
 // The answering side of a handshake.
 #pragma once
 
-#include "uct/base/handshake.h"
-#include "uct/base/lobby.h"
+#include "uct/cm/handshake.h"
+#include "uct/cm/socket_dir.h"
 
 #include <list>
 #include <optional>
 
 namespace weft::uct {
 
-/// A caller that has proved that it holds the secret, and waits for a verdict.
+/// A caller that has proved that it holds the secret, and waits for a reply.
 /// Destroying it without one hangs up.
 class ConnRequest {
 public:
@@ -18,19 +18,20 @@ public:
     const Intent& intent() const { return hello_.intent; }
     /// The caller's packed address, if it sent one.
     Bytes address() const { return address_; }
-    Connection addresses() const { return Connection::over(socket_); }
+    Connection addresses() const { return Connection::over(socket_, intent()); }
 
     /// Call it under the lock of the transport's service. There is no link if the caller has
     /// gone or was told to dial again.
-    Connection accept(Transport& transport);
+    Connection accept(Connector& connector, std::uint64_t features);
     void refuse(Answer answer);
 
-    /// Tells the caller that a PathProbe comes before the verdict, and returns the socket for it.
-    const Fd& open_trial();
+    /// Tells the caller that a PathProbe comes before the reply, and returns the socket for it.
+    const Fd& begin_probe();
     std::shared_ptr<const void> paths; ///< What it found.
 
 private:
-    bool send_verdict(int socket, Answer answer, const ConnParams& terms) const;
+    bool send_reply(int socket, Answer answer, const ConnParams& params = {},
+                    std::uint64_t features = 0) const;
 
     Fd socket_;
     Hello hello_;
@@ -44,10 +45,11 @@ class Acceptor : NonMovable {
 public:
     /// `listener` must outlive it.
     Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-             std::function<void(ConnRequest)> on_knock);
+             std::function<void(ConnRequest)> on_request);
 
-    /// If the listener is a Unix socket, also answers from other network namespaces, in the lobby.
-    void open_door();
+    /// If the listener is a Unix socket, also answers from other network namespaces, through the
+    /// SocketDir.
+    void listen_in_socket_dir();
 
 private:
     struct Visitor {
@@ -71,13 +73,13 @@ private:
     int listener_;
     std::uint64_t uid_;
     Secret secret_;
-    std::function<void(ConnRequest)> on_knock_;
+    std::function<void(ConnRequest)> on_request_;
     Fd spare_; ///< Given up for a moment to refuse a caller when no descriptor is left.
     Visitors visitors_;
     bool listening_ = true;
     Service::Timer timer_;
     Service::Watch watch_;
-    std::unique_ptr<SocketDir::Door> door_;
+    std::unique_ptr<SocketDir::Listener> dir_listener_;
 };
 
 } // namespace weft::uct

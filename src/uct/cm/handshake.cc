@@ -1,8 +1,8 @@
-#include "uct/base/handshake.h"
+#include "uct/cm/handshake.h"
 
 namespace weft::uct {
 
-ByteVector veiled(Bytes address, std::uint64_t challenge, const Secret& secret)
+ByteVector masked(Bytes address, std::uint64_t challenge, const Secret& secret)
 {
     ByteVector result(address.begin(), address.end());
     std::uint64_t pad = 0;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ucs/base/bytes.h"
-#include "uct/base/lobby.h"
+#include "uct/cm/socket_dir.h"
 
 #include <list>
 #include <optional>
@@ -39,14 +39,14 @@ private:
     Fd socket_;
     Service::Watch watch_;
     std::list<Visitor> visitors_; ///< Guarded by the service's lock.
-    std::unique_ptr<SocketDir::Door> door_;
+    std::unique_ptr<SocketDir::Listener> door_;
 };
 
 /// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s, or
 /// for a moment if `is_stopped` then says so.
-class Inquiry {
+class FdRequest {
 public:
-    Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped = {});
+    FdRequest(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped = {});
 
     /// Fills `record` from the next answer, and returns the descriptor that came with it, if any.
     template <Record T>

@@ -2,23 +2,9 @@
 #pragma once
 
 #include "uct/api/transport.h"
-#include "uct/base/ip_devices.h"
+#include "uct/cm/ip_devices.h"
 
 namespace weft::uct {
-
-/// A transport that is built into the library.
-struct Component {
-    const char* name;
-    std::uint8_t id; ///< Marks its part of an address.
-    const SettingTable* settings;
-    std::unique_ptr<Driver> (*open)(const Environment& environment);
-};
-
-template <class Kind>
-std::unique_ptr<Driver> open_driver(const Environment& environment)
-{
-    return std::make_unique<Kind>(environment);
-}
 
 /// Best first.
 std::span<const Component* const> components();
@@ -26,18 +12,17 @@ std::span<const Component* const> components();
 /// The tables of this layer and of every component.
 std::vector<const SettingTable*> setting_tables();
 
-struct OpenTransport {
-    const Component* component;
-    std::unique_ptr<Transport> transport;
-};
-
 /// The drivers of one context.
 class Catalog {
 public:
+    static constexpr RejectReason left_out{"UCX_TLS leaves it out",
+                                           "add it to UCX_TLS, or unset that"};
+
     struct Entry {
         const Component* component;
         std::unique_ptr<Driver> driver; ///< Null if it is not in use.
-        std::string absence;            ///< Why not.
+        std::optional<Error> absence;   ///< Why not.
+        bool is_left_out = false;       ///< By UCX_TLS, so it was not tried.
     };
 
     explicit Catalog(const Environment& environment);

@@ -1,4 +1,4 @@
-#include "uct/base/ip_devices.h"
+#include "uct/cm/ip_devices.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
@@ -155,8 +155,8 @@ bool IpDevices::is_own(const SocketAddress& address) const
 void IpDevices::refuse(Status status, const std::string& action) const
 {
     const std::string left = used_.empty() ? "no device" : "only " + join(names_of(used_), ", ");
-    throw Error(status, "cannot " + action + ": UCX_NET_DEVICES leaves " + left +
-                            "; use an address there, or add the device to that setting");
+    throw Error(status, "cannot " + action + ": UCX_NET_DEVICES leaves " + left,
+                "use an address there, or add the device to that setting");
 }
 
 // Listening.

@@ -1,9 +1,9 @@
-#include "uct/base/bare.h"
+#include "uct/bare.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
-#include "uct/base/dial.h"
 #include "uct/base/settings.h"
+#include "uct/cm/dial.h"
 
 #include <algorithm>
 
@@ -31,8 +31,8 @@ std::vector<OpenTransport> open_one(const Catalog& catalog, const std::string& d
         devices.push_back(resource.device);
     }
     if (!device.empty() && std::find(devices.begin(), devices.end(), device) == devices.end()) {
-        throw Error(UCS_ERR_NO_DEVICE,
-                    "the transport has no device '" + device + "'; it has " + join(devices, ", "));
+        throw Error(UCS_ERR_NO_DEVICE, "the transport has no device '" + device + "'",
+                    "it has " + join(devices, ", "));
     }
     std::vector<OpenTransport> transports = catalog.open(host);
     if (transports.size() != 1) {
@@ -46,26 +46,25 @@ std::vector<OpenTransport> open_one(const Catalog& catalog, const std::string& d
 Bare::Bare(const std::string& transport, const std::string& device, bool sleeps)
     : config_(config_for(transport, device)), catalog_({config_, service_, memory_}),
       identity_(Identity::create()),
-      transports_(open_one(catalog_, device, {identity_.uid, sleeps ? &bell_ : nullptr})),
+      transports_(open_one(catalog_, device, {identity_.uid, sleeps ? &wakeup_ : nullptr})),
       subscription_(memory_, {[this](Bytes region) { this->transport().revoke(region); },
                               [this](RegionName region) {
                                   return this->transport().is_written_by_peer(region);
                               }})
 {
-    const auto on_knock = [this](ConnRequest knock) {
-        if (Connection connection = knock.accept(this->transport()); connection.link) {
+    const auto on_request = [this](ConnRequest request) {
+        if (Connection connection = request.accept(connector(), 0); connection.link) {
             accepted_.push_back(std::move(connection.link));
         }
     };
     const Service::Lock held = service_.lock();
-    reception_ =
-        std::make_unique<TransportListener>(service_, this->transport(), identity_, on_knock);
+    listener_ = std::make_unique<TransportListener>(service_, connector(), identity_, on_request);
 }
 
 Bare::~Bare()
 {
     const Service::Lock held = service_.lock();
-    reception_.reset();
+    listener_.reset();
 }
 
 MemRegRef Bare::publish(Region& region, const std::optional<Extent>& extent)
@@ -75,10 +74,10 @@ MemRegRef Bare::publish(Region& region, const std::optional<Extent>& extent)
     if (registry == nullptr || key.length == 0) {
         return nullptr;
     }
-    MemRegRef lease = registry->expose(
+    MemRegRef mem_reg = registry->expose(
         extent.value_or(Extent{{pointer_to(key.address), key.length}}), key.rights);
-    region.adopt(lease);
-    return lease;
+    region.adopt(mem_reg);
+    return mem_reg;
 }
 
 ByteVector Bare::address() const
@@ -102,8 +101,8 @@ Service::Lock Bare::wait_until(Ready ready)
 std::unique_ptr<Link> Bare::connect(Bytes address)
 {
     const Address peer(address.data(), address.size());
-    if (!reception_->is_open() && peer.identity().uid == identity_.uid) {
-        Transport::LinkPair ends = transport().connect_to_self();
+    if (!listener_->is_open() && peer.identity().uid == identity_.uid) {
+        Connector::LinkPair ends = connector().connect_to_self();
         accepted_.push_back(std::move(ends.second));
         return std::move(ends.first);
     }
@@ -114,7 +113,7 @@ std::unique_ptr<Link> Bare::connect(Bytes address)
                     {peer.routes_from(identity_, transports_),
                      peer.identity().uid,
                      peer.identity().secret,
-                     {identity_.uid, 0, 0, 0},
+                     {identity_.uid, 0, 0, 0, random_word()},
                      {},
                      Clock::duration::max()},
                     [&](Dial::Outcome result) {

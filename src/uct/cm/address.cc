@@ -1,4 +1,4 @@
-#include "uct/base/address.h"
+#include "uct/cm/address.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/network.h"
@@ -54,9 +54,9 @@ void require_wire_version(std::uint32_t version)
 {
     if (version != wire_version) {
         throw Error(UCS_ERR_UNSUPPORTED,
-                    format("the peer speaks wire version %u and this process version %u; run the "
-                           "same release of Weft on both",
-                           version, wire_version));
+                    format("the peer speaks wire version %u and this process version %u", version,
+                           wire_version),
+                    "run the same release of Weft on both");
     }
 }
 
@@ -69,8 +69,8 @@ ByteVector Address::pack(const Identity& identity, std::span<const OpenTransport
 {
     ByteVector packed(sizeof(Header));
     append(packed, bytes_of(identity));
-    for (const auto& [component, transport] : transports) {
-        const ByteVector part = transport->address();
+    for (const auto& [component, transport, connector] : transports) {
+        const ByteVector part = connector->address();
         append(packed,
                bytes_of(PartHeader{component->id, static_cast<std::uint16_t>(part.size())}));
         append(packed, part);
@@ -93,52 +93,40 @@ Address::Address(const void* packed, std::size_t limit)
     }
 }
 
-std::vector<Setback> Address::survey(const Identity& local,
-                                     std::span<const OpenTransport> transports,
-                                     std::vector<Route>& routes) const
+std::vector<Route> Address::routes_via(const Identity& local, const OpenTransport& via) const
 {
-    std::vector<Setback> setbacks;
-    for (const OpenTransport& via : transports) {
-        const auto part = parts_.find(via.component->id);
-        if (part == parts_.end()) {
-            setbacks.push_back({via.component, "the peer does not use it"});
-            continue;
-        }
-        try {
-            const bool nearby = identity_.place == local.place;
-            for (auto& way : via.transport->reaches(part->second, nearby)) {
-                routes.emplace_back(&via, std::move(way));
-            }
-            for (auto& way : via.transport->reaches_by_tunnel(part->second, nearby)) {
-                routes.emplace_back(&via, std::move(way), via.transport->tunnels());
-            }
-        } catch (const Error& error) {
-            setbacks.push_back({via.component, error.what()});
-        }
+    const auto part = parts_.find(via.component->id);
+    if (part == parts_.end()) {
+        throw Error(UCS_ERR_UNREACHABLE, "the peer does not use it");
     }
-    return setbacks;
-}
-
-std::vector<Setback> Address::setbacks_from(const Identity& local,
-                                            std::span<const OpenTransport> transports) const
-{
+    const bool nearby = identity_.place == local.place;
     std::vector<Route> routes;
-    return survey(local, transports, routes);
+    for (auto& way : via.connector->reaches(part->second, nearby)) {
+        routes.emplace_back(&via, std::move(way));
+    }
+    for (auto& way : via.connector->reaches_by_bootstrap(part->second, nearby)) {
+        routes.emplace_back(&via, std::move(way), via.connector->bootstrap());
+    }
+    return routes;
 }
 
 std::vector<Route> Address::routes_from(const Identity& local,
                                         std::span<const OpenTransport> transports) const
 {
     std::vector<Route> routes;
-    const std::vector<Setback> setbacks = survey(local, transports, routes);
-    if (routes.empty()) {
-        std::vector<std::string> reasons;
-        reasons.reserve(setbacks.size());
-        for (const auto& [component, reason] : setbacks) {
-            reasons.push_back(component->name + (": " + reason));
+    std::vector<std::string> reasons;
+    for (const OpenTransport& via : transports) {
+        try {
+            const std::vector<Route> some = routes_via(local, via);
+            routes.insert(routes.end(), some.begin(), some.end());
+        } catch (const Error& error) {
+            reasons.push_back(format("%s: %s", via.component->name, error.what()));
         }
-        throw Error(UCS_ERR_UNREACHABLE, "no transport reaches the peer (" + join(reasons, "; ") +
-                                             "); check UCX_TLS and UCX_NET_DEVICES on both sides");
+    }
+    if (routes.empty()) {
+        throw Error(UCS_ERR_UNREACHABLE,
+                    "no transport reaches the peer (" + join(reasons, "; ") + ")",
+                    "check UCX_TLS and UCX_NET_DEVICES on both sides");
     }
     return routes;
 }

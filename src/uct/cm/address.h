@@ -2,12 +2,15 @@
 #pragma once
 
 #include "ucs/os/hash.h"
-#include "uct/base/catalog.h"
+#include "uct/api/transport.h"
+
+#include <map>
 
 namespace weft::uct {
 
-/// Changes whenever two releases could not understand each other.
-constexpr std::uint32_t wire_version = 3;
+/// Changes only when two releases could not understand each other. An addition needs no new one: it
+/// takes a feature bit, a part of the address or an extension of the handshake.
+constexpr std::uint32_t wire_version = 4;
 constexpr std::uint32_t wire_magic = 0x54464557; // "WEFT"
 constexpr std::size_t max_address = 4096;
 
@@ -25,19 +28,17 @@ struct Identity {
 /// A destination, and the transport that will use it.
 struct Route : Destination {
     Route(const OpenTransport* transport, Destination destination, Bootstrap* through = nullptr)
-        : Destination(std::move(destination)), via(transport), tunnels(through)
+        : Destination(std::move(destination)), via(transport), bootstrap(through)
     {}
 
     const OpenTransport* via;
-    Bootstrap* tunnels; ///< If the socket is to be reached through one.
+    Bootstrap* bootstrap; ///< Null if the socket is dialled directly.
 };
 
-/// Why a transport did not reach a peer.
-struct Setback {
-    const Component* component;
-    std::string reason;
-};
+/// Why transports did not reach a peer: the first failure of each.
+using RouteErrors = std::map<const Component*, Error>;
 
+/// Parts with an unknown ID are ignored. IDs above 255 are free for parts that are no transport's.
 class Address {
 public:
     static ByteVector pack(const Identity& identity, std::span<const OpenTransport> transports);
@@ -52,14 +53,10 @@ public:
     /// Best first. Throws, with each transport's reason, if there is none.
     std::vector<Route> routes_from(const Identity& local,
                                    std::span<const OpenTransport> transports) const;
-    /// The transports that give no route.
-    std::vector<Setback> setbacks_from(const Identity& local,
-                                       std::span<const OpenTransport> transports) const;
+    /// The same for one transport.
+    std::vector<Route> routes_via(const Identity& local, const OpenTransport& via) const;
 
 private:
-    std::vector<Setback> survey(const Identity& local, std::span<const OpenTransport> transports,
-                                std::vector<Route>& routes) const;
-
     Identity identity_{};
     std::map<std::uint16_t, ByteVector> parts_;
 };

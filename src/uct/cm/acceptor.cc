@@ -1,4 +1,4 @@
-#include "uct/base/acceptor.h"
+#include "uct/cm/acceptor.h"
 
 #include "ucs/os/log.h"
 
@@ -23,66 +23,67 @@ Fd make_spare()
 /// A true caller may only have been stopped, or one of a crowd.
 void ask_to_dial_again(const Fd& socket)
 {
-    send_with_fd(socket.get(), bytes_of(ConnReply{Answer::later, {}, 0}), -1);
+    send_with_fd(socket.get(), bytes_of(ConnReply{Answer::later}), -1);
 }
 
 } // namespace
 
 ConnRequest::ConnRequest(Fd socket, const Hello& hello, Bytes address, const Secret& secret)
-    : socket_(std::move(socket)), hello_(hello), address_(veiled(address, hello.challenge, secret)),
+    : socket_(std::move(socket)), hello_(hello), address_(masked(address, hello.challenge, secret)),
       secret_(secret)
 {}
 
-Connection ConnRequest::accept(Transport& transport)
+Connection ConnRequest::accept(Connector& connector, std::uint64_t features)
 {
-    Connection connection = addresses();
+    Connection connection = Connection::over(socket_, intent(), features);
     const int socket = socket_.get();
     ConnParams reply;
-    connection.link = transport.answer(std::move(socket_), {hello_.terms, {}, paths}, reply);
-    if (!send_verdict(socket, Answer::accepted, reply)) {
+    connection.link = connector.answer(std::move(socket_), {hello_.params, {}, paths}, reply);
+    if (!send_reply(socket, Answer::accepted, reply, features)) {
         if (errno == ETOOMANYREFS) { // Descriptors in flight count against the whole user's limit.
-            send_verdict(socket, Answer::later, {});
+            send_reply(socket, Answer::later);
         }
         connection.link.reset();
     }
     return connection;
 }
 
-const Fd& ConnRequest::open_trial()
+const Fd& ConnRequest::begin_probe()
 {
-    send_verdict(socket_.get(), Answer::on_trial, {});
+    send_reply(socket_.get(), Answer::probing);
     return socket_;
 }
 
 void ConnRequest::refuse(Answer answer)
 {
-    send_verdict(socket_.get(), answer, {});
+    send_reply(socket_.get(), answer);
     socket_ = {};
 }
 
-bool ConnRequest::send_verdict(int socket, Answer answer, const ConnParams& terms) const
+bool ConnRequest::send_reply(int socket, Answer answer, const ConnParams& params,
+                             std::uint64_t features) const
 {
-    ConnReply verdict{answer, terms.words, 0};
+    ConnReply reply{answer, 0, features, params.words};
     if (answer != Answer::denied) {
-        verdict.proof = proof_of(verdict, {}, hello_.challenge, secret_);
+        reply.proof = proof_of(reply, {}, hello_.challenge, secret_);
     }
-    return send_with_fd(socket, bytes_of(verdict), terms.attached.get()) == sizeof verdict;
+    return send_with_fd(socket, bytes_of(reply), params.attached.get()) == sizeof reply;
 }
 
 Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-                   std::function<void(ConnRequest)> on_knock)
+                   std::function<void(ConnRequest)> on_request)
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
-      on_knock_(std::move(on_knock)),
+      on_request_(std::move(on_request)),
       spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
       timer_(service, [this] { drop_the_slow(); }),
       watch_(service, listener, EPOLLIN, [this] { accept_waiting(); })
 {}
 
-void Acceptor::open_door()
+void Acceptor::listen_in_socket_dir()
 {
     if (const bool is_unix = SocketAddress::local_of(listener_).empty(); is_unix) {
-        door_ =
-            SocketDir::open_door(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
+        dir_listener_ =
+            SocketDir::listen(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
     }
 }
 
@@ -143,10 +144,10 @@ void Acceptor::greet(Fd socket)
 
 void Acceptor::on_readable(Visitors::iterator visitor)
 {
-    std::optional<ConnRequest> knock;
+    std::optional<ConnRequest> request;
     try {
-        knock = hear_hello(*visitor);
-        if (!knock) {
+        request = hear_hello(*visitor);
+        if (!request) {
             return;
         }
     } catch (const std::exception& error) {
@@ -154,8 +155,8 @@ void Acceptor::on_readable(Visitors::iterator visitor)
     }
     visitors_.erase(visitor);
     listen_if_room();
-    if (knock) {
-        on_knock_(std::move(*knock));
+    if (request) {
+        on_request_(std::move(*request));
     }
 }
 
@@ -165,20 +166,23 @@ std::optional<ConnRequest> Acceptor::hear_hello(Visitor& visitor)
         return {};
     }
     const auto hello = load<Hello>(visitor.reader.bytes().data());
-    if (hello.magic != wire_magic || hello.address_length > max_address) {
+    if (hello.magic != wire_magic || hello.address_length > max_address ||
+        hello.extension_length > max_extension) {
         throw Error(UCS_ERR_INVALID_PARAM, "it does not speak Weft's handshake");
     }
-    if (!visitor.reader.has(visitor.socket, sizeof hello + hello.address_length)) {
+    if (!visitor.reader.has(visitor.socket,
+                            sizeof hello + hello.address_length + hello.extension_length)) {
         return {};
     }
-    const Bytes address = visitor.reader.bytes().subspan(sizeof hello);
+    const Bytes tail = visitor.reader.bytes().subspan(sizeof hello);
     visitor.watch.reset();
-    ConnRequest knock(std::move(visitor.socket), hello, address, secret_);
-    if (hello.proof != proof_of(hello, address, visitor.challenge, secret_)) {
-        knock.refuse(Answer::denied);
+    ConnRequest request(std::move(visitor.socket), hello, tail.first(hello.address_length),
+                        secret_);
+    if (hello.proof != proof_of(hello, tail, visitor.challenge, secret_)) {
+        request.refuse(Answer::denied);
         throw Error(UCS_ERR_REJECTED, "it does not hold the secret");
     }
-    return knock;
+    return request;
 }
 
 void Acceptor::drop_the_slow()

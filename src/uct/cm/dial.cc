@@ -1,4 +1,4 @@
-#include "uct/base/dial.h"
+#include "uct/cm/dial.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
@@ -18,12 +18,12 @@ constexpr auto stagger = 200ms;
 constexpr auto retry_pause = 5ms;
 constexpr long max_probe_seconds = 32767;
 
-Transport* transport_of(const Route& route)
+Connector* connector_of(const Route& route)
 {
-    return route.via != nullptr ? route.via->transport.get() : nullptr;
+    return route.via != nullptr ? route.via->connector.get() : nullptr;
 }
 
-/// A verdict may take as long as an application likes, so only the kernel's probes can tell that
+/// A reply may take as long as an application likes, so only the kernel's probes can tell that
 /// the host which owes it is gone. time_inf ends them.
 void expect_signs_of_life(const Fd& socket, Clock::duration timeout)
 {
@@ -97,7 +97,8 @@ Dial::Dial(Service& service, Call call, std::function<void(Outcome)> done)
 
 Connection Dial::addresses() const
 {
-    return has_spoken() ? Connection::over(attempts_.front().socket) : Connection{};
+    return has_sent_hello() ? Connection::over(attempts_.front().socket, call_.intent)
+                            : Connection{};
 }
 
 /// Opens one more attempt if one may be opened, and leaves the timer running.
@@ -119,14 +120,14 @@ void Dial::try_next_routes()
 void Dial::open(std::size_t route)
 {
     const SocketAddress& target = call_.routes[route].socket;
-    Bootstrap* tunnels = call_.routes[route].tunnels;
+    Bootstrap* bootstrap = call_.routes[route].bootstrap;
     std::list<Attempt> fresh(1);
     Attempt& attempt = fresh.front();
     attempt.route = route;
     if (target.is_path()) {
         watch(attempt, attempt.visit.emplace(target).fd());
-    } else if ((attempt.socket = tunnels != nullptr ? tunnels->dial(call_.routes[route])
-                                                    : start_connecting(call_.routes[route]))) {
+    } else if ((attempt.socket = bootstrap != nullptr ? bootstrap->dial(call_.routes[route])
+                                                      : start_connecting(call_.routes[route]))) {
         watch(attempt, attempt.socket.get());
     } else {
         return retry_later(route);
@@ -149,10 +150,10 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
                 watch(attempt, attempt.socket.get());
                 attempt.visit.reset();
             }
-        } else if (!has_spoken() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
+        } else if (!has_sent_hello() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
             say_hello(attempt);
-        } else if (has_spoken() && attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
-            return hear_verdict(attempt);
+        } else if (has_sent_hello() && attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
+            return read_reply(attempt);
         }
     } catch (const Error& error) {
         give_up_on(attempt, error);
@@ -164,8 +165,8 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
 void Dial::give_up_on(const Attempt& attempt, const Error& error)
 {
     // A tunnel's only way to say that nobody answers is to close.
-    const bool is_unanswered = call_.routes[attempt.route].tunnels != nullptr && !has_spoken() &&
-                               error.status() == UCS_ERR_CONNECTION_RESET;
+    const bool is_unanswered = call_.routes[attempt.route].bootstrap != nullptr &&
+                               !has_sent_hello() && error.status() == UCS_ERR_CONNECTION_RESET;
     note_failure(attempt.route, is_unanswered
                                     ? Error(UCS_ERR_NOT_CONNECTED, "no answer through librdmacm")
                                     : error);
@@ -183,11 +184,15 @@ void Dial::say_hello(Attempt& attempt)
     if (call_.peer != 0 && greeting.uid != call_.peer) {
         throw Error(UCS_ERR_UNREACHABLE, "another worker answers there");
     }
-    const Transport* transport = transport_of(call_.routes[attempt.route]);
-    Hello hello{wire_magic,    static_cast<std::uint32_t>(call_.own_address.size()),
-                call_.intent,  transport != nullptr ? transport->offer().words : ConnParams{}.words,
-                random_word(), 0};
-    const ByteVector address = veiled(call_.own_address, hello.challenge, call_.secret);
+    const Connector* connector = connector_of(call_.routes[attempt.route]);
+    Hello hello{wire_magic,
+                static_cast<std::uint16_t>(call_.own_address.size()),
+                0,
+                call_.intent,
+                connector != nullptr ? connector->offer().words : ConnParams{}.words,
+                random_word(),
+                0};
+    const ByteVector address = masked(call_.own_address, hello.challenge, call_.secret);
     hello.proof = proof_of(hello, address, greeting.challenge, call_.secret);
     ByteVector record;
     append(record, bytes_of(hello));
@@ -207,63 +212,70 @@ void Dial::say_hello(Attempt& attempt)
     timer_.stop();
 }
 
-std::optional<Dial::Outcome> Dial::hear_verdict(Attempt& attempt)
+std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
 {
-    const auto verdict = load<ConnReply>(attempt.reader.bytes().data());
-    Transport* transport = transport_of(call_.routes[attempt.route]);
-    if (verdict.answer == Answer::later) {
+    const auto reply = load<ConnReply>(attempt.reader.bytes().data());
+    Connector* connector = connector_of(call_.routes[attempt.route]);
+    if (reply.answer == Answer::later) {
         retry_later(attempt.route);
         return {};
     }
-    if (verdict.proof != proof_of(verdict, {}, challenge_, call_.secret)) {
+    if (reply.extension_length > max_extension) {
+        throw Error(UCS_ERR_UNREACHABLE, "what answers there is not Weft");
+    }
+    if (!attempt.reader.has(attempt.socket, sizeof reply + reply.extension_length)) {
+        return {};
+    }
+    const Bytes extension = attempt.reader.bytes().subspan(sizeof reply);
+    if (reply.proof != proof_of(reply, extension, challenge_, call_.secret)) {
         if (call_.peer == 0) { // A listener has one secret, whichever route leads to it.
             next_route_ = call_.routes.size();
         }
         throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
     }
-    if (verdict.answer == Answer::on_trial && transport != nullptr && transport->needs_trial()) {
-        begin_trial(attempt, *transport);
+    if (reply.answer == Answer::probing && connector != nullptr && connector->needs_probe()) {
+        begin_probe(attempt, *connector);
         return {};
     }
-    if (verdict.answer == Answer::crossed) {
+    if (reply.answer == Answer::crossed) {
         return Outcome{};
     }
-    if (verdict.answer != Answer::accepted || transport == nullptr) {
+    if (reply.answer != Answer::accepted || connector == nullptr) {
         // The right worker has answered, and would say the same on any other route.
         note_failure(attempt.route, {UCS_ERR_REJECTED, "the other side rejected the connection"});
         return Outcome{{}, Error(status_, failures_.back())};
     }
     attempt.watch.reset();
     expect_signs_of_life(attempt.socket, time_inf);
-    Connection connection = Connection::over(attempt.socket);
-    connection.link = transport->connect(
-        std::move(attempt.socket), {verdict.terms, attempt.reader.take_attached(), attempt.paths});
+    Connection connection = Connection::over(attempt.socket, call_.intent, reply.features);
+    connection.link = connector->connect(
+        std::move(attempt.socket), {reply.params, attempt.reader.take_attached(), attempt.paths});
     return Outcome{std::move(connection), {}};
 }
 
-void Dial::begin_trial(Attempt& attempt, Transport& transport)
+void Dial::begin_probe(Attempt& attempt, Connector& connector)
 {
     attempt.reader.clear();
     attempt.watch.reset();
-    attempt.trial = transport.try_out(attempt.socket, true, [this, &attempt](auto findings) {
+    attempt.probe = connector.start_probe(attempt.socket, true, [this, &attempt](auto result) {
         take_step([&] {
-            end_trial(attempt, std::move(findings));
+            end_probe(attempt, std::move(result));
             return std::optional<Outcome>();
         });
     });
 }
 
 /// If the transport has no path to the peer, its other routes would only find the same.
-void Dial::end_trial(Attempt& attempt, PathProbe::Findings findings)
+void Dial::end_probe(Attempt& attempt, PathProbe::Result result)
 {
-    attempt.trial.reset();
-    attempt.paths = std::move(findings.paths);
-    if (!findings.error) {
+    attempt.probe.reset();
+    attempt.paths = std::move(result.paths);
+    if (!result.error) {
         return watch(attempt, attempt.socket.get());
     }
     const OpenTransport* via = call_.routes[attempt.route].via;
-    log::diag("transport %s cannot reach a peer: %s", via->component->name, findings.error->what());
-    note_failure(attempt.route, *findings.error);
+    log::diag("transport %s cannot reach a peer: %s", via->component->name, result.error->what());
+    note_failure(attempt.route, *result.error);
     attempts_.clear();
     challenge_ = 0;
     while (next_route_ < call_.routes.size() && call_.routes[next_route_].via == via) {
@@ -289,7 +301,7 @@ void Dial::note_failure(std::size_t route, const Error& error)
                         (device.empty() ? "" : " by " + device) + ": " + error.what());
     log::debug("cannot use %s", failures_.back().c_str());
     if (const OpenTransport* via = call_.routes[route].via) {
-        setbacks_.push_back({via->component, error.what()});
+        route_errors_.emplace(via->component, error);
     }
 }
 
@@ -324,8 +336,8 @@ Error Dial::failure_of_all() const
     const bool is_confined = std::any_of(call_.routes.begin(), call_.routes.end(),
                                          [](const Route& route) { return route.is_confined; });
     const char* remedy =
-        "; if the peer is running, check that UCX_NET_DEVICES leaves both sides one network";
-    return {status_, join(failures_, "; ") + (is_confined ? remedy : "")};
+        "if the peer is running, check that UCX_NET_DEVICES leaves both sides one network";
+    return {status_, join(failures_, "; "), is_confined ? remedy : ""};
 }
 
 void Dial::finish(Outcome outcome)
@@ -333,7 +345,7 @@ void Dial::finish(Outcome outcome)
     attempts_.clear();
     challenge_ = 0;
     timer_.stop();
-    outcome.connection.setbacks = std::move(setbacks_);
+    outcome.connection.route_errors = std::move(route_errors_);
     std::exchange(done_, {})(std::move(outcome));
 }
 

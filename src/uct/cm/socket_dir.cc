@@ -1,4 +1,4 @@
-#include "uct/base/lobby.h"
+#include "uct/cm/socket_dir.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/hash.h"
@@ -71,14 +71,14 @@ Fd watch_directory(const std::string& path)
     Fd events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
     if (!events || inotify_add_watch(events.get(), path.c_str(), IN_ATTRIB) < 0) {
         const Error error = errno_error("watch " + path + " (UCX_SHM_SOCKET_DIR)");
-        throw Error(error.status(), format("%s; see also 'sysctl fs.inotify'", error.what()));
+        throw Error(error.status(), error.what(), "see also 'sysctl fs.inotify'");
     }
     return events;
 }
 
 } // namespace
 
-SocketDir::Door::Door(SocketDir& lobby, std::uint64_t name, Handler handler)
+SocketDir::Listener::Listener(SocketDir& lobby, std::uint64_t name, Handler handler)
     : lobby_(lobby), name_(door_name(name))
 {
     const Service::Lock held = lobby.service_.lock();
@@ -89,7 +89,7 @@ SocketDir::Door::Door(SocketDir& lobby, std::uint64_t name, Handler handler)
     }
 }
 
-SocketDir::Door::~Door()
+SocketDir::Listener::~Listener()
 {
     const Service::Lock held = lobby_.service_.lock();
     set_lock(lobby_.locks_, name_, F_UNLCK);
@@ -122,20 +122,20 @@ SocketDir::~SocketDir()
     unlink();
 }
 
-std::unique_ptr<SocketDir::Door> SocketDir::open_door(Service& service, std::uint64_t name,
-                                                      Handler handler)
+std::unique_ptr<SocketDir::Listener> SocketDir::listen(Service& service, std::uint64_t name,
+                                                       Handler handler)
 {
     std::unique_lock held(lobbies_mutex);
     for (SocketDir& lobby : lobbies()) {
         if (&lobby.service_ == &service) {
             held.unlock();
-            return std::make_unique<Door>(lobby, name, std::move(handler));
+            return std::make_unique<Listener>(lobby, name, std::move(handler));
         }
     }
     return nullptr;
 }
 
-SocketAddress SocketDir::find_door(std::uint64_t name)
+SocketAddress SocketDir::find(std::uint64_t name)
 {
     const std::string door = door_name(name);
     const std::lock_guard held(lobbies_mutex);
@@ -179,24 +179,24 @@ void SocketDir::call_back(const std::string& file)
     }
 }
 
-Visit::File::~File()
+SocketDirCall::File::~File()
 {
     unlink(path.c_str());
 }
 
-Visit::Visit(const SocketAddress& door)
+SocketDirCall::SocketDirCall(const SocketAddress& door)
     : door_(door.text()), file_{door_ + format("-%08x", static_cast<unsigned>(random_word()))},
       listener_(open_socket(AF_UNIX))
 {
     fchmod(listener_.get(), S_IRUSR | S_IWUSR);
     bind_socket(listener_, SocketAddress::of_path(file_.path));
-    if (listen(listener_.get(), 1) != 0) {
+    if (::listen(listener_.get(), 1) != 0) {
         throw_errno("listen on " + file_.path);
     }
     knock();
 }
 
-Fd Visit::take_connection() const
+Fd SocketDirCall::take_connection() const
 {
     Fd socket = accept_on(listener_.get());
     if (!socket && !would_block()) {
@@ -206,7 +206,7 @@ Fd Visit::take_connection() const
 }
 
 /// The change of mode is what the other side sees.
-void Visit::knock() const
+void SocketDirCall::knock() const
 {
     const std::size_t slash = door_.rfind('/');
     const Fd directory = open_directory(door_.substr(0, slash + 1));

@@ -1,8 +1,8 @@
 // The calling side of a handshake.
 #pragma once
 
-#include "uct/base/handshake.h"
-#include "uct/base/lobby.h"
+#include "uct/cm/handshake.h"
+#include "uct/cm/socket_dir.h"
 
 #include <list>
 #include <optional>
@@ -36,7 +36,7 @@ public:
     Dial(Service& service, Call call, std::function<void(Outcome)> done);
 
     /// Until then the peer knows nothing of this call, so it can be dropped without a trace.
-    bool has_spoken() const { return challenge_ != 0; }
+    bool has_sent_hello() const { return challenge_ != 0; }
 
     /// The addresses of the socket on which it has spoken.
     Connection addresses() const;
@@ -45,10 +45,10 @@ private:
     struct Attempt {
         std::size_t route = 0;
         Fd socket;
-        std::optional<Visit> visit; ///< Until there is a socket, if the route is a door.
+        std::optional<SocketDirCall> visit; ///< Until there is a socket, if the route is a door.
         RecordReader reader;
         std::optional<Service::Watch> watch;
-        std::unique_ptr<PathProbe> trial;
+        std::unique_ptr<PathProbe> probe;
         std::shared_ptr<const void> paths;
     };
 
@@ -60,9 +60,9 @@ private:
     std::optional<Outcome> on_readable(Attempt& attempt);
     void give_up_on(const Attempt& attempt, const Error& error);
     void say_hello(Attempt& attempt);
-    std::optional<Outcome> hear_verdict(Attempt& attempt);
-    void begin_trial(Attempt& attempt, Transport& transport);
-    void end_trial(Attempt& attempt, PathProbe::Findings findings);
+    std::optional<Outcome> read_reply(Attempt& attempt);
+    void begin_probe(Attempt& attempt, Connector& connector);
+    void end_probe(Attempt& attempt, PathProbe::Result result);
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);
     std::optional<Outcome> on_timer();
@@ -77,7 +77,7 @@ private:
     std::uint64_t challenge_ = 0;
     Status status_ = UCS_ERR_UNREACHABLE;
     std::vector<std::string> failures_;
-    std::vector<Setback> setbacks_;
+    RouteErrors route_errors_;
     Clock::time_point started_ = Clock::now();
     Service::Timer timer_;
 };

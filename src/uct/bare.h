@@ -3,16 +3,16 @@
 
 #include "uct/api/mover.h"
 
-#include "uct/base/catalog.h"
 #include "uct/base/memory_domain.h"
-#include "uct/base/reception.h"
+#include "uct/catalog.h"
+#include "uct/cm/transport_listener.h"
 
 namespace weft::uct {
 
 class Bare : NonMovable {
 public:
     /// `transport` is any name that UCX_TLS takes. An empty `device` allows all. Other settings
-    /// come from the environment. With `sleeps`, Transport::arm and event_fd work, beside bell().
+    /// come from the environment. With `sleeps`, Transport::arm and event_fd work, beside wakeup().
     /// Throws the reason if the transport or the device is unavailable.
     Bare(const std::string& transport, const std::string& device, bool sleeps = false);
     ~Bare();
@@ -28,7 +28,8 @@ public:
     std::unique_ptr<Link> accept();
 
     Transport& transport() { return *transports_.front().transport; }
-    const EventFd& bell() const { return bell_; }
+    Connector& connector() { return *transports_.front().connector; }
+    const EventFd& wakeup() const { return wakeup_; }
 
     /// Registers memory, for Mover::import_key on the other side. Region::key() is plain data.
     MemoryDomain& memory() { return memory_; }
@@ -45,12 +46,12 @@ private:
     Service service_;
     MemoryDomain memory_;
     Catalog catalog_;
-    EventFd bell_;
+    EventFd wakeup_;
     Identity identity_;
     std::vector<OpenTransport> transports_;
     MemoryDomain::Subscription subscription_;
     std::vector<std::unique_ptr<Link>> accepted_;
-    std::unique_ptr<TransportListener> reception_;
+    std::unique_ptr<TransportListener> listener_;
 };
 
 } // namespace weft::uct

@@ -1,4 +1,4 @@
-#include "uct/base/depot.h"
+#include "uct/cm/fd_server.h"
 
 #include "ucs/os/hash.h"
 #include "ucs/os/socket.h"
@@ -46,7 +46,7 @@ Fd ask(std::uint64_t depot, Bytes request)
 FdServer::FdServer(Service& service, Handler handler)
     : service_(service), handler_(std::move(handler)), name_(random_word()),
       socket_(bound_socket(name_)), watch_(service, socket_.get(), EPOLLIN, [this] { serve(); }),
-      door_(SocketDir::open_door(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
+      door_(SocketDir::listen(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
 {}
 
 FdServer::~FdServer()
@@ -93,13 +93,13 @@ void FdServer::hear(std::list<Visitor>::iterator visitor)
     }
 }
 
-Inquiry::Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped)
+FdRequest::FdRequest(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped)
     : is_stopped_(std::move(is_stopped))
 {
     try {
         socket_ = ask(depot, request);
     } catch (const Error&) {
-        const SocketAddress door = SocketDir::find_door(depot);
+        const SocketAddress door = SocketDir::find(depot);
         if (door.empty()) {
             throw;
         }
@@ -107,9 +107,9 @@ Inquiry::Inquiry(std::uint64_t depot, Bytes request, std::function<bool()> is_st
     }
 }
 
-Fd Inquiry::ask_at_door(const SocketAddress& door, Bytes request) const
+Fd FdRequest::ask_at_door(const SocketAddress& door, Bytes request) const
 {
-    const Visit visit(door);
+    const SocketDirCall visit(door);
     await(visit.fd());
     Fd socket = visit.take_connection();
     if (send_with_fd(socket.get(), request, -1) < 0) {
@@ -118,7 +118,7 @@ Fd Inquiry::ask_at_door(const SocketAddress& door, Bytes request) const
     return socket;
 }
 
-void Inquiry::await(int socket) const
+void FdRequest::await(int socket) const
 {
     for (auto waited = moment; !wait_for(socket, POLLIN, moment.count()); waited += moment) {
         if (waited >= patience || (is_stopped_ && is_stopped_())) {
@@ -127,7 +127,7 @@ void Inquiry::await(int socket) const
     }
 }
 
-Fd Inquiry::next(MutableBytes record)
+Fd FdRequest::next(MutableBytes record)
 {
     await(socket_.get());
     Fd attached;

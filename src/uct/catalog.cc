@@ -1,4 +1,4 @@
-#include "uct/base/catalog.h"
+#include "uct/catalog.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
@@ -14,7 +14,7 @@ namespace {
 Catalog::Entry try_open(const Component& component, const Environment& environment)
 {
     if (!is_allowed(environment.config.get(settings::transports), component.name)) {
-        return {&component, nullptr, "UCX_TLS leaves it out"};
+        return {&component, nullptr, Error(UCS_ERR_NO_DEVICE, Catalog::left_out.cause), true};
     }
     try {
         return {&component, component.open(environment), {}};
@@ -23,7 +23,7 @@ Catalog::Entry try_open(const Component& component, const Environment& environme
             throw; // Running out of something must not quietly change the path.
         }
         log::diag("transport %s is unavailable: %s", component.name, error.what());
-        return {&component, nullptr, error.what()};
+        return {&component, nullptr, error};
     }
 }
 
@@ -125,10 +125,10 @@ void Catalog::require_any() const
         if (entry.driver) {
             return;
         }
-        reasons.push_back(entry.component->name + (": " + entry.absence));
+        reasons.push_back(format("%s: %s", entry.component->name, entry.absence->what()));
     }
-    throw Error(UCS_ERR_NO_DEVICE, "no transport is available (" + join(reasons, "; ") +
-                                       "); 'ucx_info -d' lists what this machine has");
+    throw Error(UCS_ERR_NO_DEVICE, "no transport is available (" + join(reasons, "; ") + ")",
+                "'ucx_info -d' lists what this machine has");
 }
 
 std::vector<OpenTransport> Catalog::open(const Host& host) const
@@ -136,7 +136,7 @@ std::vector<OpenTransport> Catalog::open(const Host& host) const
     std::vector<OpenTransport> transports;
     for (const Entry& entry : entries_) {
         if (entry.driver) {
-            transports.push_back({entry.component, entry.driver->open(host)});
+            transports.push_back(entry.driver->open(host));
         }
     }
     return transports;

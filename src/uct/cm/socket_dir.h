@@ -19,10 +19,10 @@ public:
     using Handler = std::function<void(Fd visitor)>;
 
     /// Answers to a name while it lives. The handler runs under the service's lock.
-    class Door : NonMovable {
+    class Listener : NonMovable {
     public:
-        Door(SocketDir& lobby, std::uint64_t name, Handler handler);
-        ~Door();
+        Listener(SocketDir& lobby, std::uint64_t name, Handler handler);
+        ~Listener();
 
     private:
         SocketDir& lobby_;
@@ -36,9 +36,9 @@ public:
     ~SocketDir();
 
     /// Null unless the service's context has a lobby.
-    static std::unique_ptr<Door> open_door(Service& service, std::uint64_t name, Handler handler);
+    static std::unique_ptr<Listener> listen(Service& service, std::uint64_t name, Handler handler);
     /// What to visit, if somebody answers to `name` in a lobby of this process; or else empty.
-    static SocketAddress find_door(std::uint64_t name);
+    static SocketAddress find(std::uint64_t name);
 
 private:
     void read_events();
@@ -54,9 +54,9 @@ private:
 };
 
 /// A call at a door.
-class Visit : NonMovable {
+class SocketDirCall : NonMovable {
 public:
-    explicit Visit(const SocketAddress& door);
+    explicit SocketDirCall(const SocketAddress& door);
 
     /// Readable once the other side has connected.
     int fd() const { return listener_.get(); }

@@ -1,0 +1,45 @@
+#include "uct/cm/transport_listener.h"
+
+#include "ucs/os/log.h"
+
+namespace weft::uct {
+
+TransportListener::TransportListener(Service& service, Connector& connector,
+                                     const Identity& identity,
+                                     std::function<void(ConnRequest)> on_request)
+    : connector_(connector), on_request_(std::move(on_request))
+{
+    const auto open = [&](int listener) -> Acceptor& {
+        return acceptors_.emplace_back(
+            service, listener, identity.uid, identity.secret, [this](ConnRequest request) {
+                connector_.needs_probe() ? start_probe(std::move(request))
+                                         : on_request_(std::move(request));
+            });
+    };
+    for (const int listener : connector.listeners()) {
+        open(listener).listen_in_socket_dir();
+    }
+    if (connector.bootstrap_listener() >= 0) {
+        open(connector.bootstrap_listener());
+    }
+}
+
+void TransportListener::start_probe(ConnRequest request)
+{
+    std::list<Candidate> fresh;
+    fresh.push_back({std::move(request)});
+    const auto on_result = [this, candidate = fresh.begin()](PathProbe::Result result) {
+        ConnRequest tried = std::move(candidate->request);
+        candidates_.erase(candidate);
+        if (result.error) {
+            return log::diag("a caller's trial has ended: %s", result.error->what());
+        }
+        tried.paths = std::move(result.paths);
+        on_request_(std::move(tried));
+    };
+    fresh.front().probe =
+        connector_.start_probe(fresh.front().request.begin_probe(), false, on_result);
+    candidates_.splice(candidates_.end(), fresh);
+}
+
+} // namespace weft::uct

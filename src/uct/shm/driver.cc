@@ -1,0 +1,129 @@
+// The shared-memory transport's settings, and how its links are made.
+#include "ucs/os/hash.h"
+#include "uct/base/settings.h"
+#include "uct/shm/shm.h"
+#include "uct/shm/transport.h"
+
+namespace weft::uct::shm {
+namespace {
+
+/// The transport's part of an address.
+struct Names {
+    std::uint64_t socket;
+    std::uint64_t uid; ///< The worker's, which is its name in the SocketDir.
+};
+
+constexpr StringSetting directory_setting{
+    "SHM_SOCKET_DIR", "",
+    "A directory through which processes in different network namespaces of one host find each "
+    "other, so that they use shared memory. Both must name it, each by its own path.",
+    SocketDir::check_directory};
+constexpr std::array<const Setting*, 1> setting_list{&directory_setting};
+constexpr SettingTable setting_table{"Shared memory", setting_list};
+
+std::unique_ptr<SocketDir> open_socket_dir(const Environment& environment)
+{
+    const std::string directory = environment.config.get(directory_setting);
+    return directory.empty() ? nullptr
+                             : std::make_unique<SocketDir>(environment.service, directory);
+}
+
+class ShmConnector final : public Connector {
+public:
+    ShmConnector(ShmTransport& transport, const Host& host, const DepotAddress& file_server)
+        : transport_(transport), names_{random_word(), host.uid},
+          introduction_{file_server, transport.allows_copy() ? probe_address() : 0,
+                        host.wakeup != nullptr ? 1U : 0U},
+          listener_(listen_on(SocketAddress::abstract(names_.socket)))
+    {}
+
+    std::vector<int> listeners() const override { return {listener_.get()}; }
+
+    ByteVector address() const override
+    {
+        ByteVector address;
+        append(address, bytes_of(names_));
+        return address;
+    }
+
+    std::vector<Destination> reaches(Bytes address, bool nearby) const override
+    {
+        SocketAddress route;
+        if (Names names{}; take(address, names)) {
+            route = nearby ? SocketAddress::abstract(names.socket) : SocketDir::find(names.uid);
+        }
+        if (route.empty()) {
+            throw Error(UCS_ERR_UNREACHABLE, "the peer is on another host, or in another network "
+                                             "namespace with no UCX_SHM_SOCKET_DIR in common");
+        }
+        return {{route}};
+    }
+
+    ConnParams offer() const override
+    {
+        ConnParams params;
+        std::memcpy(params.words.data(), &introduction_, sizeof introduction_);
+        return params;
+    }
+
+    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override
+    {
+        reply = this->offer();
+        reply.attached = create_shared_file("weft-link");
+        grow_shared_file(reply.attached, sizeof(SharedState));
+        return std::make_unique<ShmLink>(transport_, std::move(socket),
+                                         Mapping::of_file(reply.attached, 0, sizeof(SharedState)),
+                                         0, load<Introduction>(offer.words.data()));
+    }
+
+    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override
+    {
+        if (!reply.attached) {
+            throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot receive the peer's shared memory",
+                        "raise the descriptor limit with 'ulimit -n'");
+        }
+        return std::make_unique<ShmLink>(transport_, std::move(socket),
+                                         Mapping::of_file(reply.attached, 0, sizeof(SharedState)),
+                                         1, load<Introduction>(reply.words.data()));
+    }
+
+private:
+    ShmTransport& transport_;
+    Names names_;
+    Introduction introduction_;
+    Fd listener_;
+};
+
+class ShmDriver final : public Driver {
+public:
+    explicit ShmDriver(const Environment& environment)
+        : environment_(environment), socket_dir_(open_socket_dir(environment)),
+          file_server_(environment.service, environment.memory),
+          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
+          resources_{{"shm", "memory",
+                      allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
+                                   : "rings, mapped memory"}}
+    {}
+
+    const std::vector<Resource>& resources() const override { return resources_; }
+
+    OpenTransport open(const Host& host) override
+    {
+        auto transport = std::make_unique<ShmTransport>(environment_, host, allows_copy_);
+        auto connector = std::make_unique<ShmConnector>(*transport, host, file_server_.address());
+        return {&component, std::move(transport), std::move(connector)};
+    }
+
+private:
+    Environment environment_;
+    std::unique_ptr<SocketDir> socket_dir_;
+    FileDepot file_server_;
+    bool allows_copy_;
+    std::vector<Resource> resources_;
+};
+
+} // namespace
+
+constinit const Component component{"shm", 2, &setting_table, open_driver<ShmDriver>};
+
+} // namespace weft::uct::shm
