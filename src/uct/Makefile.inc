@@ -37,14 +37,14 @@ libweft_la_SOURCES += \
     src/uct/components.cc \
     src/uct/gpu/back_ends.cc \
     src/uct/gpu/back_ends.h \
+    src/uct/gpu/copy_stream.cc \
+    src/uct/gpu/copy_stream.h \
     src/uct/gpu/export_wire.h \
     src/uct/gpu/exporter.cc \
     src/uct/gpu/exporter.h \
     src/uct/gpu/extent.h \
     src/uct/gpu/imports.cc \
     src/uct/gpu/imports.h \
-    src/uct/gpu/lane.cc \
-    src/uct/gpu/lane.h \
     src/uct/gpu/locator.cc \
     src/uct/gpu/locator.h \
     src/uct/gpu/modules.cc \
@@ -52,8 +52,8 @@ libweft_la_SOURCES += \
     src/uct/gpu/releaser.h \
     src/uct/gpu/stager.cc \
     src/uct/gpu/stager.h \
-    src/uct/gpu/station.cc \
-    src/uct/gpu/station.h \
+    src/uct/gpu/staging_context.cc \
+    src/uct/gpu/staging_context.h \
     src/uct/gpu/vendor.cc \
     src/uct/gpu/vendor.h \
     src/uct/ib/ib.h \

@@ -46,7 +46,7 @@ void Buffer::put_on(Devices& devices, const uct::gpu::Location& location)
 {
     if (location.vendor != nullptr && length_ != 0) {
         const uct::Allocation& in = location.allocation;
-        device_ = {&devices.stager.station_for(location),
+        device_ = {&devices.stager.context_for(location),
                    nullptr,
                    0,
                    0,
@@ -78,7 +78,7 @@ void Buffer::locate_entries(Devices& devices, std::size_t count, const ucp_reque
         }
         const uct::gpu::Location next = devices.locate(start, length, params);
         require(!last || (last->allocation.type == next.allocation.type &&
-                          last->allocation.place == next.allocation.place),
+                          last->allocation.context == next.allocation.context),
                 "the entries of an IOV must all be in one type of memory, on one device");
         last = next;
     }
@@ -172,15 +172,16 @@ Status Buffer::unpack_other(Bytes from)
 MutableBytes Buffer::landing(std::size_t most)
 {
     const MutableBytes next = run().first(std::min(run().size(), most));
-    return is_on_device() ? station().room_for_upload(address_of(next.data()), next.size()) : next;
+    return is_on_device() ? station().reserve_upload(address_of(next.data()), next.size()) : next;
 }
 
 void Buffer::landed(std::size_t length)
 {
     if (is_on_device()) {
         const std::uint64_t address = address_of(run().data());
-        use(station().up);
-        await(station().upload(address, length, position_ != (is_contiguous() ? 0 : entry_start_)));
+        use(station().h2d);
+        await(station().commit_upload(address, length,
+                                      position_ != (is_contiguous() ? 0 : entry_start_)));
     }
     skip(length);
 }

@@ -123,8 +123,8 @@ public:
     uct::gpu::StagingContext& station() const { return *device_.station; }
     uct::Allocation allocation() const
     {
-        return {memory_type(),  station().place(), device_.base,
-                device_.length, device_.id,        device_.unshareable};
+        return {memory_type(), station().gpu_context(), device_.base, device_.length,
+                device_.id,    device_.unshareable};
     }
     uct::gpu::CopyStream* lane() const { return device_.lane; }
     std::uint64_t mark() const { return device_.mark; }

@@ -23,7 +23,7 @@ Context::Context(const ucp_params_t& params, Config given)
     name.set(value_or(params, UCP_PARAM_FIELD_NAME, params.name), this);
     catalog.require_any();
     gpus.check_dmabuf_support();
-    gpus.prepare_current_places();
+    gpus.prepare_current_contexts();
     usage::mark_start();
     if (settings.reports_at_exit) {
         Counters::report_at_exit();

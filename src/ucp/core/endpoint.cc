@@ -250,7 +250,7 @@ void Endpoint::finish_all(Status result)
     cancel_loans(*this);
     for (const Request::Tie& tie : active) {
         if (tie.request->buffer.is_on_device()) {
-            uct::gpu::Stager::settle_process();
+            uct::gpu::Stager::synchronize_process();
             break;
         }
     }

@@ -58,7 +58,7 @@ Worker::~Worker()
     }
     guarded([this] { wireup.shut_down(); });
     close_endpoints();
-    devices.stager.settle();
+    devices.stager.synchronize();
     devices.stager.progress();
     unexpected.clear();
     while (!lent.empty()) {

@@ -21,7 +21,7 @@ Memory::~Memory()
     }
     region.reset();
     if (location.vendor != nullptr) {
-        uct::gpu::Stager::settle_process();
+        uct::gpu::Stager::synchronize_process();
     }
 }
 
@@ -59,7 +59,7 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
         context.gpus.require(location.allocation.type);
         context.gpus.check_dmabuf(location, bytes);
         synchronize_memops(location, uct::Exposure::registration);
-        location.vendor->load().prepare(&location.allocation.place);
+        location.vendor->load().prepare(&location.allocation.context);
         if (context.gpus.why_unshareable(location.allocation) == nullptr) {
             name = context.gpus.exporter.name(location.allocation);
             memory.importers = context.gpus.exporter.importers;

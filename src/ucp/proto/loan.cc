@@ -49,7 +49,7 @@ void on_uploaded(uct::Completion& completion, Status /*status*/)
 void upload_in_place(Endpoint& endpoint, Request& receiver, const Loan& loan, Bytes bytes)
 {
     Buffer& buffer = receiver.buffer;
-    uct::gpu::CopyStream& lane = buffer.station().up;
+    uct::gpu::CopyStream& lane = buffer.station().h2d;
     Request& errand = make_incidental(endpoint);
     errand.tie.peer_id = loan.ticket;
     errand.returning_for = loan.receiver;
@@ -87,7 +87,7 @@ Lending try_lend(Request& request, const uct::gpu::Slice& slice)
     Endpoint& endpoint = *request.endpoint;
     Endpoint::Loans& loans = endpoint.loans;
     uct::gpu::StagingContext& station = request.buffer.station();
-    if (slice.bytes.size() < min_loan || !station.can_lend(slice)) {
+    if (slice.bytes.size() < min_loan || !station.can_share(slice)) {
         const bool is_returning = slice.bytes.size() >= min_loan && !loans.lent.empty();
         return is_returning ? Lending::must_wait : Lending::not_possible;
     }
@@ -100,7 +100,7 @@ Lending try_lend(Request& request, const uct::gpu::Slice& slice)
         return Lending::must_wait;
     }
     ++loans.last_ticket;
-    ++slice.fragment->loans;
+    ++slice.fragment->remote_refs;
     ++request.tie.loans;
     return Lending::done;
 }
@@ -115,7 +115,7 @@ bool on_loan(Endpoint& endpoint, const Loan& loan)
     }
     const Bytes bytes = lender->bytes.subspan(loan.offset, loan.length);
     if (receiver->verdict == UCS_OK && receiver->buffer.is_on_device() &&
-        receiver->buffer.station().borrow(lender->bytes, lender->owner)) {
+        receiver->buffer.station().pin_peer_area(lender->bytes, lender->owner)) {
         upload_in_place(endpoint, *receiver, loan, bytes);
     } else {
         unpack_unless_failed(*receiver, bytes);
@@ -134,7 +134,7 @@ bool on_loan_returned(Endpoint& endpoint, const LoanReturn& returned)
         return false;
     }
     Request& request = *loan->request;
-    --loan->fragment->loans;
+    --loan->fragment->remote_refs;
     lent.erase(loan);
     if (--request.tie.loans == 0 && request.buffer.left() == 0) {
         request.finish(UCS_OK);
@@ -146,7 +146,7 @@ bool on_loan_returned(Endpoint& endpoint, const LoanReturn& returned)
 void cancel_loans(Endpoint& endpoint)
 {
     for (const auto& loan : std::exchange(endpoint.loans.lent, {})) {
-        --loan.fragment->loans;
+        --loan.fragment->remote_refs;
     }
 }
 

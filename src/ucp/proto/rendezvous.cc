@@ -155,8 +155,8 @@ void start_device_copy(Request& request, const DeviceTarget& target, std::uint64
     Buffer& buffer = request.buffer;
     const auto import = name.fd_server == 0
                             ? nullptr
-                            : request.worker.context().gpus.imports.get(name, buffer.memory_type(),
-                                                                        buffer.station().place());
+                            : request.worker.context().gpus.imports.get(
+                                  name, buffer.memory_type(), buffer.station().gpu_context());
     const bool is_withdrawn = import && import->is_own() && !request.endpoint->link->is_peer_open();
     if (is_withdrawn || !copy_across(request, {import, target.grant, is_put}, remote, length)) {
         return (is_put ? on_put : on_got)(request.tie, UCS_ERR_UNREACHABLE);

@@ -61,16 +61,16 @@ bool top_up(Request& request, bool is_its_turn)
     Buffer& buffer = request.buffer;
     Readahead& ahead = readahead_of(request);
     while (ahead.bytes < buffer.left() && ahead.count < ahead.slices.size()) {
-        const std::optional<Slice> room = buffer.station().room_for_download(
+        const std::optional<Slice> room = buffer.station().reserve_download(
             buffer.left() - ahead.bytes, is_its_turn && ahead.count == 0);
         if (!room) {
             break;
         }
         Slice& slice = ahead.slices[ahead.count++] = *room;
-        buffer.use(buffer.station().down);
+        buffer.use(buffer.station().d2h);
         download(buffer, std::exchange(ahead.bytes, ahead.bytes + slice.bytes.size()), slice);
         buffer.await(slice.mark);
-        buffer.station().down.hurry();
+        buffer.station().d2h.submit_soon();
     }
     return ahead.bytes == buffer.left();
 }
@@ -117,7 +117,7 @@ Bytes staged_bytes(Request& request)
         stage_followers(endpoint.replies);
         stage_followers(endpoint.pending);
     }
-    uct::gpu::CopyStream& lane = request.buffer.station().down;
+    uct::gpu::CopyStream& lane = request.buffer.station().d2h;
     const std::uint64_t mark = ahead.count != 0 ? ahead.slices.front().mark : UINT64_MAX;
     if (!lane.has_finished(mark)) {
         request.tie.done = resume_endpoint;
@@ -169,7 +169,7 @@ bool copy_across(Request& request, const uct::gpu::PeerAccess& access, std::uint
         return false;
     }
     Buffer& buffer = request.buffer;
-    uct::gpu::CopyStream& lane = buffer.station().across;
+    uct::gpu::CopyStream& lane = buffer.station().d2d;
     const std::uint64_t ours = address_of(buffer.run().data());
     const uct::Copy copy{access.is_write ? theirs : ours, access.is_write ? ours : theirs, length};
     buffer.use(lane);

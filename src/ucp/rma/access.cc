@@ -212,7 +212,7 @@ Protocol choose(const Kind& kind, Request& request, std::size_t length)
         return key.window.is_reachable() ? planned.protocol : kind.by_link;
     }
     request.endpoint->access.has_touched_devices = true;
-    if (planned.engine == Engine::gpu_ipc && !key.import_into(buffer.station().place())) {
+    if (planned.engine == Engine::gpu_ipc && !key.import_into(buffer.station().gpu_context())) {
         plan_key.remote_is_shared = false;
         planned = profile.table(plan_key).range_of(length);
     }

@@ -23,7 +23,7 @@ Request& open_batch(Endpoint& endpoint, Buffer& first, RemoteKey& key, Protocol 
     Request& batch = make_internal(endpoint.worker, finish_members, &endpoint);
     new (&batch.members) List<Request, Queued>;
     batch.buffer.open_part_of(first, 0);
-    batch.buffer.use(first.station().across);
+    batch.buffer.use(first.station().d2d);
     batch.set(Request::one_sided);
     endpoint.count_move(batch);
     endpoint.attach(batch);
@@ -42,7 +42,7 @@ bool try_batch(Request& request, Endpoint& endpoint, RemoteKey& key, std::uint64
     Buffer& buffer = request.buffer;
     if (key.opened_by != &endpoint || !endpoint.pending.empty() || endpoint.status != UCS_OK ||
         !buffer.is_contiguous() || buffer.memory_type() != key.memory_type() ||
-        request.has(Request::immediate) || !key.is_imported_into(buffer.station().place()) ||
+        request.has(Request::immediate) || !key.is_imported_into(buffer.station().gpu_context()) ||
         !key.may_be_current()) {
         return false;
     }
@@ -50,7 +50,7 @@ bool try_batch(Request& request, Endpoint& endpoint, RemoteKey& key, std::uint64
     if (theirs == 0) {
         return false;
     }
-    uct::gpu::CopyStream& lane = buffer.station().across;
+    uct::gpu::CopyStream& lane = buffer.station().d2d;
     Request* open = endpoint.access.batch;
     const Protocol protocol = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
     const bool can_join = open != nullptr && open->tie.key == &key && open->protocol == protocol &&

@@ -118,7 +118,7 @@ void finish_flush(Request& request, Status refusal)
     Status& failure = endpoint.access.failure;
     if (endpoint.access.has_touched_devices && endpoint.access.reads > 1) {
         const Status of_gets =
-            endpoint.worker.devices.stager.settle_uploads(); // Their last stretch.
+            endpoint.worker.devices.stager.synchronize_uploads(); // Their last stretch.
         refusal = refusal == UCS_OK ? of_gets : refusal;
     }
     failure = failure == UCS_OK ? refusal : failure;

@@ -44,7 +44,7 @@ void note_put(Endpoint& endpoint, const PutHeader& header, const Buffer& target,
                                      length, header.is_first & 1);
     if (target.is_on_device()) {
         endpoint.access.has_unsettled_uploads = true;
-        target.station().up.hurry();
+        target.station().h2d.submit_soon();
     }
 }
 
@@ -167,7 +167,7 @@ bool on_atomic(Endpoint& endpoint, const AtomicRequest& atomic)
 bool on_flush(Endpoint& endpoint, const FlushRequest& flush)
 {
     if (std::exchange(endpoint.access.has_unsettled_uploads, false)) {
-        const Status status = endpoint.worker.devices.stager.settle_uploads();
+        const Status status = endpoint.worker.devices.stager.synchronize_uploads();
         endpoint.access.refusal = status != UCS_OK ? status : endpoint.access.refusal;
     }
     reply(endpoint, Message::finished,

@@ -61,7 +61,7 @@ struct WholeList {
 void copy_on_device(Request& request, const WholeList& list)
 {
     Buffer& buffer = request.buffer;
-    uct::gpu::CopyStream& lane = buffer.station().across;
+    uct::gpu::CopyStream& lane = buffer.station().d2d;
     request.worker.counters.of_ipc(buffer.memory_type())
         .count_outgoing(request.protocol, list.bytes, list.copies.size());
     request.endpoint->access.has_touched_devices = true;
@@ -113,7 +113,7 @@ bool list_for_mover(WholeList& list, std::span<const weft_segment_t> segments,
 bool list_for_device(WholeList& list, std::span<const weft_segment_t> segments, const Hull& remote,
                      const Buffer& buffer, RemoteKey& key)
 {
-    const uct::GpuContext& place = buffer.station().place();
+    const uct::GpuContext& place = buffer.station().gpu_context();
     if (buffer.memory_type() != key.memory_type() || !key.is_imported_into(place)) {
         return false;
     }

@@ -31,7 +31,7 @@ struct [[nodiscard]] Result {
 
 /// The driver's context in which some memory is used.
 struct GpuContext {
-    void* context;
+    void* handle;
     std::uint64_t id; ///< Never reused, unlike the handle.
 
     bool operator==(const GpuContext&) const = default;
@@ -40,7 +40,7 @@ struct GpuContext {
 /// What a range of device memory lies in: one allocation, or adjacent ones that it spans.
 struct Allocation {
     ucs_memory_type_t type;
-    GpuContext place;
+    GpuContext context;
     std::uint64_t base;
     std::uint64_t length;
     std::uint64_t id;        ///< Changes when any of this memory is freed and its address reused.

@@ -151,7 +151,7 @@ bool BackEnds::insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) c
     return (dmabuf_types_ >> type & 1) != 0 && config_.get(vendor.dmabuf) == Ternary::yes;
 }
 
-void BackEnds::prepare_current_places() const
+void BackEnds::prepare_current_contexts() const
 {
     notice_drivers();
     for (const Vendor& vendor : vendors()) {

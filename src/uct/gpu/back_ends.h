@@ -63,7 +63,7 @@ public:
     void check_dmabuf(const Location& location, Bytes range) const;
 
     /// Has the drivers that this thread is using load what makes copies fast.
-    void prepare_current_places() const;
+    void prepare_current_contexts() const;
 
     /// Why a peer cannot import it, or null.
     const char* why_unshareable(const Allocation& allocation) const;

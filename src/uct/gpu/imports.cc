@@ -116,7 +116,7 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
                        name.base,
                        name.length,
                        name.id,
-                       address_of(place.context),
+                       address_of(place.handle),
                        place.id};
     std::unique_lock held(mutex_);
     if (const auto known = entries_.find(key); known != entries_.end()) {

@@ -37,7 +37,7 @@ void Releaser::wait_for(const GpuContext& place, Clock::duration patience)
 Releaser::Backlog* Releaser::find(const GpuContext& place)
 {
     for (Backlog& backlog : backlogs_) {
-        if (backlog.place == place && !backlog.is_done) {
+        if (backlog.context == place && !backlog.is_done) {
             return &backlog;
         }
     }
@@ -67,7 +67,7 @@ void Releaser::work_off(Device& device, Backlog& backlog)
     while (!backlog.resources.empty()) {
         auto due = std::exchange(backlog.resources, {});
         held.unlock();
-        device.await_idle(backlog.place);
+        device.await_idle(backlog.context);
         due.clear();
         held.lock();
     }

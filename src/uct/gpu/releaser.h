@@ -33,7 +33,7 @@ public:
 private:
     /// Each place has a thread while it has work, so that one GPU's kernel delays no other's.
     struct Backlog {
-        GpuContext place;
+        GpuContext context;
         std::vector<std::shared_ptr<const void>> resources = {};
         std::thread thread = {};
         bool is_done = false;

@@ -56,12 +56,12 @@ void Stager::for_each_lane(Visitor visit)
 StagingContext& Stager::find_station(const Location& location)
 {
     for (StagingContext& station : stations_) {
-        if (station.place() == location.allocation.place) {
+        if (station.gpu_context() == location.allocation.context) {
             return *(last_ = &station);
         }
     }
     const std::lock_guard held(mutex_);
-    last_ = &stations_.emplace_back(location.vendor->load(), location.allocation.place,
+    last_ = &stations_.emplace_back(location.vendor->load(), location.allocation.context,
                                     fragment_size_, hooks_);
     return *last_;
 }
@@ -87,27 +87,27 @@ bool Stager::arm(int eventfd)
     return idle;
 }
 
-Status Stager::settle_uploads()
+Status Stager::synchronize_uploads()
 {
     Status status = UCS_OK;
     std::uint64_t failures = 0;
     for (StagingContext& station : stations_) {
-        station.up.wait_for();
-        failures += station.up.failures();
-        status = station.up.failures() != 0 ? station.up.last_failure() : status;
+        station.h2d.wait_for();
+        failures += station.h2d.failures();
+        status = station.h2d.failures() != 0 ? station.h2d.last_failure() : status;
     }
     return std::exchange(upload_failures_, failures) != failures ? status : UCS_OK;
 }
 
-void Stager::settle_process()
+void Stager::synchronize_process()
 {
     const std::lock_guard held(process().mutex);
     for (Stager& stager : process().stagers) {
-        stager.settle();
+        stager.synchronize();
     }
 }
 
-void Stager::settle()
+void Stager::synchronize()
 {
     const std::lock_guard held(mutex_);
     for_each_lane([](CopyStream& lane) { lane.wait_for(); });

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "uct/gpu/locator.h"
-#include "uct/gpu/station.h"
+#include "uct/gpu/staging_context.h"
 
 #include <list>
 
@@ -14,9 +14,9 @@ public:
     Stager(Service& service, std::size_t fragment_size, StagingHooks hooks);
     ~Stager();
 
-    StagingContext& station_for(const Location& location)
+    StagingContext& context_for(const Location& location)
     {
-        return last_ != nullptr && last_->place() == location.allocation.place
+        return last_ != nullptr && last_->gpu_context() == location.allocation.context
                    ? *last_
                    : find_station(location);
     }
@@ -27,12 +27,12 @@ public:
     bool arm(int eventfd);
 
     /// Waits until what has been uploaded is in place. Returns a failure that has not yet been.
-    Status settle_uploads();
+    Status synchronize_uploads();
     /// Waits for every copy. Any thread may call it.
-    void settle();
+    void synchronize();
     /// The same for every worker of the process. They reach each other's memory with no import
     /// that would keep it, so this must come before any of it is given back.
-    static void settle_process();
+    static void synchronize_process();
 
 private:
     StagingContext& find_station(const Location& location);

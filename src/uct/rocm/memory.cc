@@ -91,7 +91,7 @@ SharedPart export_memory(const Allocation& allocation)
         throw Error(UCS_ERR_UNSUPPORTED,
                     format("cannot export ROCm memory: %s", allocation.unshareable));
     }
-    const DeviceScope scope(allocation.place);
+    const DeviceScope scope(allocation.context);
     require_unchanged(allocation);
     hipIpcMemHandle_t handle{};
     check(hip.hipIpcGetMemHandle(&handle, pointer_to(allocation.base)), "export ROCm memory");

@@ -44,7 +44,7 @@ public:
 
     Result synchronize_memops(const Allocation& allocation, Exposure /*exposure*/) override
     {
-        return guarded([&] { null_streams_.await(allocation.place); });
+        return guarded([&] { null_streams_.await(allocation.context); });
     }
 
     Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*wishes*/,

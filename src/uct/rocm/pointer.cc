@@ -67,7 +67,7 @@ Allocation hsa_allocation_at(std::uint64_t address)
         return {};
     }
     return {.type = UCS_MEMORY_TYPE_ROCM,
-            .place = place_of(ordinal_at(found->bus_address)),
+            .context = place_of(ordinal_at(found->bus_address)),
             .base = found->base,
             .length = found->length,
             .id = no_id,
@@ -94,7 +94,7 @@ std::optional<bool> has_access(int ordinal, std::uint64_t base)
 bool is_mapping(const Allocation& allocation)
 {
     return allocation.type == UCS_MEMORY_TYPE_ROCM && allocation.id != no_id &&
-           has_access(ordinal_of(allocation.place), allocation.base).has_value();
+           has_access(ordinal_of(allocation.context), allocation.base).has_value();
 }
 
 /// Mappings may lie on one GPU and be open only to another.
@@ -120,7 +120,7 @@ Allocation spanning(Allocation allocation, std::uint64_t address, std::size_t le
         const Allocation next = allocation_at(base);
         return is_mapping(next) ? std::optional(next) : std::nullopt;
     });
-    allocation.place = place_with_access(mappings, ordinal_of(allocation.place));
+    allocation.context = place_with_access(mappings, ordinal_of(allocation.context));
     allocation.unshareable = "it was made by hipMemCreate, and HIP has no IPC handle for that";
     return allocation;
 }
@@ -156,7 +156,7 @@ Allocation allocation_at(std::uint64_t address)
     }
     const bool is_managed = type == UCS_MEMORY_TYPE_ROCM_MANAGED;
     return {.type = type,
-            .place = place_of(std::max(attributes.device, 0)), // Managed memory may have none.
+            .context = place_of(std::max(attributes.device, 0)), // Managed memory may have none.
             .base = address_of(base),
             .length = length,
             .id = id_of(base),

@@ -17,7 +17,7 @@ struct Platform;
 
 /// A device or a sub-device. It is what a GpuContext points to.
 struct Gpu {
-    static Gpu& at(const GpuContext& place) { return *static_cast<Gpu*>(place.context); }
+    static Gpu& at(const GpuContext& place) { return *static_cast<Gpu*>(place.handle); }
     GpuContext place() { return {this, 1}; }
 
     Platform& platform;

@@ -49,7 +49,7 @@ Allocation allocation_at(Platform& platform, std::uint64_t address)
     check(loader.zeMemGetAddressRange(platform.context(), pointer_to(address), &base, &length),
           action);
     return {.type = type_of(properties.type),
-            .place = platform.gpu_of(device).place(),
+            .context = platform.gpu_of(device).place(),
             .base = address_of(base),
             .length = length,
             .id = properties.id,
@@ -75,7 +75,7 @@ Allocation spanning(Platform& platform, const Allocation& first, std::uint64_t a
             !is_mapping(platform, next)) {
             return {};
         }
-        if (next.type != first.type || next.place != first.place) {
+        if (next.type != first.type || next.context != first.context) {
             throw Error(UCS_ERR_UNSUPPORTED, "cannot use a Level Zero buffer: its mappings lie on "
                                              "different devices; pass each device's part alone");
         }
@@ -177,7 +177,7 @@ int ask_for_descriptor(const Allocation& allocation)
     auto properties = blank_properties();
     properties.pNext = &exported;
     constexpr const char* action = "export Level Zero memory as a DMA-BUF";
-    check(loader.zeMemGetAllocProperties(Gpu::at(allocation.place).platform.context(),
+    check(loader.zeMemGetAllocProperties(Gpu::at(allocation.context).platform.context(),
                                          pointer_to(allocation.base), &properties, nullptr),
           action);
     check(exported.fd >= 0 ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, action);
@@ -272,8 +272,8 @@ void OwnMemory::release(const Allocation& allocation)
         const std::lock_guard held(mutex_);
         refusals_.erase(allocation.base);
     }
-    const ze_result_t result =
-        loader.zeMemFree(Gpu::at(allocation.place).platform.context(), pointer_to(allocation.base));
+    const ze_result_t result = loader.zeMemFree(Gpu::at(allocation.context).platform.context(),
+                                                pointer_to(allocation.base));
     // An exiting process shuts the driver down, and that frees everything.
     check(result == ZE_RESULT_ERROR_UNINITIALIZED ? ZE_RESULT_SUCCESS : result,
           "free Level Zero memory");
@@ -285,7 +285,7 @@ const char* OwnMemory::why_unexportable(const Allocation& allocation, bool is_vo
     if (const auto own = refusals_.find(allocation.base); own != refusals_.end()) {
         return own->second;
     }
-    if (const char* why = why_not_ask_for_export(Gpu::at(allocation.place), allocation.type,
+    if (const char* why = why_not_ask_for_export(Gpu::at(allocation.context), allocation.type,
                                                  DeviceOption::attempt)) {
         return why;
     }
@@ -300,7 +300,7 @@ Fd OwnMemory::export_dmabuf(const Allocation& allocation, bool is_vouched_for)
 {
     const Allocation first = classify(allocation.base, 1);
     if (first.type == allocation.type && first.length < allocation.length &&
-        is_mapping(Gpu::at(allocation.place).platform, first)) {
+        is_mapping(Gpu::at(allocation.context).platform, first)) {
         refuse_export("it spans several mappings of virtual memory");
     }
     kit::require_unchanged(vendor, allocation, first);

@@ -104,11 +104,11 @@ Allocation classify(const Area& area, Caller caller)
     return classify(area.base(), area.size(), caller);
 }
 
-Queue open_queue(const uct::GpuContext& place)
+Queue open_queue(const uct::GpuContext& context)
 {
     uct::DeviceQueue* queue = nullptr;
-    device().prepare(&place);
-    succeed(device().open_queue(place, queue));
+    device().prepare(&context);
+    succeed(device().open_queue(context, queue));
     return {queue, [](uct::DeviceQueue* opened) { opened->destroy(); }};
 }
 
@@ -122,9 +122,9 @@ void await(const Queue& queue, uint64_t submitted)
     EXPECT_EQ(finished, submitted);
 }
 
-void copy_in(const uct::GpuContext& place, const std::vector<Copy>& copies)
+void copy_in(const uct::GpuContext& context, const std::vector<Copy>& copies)
 {
-    const Queue queue = open_queue(place);
+    const Queue queue = open_queue(context);
     succeed(queue->submit(copies));
     await(queue, 1);
 }
@@ -148,7 +148,7 @@ Buffer DmaBuf::contents() const
     return found;
 }
 
-void expect_list_is_copied(const uct::GpuContext& place, const Area& from, const Area& to)
+void expect_list_is_copied(const uct::GpuContext& context, const Area& from, const Area& to)
 {
     constexpr std::array<size_t, 9> lengths{1, 2, 15, 16, 17, 31, 255, 2049, 4096};
     constexpr size_t size = mib;
@@ -165,7 +165,7 @@ void expect_list_is_copied(const uct::GpuContext& place, const Area& from, const
         memcpy(expected.data() + written, source.data() + read, length);
         slot += round_up(length, 16) + 32;
     }
-    copy_in(place, copies);
+    copy_in(context, copies);
     EXPECT_EQ(memcmp(to.contents(size).data(), expected.data(), size), 0)
         << from.kind << " to " << to.kind;
 }
@@ -178,10 +178,10 @@ void exercise(const Placement& placement)
     {
         const Allocated allocated(small);
         const auto exported = gpu().ipc ? std::make_unique<Export>(allocation) : nullptr;
-        const Pinned landing(allocation.place, small);
+        const Pinned landing(allocation.context, small);
         area.filled(small, 5);
         landing.blanked(small);
-        copy_in(allocation.place, {{landing.address(small), area.address(small), small}});
+        copy_in(allocation.context, {{landing.address(small), area.address(small), small}});
         EXPECT_TRUE(landing.has(small, 5));
         EXPECT_EQ(gpu().thread_state(), before);
     }
@@ -207,22 +207,22 @@ void lend(const Channel& peer, const Allocation& allocation, size_t expected_par
 void borrow(const Channel& owner)
 {
     const Area local(plain, shared_size);
-    const uct::GpuContext place = classify(local).place;
+    const uct::GpuContext context = classify(local).context;
     uct::Imported imported{};
     {
         Export received;
         received.count = std::stoul(owner.receive());
         for (size_t i = 0; i < received.count; ++i)
             received.descriptors[i] = Envelope(received.parts[i]).receive(owner);
-        succeed(received.import_to(place, imported));
+        succeed(received.import_to(context, imported));
     }
     const uint64_t theirs = imported.base + std::stoull(owner.receive());
     local.blanked(shared_size);
-    copy_in(place, {{local.address(shared_size), theirs, shared_size}});
+    copy_in(context, {{local.address(shared_size), theirs, shared_size}});
     EXPECT_TRUE(local.has(shared_size, 1));
     local.filled(shared_size, 2);
-    copy_in(place, {{theirs, local.address(shared_size), shared_size}});
-    device().close_import(place, imported);
+    copy_in(context, {{theirs, local.address(shared_size), shared_size}});
+    device().close_import(context, imported);
     EXPECT_EQ(gpu().thread_state(), 0U);
     owner.send();
 }

@@ -23,9 +23,9 @@ testing::AssertionResult fails(const Result& result, const std::string& reason =
 Allocation classify(uint64_t address, size_t length, Caller caller = Caller());
 Allocation classify(const Area& area, Caller caller = Caller());
 
-Queue open_queue(const uct::GpuContext& place);
+Queue open_queue(const uct::GpuContext& context);
 void await(const Queue& queue, uint64_t submitted);
-void copy_in(const uct::GpuContext& place, const std::vector<Copy>& copies);
+void copy_in(const uct::GpuContext& context, const std::vector<Copy>& copies);
 
 struct Allocated : Allocation {
     explicit Allocated(size_t length, DeviceOption exportable = DeviceOption::attempt,
@@ -39,15 +39,15 @@ struct Allocated : Allocation {
 };
 
 struct Pinned : Area {
-    Pinned(const uct::GpuContext& place, size_t capacity) : Area(host, capacity), place(place)
+    Pinned(const uct::GpuContext& context, size_t capacity) : Area(host, capacity), context(context)
     {
-        succeed(device().pin_host(place, pages()));
+        succeed(device().pin_host(context, pages()));
     }
-    ~Pinned() { device().unpin_host(place, pages()); }
+    ~Pinned() { device().unpin_host(context, pages()); }
 
     MutableBytes pages() const { return {reinterpret_cast<std::byte*>(base()), size()}; }
 
-    uct::GpuContext place;
+    uct::GpuContext context;
 };
 
 struct Export {
@@ -64,9 +64,9 @@ struct Export {
                 close(descriptor);
     }
 
-    Result import_to(const uct::GpuContext& place, uct::Imported& imported) const
+    Result import_to(const uct::GpuContext& context, uct::Imported& imported) const
     {
-        return device().import_memory(place, std::span(parts).first(count),
+        return device().import_memory(context, std::span(parts).first(count),
                                       std::span(descriptors).first(count), imported);
     }
 
@@ -91,7 +91,7 @@ struct DmaBuf {
 };
 
 /// Blocks of many lengths, at every pair of alignments, with gaps that must stay blank.
-void expect_list_is_copied(const uct::GpuContext& place, const Area& from, const Area& to);
+void expect_list_is_copied(const uct::GpuContext& context, const Area& from, const Area& to);
 
 /// Calls every function that one process can, on memory that is placed so.
 void exercise(const Placement& placement);

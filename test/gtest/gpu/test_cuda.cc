@@ -17,8 +17,8 @@ uint64_t handle_types(const Allocation& allocation)
 void exercise_in(CUcontext context)
 {
     CUcontext before = current_context();
-    EXPECT_EQ(classify(Area(plain, small, {.context = context})).place.context, context);
-    EXPECT_EQ(Allocated(small).place.context, before != nullptr ? before : primary_context());
+    EXPECT_EQ(classify(Area(plain, small, {.context = context})).context.handle, context);
+    EXPECT_EQ(Allocated(small).context.handle, before != nullptr ? before : primary_context());
     exercise({.context = context});
 }
 
@@ -54,7 +54,7 @@ TEST_F(CudaDevice, CopiesListsWithoutItsKernel)
     const OwnContext context = create_context();
     const Area from(plain, mib, {.context = context.get()});
     const Area to(plain, mib, {.context = context.get()});
-    expect_list_is_copied(classify(from).place, from, to);
+    expect_list_is_copied(classify(from).context, from, to);
 }
 
 // Beside another process's long kernel, each separate copy waits for a turn on the GPU.
@@ -65,7 +65,7 @@ TEST_F(CudaDevice, ShortListsDoNotPileUpAsSeparateCopies)
     constexpr size_t per_list = 8;
     constexpr size_t size = lists * per_list * small;
     const Area to(plain, size);
-    const uct::GpuContext place = classify(to).place;
+    const uct::GpuContext place = classify(to).context;
     const Pinned from(place, size);
     from.filled(size, 1);
     to.blanked(size);
@@ -144,7 +144,7 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
     SKIP_ON_HARDWARE("can fail on request");
     const Area area(plain, small);
     const Allocation allocation = classify(area);
-    const Queue queue = open_queue(allocation.place);
+    const Queue queue = open_queue(allocation.context);
     const Pages pages(4 * kib);
     const std::array<Copy, 1> copies{{{area.base(), area.base() + 8, 8}}};
     const auto work_done = [] {
@@ -163,8 +163,8 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
         EXPECT_TRUE(
             fails(device().allocate(area.kind.type(), 1, {DeviceOption::no}, none), "context"));
         EXPECT_TRUE(
-            fails(device().pin_host(allocation.place, std::as_writable_bytes(pages.bytes))));
-        EXPECT_TRUE(fails(device().open_queue(allocation.place, no_queue), "context"));
+            fails(device().pin_host(allocation.context, std::as_writable_bytes(pages.bytes))));
+        EXPECT_TRUE(fails(device().open_queue(allocation.context, no_queue), "context"));
         EXPECT_TRUE(fails(queue->submit(copies), "context"));
         CONTROL(gpu_double_reset)();
         EXPECT_EQ(work_done(), before);
@@ -174,12 +174,12 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
 TEST_F(CudaDevice, OutlivesAContext)
 {
     OwnContext context = create_context();
-    const uct::GpuContext place = classify(Area(plain, small, {.context = context.get()})).place;
+    const uct::GpuContext place = classify(Area(plain, small, {.context = context.get()})).context;
     const Pinned landing(place, small);
     const Queue queue = open_queue(place);
     context.reset();
     context = create_context();
-    EXPECT_NE(classify(Area(plain, small, {.context = context.get()})).place.id, place.id);
+    EXPECT_NE(classify(Area(plain, small, {.context = context.get()})).context.id, place.id);
     EXPECT_TRUE(
         fails(queue->submit(std::array<Copy, 1>{{{landing.base(), landing.base() + 8, 8}}})));
 }

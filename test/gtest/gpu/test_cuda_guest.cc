@@ -318,7 +318,7 @@ TEST_F(CudaGuest, ImportOfFreedMemoryClosesBehindAWaitingKernel)
 TEST_F(CudaGuest, UnpinThatWaitsForAKernelHoldsNoLock)
 {
     SKIP_ON_HARDWARE("counts calls");
-    const uct::GpuContext place = Allocated(small).place;
+    const uct::GpuContext place = Allocated(small).context;
     std::optional<Pinned> old(std::in_place, place, small);
     const MutableBytes pages = old->pages();
     std::jthread unpinning;
@@ -406,7 +406,7 @@ TEST_F(CudaGuest, RefusedQueryOrWaitFinishesNothing)
 {
     SKIP_ON_HARDWARE("can fail on request");
     const Area area(plain, small);
-    const uct::GpuContext place = classify(area).place;
+    const uct::GpuContext place = classify(area).context;
     const Pinned landing(place, small);
     area.filled(small, 1);
     landing.blanked(small);

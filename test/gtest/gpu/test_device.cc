@@ -55,14 +55,14 @@ TEST_F(Device, HostMemoryIsStillKnownInAForkedChild)
 
 TEST_F(Device, PinnedMemoryIsHostMemory)
 {
-    const Pinned landing(Allocated(small).place, small);
+    const Pinned landing(Allocated(small).context, small);
     EXPECT_EQ(classify(landing).type, UCS_MEMORY_TYPE_HOST);
 }
 
 TEST_F(Device, PinLastsUntilItsLastUserLetsGo)
 {
     const Area area(plain, small);
-    const uct::GpuContext place = classify(area).place;
+    const uct::GpuContext place = classify(area).context;
     const Pinned landing(place, small);
     succeed(device().pin_host(place, landing.pages()));
     device().unpin_host(place, landing.pages());
@@ -77,7 +77,7 @@ TEST_P(DeviceOnKind, IsClassified)
     const Area area(GetParam(), medium);
     const Allocation found = classify(area.address(medium), medium);
     EXPECT_EQ(found.type, GetParam().type());
-    EXPECT_EQ(found.place, classify(Area(plain, small)).place);
+    EXPECT_EQ(found.context, classify(Area(plain, small)).context);
     EXPECT_LE(found.base, area.base());
     EXPECT_GE(found.base + found.length, area.base() + area.size());
     EXPECT_EQ(found.unshareable == nullptr, GetParam().is_shareable());
@@ -97,7 +97,7 @@ TEST_P(DeviceOnKind, GetsANewIdWhenItsAddressIsReused)
 TEST_P(DeviceOnKind, CopiesListsAtEveryAlignment)
 {
     const Area area(GetParam(), mib);
-    const uct::GpuContext place = classify(area).place;
+    const uct::GpuContext place = classify(area).context;
     const Area other(plain, mib);
     const Pinned landing(place, mib);
     for (const Area* partner : std::array<const Area*, 2>{&other, &landing}) {
@@ -167,7 +167,7 @@ TEST_F(Device, RefusesToImportRubbish)
     rubbish.parts[0].length = granule;
     rubbish.parts[0].handle.fill(std::byte{0x5a});
     uct::Imported imported{};
-    EXPECT_TRUE(fails(rubbish.import_to(Allocated(small).place, imported)));
+    EXPECT_TRUE(fails(rubbish.import_to(Allocated(small).context, imported)));
 }
 
 TEST_F(Device, ExportsDmaBufIfItSaysThatItCan)
@@ -208,13 +208,13 @@ TEST_F(Device, ExportsNoDmaBufOfManagedFreedOrMissingMemory)
 TEST_F(Device, WorksOnASecondGpuAndKeepsTheCallersCurrentOne)
 {
     SKIP_ON_HARDWARE("is sure to have two devices");
-    EXPECT_NE(classify(Area(plain, small, {.device = 1})).place,
-              classify(Area(plain, small)).place);
+    EXPECT_NE(classify(Area(plain, small, {.device = 1})).context,
+              classify(Area(plain, small)).context);
     exercise({.device = 1});
     const auto scope = gpu().select(1);
     exercise({.device = 0});
     if (scope) {
-        EXPECT_EQ(Allocated(small).place, classify(Area(plain, small, {.device = 1})).place);
+        EXPECT_EQ(Allocated(small).context, classify(Area(plain, small, {.device = 1})).context);
     }
 }
 
@@ -231,7 +231,7 @@ protected:
     Area from{plain, medium};
     Area to{plain, medium};
     std::array<Copy, 1> copies{{{to.address(medium), from.address(medium), medium}}};
-    Queue queue = open_queue(classify(from).place);
+    Queue queue = open_queue(classify(from).context);
 };
 
 TEST_F(DeviceQueue, KeepsSubmissionsInOrderAndCopiesTheirLists)
@@ -302,7 +302,7 @@ TEST_F(DeviceQueue, FinishesWhatAFailedSubmissionHadStarted)
 {
     SKIP_ON_HARDWARE("can fail on request");
     from.filled(medium, 9);
-    const Pinned landing(classify(from).place, medium);
+    const Pinned landing(classify(from).context, medium);
     landing.blanked(medium);
     slow_down(2000);
     break_call(gpu().copying[0], gpu().failure, 1);
@@ -317,7 +317,7 @@ TEST_F(Device, AFaultFinishesEverything)
     SKIP_ON_HARDWARE("can fault on request");
     expect_in_new_process([] {
         const Area area(plain, small);
-        const Queue queue = open_queue(classify(area).place);
+        const Queue queue = open_queue(classify(area).context);
         const Descriptor event(eventfd(0, EFD_CLOEXEC));
         CONTROL(gpu_double_fault)();
         slow_down(100);

@@ -38,7 +38,7 @@ TEST_F(GpuMappings, ListsCrossThemAtEveryAlignment)
 {
     const Area from(split_vmm, mib);
     const Area to(split_vmm, mib);
-    expect_list_is_copied(classify(from).place, from, to);
+    expect_list_is_copied(classify(from).context, from, to);
 }
 
 TEST_F(GpuMappings, AllocationIsThoseThatTheRangeTouches)

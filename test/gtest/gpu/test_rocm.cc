@@ -27,7 +27,7 @@ using RocmDevice = GpuTest;
 TEST_F(RocmDevice, KnowsWhatTheNumberOneMeansInThisRelease)
 {
     const Area on_device(plain, small);
-    const Pinned on_host(classify(on_device).place, small);
+    const Pinned on_host(classify(on_device).context, small);
     EXPECT_EQ(number_of((major_version() < 6 ? on_device : on_host).base()), 1);
     EXPECT_EQ(classify(on_device).type, UCS_MEMORY_TYPE_ROCM);
     EXPECT_EQ(classify(on_host).type, UCS_MEMORY_TYPE_HOST);
@@ -35,7 +35,7 @@ TEST_F(RocmDevice, KnowsWhatTheNumberOneMeansInThisRelease)
 
 TEST_F(RocmDevice, RefusesToPinPartOfAPinAgain)
 {
-    const uct::GpuContext place = Allocated(small).place;
+    const uct::GpuContext place = Allocated(small).context;
     const Pages pages(8 * kib);
     const MutableBytes whole = std::as_writable_bytes(pages.bytes);
     succeed(device().pin_host(place, whole.last(4 * kib)));
@@ -52,7 +52,7 @@ TEST_F(RocmDevice, RefusesAnImportThatIsShorterThanItsOwnerSays)
         received.count = 1;
         memcpy(received.parts.data(), owner.receive().data(), sizeof(uct::SharedPart));
         uct::Imported imported{};
-        EXPECT_TRUE(fails(received.import_to(Allocated(small).place, imported), "shorter"));
+        EXPECT_TRUE(fails(received.import_to(Allocated(small).context, imported), "shorter"));
     });
     const Allocated memory(mib);
     uct::SharedPart part = Export(memory).parts[0];
@@ -82,8 +82,8 @@ TEST_F(RocmHsa, GpuIsFoundWhateverNumberHipGivesIt)
     SKIP_ON_HARDWARE("has eight GPUs");
     expect_in_new_process([] {
         setenv("HIP_VISIBLE_DEVICES", "5,3", 1);
-        EXPECT_EQ(classify(Area(from_hsa, small, {.device = 3})).place,
-                  classify(Area(plain, small, {.device = 1})).place);
+        EXPECT_EQ(classify(Area(from_hsa, small, {.device = 3})).context,
+                  classify(Area(plain, small, {.device = 1})).context);
         const Area hidden(from_hsa, small, {.device = 0});
         Allocation none{};
         EXPECT_TRUE(

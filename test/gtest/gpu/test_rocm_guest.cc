@@ -184,10 +184,10 @@ TEST_F(RocmGuest, CaptureSurvivesEveryCallAndTheServiceThread)
 TEST_F(RocmGuest, RefusedQueryOrWaitFinishesNothing)
 {
     const Area from(plain, small);
-    const Pinned to(classify(from).place, small);
+    const Pinned to(classify(from).context, small);
     from.filled(small, 6);
     to.blanked(small);
-    Queue queue = open_queue(to.place);
+    Queue queue = open_queue(to.context);
     slow_down(60'000); // Until a thread really waits for the stream.
     succeed(queue->submit(std::array<Copy, 1>{{{to.address(small), from.address(small), small}}}));
     break_call("hipEventQuery", hipErrorStreamCaptureUnsupported);
@@ -269,7 +269,7 @@ TEST_F(RocmGuest, CloseOfAnImportWaitsForAKernelAndMessagesDoNot)
 
 TEST_F(RocmGuest, UnpinThatWaitsForAKernelHoldsUpNoPin)
 {
-    const uct::GpuContext place = Allocated(small).place;
+    const uct::GpuContext place = Allocated(small).context;
     std::optional<Pinned> old(std::in_place, place, small);
     const MutableBytes pages = old->pages();
     const AppStream stream;

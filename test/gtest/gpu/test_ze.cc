@@ -187,10 +187,10 @@ TEST_F(ZeDevice, BarrierThatIsRefusedFinishesNothing)
 {
     SKIP_ON_HARDWARE("can fail on request");
     const Area from(plain, small);
-    const Pinned to(classify(from).place, small);
+    const Pinned to(classify(from).context, small);
     from.filled(small, 6);
     to.blanked(small);
-    const Queue queue = open_queue(to.place);
+    const Queue queue = open_queue(to.context);
     slow_down(60'000); // Until a thread really waits for the list.
     break_call("zeCommandListAppendBarrier", ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
     const uint64_t before = submissions();

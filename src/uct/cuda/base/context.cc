@@ -21,7 +21,7 @@ void note_context(std::uint64_t id)
 
 CUcontext context_of(const GpuContext& place)
 {
-    return static_cast<CUcontext>(place.context);
+    return static_cast<CUcontext>(place.handle);
 }
 
 CUcontext current_context()
@@ -85,7 +85,7 @@ std::optional<GpuContext> current_place()
 bool is_alive(const GpuContext& place)
 {
     unsigned long long id = 0;
-    return place.context != nullptr && driver.cuCtxGetId(context_of(place), &id) == CUDA_SUCCESS &&
+    return place.handle != nullptr && driver.cuCtxGetId(context_of(place), &id) == CUDA_SUCCESS &&
            id == place.id;
 }
 

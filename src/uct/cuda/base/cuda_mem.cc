@@ -128,7 +128,7 @@ void release(const Allocation& allocation)
         const RelaxedCaptureMode relaxed;
         const VmmRange unmapped(allocation.base, allocation.length);
     } else {
-        const ContextScope scope(allocation.place);
+        const ContextScope scope(allocation.context);
         free_plain(allocation.base);
     }
 }

@@ -21,7 +21,7 @@ constexpr auto patience_for_context = 1ms;
 
 bool set_attribute(const Allocation& allocation)
 {
-    const ContextScope scope(allocation.place);
+    const ContextScope scope(allocation.context);
     const unsigned on = 1;
     return driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation.base) ==
            CUDA_SUCCESS;
@@ -83,8 +83,8 @@ void Memops::synchronize(const Allocation& allocation, Exposure exposure)
     if (extent_at(allocation.base).kind == Kind::plain && set_attribute(allocation)) {
         return;
     }
-    synchronize_context(allocation.place, exposure);
-    if (const std::optional<GpuContext> own = current_place(); own && *own != allocation.place) {
+    synchronize_context(allocation.context, exposure);
+    if (const std::optional<GpuContext> own = current_place(); own && *own != allocation.context) {
         synchronize_context(*own, exposure);
     }
 }
@@ -104,7 +104,7 @@ void Memops::synchronize_context(const GpuContext& place, Exposure exposure)
     // gets the flag as soon as that waits for nothing.
     if (follow_default_streams(place) && driver.cuCtxRecordEvent != nullptr) {
         const Marker end(place);
-        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(place.context), end.get()) ==
+        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(place.handle), end.get()) ==
                 CUDA_SUCCESS &&
             end.passes_within(patience_for_context)) {
             driver.cuCtxSetFlags(flags | sync_memops_flag);

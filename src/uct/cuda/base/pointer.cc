@@ -213,7 +213,7 @@ Allocation allocation_of(const Extent& extent, const GpuContext& place)
 {
     return {.type =
                 extent.kind == Kind::managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA,
-            .place = place,
+            .context = place,
             .base = extent.base,
             .length = extent.length,
             .id = extent.id,
@@ -242,7 +242,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
     if (first.is_host()) {
         return {};
     }
-    allocation.place = place_for(first, allocation);
+    allocation.context = place_for(first, allocation);
     return allocation;
 }
 

@@ -26,7 +26,7 @@ int export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size
     require(length != 0 && whole.covers(address, length), UCS_ERR_INVALID_PARAM,
             "the range is empty or outside its allocation");
     require(allocation.type == UCS_MEMORY_TYPE_CUDA, UCS_ERR_UNSUPPORTED, "it is managed memory");
-    const ContextScope scope(allocation.place);
+    const ContextScope scope(allocation.context);
     require(supports(current_device(), CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED), UCS_ERR_UNSUPPORTED,
             "that needs a data-centre GPU, NVIDIA's open kernel modules and Linux 5.12");
     require_unchanged(allocation);

@@ -10,7 +10,7 @@ namespace {
 /// answer for that list only, since the application may change peer access at any time.
 class ContextFinder {
 public:
-    explicit ContextFinder(const GpuContext& place) : own_(static_cast<CUcontext>(place.context)) {}
+    explicit ContextFinder(const GpuContext& place) : own_(static_cast<CUcontext>(place.handle)) {}
 
     CUcontext find(std::uint64_t address, std::size_t length)
     {
@@ -20,7 +20,7 @@ public:
                 is_accessible_ = is_accessible(last_);
             }
             if (!is_accessible_) {
-                return static_cast<CUcontext>(classify(address, length).place.context);
+                return static_cast<CUcontext>(classify(address, length).context.handle);
             }
         }
         return own_;
@@ -61,7 +61,7 @@ std::span<const Copy> start_peer_copies(const GpuContext& place, std::span<const
     for (const Copy& copy : copies) {
         CUcontext to = targets.find(copy.to, copy.length);
         CUcontext from = sources.find(copy.from, copy.length);
-        if (to == place.context && from == place.context) {
+        if (to == place.handle && from == place.handle) {
             others.push_back(copy);
         } else {
             check(driver.cuMemcpyPeerAsync(copy.to, to, copy.from, from, copy.length, stream),

@@ -146,7 +146,7 @@ std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> pa
         throw Error(UCS_ERR_UNSUPPORTED,
                     format("cannot export CUDA memory: %s", allocation.unshareable));
     }
-    const ContextScope scope(allocation.place);
+    const ContextScope scope(allocation.context);
     require_unchanged(allocation);
     std::fill(descriptors.begin(), descriptors.end(), -1);
     std::size_t count = 0;

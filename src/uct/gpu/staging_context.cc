@@ -1,4 +1,4 @@
-#include "uct/gpu/station.h"
+#include "uct/gpu/staging_context.h"
 
 #include "ucs/os/log.h"
 #include "uct/gpu/vendor.h"
@@ -23,14 +23,14 @@ StagingContext::StagingContext(Device& device, const GpuContext& place, std::siz
                                const StagingHooks& hooks)
     : device_(device), place_(place), fragment_size_(fragment_size), hooks_(hooks),
       upload_area_(Mapping::of_zeros(max_uploads * fragment_size)),
-      up(device, place, hooks.on_work), down(device, place, hooks.on_work),
-      across(device, place, hooks.on_work)
+      h2d(device, place, hooks.on_work), d2h(device, place, hooks.on_work),
+      d2d(device, place, hooks.on_work)
 {}
 
 /// What peers have put is delivered even though nobody here waits for it.
 StagingContext::~StagingContext()
 {
-    up.wait_for();
+    h2d.wait_for();
 }
 
 void StagingContext::add_upload_fragment()
@@ -39,19 +39,19 @@ void StagingContext::add_upload_fragment()
     uploads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
 }
 
-MutableBytes StagingContext::room_for_upload(std::uint64_t address, std::size_t length)
+MutableBytes StagingContext::reserve_upload(std::uint64_t address, std::size_t length)
 {
     if (uploads_.empty()) {
         add_upload_fragment();
     }
     if (uploads_[upload_index_].used + word > fragment_size_) {
-        up.submit();
+        h2d.submit();
         const std::size_t next = (upload_index_ + 1) % max_uploads;
         if (next == uploads_.size()) {
             add_upload_fragment();
         }
         upload_index_ = next;
-        up.wait_for(uploads_[next].mark);
+        h2d.wait_for(uploads_[next].mark);
         uploads_[next].used = 0;
     }
     Fragment& fragment = uploads_[upload_index_];
@@ -60,21 +60,22 @@ MutableBytes StagingContext::room_for_upload(std::uint64_t address, std::size_t 
                                     std::min(length, fragment_size_ - fragment.used));
 }
 
-std::uint64_t StagingContext::upload(std::uint64_t address, std::size_t length, bool continues)
+std::uint64_t StagingContext::commit_upload(std::uint64_t address, std::size_t length,
+                                            bool continues)
 {
     Fragment& fragment = uploads_[upload_index_];
-    fragment.mark = up.add({address, address_of(&fragment.bytes()[fragment.used]), length},
-                           continues && fragment.used != 0);
+    fragment.mark = h2d.add({address, address_of(&fragment.bytes()[fragment.used]), length},
+                            continues && fragment.used != 0);
     fragment.used += length;
     return fragment.mark;
 }
 
-std::optional<Slice> StagingContext::room_for_download(std::size_t length, bool may_evict)
+std::optional<Slice> StagingContext::reserve_download(std::size_t length, bool may_evict)
 {
     length = std::min(length, fragment_size_);
     Fragment* fragment = downloads_.empty() ? nullptr : &downloads_[download_index_];
     if (fragment == nullptr || fragment->used + length > fragment_size_) {
-        down.submit();
+        d2h.submit();
         fragment = next_for_download(may_evict);
     }
     if (fragment == nullptr) {
@@ -98,11 +99,11 @@ Fragment* StagingContext::next_for_download(bool may_evict)
     for (std::size_t step = 1; step <= (may_evict ? 2 : 1) * max_downloads; ++step) {
         const std::size_t index = (download_index_ + step) % max_downloads;
         Fragment& fragment = downloads_[index];
-        if (fragment.loans != 0) {
+        if (fragment.remote_refs != 0) {
             continue;
         }
-        if (step > max_downloads ? down.has_reported(fragment.mark)
-                                 : fragment.readers == 0 && down.has_finished(fragment.mark)) {
+        if (step > max_downloads ? d2h.has_reported(fragment.mark)
+                                 : fragment.readers == 0 && d2h.has_finished(fragment.mark)) {
             if (std::exchange(fragment.is_referenced, false)) {
                 hooks_.take_back(fragment.bytes());
             }
@@ -118,7 +119,7 @@ Fragment* StagingContext::next_for_download(bool may_evict)
 void StagingContext::download(Slice& slice, std::size_t offset, Bytes from)
 {
     slice.fragment->mark = slice.mark =
-        down.add({address_of(&slice.bytes[offset]), address_of(from.data()), from.size()});
+        d2h.add({address_of(&slice.bytes[offset]), address_of(from.data()), from.size()});
 }
 
 const Key& StagingContext::download_area()
@@ -129,21 +130,21 @@ const Key& StagingContext::download_area()
     return download_area_->key();
 }
 
-bool StagingContext::can_lend(const Slice& slice) const
+bool StagingContext::can_share(const Slice& slice) const
 {
-    const auto is_lent = [](const Fragment& fragment) { return fragment.loans != 0; };
+    const auto is_lent = [](const Fragment& fragment) { return fragment.remote_refs != 0; };
     return is_lent(*slice.fragment) || std::count_if(downloads_.begin(), downloads_.end(),
                                                      is_lent) < std::ptrdiff_t{max_downloads / 2};
 }
 
-bool StagingContext::borrow(MutableBytes area, const std::shared_ptr<const void>& owner)
+bool StagingContext::pin_peer_area(MutableBytes area, const std::shared_ptr<const void>& owner)
 {
     for (const auto& known : borrowed_) {
         if (known->owner == owner) {
             return known->pinning.has_value();
         }
     }
-    up.wait_for();
+    h2d.wait_for();
     for (auto& known : borrowed_) {
         if (known->owner.use_count() == 1) {
             hooks_.releaser.release(device_, place_, std::move(known));

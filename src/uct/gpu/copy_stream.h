@@ -28,7 +28,7 @@ public:
     std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access);
 
     /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
-    void hurry() { is_urgent_ = true; }
+    void submit_soon() { is_urgent_ = true; }
     /// Any thread may call these two.
     void submit();
     void wait_for(std::uint64_t mark = UINT64_MAX);

@@ -1,4 +1,4 @@
-#include "uct/gpu/lane.h"
+#include "uct/gpu/copy_stream.h"
 
 #include "ucs/os/log.h"
 #include "ucs/os/spin.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "uct/base/memory_domain.h"
-#include "uct/gpu/lane.h"
+#include "uct/gpu/copy_stream.h"
 
 #include <optional>
 
@@ -42,8 +42,8 @@ struct Fragment : Pinning {
     // Only for downloads.
     std::size_t readers = 0;
     std::uint64_t generation = 0;
-    bool is_referenced = false; ///< A link may still refer to it.
-    std::size_t loans = 0;      ///< Peers are reading it.
+    bool is_referenced = false;  ///< A link may still refer to it.
+    std::size_t remote_refs = 0; ///< Peers are reading it.
 };
 
 /// Part of a fragment that holds, or will hold, a copy of device memory.
@@ -62,28 +62,28 @@ public:
                    const StagingHooks& hooks);
     ~StagingContext();
 
-    const GpuContext& place() const { return place_; }
-    std::array<CopyStream*, 3> lanes() { return {&up, &down, &across}; }
+    const GpuContext& gpu_context() const { return place_; }
+    std::array<CopyStream*, 3> lanes() { return {&h2d, &d2h, &d2d}; }
 
     /// Room for up to `length` bytes on their way to `address`. Room is used only as bytes land, so
     /// no stalled sender can hold any, and if all is in flight this waits for the device.
-    MutableBytes room_for_upload(std::uint64_t address, std::size_t length);
+    MutableBytes reserve_upload(std::uint64_t address, std::size_t length);
     /// Sends on the first `length` bytes of that room, and returns the mark.
     /// `continues`: the byte before `address` is in the same allocation.
-    std::uint64_t upload(std::uint64_t address, std::size_t length, bool continues);
+    std::uint64_t commit_upload(std::uint64_t address, std::size_t length, bool continues);
 
     /// Room for `length` bytes, or for a whole fragment of them, to be filled through `down`.
     /// With `may_evict` it takes a fragment whose readers have had their chance, if none is free.
-    std::optional<Slice> room_for_download(std::size_t length, bool may_evict);
+    std::optional<Slice> reserve_download(std::size_t length, bool may_evict);
     void download(Slice& slice, std::size_t offset, Bytes from);
     static void release(const Slice& slice);
 
     /// The memory of all download fragments, which local peers can map.
     const Key& download_area();
     /// A lent fragment cannot be evicted, so only half of them are ever lent.
-    bool can_lend(const Slice& slice) const;
+    bool can_share(const Slice& slice) const;
     /// Pins a peer's download area, which `owner` keeps mapped. False if it cannot.
-    bool borrow(MutableBytes area, const std::shared_ptr<const void>& owner);
+    bool pin_peer_area(MutableBytes area, const std::shared_ptr<const void>& owner);
 
 private:
     static constexpr std::size_t max_uploads = 4;
@@ -111,9 +111,9 @@ private:
     std::size_t download_index_ = 0;
 
 public:
-    CopyStream up;
-    CopyStream down;
-    CopyStream across;
+    CopyStream h2d;
+    CopyStream d2h;
+    CopyStream d2d;
 };
 
 } // namespace weft::uct::gpu
