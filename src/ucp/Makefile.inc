@@ -1,98 +1,118 @@
 libweft_la_SOURCES += \
     src/ucp/am/am.cc \
     src/ucp/am/am.h \
-    src/ucp/am/handlers.h \
-    src/ucp/core/boundary.cc \
-    src/ucp/core/boundary.h \
-    src/ucp/core/buffer.cc \
-    src/ucp/core/buffer.h \
-    src/ucp/core/context.cc \
-    src/ucp/core/context.h \
-    src/ucp/core/counters.cc \
-    src/ucp/core/counters.h \
+    src/ucp/base/boundary.cc \
+    src/ucp/base/boundary.h \
+    src/ucp/base/segments.cc \
+    src/ucp/base/segments.h \
+    src/ucp/base/settings.cc \
+    src/ucp/base/settings.h \
+    src/ucp/base/wire.h \
+    src/ucp/calls/am.cc \
+    src/ucp/calls/context.cc \
+    src/ucp/calls/endpoint.cc \
+    src/ucp/calls/legacy.cc \
+    src/ucp/calls/listener.cc \
+    src/ucp/calls/query.cc \
+    src/ucp/calls/request.cc \
+    src/ucp/calls/rkey.cc \
+    src/ucp/calls/rma.cc \
+    src/ucp/calls/rma.h \
+    src/ucp/calls/send.cc \
+    src/ucp/calls/send.h \
+    src/ucp/calls/stream.cc \
+    src/ucp/calls/tag_recv.cc \
+    src/ucp/calls/tag_send.cc \
+    src/ucp/calls/worker.cc \
+    src/ucp/copy/engine.h \
+    src/ucp/copy/engines.h \
+    src/ucp/copy/gpu_ipc.cc \
+    src/ucp/copy/mapped.cc \
+    src/ucp/copy/rma.cc \
+    src/ucp/copy/shared_fragments.cc \
+    src/ucp/copy/shared_fragments.h \
+    src/ucp/copy/staging.cc \
+    src/ucp/copy/staging.h \
+    src/ucp/copy/streamed.cc \
+    src/ucp/copy/streamed.h \
+    src/ucp/copy/write_grant.cc \
+    src/ucp/copy/write_grant.h \
+    src/ucp/core/dispatch.cc \
     src/ucp/core/endpoint.cc \
     src/ucp/core/endpoint.h \
     src/ucp/core/explanation.cc \
     src/ucp/core/explanation.h \
-    src/ucp/core/legacy.cc \
-    src/ucp/core/posting.h \
-    src/ucp/core/profile.cc \
-    src/ucp/core/profile.h \
-    src/ucp/core/query.cc \
-    src/ucp/core/request.cc \
-    src/ucp/core/request.h \
-    src/ucp/core/settings.cc \
-    src/ucp/core/settings.h \
-    src/ucp/core/slow_paths.cc \
-    src/ucp/core/slow_paths.h \
+    src/ucp/core/lifecycle.cc \
     src/ucp/core/usage.cc \
     src/ucp/core/usage.h \
-    src/ucp/core/wakeup.cc \
-    src/ucp/core/wakeup.h \
+    src/ucp/core/wireup.cc \
+    src/ucp/core/wireup.h \
     src/ucp/core/worker.cc \
     src/ucp/core/worker.h \
+    src/ucp/mem/buffer.cc \
+    src/ucp/mem/buffer.h \
+    src/ucp/mem/context.cc \
+    src/ucp/mem/context.h \
+    src/ucp/mem/descriptor.cc \
+    src/ucp/mem/descriptor.h \
     src/ucp/mem/devices.cc \
     src/ucp/mem/devices.h \
-    src/ucp/mem/lease.cc \
-    src/ucp/mem/lease.h \
     src/ucp/mem/memory.cc \
     src/ucp/mem/memory.h \
-    src/ucp/mem/packed_key.cc \
-    src/ucp/mem/packed_key.h \
-    src/ucp/mem/remote_key.cc \
-    src/ucp/mem/remote_key.h \
-    src/ucp/proto/cancel.cc \
-    src/ucp/proto/cancel.h \
-    src/ucp/proto/credit.cc \
-    src/ucp/proto/credit.h \
-    src/ucp/proto/data.cc \
-    src/ucp/proto/data.h \
-    src/ucp/proto/dispatch.cc \
-    src/ucp/proto/loan.cc \
-    src/ucp/proto/loan.h \
-    src/ucp/proto/parcel.cc \
-    src/ucp/proto/parcel.h \
-    src/ucp/proto/rendezvous.cc \
-    src/ucp/proto/rendezvous.h \
-    src/ucp/proto/reply.cc \
-    src/ucp/proto/reply.h \
-    src/ucp/proto/send.cc \
-    src/ucp/proto/send.h \
-    src/ucp/proto/staging.cc \
-    src/ucp/proto/staging.h \
-    src/ucp/proto/wire.h \
-    src/ucp/proto/write_grant.cc \
-    src/ucp/proto/write_grant.h \
-    src/ucp/rma/access.cc \
-    src/ucp/rma/access.h \
-    src/ucp/rma/batch.cc \
-    src/ucp/rma/batch.h \
-    src/ucp/rma/flush.cc \
-    src/ucp/rma/flush.h \
+    src/ucp/mem/memory_ops.h \
+    src/ucp/mem/remote_memory.cc \
+    src/ucp/mem/remote_memory.h \
+    src/ucp/proto/atomic_op.cc \
+    src/ucp/proto/atomic_op.h \
+    src/ucp/proto/eager_send.cc \
+    src/ucp/proto/eager_send.h \
+    src/ucp/proto/envelope.h \
+    src/ucp/proto/flush.cc \
+    src/ucp/proto/flush.h \
+    src/ucp/proto/peer.h \
+    src/ucp/proto/recv_desc.cc \
+    src/ucp/proto/recv_desc.h \
+    src/ucp/proto/remote_access.cc \
+    src/ucp/proto/remote_access.h \
+    src/ucp/proto/rma_op.cc \
+    src/ucp/proto/rma_op.h \
+    src/ucp/proto/rndv_recv.cc \
+    src/ucp/proto/rndv_recv.h \
+    src/ucp/proto/rndv_send.cc \
+    src/ucp/proto/rndv_send.h \
     src/ucp/rma/lists.cc \
     src/ucp/rma/lists.h \
-    src/ucp/rma/memory_ops.h \
     src/ucp/rma/target.cc \
     src/ucp/rma/target.h \
-    src/ucp/rma/whole_list.cc \
-    src/ucp/rma/whole_list.h \
     src/ucp/select/explain.cc \
     src/ucp/select/explain.h \
-    src/ucp/select/reject_reasons.h \
     src/ucp/select/plan.cc \
     src/ucp/select/plan.h \
     src/ucp/select/protocol.h \
+    src/ucp/select/reject_reasons.h \
+    src/ucp/session/counters.cc \
+    src/ucp/session/counters.h \
+    src/ucp/session/credit.cc \
+    src/ucp/session/credit.h \
+    src/ucp/session/ep_config.cc \
+    src/ucp/session/ep_config.h \
+    src/ucp/session/op.h \
+    src/ucp/session/policy.cc \
+    src/ucp/session/policy.h \
+    src/ucp/session/posting.h \
+    src/ucp/session/request.cc \
+    src/ucp/session/request.h \
+    src/ucp/session/session.cc \
+    src/ucp/session/session.h \
+    src/ucp/session/wakeup.cc \
+    src/ucp/session/wakeup.h \
+    src/ucp/session/worker_base.cc \
+    src/ucp/session/worker_base.h \
     src/ucp/stream/stream.cc \
     src/ucp/stream/stream.h \
     src/ucp/tag/matcher.cc \
     src/ucp/tag/matcher.h \
-    src/ucp/tag/tag.cc \
-    src/ucp/tag/tag.h \
-    src/ucp/tag/tag_send.cc \
-    src/ucp/wireup/lifecycle.cc \
-    src/ucp/wireup/lifecycle.h \
+    src/ucp/wireup/conn_manager.cc \
+    src/ucp/wireup/conn_manager.h \
     src/ucp/wireup/listener.cc \
-    src/ucp/wireup/listener.h \
-    src/ucp/wireup/switchboard.cc \
-    src/ucp/wireup/wireup.cc \
-    src/ucp/wireup/wireup.h
+    src/ucp/wireup/listener.h

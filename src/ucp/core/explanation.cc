@@ -38,13 +38,15 @@ PassedOver why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint)
         return passed(name,
                       {entry.absence->what(), "'ucx_info --doctor' says what this machine lacks"});
     }
-    const auto& [address, dialled] = endpoint.origin;
+    const auto& address = endpoint.origin.address;
+    const uct::RouteErrors& dialled = endpoint.origin.route_errors;
     if (address && !address->offers(*entry.component)) {
         return passed(name, peer_lacks_it);
     }
     try {
         if (address) {
-            address->routes_via(endpoint.worker.identity, *endpoint.worker.find_transport(name));
+            address->routes_via(endpoint.worker().identity,
+                                *endpoint.worker().wireup.manager.find_transport(name));
         }
     } catch (const Error& error) {
         return passed(name, error.reason().or_remedy(usual_remedy(name)));
@@ -69,16 +71,16 @@ void prepare(Endpoint& endpoint, const weft_question_t* question)
                 (question->flags & ~known_flags) == 0,
             "a weft_question_t needs a known operation, two known memory types and known flags");
     if (question->local_memory != UCS_MEMORY_TYPE_HOST) {
-        endpoint.worker.context().gpus.require(question->local_memory);
+        endpoint.worker().context().require_device(question->local_memory);
     }
-    endpoint.worker.wireup.await(endpoint);
-    if (endpoint.profile == nullptr) {
+    endpoint.worker().wireup.await(endpoint);
+    if (!endpoint.session.has_connected()) {
         refuse(UCS_ERR_NOT_CONNECTED, "cannot explain an endpoint that has not connected");
     }
 }
 
 /// Buffers are taken to be ordinary ones, which can be registered and, on a device, exported.
-PlanKey key_of(const weft_question_t& question, const LaneInfo& lanes)
+PlanKey key_of(const weft_question_t& question, const LaneInfo& lane)
 {
     static_assert(WEFT_OP_RECEIVE == static_cast<int>(Operation::receive) &&
                   WEFT_OP_ATOMIC == static_cast<int>(Operation::atomic));
@@ -87,7 +89,7 @@ PlanKey key_of(const weft_question_t& question, const LaneInfo& lanes)
     return {static_cast<Operation>(question.operation),
             (question.flags & WEFT_QUESTION_SCATTERED) == 0,
             has_device || (question.flags & WEFT_QUESTION_ALLOCATED) != 0,
-            has_device || lanes.can_put,
+            has_device || lane.can_put,
             question.local_memory,
             question.remote_memory};
 }
@@ -96,20 +98,20 @@ PlanKey key_of(const weft_question_t& question, const LaneInfo& lanes)
 /// So this side's adapter stands in for the target's.
 Table table_for(const Endpoint& endpoint, PlanKey key)
 {
-    const Profile& profile = *endpoint.profile;
-    key.is_registered = key.operation != Operation::atomic || profile.lanes().adapter_atomics;
-    return plan_whole(key, profile.lanes(), profile.costs(), profile.overrides());
+    const EpConfig& config = endpoint.session.config();
+    key.is_registered = key.operation != Operation::atomic || config.lane().adapter_atomics;
+    return plan_whole(key, config.lane(), config.costs(), config.overrides());
 }
 
 Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question)
 {
-    const LaneInfo& lanes = endpoint.profile->lanes();
-    const PlanKey key = key_of(question, lanes);
+    const LaneInfo& lane = endpoint.session.config().lane();
+    const PlanKey key = key_of(question, lane);
     Lines lines = explain_link(endpoint);
-    for (std::string& line : explain_whole(key, lanes, table_for(endpoint, key))) {
+    for (std::string& line : explain_whole(key, lane, table_for(endpoint, key))) {
         lines.push_back(std::move(line));
     }
-    for (const std::string& remark : endpoint.profile->remarks()) {
+    for (const std::string& remark : endpoint.session.config().remarks()) {
         lines.push_back("seen so far: " + remark);
     }
     return lines;
@@ -119,16 +121,16 @@ Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question
 
 std::vector<PassedOver> passed_over(const Endpoint& endpoint)
 {
-    const std::string_view chosen = endpoint.link_info.transport;
+    const std::string_view chosen = endpoint.session.link_info().transport;
     std::vector<PassedOver> better;
     bool is_rc_built = false;
-    for (const uct::Catalog::Entry& entry : endpoint.worker.context().catalog.entries()) {
+    for (const uct::Catalog::Entry& entry : endpoint.worker().context().catalog.entries()) {
         const std::string_view name = entry.component->name;
         if (name == chosen) {
             break;
         }
         is_rc_built = is_rc_built || name == "rc";
-        if (name != "self" || endpoint.peer == endpoint.worker.identity.uid) {
+        if (name != "self" || endpoint.origin.peer == endpoint.worker().identity.uid) {
             better.push_back(why_not(entry, endpoint));
         }
     }
@@ -140,7 +142,7 @@ std::vector<PassedOver> passed_over(const Endpoint& endpoint)
 
 Lines explain_link(const Endpoint& endpoint)
 {
-    const uct::LinkInfo& link = endpoint.link_info;
+    const uct::LinkInfo& link = endpoint.session.link_info();
     Lines lines{format("transport %s on %s, to a peer on %s host", link.transport, link.device,
                        link.local ? "this" : "another")};
     for (const auto& [transport, cause, remedy] : passed_over(endpoint)) {
@@ -157,7 +159,7 @@ using namespace weft::ucp;
 ucs_status_t weft_ep_explain(ucp_ep_h ep, const weft_question_t* question, FILE* stream)
 {
     Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker);
+    const Worker::Lock held(endpoint.worker());
     return guarded([&] {
         require(stream != nullptr, "weft_ep_explain needs a stream to print to");
         prepare(endpoint, question);
@@ -172,15 +174,15 @@ ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t s
                           weft_path_t* path)
 {
     Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker);
+    const Worker::Lock held(endpoint.worker());
     return guarded([&] {
         require(path != nullptr, "weft_ep_path needs a place for its result");
         prepare(endpoint, question);
-        const Table table = table_for(endpoint, key_of(*question, endpoint.profile->lanes()));
+        const Table table =
+            table_for(endpoint, key_of(*question, endpoint.session.config().lane()));
         const Table::Range& range = table.range_of(size);
-        *path = {range.engine == Engine::gpu_ipc
-                     ? uct::gpu::vendor_of(question->local_memory).ipc_name
-                     : endpoint.link_info.transport,
+        *path = {range.engine == Engine::gpu_ipc ? ipc_name_of(question->local_memory)
+                                                 : endpoint.session.link_info().transport,
                  name_of(range.protocol)};
     });
 }

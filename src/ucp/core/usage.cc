@@ -1,7 +1,7 @@
 #include "ucp/core/usage.h"
 
-#include "ucp/core/boundary.h"
-#include "ucp/core/counters.h"
+#include "ucp/base/boundary.h"
+#include "ucp/session/counters.h"
 #include "ucs/os/fd.h"
 
 #include <fcntl.h>

@@ -1,10 +1,5 @@
 #include "ucp/core/worker.h"
 
-#include "ucp/core/posting.h"
-#include "ucp/proto/parcel.h"
-#include "ucp/proto/write_grant.h"
-#include "ucp/wireup/lifecycle.h"
-#include "ucp/wireup/listener.h"
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
 
@@ -26,23 +21,17 @@ ucs_thread_mode_t thread_mode_of(const ucp_worker_params_t& params)
 } // namespace
 
 Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& params)
-    : is_shared_(thread_mode_of(params) == UCS_THREAD_MODE_MULTI), context_(std::move(context)),
+    : WorkerBase(std::move(context), params, [this](Bytes memory) { revoke(memory); }),
+      identity(uct::Identity::create()),
+      client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
+      am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1),
+                  held_descs),
       thread_mode_(thread_mode_of(params)),
       ignores_leaks_((value_or(params, UCP_WORKER_PARAM_FIELD_FLAGS, params.flags) &
                       UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK) != 0),
-      wakeup_((context_->features & UCP_FEATURE_WAKEUP) != 0 ? std::make_unique<Wakeup>(params)
-                                                             : nullptr),
-      identity(uct::Identity::create()),
-      client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
-      requests(*this, context_->request_area),
-      devices(context_->gpus, context_->service,
-              {*context_->memory, context_->gpus.releaser, [this] { ask_for_attention(); },
-               [this](Bytes memory) { take_back(memory); }}),
-      budget(context_->settings.unexpected_budget),
-      am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1)),
-      transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->bell() : nullptr})),
+      transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->event() : nullptr})),
       subscription_(*context_->memory,
-                    {[this](Bytes region) { take_back(region); },
+                    {[this](Bytes region) { revoke(region); },
                      [this](uct::RegionName region) { return is_written_by_peer(region); }}),
       wireup(*this)
 {
@@ -53,16 +42,19 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
 Worker::~Worker()
 {
     closing_ = progressing_ = true;
-    while (!listeners.empty()) {
-        delete &listeners.front();
+    guarded([this] { wireup.manager.shut_down(); });
+    for (Endpoint& endpoint : endpoints) {
+        endpoint.disconnect();
+        endpoint.set_handle(Endpoint::Handle::closed);
     }
-    guarded([this] { wireup.shut_down(); });
-    close_endpoints();
-    devices.stager.synchronize();
-    devices.stager.progress();
+    while (!endpoints.empty()) {
+        endpoints.front().run_deferred();
+    }
+    devices.synchronize();
+    devices.progress();
     unexpected.clear();
-    while (!lent.empty()) {
-        lent.front().destroy();
+    while (!held_descs.empty()) {
+        held_descs.front().destroy();
     }
     if (requests.in_use() != 0 && !ignores_leaks_) {
         log::diag("worker %s is destroyed with %zu requests not freed", name.text(),
@@ -76,45 +68,14 @@ Worker::~Worker()
     }
 }
 
-void Worker::close_endpoints()
-{
-    for (Endpoint& endpoint : endpoints) {
-        hang_up(endpoint);
-        endpoint.life.holder = Endpoint::Holder::released;
-    }
-    while (!endpoints.empty()) {
-        look_after(endpoints.front());
-    }
-}
-
 /// With these flags progress does nothing and every operation fails, at no cost to the fast paths.
 void Worker::disown()
 {
     is_shared_ = armed_ = false;
     progressing_ = true;
     for (Endpoint& endpoint : endpoints) {
-        endpoint.status = UCS_ERR_NOT_CONNECTED;
-        endpoint.eager_limit = 0;
-        endpoint.life.is_settled = true;
+        endpoint.session.disown();
     }
-}
-
-const uct::OpenTransport* Worker::find_transport(std::string_view transport_name) const
-{
-    const auto found = std::find_if(transports_.begin(), transports_.end(), [&](const auto& open) {
-        return open.component->name == transport_name;
-    });
-    return found != transports_.end() ? &*found : nullptr;
-}
-
-uct::Bootstrap* Worker::bootstrap() const
-{
-    for (const uct::OpenTransport& open : transports_) {
-        if (uct::Bootstrap* found = open.connector->bootstrap()) {
-            return found;
-        }
-    }
-    return nullptr;
 }
 
 unsigned Worker::progress()
@@ -143,41 +104,37 @@ unsigned Worker::progress()
     for (std::size_t i = 0; i < polled_.size(); ++i) {
         count += polled_[i]->progress();
     }
-    if (needs_attention_.load(std::memory_order_relaxed)) [[unlikely]] {
-        count += attend();
+    if (has_deferred_work_.load(std::memory_order_relaxed)) [[unlikely]] {
+        count += run_deferred();
     }
     progressing_ = false;
     return count;
 }
 
-[[gnu::noinline]] unsigned Worker::attend()
+[[gnu::noinline]] unsigned Worker::run_deferred()
 {
-    needs_attention_ = false;
+    has_deferred_work_ = false;
+    if (is_interrupted_.load(std::memory_order_relaxed) && is_interrupted_.exchange(false)) {
+        parked_.drain([&](Session& session) { deferred_.include(session); });
+    }
     unsigned count = 0;
     guarded([&] { count = wireup.progress(); });
-    count += devices.stager.progress();
-    WriteGrant::attend_to_drained(*this);
+    count += devices.progress();
     unreported_.drain([&](Request& request) {
-        request.report(request.verdict);
+        request.report(request.result);
         ++count;
     });
-    attention_.drain([&](Endpoint& endpoint) {
-        look_after(endpoint);
+    deferred_.drain([&](const Session& session) {
+        Endpoint::of(session).run_deferred();
         ++count;
     });
-    if (wireup.is_connecting() || devices.stager.is_busy()) {
-        needs_attention_ = true;
+    if (wireup.is_connecting() || devices.is_busy()) {
+        has_deferred_work_ = true;
     }
     return count;
 }
 
-void Worker::ask_for_attention()
-{
-    needs_attention_.store(true, std::memory_order_relaxed);
-    wake_sleeper();
-}
-
-void Worker::take_back(Bytes memory)
+void Worker::revoke(Bytes memory)
 {
     for (const uct::OpenTransport& open : transports_) {
         open.transport->revoke(memory);
@@ -191,37 +148,16 @@ bool Worker::is_written_by_peer(uct::RegionName region) const
     });
 }
 
-void Worker::call_attention_to(Endpoint& endpoint)
-{
-    attention_.include(endpoint);
-    ask_for_attention();
-}
-
-void Worker::attend_after(Endpoint& endpoint, const std::function<void()>& change)
+void Worker::change_and_run_deferred(Endpoint& endpoint, const std::function<void()>& change)
 {
     const bool was_progressing = std::exchange(progressing_, true);
     guarded(change);
-    if (was_progressing || !endpoint.active.empty()) {
-        call_attention_to(endpoint);
+    if (was_progressing || !endpoint.session.active.empty()) {
+        defer(endpoint.session);
     } else {
-        look_after(endpoint);
+        endpoint.run_deferred();
     }
     progressing_ = was_progressing;
-}
-
-void Worker::report_later(Request& request)
-{
-    request.verdict = request.status.exchange(UCS_INPROGRESS, std::memory_order_relaxed);
-    unreported_.push_back(request);
-    ask_for_attention();
-}
-
-void Worker::interrupt()
-{
-    needs_attention_ = true;
-    if (wakeup_) {
-        wakeup_->bell().ring();
-    }
 }
 
 Wakeup& Worker::wakeup()
@@ -233,19 +169,20 @@ Wakeup& Worker::wakeup()
 
 Status Worker::arm()
 {
-    bool is_idle = !wakeup().bell().silence();
+    bool is_idle = !wakeup().event().silence();
     for (uct::Transport* transport : polled_) {
         is_idle = transport->arm() && is_idle;
     }
-    is_idle = devices.stager.arm(wakeup_->bell().fd()) && is_idle;
-    is_idle = is_idle && attention_.empty() && unreported_.empty() && !wireup.has_news();
+    is_idle = devices.arm(wakeup_->event().fd()) && is_idle;
+    is_idle = is_idle && deferred_.empty() && unreported_.empty() && !wireup.manager.has_events() &&
+              !(is_interrupted_ && !parked_.empty());
     armed_ = armed_ || is_idle;
     return is_idle ? UCS_OK : UCS_ERR_BUSY;
 }
 
 void Worker::begin_polling(std::string_view transport_name)
 {
-    uct::Transport* transport = find_transport(transport_name)->transport.get();
+    uct::Transport* transport = wireup.manager.find_transport(transport_name)->transport.get();
     if (std::find(polled_.begin(), polled_.end(), transport) == polled_.end()) {
         if (wakeup_) {
             wakeup_->add(transport->event_fd());
@@ -254,40 +191,10 @@ void Worker::begin_polling(std::string_view transport_name)
     }
 }
 
-Profile& Worker::profile_for(const LaneInfo& lanes)
-{
-    const Settings& settings = context_->settings;
-    const auto known =
-        std::find_if(profiles_.begin(), profiles_.end(),
-                     [&](const Profile& profile) { return profile.lanes() == lanes; });
-    return known != profiles_.end()
-               ? *known
-               : profiles_.emplace_back(lanes, settings.overrides_for(lanes.local),
-                                        settings.prints_tables);
-}
-
 } // namespace weft::ucp
 
-using namespace weft;
-using namespace weft::ucp;
-
-ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t* params,
-                               ucp_worker_h* worker_p)
-{
-    return guarded([&] {
-        Context::from(context).birthplace.require_own();
-        *worker_p = new Worker(Context::from(context).application_share, *params);
-    });
-}
-
-void ucp_worker_destroy(ucp_worker_h worker)
-{
-    if (!Worker::from(worker).is_inherited()) {
-        delete &Worker::from(worker);
-    }
-}
-
+/// It is here so that the whole of progress is one function.
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
-    return Worker::from(worker).progress();
+    return weft::ucp::Worker::from(worker).progress();
 }

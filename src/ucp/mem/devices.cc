@@ -2,8 +2,7 @@
 
 namespace weft::ucp {
 
-uct::gpu::Location Devices::locate(const void* data, std::size_t length,
-                                   const ucp_request_param_t& params)
+Location Devices::locate(const void* data, std::size_t length, const ucp_request_param_t& params)
 {
     const auto claimed = value_or(params, UCP_OP_ATTR_FIELD_MEMORY_TYPE, params.memory_type,
                                   UCS_MEMORY_TYPE_UNKNOWN);
@@ -15,9 +14,9 @@ uct::gpu::Location Devices::locate(const void* data, std::size_t length,
     if (claimed != UCS_MEMORY_TYPE_UNKNOWN) {
         back_ends_.require(claimed);
     }
-    uct::gpu::Location location = memory != nullptr && holds(memory->location, data, length)
-                                      ? memory->location
-                                      : locator_.locate(data, length);
+    Location location = memory != nullptr && holds(memory->location, data, length)
+                            ? memory->location
+                            : locator_.locate(data, length);
     if (location.vendor != nullptr) {
         back_ends_.require(location.allocation.type);
         synchronize_memops(location, uct::Exposure::transfer);

@@ -1,17 +1,46 @@
 // One worker's way to tell device memory from the host's, and to move it.
 #pragma once
 
+#include "ucp/mem/context.h"
 #include "ucp/mem/memory.h"
 #include "uct/gpu/stager.h"
 
 namespace weft::ucp {
 
-class WriteGrant;
+/// Which allocation some memory is in. All zeros for the host's.
+using Location = uct::gpu::Location;
+
+inline bool is_host(const Location& location)
+{
+    return location.vendor == nullptr;
+}
+
+/// Whether the allocation holds the whole range.
+inline bool holds(const Location& location, const void* data, std::size_t length)
+{
+    const std::uint64_t offset = address_of(data) - location.allocation.base;
+    return offset < location.allocation.length && length <= location.allocation.length - offset;
+}
+
+inline const Memory* memory_of(const ucp_request_param_t& params)
+{
+    return static_cast<const Memory*>(value_or(params, UCP_OP_ATTR_FIELD_MEMH, params.memh));
+}
+
+/// Whether the parameters name a memory handle that holds the whole range.
+inline bool is_in_memh(const ucp_request_param_t& params, std::uint64_t address, std::size_t length)
+{
+    return memory_of(params) != nullptr && memory_of(params)->region->key().covers(address, length);
+}
 
 class Devices {
 public:
-    Devices(uct::gpu::BackEnds& back_ends, Service& service, uct::gpu::StagingHooks hooks)
-        : back_ends_(back_ends), stager(service, back_ends.fragment_size(), std::move(hooks))
+    /// `on_work` is called when progress() has something new to do. `revoke` makes the links take a
+    /// copy of whatever they still refer to in some memory.
+    Devices(Context& context, std::function<void()> on_work, std::function<void(Bytes)> revoke)
+        : back_ends_(context.gpus),
+          stager_(context.service, context.gpus.fragment_size(),
+                  {*context.memory, context.gpus.releaser, std::move(on_work), std::move(revoke)})
     {}
 
     /// False if locate() must decide. It believes the caller and the memory handle.
@@ -31,36 +60,35 @@ public:
                            : locator_.is_known_host(data, length);
     }
 
-    bool is_host(const void* word, const ucp_request_param_t& params)
+    [[gnu::always_inline]] bool is_host(const void* data, std::size_t length,
+                                        const ucp_request_param_t& params)
     {
-        return word == nullptr || is_known_host(word, 1, params) ||
-               locate(word, 1, params).vendor == nullptr;
+        return is_known_host(data, length, params) || ucp::is_host(locate(data, length, params));
     }
 
     /// Throws if it is device memory that this context cannot use. It returns when the
     /// application's "synchronous" copies and fills of that memory have finished.
-    uct::gpu::Location locate(const void* data, std::size_t length,
-                              const ucp_request_param_t& params = {});
+    Location locate(const void* data, std::size_t length, const ucp_request_param_t& params = {});
 
-private:
-    static const Memory* memory_of(const ucp_request_param_t& params)
+    uct::gpu::StagingContext& staging_for(const Location& location)
     {
-        return static_cast<const Memory*>(value_or(params, UCP_OP_ATTR_FIELD_MEMH, params.memh));
+        return stager_.context_for(location);
     }
 
+    unsigned progress() { return stager_.progress(); }
+    bool is_busy() { return stager_.is_busy(); }
+    /// False if there is work to progress first.
+    bool arm(int eventfd) { return stager_.arm(eventfd); }
+    /// Waits for what has been sent to a device, and returns a failure that is not yet reported.
+    Status synchronize_uploads() { return stager_.synchronize_uploads(); }
+    /// Waits for every copy of this worker's, or of every worker in the process.
+    void synchronize() { stager_.synchronize(); }
+    static void synchronize_process() { uct::gpu::Stager::synchronize_process(); }
+
+private:
     uct::gpu::Locator locator_;
     uct::gpu::BackEnds& back_ends_;
-
-public:
-    uct::gpu::Stager stager;
-    List<WriteGrant> draining; ///< The grants of failed endpoints, on which receives still wait.
+    uct::gpu::Stager stager_;
 };
-
-/// Whether the allocation holds the whole range.
-inline bool holds(const uct::gpu::Location& location, const void* data, std::size_t length)
-{
-    const std::uint64_t offset = address_of(data) - location.allocation.base;
-    return offset < location.allocation.length && length <= location.allocation.length - offset;
-}
 
 } // namespace weft::ucp

@@ -1,7 +1,7 @@
 #include "ucp/mem/memory.h"
 
-#include "ucp/core/context.h"
-#include "ucp/mem/packed_key.h"
+#include "ucp/mem/context.h"
+#include "ucp/mem/descriptor.h"
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
 #include "ucs/os/log.h"

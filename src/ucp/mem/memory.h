@@ -1,7 +1,7 @@
 // What ucp_mem_map gives the application.
 #pragma once
 
-#include "ucp/core/boundary.h"
+#include "ucp/base/boundary.h"
 #include "ucs/os/fork.h"
 #include "uct/gpu/back_ends.h"
 

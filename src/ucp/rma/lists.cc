@@ -1,62 +1,102 @@
 #include "ucp/rma/lists.h"
 
-#include "ucp/core/posting.h"
-#include "ucp/rma/access.h"
-#include "ucp/rma/whole_list.h"
+#include "ucp/proto/rma_op.h"
 
 namespace weft::ucp {
 namespace {
 
 struct Entry {
-    MutableBytes local;
-    Target target;
+    weft_segment_t segment;
+    ucp_rkey_h rkey;
 };
 
-/// Neighbours usually lie in one allocation, which cannot be freed during the call.
-class ListLocator {
-public:
-    ListLocator(Devices& devices, const ucp_request_param_t& params)
-        : devices_(devices), params_(params)
-    {}
+/// The entries of one operation.
+struct Group {
+    RemoteKey* key;
+    Location location;
+    std::size_t first;
+    std::size_t bytes;
+};
 
-    const uct::gpu::Location& locate(Bytes bytes)
+/// Checks a list, and copies it without its empty entries.
+class Grouper {
+public:
+    Grouper(const Session& session, std::size_t count, const ucp_request_param_t& params)
+        : devices_(session.worker.devices), params_(params),
+          may_register_(!session.has_connected() || session.config().lane().adapter_types != 0)
     {
-        if (!holds(last_, bytes.data(), bytes.size())) {
-            last_ = devices_.locate(bytes.data(), bytes.size(), params_);
-        }
-        return last_;
+        segments->reserve(count);
     }
 
+    [[gnu::always_inline]] void add(const Entry& entry, uct::Rights right)
+    {
+        const auto [local, remote, length] = entry.segment;
+        if (length == 0) {
+            return;
+        }
+        RemoteKey& key = RemoteKey::checked(entry.rkey, remote, length, right);
+        if (groups.empty() || groups.back().key != &key || !fits(groups.back(), local, length)) {
+            open_group(key, local, length);
+        }
+        groups.back().bytes += length;
+        segments->push_back({address_of(local), remote, length});
+    }
+
+    const std::shared_ptr<std::vector<uct::Segment>> segments =
+        std::make_shared<std::vector<uct::Segment>>();
+    std::vector<Group> groups;
+
 private:
+    /// An adapter is given one registration for a group, which spans all its device memory. So
+    /// there a group stays within what the application has registered.
+    [[gnu::always_inline]] bool fits(const Group& group, const void* local, std::size_t length)
+    {
+        if (is_host(group.location)) {
+            return devices_.is_host(local, length, params_);
+        }
+        return holds(group.location, local, length) &&
+               (!may_register_ || (is_in_memh(params_, address_of(local), length) &&
+                                   is_in_memh(params_, (*segments)[group.first].local, 1)));
+    }
+
+    /// An allocation cannot be freed during the call, so its neighbours need no question to a
+    /// driver.
+    void open_group(RemoteKey& key, const void* local, std::size_t length)
+    {
+        const bool is_known = !groups.empty() && holds(groups.back().location, local, length);
+        groups.push_back(
+            {&key, is_known ? groups.back().location : devices_.locate(local, length, params_),
+             segments->size(), 0});
+    }
+
     Devices& devices_;
     const ucp_request_param_t& params_;
-    uct::gpu::Location last_;
+    bool may_register_;
 };
 
 template <class EntryAt>
-void transfer_all(Request& request, std::size_t count, EntryAt entry_at, uct::Rights right,
-                  const ucp_request_param_t& params)
+void post_entries(Request& request, Peer& peer, std::size_t count, EntryAt entry_at,
+                  Direction direction, const ucp_request_param_t& params)
 {
-    Devices& devices = request.worker.devices;
-    ListLocator locator(devices, params);
+    Grouper list(peer.session, count, params);
     for (std::size_t i = 0; i < count; ++i) {
-        if (const Entry entry = entry_at(i); !entry.local.empty()) {
-            checked_key(entry.target, entry.local.size(), right);
-            locator.locate(entry.local);
-        }
+        list.add(entry_at(i), right_for(direction));
     }
     if (refuse_if_immediate(request)) {
         return;
     }
     request.fan_out([&] {
-        for (std::size_t i = 0; i < count; ++i) {
-            const Entry entry = entry_at(i);
+        const std::span<const uct::Segment> all = *list.segments;
+        for (auto group = list.groups.begin(); group != list.groups.end(); ++group) {
+            const std::size_t end = group + 1 != list.groups.end() ? group[1].first : all.size();
+            const auto segments = all.subspan(group->first, end - group->first);
             Buffer buffer;
-            buffer.open(entry.local);
-            buffer.put_on(devices, locator.locate(entry.local));
+            buffer.open_list(segments, group->bytes);
+            buffer.set_location(request.worker.devices, group->location);
             Request& child = request.add_child();
             child.buffer = buffer;
-            submit_transfer(child, entry.target, right, uct::Hint::more);
+            RmaOp::post(child, peer, *group->key, 0, direction, uct::Hint::more,
+                        {list.segments, segments});
         }
     });
     request.worker.wake_sleeper();
@@ -78,29 +118,17 @@ void check_fields(const ucp_dt_local_sgl_t& local, const ucp_dt_remote_sgl_t& re
             "the local and remote scatter-gather lists have entries of different lengths");
 }
 
-ucs_status_ptr_t transfer_segments(ucp_ep_h ep, const weft_segment_t* segments, std::size_t count,
-                                   ucp_rkey_h rkey, const ucp_request_param_t& params,
-                                   uct::Rights right)
-{
-    Worker& worker = Endpoint::from(ep).worker;
-    const Worker::Lock held(worker);
-    return post(worker, params, [&](Request& request) {
-        require(segments != nullptr || count == 0, "the list of segments is null");
-        if (try_whole_list(request, {segments, count}, ep, rkey, right, params)) {
-            return;
-        }
-        const auto entry_at = [&](std::size_t i) {
-            const weft_segment_t& one = segments[i];
-            return Entry{{static_cast<std::byte*>(one.local), one.length}, {ep, one.remote, rkey}};
-        };
-        transfer_all(request, count, entry_at, right, params);
-    });
-}
-
 } // namespace
 
-void put_scatter_gather(Request& request, ucp_ep_h ep, const void* list, std::size_t count,
-                        const ucp_request_param_t& params)
+void post_list(Request& request, Peer& peer, std::span<const weft_segment_t> segments,
+               ucp_rkey_h rkey, Direction direction, const ucp_request_param_t& params)
+{
+    const auto entry_at = [&](std::size_t i) { return Entry{segments[i], rkey}; };
+    post_entries(request, peer, segments.size(), entry_at, direction, params);
+}
+
+void post_scatter_gather(Request& request, Peer& peer, const void* list, std::size_t count,
+                         const ucp_request_param_t& params)
 {
     require(
         list != nullptr && value_or(params, UCP_OP_ATTR_FIELD_REMOTE, params.remote) != nullptr &&
@@ -112,24 +140,9 @@ void put_scatter_gather(Request& request, ucp_ep_h ep, const void* list, std::si
     const auto& remote = *static_cast<const ucp_dt_remote_sgl_t*>(params.remote);
     check_fields(local, remote, count);
     const auto entry_at = [&](std::size_t i) {
-        return Entry{{static_cast<std::byte*>(local.buffers[i]), local.lengths[i]},
-                     {ep, remote.remote_addrs[i], remote.rkeys[i]}};
+        return Entry{{local.buffers[i], remote.remote_addrs[i], local.lengths[i]}, remote.rkeys[i]};
     };
-    transfer_all(request, count, entry_at, uct::may_write, params);
+    post_entries(request, peer, count, entry_at, Direction::put, params);
 }
 
 } // namespace weft::ucp
-
-using namespace weft;
-
-ucs_status_ptr_t weft_put_list(ucp_ep_h ep, const weft_segment_t* segments, size_t count,
-                               ucp_rkey_h rkey, const ucp_request_param_t* param)
-{
-    return ucp::transfer_segments(ep, segments, count, rkey, *param, uct::may_write);
-}
-
-ucs_status_ptr_t weft_get_list(ucp_ep_h ep, const weft_segment_t* segments, size_t count,
-                               ucp_rkey_h rkey, const ucp_request_param_t* param)
-{
-    return ucp::transfer_segments(ep, segments, count, rkey, *param, uct::may_read);
-}

@@ -1,13 +1,19 @@
-// Puts and gets of whole lists. Each entry becomes an operation of its own, which the mover, the
-// device's lane or the link gathers into batches again. Nothing moves unless the list is valid.
+// Puts and gets of whole lists. Neighbouring entries that share a key, and either host memory or
+// one device allocation, become one RmaOp. Nothing moves unless the whole list is valid.
 #pragma once
 
-#include "ucp/core/request.h"
+#include "ucp/proto/peer.h"
+
+#include <weft/ext.h>
 
 namespace weft::ucp {
 
+/// weft_put_list or weft_get_list.
+void post_list(Request& request, Peer& peer, std::span<const weft_segment_t> segments,
+               ucp_rkey_h rkey, Direction direction, const ucp_request_param_t& params);
+
 /// A put with the scatter-gather datatype.
-void put_scatter_gather(Request& request, ucp_ep_h ep, const void* list, std::size_t count,
-                        const ucp_request_param_t& params);
+void post_scatter_gather(Request& request, Peer& peer, const void* list, std::size_t count,
+                         const ucp_request_param_t& params);
 
 } // namespace weft::ucp

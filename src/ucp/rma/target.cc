@@ -1,177 +1,181 @@
 #include "ucp/rma/target.h"
 
-#include "ucp/proto/data.h"
-#include "ucp/proto/reply.h"
-#include "ucp/rma/memory_ops.h"
+#include "ucp/mem/memory_ops.h"
 
 namespace weft::ucp {
 namespace {
 
 using Pin = uct::MemoryDomain::Pin;
 
-Pin pin(Endpoint& endpoint, uct::RegionName region, std::uint64_t address, std::size_t length,
+Pin pin(const Session& session, uct::RegionName region, std::uint64_t address, std::size_t length,
         std::uint32_t rights)
 {
-    return endpoint.worker.context().memory->pin(region, address, length, rights);
+    return session.worker.context().memory->pin(region, address, length, rights);
 }
 
-/// The initiator of a write waits for no answer, so it hears of a refusal at its next flush.
-bool admits_write(Endpoint& endpoint, const Pin& held)
-{
-    if (held.status() != UCS_OK) {
-        endpoint.access.refusal = held.status();
-    }
-    return held.status() == UCS_OK;
-}
-
-void open_region(Endpoint& endpoint, const Pin& held, Buffer& buffer, std::uint64_t address,
+void open_region(const Session& session, const Pin& held, Buffer& buffer, std::uint64_t address,
                  std::size_t length)
 {
-    buffer = {};
+    new (&buffer) Buffer;
     buffer.open({pointer_to(address), length});
     if (held.is_on_device()) {
-        Devices& devices = endpoint.worker.devices;
-        buffer.put_on(devices, devices.locate(pointer_to(address), length));
+        Devices& devices = session.worker.devices;
+        buffer.set_location(devices, devices.locate(pointer_to(address), length));
     }
 }
 
-/// Nobody here waits for a peer's put to a device, so it is hurried on, and checked at the next
-/// flush.
-void note_put(Endpoint& endpoint, const PutHeader& header, const Buffer& target, std::size_t length)
-{
-    endpoint.traffic->count_incoming(header.is_staged != 0 ? Protocol::put_staged
-                                                           : Protocol::put_link,
-                                     length, header.is_first & 1);
-    if (target.is_on_device()) {
-        endpoint.access.has_unsettled_uploads = true;
-        target.station().h2d.submit_soon();
-    }
-}
+/// The answer to a get. The region is checked at each step, since it may be unmapped while the link
+/// is full. An unmap also takes back whatever the link still refers to, so nothing awaits
+/// departure.
+class GetReply final : public SessionOp {
+public:
+    GetReply(Request& owner, Session& with, const GetRequest& get)
+        : SessionOp(owner, with), get_(get)
+    {}
 
-/// The region is checked again each time, since it may be unmapped while the link is full.
-bool serve_get(Request& request)
-{
-    Endpoint& endpoint = *request.endpoint;
-    const Buffer& buffer = request.buffer;
-    const Pin held = pin(endpoint, request.accessing.region, request.accessing.address,
-                         buffer.length(), uct::may_read);
-    if (held.status() != UCS_OK &&
-        !try_send(endpoint, Message::finished,
-                  bytes_of(finished(request.tie.peer_id, held.status())))) {
-        return false;
+    Pin pin_region() const
+    {
+        return pin(session, get_.region, get_.address, get_.length, uct::may_read);
     }
-    while (held.status() == UCS_OK && buffer.left() != 0) {
-        if (!send_piece(request, Message::data, bytes_of(DataHeader{request.tie.peer_id}))) {
+
+    bool advance() override
+    {
+        const Pin held = pin_region();
+        const Fin refusal{get_.reply.receiver, held.status(), 0, 0, request.buffer.left()};
+        if (held.status() == UCS_OK ? !data_.send_data(get_.reply)
+                                    : !session.try_send(Message::fin, bytes_of(refusal))) {
             return false;
         }
+        request.finish(UCS_OK);
+        return true;
     }
-    request.finish(UCS_OK); // Unmapping takes back whatever the link still refers to.
-    return true;
-}
+
+    bool prefetch() override
+    {
+        const Pin held = request.buffer.is_on_device() ? pin_region() : Pin();
+        return held.status() == UCS_OK && data_.prefetch();
+    }
+
+private:
+    const GetRequest get_;
+    DataSender data_{*this};
+};
 
 } // namespace
 
-bool on_put(Endpoint& endpoint, const PutHeader& header, Bytes payload)
+/// The initiator of a write waits for no answer, so it hears of a refusal at its next flush.
+bool RmaTarget::admits_write(const Pin& held)
 {
-    const Pin held = pin(endpoint, header.region, header.address, payload.size(), uct::may_write);
-    if (!admits_write(endpoint, held)) {
+    refusal_ = held.status() != UCS_OK ? held.status() : refusal_;
+    return held.status() == UCS_OK;
+}
+
+/// Nobody here waits for a peer's put to a device, so its copy is submitted soon, and is checked at
+/// the next flush.
+void RmaTarget::note_put(const PutHeader& header, const Buffer& target, std::size_t length)
+{
+    session_.traffic().count_incoming(header.is_staged != 0 ? Protocol::put_staged
+                                                            : Protocol::put_link,
+                                      length, header.is_first & 1);
+    if (target.is_on_device()) {
+        has_unfinished_uploads_ = true;
+        target.submit_uploads_soon();
+    }
+}
+
+bool RmaTarget::on_put(const PutHeader& header, Bytes payload)
+{
+    const Pin held = pin(session_, header.region, header.address, payload.size(), uct::may_write);
+    if (!admits_write(held)) {
         return true;
     }
     Buffer target;
-    open_region(endpoint, held, target, header.address, payload.size());
+    open_region(session_, held, target, header.address, payload.size());
     if (!target.is_on_device()) {
         store_in_order(pointer_to(header.address), payload);
     } else if (const Status status = target.unpack(payload); status != UCS_OK) {
-        endpoint.access.refusal = status;
+        refusal_ = status;
     }
-    note_put(endpoint, header, target, payload.size());
+    note_put(header, target, payload.size());
     return true;
 }
 
-MutableBytes place_put(Endpoint& endpoint, const uct::Bulk& bulk)
+MutableBytes RmaTarget::place_put(const uct::Bulk& bulk)
 {
     Bytes bytes = bulk.header;
     PutHeader header{};
-    if (take(bytes, header)) {
-        Pin held = pin(endpoint, header.region, header.address, bulk.length, uct::may_write);
-        if (admits_write(endpoint, held)) {
-            Buffer& target = endpoint.inflow.put_target;
-            if (bulk.offset == 0) {
-                open_region(endpoint, held, target, header.address, bulk.length);
-            }
-            const MutableBytes room = target.landing(target.left());
-            endpoint.inflow.pin = std::move(held);
-            return room;
-        }
+    if (!take(bytes, header)) {
+        return {};
     }
-    return staging_for(endpoint, bulk);
+    Pin held = pin(session_, header.region, header.address, bulk.length, uct::may_write);
+    if (!admits_write(held)) {
+        return {};
+    }
+    if (bulk.offset == 0) {
+        open_region(session_, held, landing_, header.address, bulk.length);
+    }
+    const MutableBytes room = landing_.landing(landing_.left());
+    landing_pin_ = std::move(held);
+    return room;
 }
 
-bool on_put_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length)
+bool RmaTarget::on_put_landed(const uct::Bulk& bulk, std::size_t length)
 {
-    const Pin held = std::exchange(endpoint.inflow.pin, {});
-    Buffer& target = endpoint.inflow.put_target;
+    const Pin held = std::exchange(landing_pin_, {});
     if (held.status() == UCS_OK && length != 0) {
-        target.landed(length);
-        if (target.left() == 0) {
-            note_put(endpoint, load<PutHeader>(bulk.header.data()), target, bulk.length);
+        landing_.landed(length);
+        if (landing_.left() == 0) {
+            note_put(load<PutHeader>(bulk.header.data()), landing_, bulk.length);
         }
     }
     return bulk.header.size() == sizeof(PutHeader);
 }
 
-bool on_get(Endpoint& endpoint, const GetRequest& get)
+bool RmaTarget::on_get(const GetRequest& get)
 {
-    Request& request = make_incidental(endpoint);
-    request.accessing = {get.region, get.address, {}};
-    request.tie.peer_id = get.request;
-    open_region(endpoint, pin(endpoint, get.region, get.address, get.length, uct::may_read),
-                request.buffer, get.address, get.length);
-    if (request.buffer.is_on_device()) {
-        request.set(Request::stageable);
-    }
-    endpoint.traffic->count_incoming(get.is_staged != 0 ? Protocol::get_staged : Protocol::get_link,
-                                     get.length);
-    endpoint.submit(endpoint.replies, request, serve_get);
+    auto& reply = make_for_peer(session_.worker).become<GetReply>(session_, get);
+    open_region(session_, reply.pin_region(), reply.request.buffer, get.address, get.length);
+    session_.traffic().count_incoming(
+        get.is_staged != 0 ? Protocol::get_staged : Protocol::get_link, get.length);
+    session_.submit_reply(reply);
     return true;
 }
 
-bool on_atomic(Endpoint& endpoint, const AtomicRequest& atomic)
+bool RmaTarget::on_atomic(const AtomicRequest& atomic)
 {
+    const std::size_t size = atomic.operation.size;
     if (!is_valid(atomic.operation, atomic.address)) {
         return false;
     }
     struct {
         DataHeader header;
         std::array<std::byte, 8> old;
-    } answer{{atomic.request}, {}};
-    const bool fetches = atomic.request != 0;
-    const Pin held = pin(endpoint, atomic.region, atomic.address, atomic.operation.size,
+    } answer{{atomic.initiator, 0}, {}};
+    const bool fetches = atomic.initiator != 0;
+    const Pin held = pin(session_, atomic.region, atomic.address, size,
                          uct::may_write | (fetches ? uct::may_read : 0U));
     if (held.is_on_device()) {
         return false;
     }
-    if (fetches ? held.status() == UCS_OK : admits_write(endpoint, held)) {
+    if (fetches ? held.status() == UCS_OK : admits_write(held)) {
         execute(atomic.operation, pointer_to(atomic.address), answer.old.data());
-        endpoint.traffic->count_incoming(Protocol::atomic_link, atomic.operation.size);
+        session_.traffic().count_incoming(Protocol::atomic_link, size);
     }
     if (fetches && held.status() == UCS_OK) {
-        reply(endpoint, Message::data,
-              bytes_of(answer).first(sizeof answer.header + atomic.operation.size));
+        session_.reply(Message::data, bytes_of(answer).first(sizeof answer.header + size));
     } else if (fetches) {
-        reply(endpoint, Message::finished, finished(atomic.request, held.status()));
+        session_.reply(Message::fin, bytes_of(Fin{atomic.initiator, held.status(), 0, 0, size}));
     }
     return true;
 }
 
-bool on_flush(Endpoint& endpoint, const FlushRequest& flush)
+bool RmaTarget::on_flush(const FlushRequest& flush)
 {
-    if (std::exchange(endpoint.access.has_unsettled_uploads, false)) {
-        const Status status = endpoint.worker.devices.stager.synchronize_uploads();
-        endpoint.access.refusal = status != UCS_OK ? status : endpoint.access.refusal;
+    if (std::exchange(has_unfinished_uploads_, false)) {
+        const Status status = session_.worker.devices.synchronize_uploads();
+        refusal_ = status != UCS_OK ? status : refusal_;
     }
-    reply(endpoint, Message::finished,
-          finished(flush.request, std::exchange(endpoint.access.refusal, UCS_OK)));
+    session_.reply(Message::fin, bytes_of(Fin{flush.initiator, std::exchange(refusal_, UCS_OK)}));
     return true;
 }
 

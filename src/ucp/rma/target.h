@@ -2,16 +2,35 @@
 // against the target's own record of the region, which stays registered while it lasts.
 #pragma once
 
-#include "ucp/core/endpoint.h"
+#include "ucp/copy/streamed.h"
 
 namespace weft::ucp {
 
-bool on_put(Endpoint& endpoint, const PutHeader& header, Bytes payload);
-MutableBytes place_put(Endpoint& endpoint, const uct::Bulk& bulk);
-bool on_put_landed(Endpoint& endpoint, const uct::Bulk& bulk, std::size_t length);
+/// For one peer. A function that returns false has found its message malformed.
+class RmaTarget {
+public:
+    explicit RmaTarget(Session& session) : session_(session) {}
 
-bool on_get(Endpoint& endpoint, const GetRequest& get);
-bool on_atomic(Endpoint& endpoint, const AtomicRequest& atomic);
-bool on_flush(Endpoint& endpoint, const FlushRequest& flush);
+    bool on_put(const PutHeader& header, Bytes payload);
+    /// As uct::Sink's two calls for a bulk message. The first is empty if the put is refused.
+    MutableBytes place_put(const uct::Bulk& bulk);
+    bool on_put_landed(const uct::Bulk& bulk, std::size_t length);
+
+    bool on_get(const GetRequest& get);
+    bool on_atomic(const AtomicRequest& atomic);
+    bool on_flush(const FlushRequest& flush);
+
+private:
+    using Pin = uct::MemoryDomain::Pin;
+
+    bool admits_write(const Pin& held);
+    void note_put(const PutHeader& header, const Buffer& target, std::size_t length);
+
+    Session& session_;
+    Status refusal_ = UCS_OK; ///< For the peer's next flush.
+    bool has_unfinished_uploads_ = false;
+    Pin landing_pin_; ///< From place_put to on_put_landed.
+    Buffer landing_;
+};
 
 } // namespace weft::ucp

@@ -98,7 +98,7 @@ RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lanes, bool is_shar
     if (key.local_memory != key.remote_memory) {
         return reject::different_types;
     }
-    if ((lanes.ipc_types >> key.local_memory & 1) == 0) {
+    if (!lanes.ipc_takes(key.local_memory)) {
         return lanes.local ? reject::no_ipc : reject::another_host;
     }
     if (!is_shared) {

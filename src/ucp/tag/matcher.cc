@@ -1,7 +1,5 @@
 #include "ucp/tag/matcher.h"
 
-#include "ucp/proto/parcel.h"
-
 #include <algorithm>
 #include <span>
 #include <unordered_map>
@@ -46,7 +44,7 @@ Request* PostedReceives::match_hashed(ucp_tag_t tag)
     for (auto& [mask, queues] : tables_) {
         Request* candidate = queues.empty() ? nullptr : queues.front(tag & mask);
         if (candidate != nullptr &&
-            (oldest == nullptr || candidate->matching.sequence < oldest->matching.sequence)) {
+            (oldest == nullptr || posted(*candidate).sequence < posted(*oldest).sequence)) {
             oldest = candidate;
             home = &queues;
         }
@@ -54,7 +52,7 @@ Request* PostedReceives::match_hashed(ucp_tag_t tag)
     if (oldest == nullptr) {
         return nullptr;
     }
-    home->erase(oldest->matching.tag, *oldest);
+    home->erase(posted(*oldest).tag, *oldest);
     --hashed_;
     return matched(*oldest, tag);
 }
@@ -62,23 +60,24 @@ Request* PostedReceives::match_hashed(ucp_tag_t tag)
 void PostedReceives::hash_recent()
 {
     while (!recent_.empty()) {
-        Queues& queues = table_for(recent_.front().matching.mask);
+        Queues& queues = table_for(posted(recent_.front()).mask);
         queues.make_room(); // Before the receive leaves the list, since this may throw.
         Request& request = *recent_.pop_front();
-        request.matching.sequence = ++last_sequence_;
-        queues.push_back(request.matching.tag, request);
+        posted(request).sequence = ++last_sequence_;
+        queues.push_back(posted(request).tag, request);
         ++hashed_;
     }
 }
 
 void PostedReceives::withdraw(Request& request)
 {
-    request.reset(Request::posted);
-    if (request.matching.sequence == 0) {
-        return List<Request, Queued>::erase(request);
+    if (posted(request).sequence == 0) {
+        List<Request, Queued>::erase(request);
+    } else {
+        table_for(posted(request).mask).erase(posted(request).tag, request);
+        --hashed_;
     }
-    table_for(request.matching.mask).erase(request.matching.tag, request);
-    --hashed_;
+    request.state = {};
 }
 
 PostedReceives::Queues& PostedReceives::table_for(ucp_tag_t mask)
@@ -96,38 +95,38 @@ PostedReceives::Queues& PostedReceives::table_for(ucp_tag_t mask)
 
 struct UnexpectedMessages::Index {
     ucp_tag_t mask;
-    std::size_t number; ///< Of the entry that it uses in each parcel, if parcels have so many.
+    std::size_t number; ///< Of the entry that it uses in each descriptor, if they have so many.
     std::uint64_t last_search = 0;
-    KeyedQueues<Parcel::Entry> queues = {};
-    std::unordered_map<const Parcel*, Parcel::Entry> own_entries = {};
+    KeyedQueues<RecvDesc::Entry> queues = {};
+    std::unordered_map<const RecvDesc*, RecvDesc::Entry> own_entries = {};
 
-    bool is_in_parcels() const { return number < Parcel::max_indexes; }
+    bool is_in_descs() const { return number < RecvDesc::max_indexes; }
 
-    void add(Parcel& parcel)
+    void add(RecvDesc& desc)
     {
-        void* room = is_in_parcels() ? &parcel.entries[number] : &own_entries[&parcel];
-        queues.push_back(parcel.word & mask, *new (room) Parcel::Entry{{}, &parcel});
+        void* room = is_in_descs() ? &desc.entries[number] : &own_entries[&desc];
+        queues.push_back(desc.word & mask, *new (room) RecvDesc::Entry{{}, &desc});
     }
 
-    void remove(Parcel& parcel)
+    void remove(RecvDesc& desc)
     {
-        if (is_in_parcels()) [[likely]] {
-            return queues.erase(parcel.word & mask, parcel.entries[number]);
+        if (is_in_descs()) [[likely]] {
+            return queues.erase(desc.word & mask, desc.entries[number]);
         }
-        queues.erase(parcel.word & mask, own_entries.extract(&parcel).mapped());
+        queues.erase(desc.word & mask, own_entries.extract(&desc).mapped());
     }
 };
 
 UnexpectedMessages::UnexpectedMessages() = default;
 UnexpectedMessages::~UnexpectedMessages() = default;
 
-void UnexpectedMessages::add(Parcel& parcel)
+void UnexpectedMessages::add(RecvDesc& desc)
 {
-    parcels_.push_back(parcel);
+    descs_.push_back(desc);
     ++count_;
     try {
         for (std::size_t i = 0; i < live_; ++i) {
-            indexes_[i].add(parcel);
+            indexes_[i].add(desc);
         }
     } catch (const std::bad_alloc&) {
         indexes_.clear(); // They can be built again.
@@ -135,13 +134,13 @@ void UnexpectedMessages::add(Parcel& parcel)
     }
 }
 
-void UnexpectedMessages::remove(Parcel& parcel)
+void UnexpectedMessages::remove(RecvDesc& desc)
 {
-    parcel.unlink();
+    desc.unlink();
     --count_;
     ++changes_;
     for (std::size_t i = live_; i-- > 0;) {
-        indexes_[i].remove(parcel);
+        indexes_[i].remove(desc);
         if (count_ == 0 || changes_ - indexes_[i].last_search > 4 * (count_ + max_indexes)) {
             retire(i);
         }
@@ -150,8 +149,8 @@ void UnexpectedMessages::remove(Parcel& parcel)
 
 void UnexpectedMessages::retire(std::size_t at)
 {
-    for (Parcel& parcel : parcels_) {
-        indexes_[at].remove(parcel);
+    for (RecvDesc& desc : descs_) {
+        indexes_[at].remove(desc);
     }
     if (at != --live_) {
         std::swap(indexes_[at], indexes_[live_]);
@@ -161,22 +160,34 @@ void UnexpectedMessages::retire(std::size_t at)
 void UnexpectedMessages::clear()
 {
     while (count_ != 0) {
-        Parcel& parcel = parcels_.front();
-        remove(parcel);
-        parcel.destroy();
+        RecvDesc& desc = descs_.front();
+        remove(desc);
+        desc.destroy();
     }
 }
 
-Parcel* UnexpectedMessages::search(ucp_tag_t tag, ucp_tag_t mask)
+void UnexpectedMessages::on_withdraw(Session& session, const Withdraw& withdraw)
+{
+    for (RecvDesc& desc : descs_) {
+        if (desc.state == RecvDesc::State::rts && desc.rts.sender == withdraw.sender &&
+            desc.source_id == session.local_id) {
+            session.reply(Message::fin, bytes_of(Fin{withdraw.sender, UCS_ERR_CANCELED}));
+            remove(desc);
+            return desc.destroy();
+        }
+    }
+}
+
+RecvDesc* UnexpectedMessages::search(ucp_tag_t tag, ucp_tag_t mask)
 {
     std::size_t looked_at = 0;
-    for (Parcel& parcel : parcels_) {
-        if (((parcel.word ^ tag) & mask) == 0) {
-            return &parcel;
+    for (RecvDesc& desc : descs_) {
+        if (((desc.word ^ tag) & mask) == 0) {
+            return &desc;
         }
         if (++looked_at == short_search) {
-            const Parcel::Entry* entry = index_for(mask).queues.front(tag & mask);
-            return entry != nullptr ? entry->parcel : nullptr;
+            const RecvDesc::Entry* entry = index_for(mask).queues.front(tag & mask);
+            return entry != nullptr ? entry->desc : nullptr;
         }
     }
     return nullptr;
@@ -211,8 +222,8 @@ UnexpectedMessages::Index& UnexpectedMessages::revive(ucp_tag_t mask)
     index.mask = mask;
     index.last_search = ++changes_;
     try {
-        for (Parcel& parcel : parcels_) {
-            index.add(parcel);
+        for (RecvDesc& desc : descs_) {
+            index.add(desc);
         }
     } catch (const std::bad_alloc&) {
         indexes_.clear();

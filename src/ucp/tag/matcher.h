@@ -1,7 +1,7 @@
 // Tag matching in constant time, however many receives or messages wait.
 #pragma once
 
-#include "ucp/core/request.h"
+#include "ucp/proto/recv_desc.h"
 #include "ucs/containers/keyed_queues.h"
 
 namespace weft::ucp {
@@ -12,10 +12,7 @@ class PostedReceives : NonMovable {
 public:
     void post(Request& request, ucp_tag_t tag, ucp_tag_t mask)
     {
-        request.matching.tag = tag & mask;
-        request.matching.mask = mask;
-        request.matching.sequence = 0;
-        request.set(Request::posted);
+        request.state.emplace<Request::PostedRecv>(Request::PostedRecv{tag & mask, mask, 0});
         recent_.push_back(request);
     }
 
@@ -41,14 +38,19 @@ private:
         Queues queues;
     };
 
-    static bool accepts(const Request& request, ucp_tag_t tag)
+    static Request::PostedRecv& posted(Request& request)
     {
-        return (tag & request.matching.mask) == request.matching.tag;
+        return request.as<Request::PostedRecv>();
+    }
+
+    static bool accepts(Request& request, ucp_tag_t tag)
+    {
+        return (tag & posted(request).mask) == posted(request).tag;
     }
 
     static Request* matched(Request& request, ucp_tag_t tag)
     {
-        request.reset(Request::posted);
+        request.state.emplace<std::monostate>();
         request.info.sender_tag = tag;
         return &request;
     }
@@ -71,27 +73,29 @@ public:
     ~UnexpectedMessages();
 
     bool empty() const { return count_ == 0; }
-    void add(Parcel& parcel);
+    void add(RecvDesc& desc);
 
     /// The oldest that matches, or null.
-    Parcel* find(ucp_tag_t tag, ucp_tag_t mask)
+    RecvDesc* find(ucp_tag_t tag, ucp_tag_t mask)
     {
         return count_ == 0 ? nullptr : search(tag, mask);
     }
-    List<Parcel>& in_order() { return parcels_; }
-    void remove(Parcel& parcel);
+    void remove(RecvDesc& desc);
     void clear();
+    /// If the RTS still waits for a receive, it is dropped and its sender told. Otherwise the
+    /// sender hears of the match in the usual way.
+    void on_withdraw(Session& session, const Withdraw& withdraw);
 
 private:
     struct Index;
 
-    Parcel* search(ucp_tag_t tag, ucp_tag_t mask);
+    RecvDesc* search(ucp_tag_t tag, ucp_tag_t mask);
     Index& index_for(ucp_tag_t mask);
     Index& revive(ucp_tag_t mask);
     void retire(std::size_t at);
 
     std::size_t count_ = 0;
-    List<Parcel> parcels_;
+    List<RecvDesc> descs_;
     std::vector<Index>
         indexes_; ///< The live ones first. The others are empty, and keep their room.
     std::size_t live_ = 0;

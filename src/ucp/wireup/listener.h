@@ -1,18 +1,18 @@
 // A port on which a worker takes clients that know only its socket address.
 #pragma once
 
-#include "ucp/wireup/wireup.h"
+#include "ucp/wireup/conn_manager.h"
 
 namespace weft::ucp {
 
 struct Listener : ucp_listener, Hook<Listener>, NonMovable {
-    Listener(Worker& owner, const ucp_listener_params_t& params);
+    Listener(ConnManager& owner, const ucp_listener_params_t& params);
     ~Listener();
 
     /// Runs the application's handler.
     void report(ConnectionRequest& request);
 
-    Worker& worker;
+    ConnManager& manager;
     const ucp_listener_accept_handler_t on_accept;
     const ucp_listener_conn_handler_t on_request;
     SocketAddress address; ///< As it was given, but with the port that was chosen.

@@ -51,7 +51,7 @@ protected:
         params.address = reinterpret_cast<const ucp_address_t*>(address.data());
         ucp_ep_h ep = nullptr;
         EXPECT_EQ(ucp_ep_create(worker, &params, &ep), UCS_OK);
-        for (int tries = 0; tries < 10 && Endpoint::from(ep).is_connecting(); ++tries) {
+        for (int tries = 0; tries < 10 && Endpoint::from(ep).session.is_connecting(); ++tries) {
             Worker::from(worker).wireup.await(Endpoint::from(ep));
         }
         return Endpoint::from(ep);
@@ -77,11 +77,11 @@ protected:
         const uct::Key& key = Memory::from(region).region->key();
         std::vector<std::uint64_t> words{0, 0, 0, 1, 4, 8, 16, size, size + 1};
         // These two are allocated as long as they claim, and a sanitizer aborts if that is absurd.
-        if (id != id_of(message_of(Channel::am, Form::announce)) &&
-            id != id_of(message_of(Channel::stream, Form::offer))) {
+        if (id != id_of(message_of(Channel::am, Form::first)) &&
+            id != id_of(message_of(Channel::stream, Form::rts))) {
             words.insert(words.end(), {UINT64_MAX, random(), key.address, std::uint64_t{8} << 32});
-            for (const Request::Tie& tie : endpoint.active) {
-                words.insert(words.end(), 3, tie.id);
+            for (SessionOp& op : endpoint.session.active) {
+                words.insert(words.end(), 3, op.id());
             }
         }
         ByteVector message;
@@ -130,11 +130,11 @@ TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
     for (int round = 0; round < 1500; ++round) {
         Endpoint& endpoint = connect();
         const std::vector<void*> requests = begin_work(endpoint);
-        for (; endpoint.status == UCS_OK; taken += endpoint.status == UCS_OK ? 1 : 0) {
+        for (; endpoint.session.status() == UCS_OK; taken += endpoint.session.status() == UCS_OK ? 1 : 0) {
             const auto id = static_cast<uct::MessageId>(random() % 26);
             endpoint.on_message(id, invent(endpoint, id));
         }
-        ASSERT_EQ(endpoint.status, UCS_ERR_IO_ERROR);
+        ASSERT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR);
         end_work(endpoint, requests);
     }
     EXPECT_GT(taken, 100U);

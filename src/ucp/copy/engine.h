@@ -1,0 +1,61 @@
+// The ways to move the bytes of a rendezvous, a put or a get without the link.
+#pragma once
+
+#include "ucp/mem/remote_memory.h"
+#include "ucp/session/session.h"
+
+namespace weft::ucp {
+
+enum class Direction : std::uint8_t { put, get };
+
+constexpr uct::Rights right_for(Direction direction)
+{
+    return direction == Direction::put ? uct::may_write : uct::may_read;
+}
+
+/// The copy between an operation's buffer and a peer's memory. It lies in that operation, whose
+/// on_complete hears of its end.
+struct Copy : uct::Transfer, NonMovable {
+    Copy(SessionOp& of_op, Direction way) : op(of_op), direction(way) {}
+    ~Copy() { unlink(); }
+
+    /// Makes it one segment: the first `length` bytes of the buffer, and as many at `remote`.
+    void set_range(std::uint64_t remote, std::size_t length)
+    {
+        only_ = {address_of(op.request.buffer.run().data()), remote, length};
+        segments = {&only_, 1};
+    }
+
+    SessionOp& op;
+    const Direction direction;
+    // For the engine's check after the copy.
+    const RemoteMemory* registered = nullptr; ///< The peer's region, or null for a promised buffer.
+    std::uint64_t stamp = 0;                  ///< The session's, when the copy began.
+
+private:
+    uct::Segment only_{};
+};
+
+/// Selection says which engine could do a copy. Whether it can depends also on the two buffers,
+/// which only expose() and prepare() find out. After a false, the caller turns to another engine.
+class CopyEngine {
+public:
+    /// Adds to `for_peer` what the peer needs in order to do the copy itself: a get where this side
+    /// would put, or a put where it would get. It may be called again.
+    virtual bool expose(Copy& copy, Descriptor& for_peer) = 0;
+    /// Maps, imports or registers what this side needs in order to do the copy.
+    virtual bool prepare(Copy& copy, RemoteMemory& remote) = 0;
+    /// After prepare(). UCS_INPROGRESS: the operation will be told. Anything else is the outcome.
+    /// A region must outlive the copy, and a promised buffer's record only this call.
+    [[nodiscard]] virtual Status start(Copy& copy, RemoteMemory& remote) = 0;
+
+    /// Whether start() can add further segments to a copy that is in progress, at no extra cost.
+    virtual bool can_extend(const Copy& /*copy*/) const { return false; }
+    /// What its bytes are counted under.
+    virtual Traffic& traffic(const Copy& copy) const { return copy.op.session.traffic(); }
+
+protected:
+    ~CopyEngine() = default;
+};
+
+} // namespace weft::ucp

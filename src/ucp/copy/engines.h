@@ -1,0 +1,68 @@
+// One peer's copy engines. Where none can be used, the bytes go by the link: see streamed.h.
+#pragma once
+
+#include "ucp/copy/engine.h"
+#include "ucp/copy/shared_fragments.h"
+
+namespace weft::ucp {
+
+class WriteGrant;
+
+/// Loads and stores on a peer's memory that is mapped here.
+class MappedEngine final : public CopyEngine {
+public:
+    bool expose(Copy& copy, Descriptor& for_peer) override;
+    bool prepare(Copy& copy, RemoteMemory& remote) override;
+    Status start(Copy& copy, RemoteMemory& remote) override;
+};
+
+/// The lane's mover: the kernel's copy between processes, or a network adapter's.
+class RmaEngine final : public CopyEngine {
+public:
+    bool expose(Copy& copy, Descriptor& for_peer) override;
+    bool prepare(Copy& copy, RemoteMemory& remote) override;
+    Status start(Copy& copy, RemoteMemory& remote) override;
+
+    /// As start(), for an add or a compare-and-swap on a region whose mapping takes atomics.
+    static Status start_atomic(Copy& copy, RemoteMemory& remote, const AtomicOperation& atomic);
+};
+
+/// A GPU's copy to or from device memory of another process on this host.
+class GpuIpcEngine final : public CopyEngine {
+public:
+    GpuIpcEngine();
+    ~GpuIpcEngine();
+
+    bool expose(Copy& copy, Descriptor& for_peer) override;
+    bool prepare(Copy& copy, RemoteMemory& remote) override;
+    Status start(Copy& copy, RemoteMemory& remote) override;
+    bool can_extend(const Copy& copy) const override;
+    Traffic& traffic(const Copy& copy) const override;
+
+    /// For a session that has failed. The receives that the peer's GPU may still be writing leave
+    /// its active operations, to be ended with `result` by drain().
+    void withdraw_grant(Status result);
+    bool is_draining() const;
+    /// UCS_INPROGRESS while the peer's GPU may be writing. Otherwise it ends those receives, which
+    /// runs callbacks, and returns their result.
+    Status drain();
+
+private:
+    std::unique_ptr<WriteGrant> grant_; ///< Once the peer has been asked to write a device.
+};
+
+class CopyEngines : NonMovable {
+public:
+    /// Any but Engine::streamed.
+    CopyEngine*& operator[](Engine engine) { return by_kind_[static_cast<std::size_t>(engine)]; }
+
+    GpuIpcEngine gpu_ipc;
+    SharedFragments fragments;
+
+private:
+    MappedEngine mapped_;
+    RmaEngine rma_;
+    std::array<CopyEngine*, 3> by_kind_{&mapped_, &rma_, &gpu_ipc};
+};
+
+} // namespace weft::ucp

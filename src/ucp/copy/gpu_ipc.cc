@@ -1,0 +1,135 @@
+#include "ucp/copy/engines.h"
+#include "ucp/copy/write_grant.h"
+#include "ucp/session/worker_base.h"
+
+namespace weft::ucp {
+namespace {
+
+bool is_reachable(const Copy& copy)
+{
+    const Buffer& buffer = copy.op.request.buffer;
+    return buffer.is_on_device() && copy.op.session.config().lane().ipc_takes(buffer.memory_type());
+}
+
+/// Neither a close nor an unmap waits for readers, so the owner may have reused what a get has
+/// read.
+void on_copied(uct::Completion& completion, Status /*status*/)
+{
+    const Copy& copy = static_cast<Copy&>(completion);
+    Status status = copy.op.request.buffer.device_status();
+    if (copy.registered == nullptr) {
+        status = copy.op.session.has_kept_promise(copy.stamp) ? status : UCS_ERR_CONNECTION_RESET;
+    } else if (status == UCS_OK && copy.direction == Direction::get &&
+               !copy.registered->may_be_current()) {
+        status = UCS_ERR_INVALID_ADDR;
+    }
+    copy.op.on_complete(status);
+}
+
+/// False unless the import holds every segment.
+bool translate(const Copy& copy, const uct::gpu::Import& import, std::span<uct::Copy> copies)
+{
+    const bool is_put = copy.direction == Direction::put;
+    for (std::size_t i = 0; i < copies.size(); ++i) {
+        const auto [ours, remote, length] = copy.segments[i];
+        const std::uint64_t theirs = import.translate(remote, length);
+        if (theirs == 0) {
+            return false;
+        }
+        copies[i] = {is_put ? theirs : ours, is_put ? ours : theirs, length};
+    }
+    return true;
+}
+
+} // namespace
+
+GpuIpcEngine::GpuIpcEngine() = default;
+GpuIpcEngine::~GpuIpcEngine() = default;
+
+bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
+{
+    Session& session = copy.op.session;
+    if (!copy.op.request.buffer.is_on_device() || session.config().lane().ipc_types == 0) {
+        return false;
+    }
+    uct::gpu::BackEnds& gpus = session.worker.context().gpus;
+    const uct::Allocation allocation = copy.op.request.buffer.location().allocation;
+    if (const char* reason = gpus.why_unshareable(allocation)) {
+        session.config().remark("peers cannot import some device memory", reason);
+        return false;
+    }
+    for_peer.key.allocation = gpus.exporter.name(allocation);
+    if (copy.direction == Direction::get) {
+        grant_ = grant_ ? std::move(grant_) : std::make_unique<WriteGrant>(session);
+        for_peer.grant = grant_->cover(copy);
+    }
+    return true;
+}
+
+bool GpuIpcEngine::prepare(Copy& copy, RemoteMemory& remote)
+{
+    const Buffer& buffer = copy.op.request.buffer;
+    return is_reachable(copy) && buffer.memory_type() == remote.memory_type() &&
+           remote.import_into(copy.op.session.worker.context(), buffer.staging().gpu_context());
+}
+
+Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
+{
+    const Session& session = copy.op.session;
+    // This process's own memory needs no import that would keep it, so it may be gone already.
+    if (remote.is_promised && remote.import()->is_own() && !session.link().is_peer_open()) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    uct::Copy one{};
+    std::vector<uct::Copy> many(copy.segments.size() > 1 ? copy.segments.size() : 0);
+    const std::span<uct::Copy> copies = many.empty() ? std::span(&one, 1) : many;
+    Buffer& buffer = copy.op.request.buffer;
+    uct::gpu::CopyStream& stream = buffer.staging().d2d;
+    const std::uint64_t awaited = buffer.mark();
+    const uct::gpu::PeerAccess access{remote.import(), remote.guard,
+                                      copy.direction == Direction::put};
+    if (!translate(copy, *remote.import(), copies) ||
+        !buffer.add_copies(stream, [&] { return stream.add(copies, access); })) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    if (copy.op.hint == uct::Hint::now) {
+        stream.submit();
+    }
+    if (!copy.is_linked() || buffer.mark() != awaited) {
+        copy.registered = remote.is_promised ? nullptr : &remote;
+        copy.stamp = session.stamp();
+        copy.done = on_copied;
+        stream.notify(copy, buffer.mark());
+    }
+    return UCS_INPROGRESS;
+}
+
+bool GpuIpcEngine::can_extend(const Copy& copy) const
+{
+    const Buffer& buffer = copy.op.request.buffer;
+    return buffer.staging().d2d.is_holding(buffer.mark());
+}
+
+Traffic& GpuIpcEngine::traffic(const Copy& copy) const
+{
+    return copy.op.session.worker.counters.of(ipc_name_of(copy.op.request.buffer.memory_type()));
+}
+
+void GpuIpcEngine::withdraw_grant(Status result)
+{
+    if (grant_) {
+        grant_->withdraw(result);
+    }
+}
+
+bool GpuIpcEngine::is_draining() const
+{
+    return grant_ && grant_->is_draining();
+}
+
+Status GpuIpcEngine::drain()
+{
+    return grant_->drain();
+}
+
+} // namespace weft::ucp

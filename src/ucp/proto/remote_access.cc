@@ -1,0 +1,79 @@
+#include "ucp/proto/remote_access.h"
+
+namespace weft::ucp {
+
+RemoteAccess::RemoteAccess(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address,
+                           Direction direction, uct::Hint urgency)
+    : SessionOp(owner, peer.session, urgency), key_(key.share()), address_(address),
+      copy_(*this, direction)
+{
+    request.info.length = request.buffer.length();
+    session.worker.unfenced.include(session);
+}
+
+RemoteAccess::~RemoteAccess()
+{
+    RmaTracker& rma = tracker();
+    rma.note(request.has(Request::posting) ? UCS_OK : request.result);
+    rma.reads -= state_ == State::awaiting_reply ? 1 : 0;
+    if (state_ == State::copying && --rma.copies == 0 && session.has_pending()) {
+        session.worker.defer(session); // A flush or a fence may be waiting for this.
+    }
+}
+
+bool RemoteAccess::advance()
+{
+    if (state_ == State::sending) {
+        return start_sending();
+    }
+    if (session.is_connecting()) {
+        return false;
+    }
+    key_->open(session.mover(), session.stamp());
+    return start();
+}
+
+bool RemoteAccess::start_sending()
+{
+    state_ = State::sending;
+    if (!send()) {
+        return false;
+    }
+    if (reads()) {
+        state_ = State::awaiting_reply;
+        ++tracker().reads;
+    } else {
+        state_ = State::departing;
+        await_departure();
+    }
+    return true;
+}
+
+bool RemoteAccess::may_write_behind() const
+{
+    constexpr std::size_t max_length = 2 * kib;
+    constexpr std::size_t max_unconfirmed = 1024;
+    const Buffer& buffer = request.buffer;
+    return !reads() && key_->mapping.is_registered && buffer.is_contiguous() &&
+           !buffer.is_on_device() && buffer.length() <= max_length &&
+           tracker().copies < max_unconfirmed;
+}
+
+/// The first segments of a list may be answered while the last are still to be asked for.
+bool RemoteAccess::takes_data() const
+{
+    return reads() && (state_ == State::sending || state_ == State::awaiting_reply);
+}
+
+/// The target has refused a segment. Others may still be on their way.
+bool RemoteAccess::on_fin(const Fin& fin)
+{
+    if (!takes_data() || fin.status == UCS_OK || fin.unsent > request.info.length - received) {
+        return false;
+    }
+    request.result = request.result != UCS_OK ? request.result : fin.checked_status();
+    count_received(*this, fin.unsent);
+    return true;
+}
+
+} // namespace weft::ucp

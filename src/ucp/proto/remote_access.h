@@ -1,0 +1,62 @@
+// What the initiator's side of puts, gets and atomics has in common.
+#pragma once
+
+#include "ucp/copy/streamed.h"
+#include "ucp/proto/peer.h"
+
+namespace weft::ucp {
+
+class RemoteAccess : public SessionOp {
+public:
+    enum class State : std::uint8_t {
+        queued,
+        copying,       ///< By an engine. It counts in RmaTracker::copies.
+        sending,       ///< To the target's worker.
+        departing,     ///< A write is complete when it has left.
+        awaiting_reply ///< A read. It counts in RmaTracker::reads.
+    };
+
+    /// A failure that comes after the call has returned is also the next flush's.
+    ~RemoteAccess() override;
+
+    bool advance() final;
+    bool on_fin(const Fin& fin) final;
+    bool takes_data() const final;
+
+protected:
+    /// A read's answer lands in the request's buffer.
+    RemoteAccess(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address,
+                 Direction direction, uct::Hint urgency);
+
+    /// Chooses the protocol, once the key is open, and starts it. As advance().
+    virtual bool start() = 0;
+    /// Sends what is left to the target's worker. False if it is blocked.
+    virtual bool send() = 0;
+
+    /// Turns to send(), and then waits for the reply or the departure.
+    bool start_sending();
+    /// Enters State::copying, and runs `begin`, which returns what CopyEngine::start does.
+    template <class Begin>
+    void start_copying(Begin begin)
+    {
+        state_ = State::copying;
+        ++tracker().copies;
+        if (const Status status = begin(); status != UCS_INPROGRESS) {
+            on_complete(status);
+        }
+    }
+
+    /// An adapter completes a write only after a round trip, which a short one need not wait for.
+    /// An internal copy of the operation goes on in its place, and a flush reports its failure.
+    bool may_write_behind() const;
+
+    bool reads() const { return copy_.direction == Direction::get; }
+    RmaTracker& tracker() const { return Peer::of(session).rma; }
+
+    State state_ = State::queued;
+    const RemoteKey::Ref key_;
+    const std::uint64_t address_;
+    Copy copy_;
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,50 @@
+// The receiver's side of a rendezvous, from the moment that a receive has matched the RTS.
+#pragma once
+
+#include "ucp/copy/streamed.h"
+#include "ucp/proto/peer.h"
+
+namespace weft::ucp {
+
+class RndvRecv final : public SessionOp {
+public:
+    enum class State : std::uint8_t {
+        getting,
+        sending_rtr,
+        awaiting_put, ///< A FIN ends it. If the sender's put fails, `data` comes instead.
+        awaiting_data,
+        sending_fin,
+        departing
+    };
+
+    RndvRecv(Request& owner, Session& with, std::uint64_t sender)
+        : SessionOp(owner, with), sender_(sender)
+    {}
+
+    /// Gets the request's `info.length` bytes. If its result is bad already, the sender is only
+    /// told that it may go on. `body` is what followed the RTS.
+    void start(const Rts& rts, Bytes body);
+
+    bool advance() override;
+    void on_complete(Status status) override;
+    bool on_fin(const Fin& fin) override;
+    bool takes_data() const override
+    {
+        return state_ == State::awaiting_put || state_ == State::awaiting_data;
+    }
+
+private:
+    bool try_engine(const Table::Range& choice, RemoteMemory& remote);
+    void answer(State state, Protocol protocol, Engine engine);
+    bool send_rtr();
+    CopyEngine& engine() const { return *Peer::of(session).engines[engine_]; }
+    Traffic& traffic() const;
+
+    State state_ = State::getting;
+    Engine engine_ = Engine::streamed;
+    bool takes_frag_refs_ = false;
+    const std::uint64_t sender_;
+    Copy copy_{*this, Direction::get};
+};
+
+} // namespace weft::ucp

@@ -1,0 +1,61 @@
+// The selection tables that all sessions with the same kind of lane share.
+#pragma once
+
+#include "ucp/select/plan.h"
+
+#include <bitset>
+#include <memory>
+#include <string>
+
+namespace weft::ucp {
+
+class EpConfig {
+public:
+    /// With `announces`, each table is printed when it is first needed.
+    EpConfig(const LaneInfo& lane, const Overrides& overrides, bool announces);
+
+    const LaneInfo& lane() const { return lane_; }
+    const Costs& costs() const { return costs_; }
+    const Overrides& overrides() const { return overrides_; }
+    bool has_forced_threshold() const { return overrides_.rendezvous_threshold.has_value(); }
+    std::size_t segment() const { return segment_size(costs_, overrides_); }
+
+    const Table& table(const PlanKey& key)
+    {
+        const std::size_t index = index_of(key);
+        return index < tables_.size() && tables_[index] ? *tables_[index] : add_table(key);
+    }
+
+    /// Records why some buffer missed a faster path, and says so once.
+    void remark(std::string_view subject, std::string_view reason);
+    void print_remarks(FILE* stream, const char* prefix) const;
+    const std::vector<std::string>& remarks() const { return remarks_; }
+    /// True once for each pair of memory types.
+    bool is_first_staging(const PlanKey& key);
+
+    /// Prints the table without keeping it, each line after `prefix`.
+    void print(const PlanKey& key, FILE* stream, const char* prefix) const;
+
+private:
+    /// Host memory has the lowest indices.
+    static std::size_t index_of(const PlanKey& key)
+    {
+        constexpr std::size_t operations = 5;
+        const std::size_t memories = key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory;
+        return (memories * operations + static_cast<std::size_t>(key.operation)) * 16 +
+               (key.is_registered ? 0 : 8) + (key.contiguous ? 0 : 4) +
+               (key.remote_is_shared ? 2 : 0) + (key.peer_can_put ? 1 : 0);
+    }
+
+    const Table& add_table(const PlanKey& key);
+
+    LaneInfo lane_;
+    Costs costs_;
+    Overrides overrides_;
+    bool announces_;
+    std::vector<std::string> remarks_;
+    std::bitset<std::size_t{UCS_MEMORY_TYPE_LAST} * UCS_MEMORY_TYPE_LAST> staged_pairs_;
+    std::vector<std::unique_ptr<const Table>> tables_;
+};
+
+} // namespace weft::ucp

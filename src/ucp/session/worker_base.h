@@ -1,0 +1,115 @@
+// What the requests and sessions of one worker share. The Worker adds its transports, its
+// endpoints, and the state of each family of calls.
+#pragma once
+
+#include "ucp/session/session.h"
+#include "ucp/session/wakeup.h"
+#include "ucs/containers/block_pool.h"
+#include "ucs/containers/id_table.h"
+#include "ucs/os/spin.h"
+
+#include <deque>
+
+namespace weft::ucp {
+
+class WorkerBase : public ucp_worker, NonMovable {
+public:
+    /// Held by every API call. It costs one branch unless threads share the worker.
+    class Lock : NonMovable {
+    public:
+        explicit Lock(WorkerBase& worker) : lock_(worker.is_shared_ ? &worker.lock_ : nullptr)
+        {
+            if (lock_ != nullptr) {
+                lock_->lock();
+            }
+        }
+
+        ~Lock()
+        {
+            if (lock_ != nullptr) {
+                lock_->unlock();
+            }
+        }
+
+    private:
+        RecursiveSpinLock* lock_;
+    };
+
+    /// Runs `body` under the lock. For hot paths: a worker with one thread pays only a branch, and
+    /// not for keeping the lock's state around the body.
+    template <class Body>
+    [[gnu::always_inline]] auto locked(Body body)
+    {
+        return is_shared_ ? run_locked(body) : body();
+    }
+
+    /// Whether its calls need the lock.
+    bool is_shared() const { return is_shared_; }
+    /// While the worker is being destroyed, none of the application's callbacks runs.
+    bool is_closing() const { return closing_; }
+    Context& context() const { return *context_; }
+
+    /// For new work that no transport would signal.
+    void wake_sleeper()
+    {
+        if (armed_) [[unlikely]] {
+            armed_ = false;
+            wakeup_->event().ring();
+        }
+    }
+
+    /// The end of the next progress call will take whatever step is due for the session.
+    void defer(Session& session);
+    /// The same after the next interrupt().
+    void park(Session& session) { parked_.include(session); }
+    /// For any other thread: there is deferred work.
+    void interrupt();
+    /// The next progress call will report a request that has already finished.
+    void report_later(Request& request);
+
+    EpConfig& config_for(const LaneInfo& lane);
+
+protected:
+    /// `revoke` makes the links take a copy of whatever they still refer to in some memory.
+    WorkerBase(std::shared_ptr<Context> context, const ucp_worker_params_t& params,
+               std::function<void(Bytes)> revoke);
+    ~WorkerBase() = default;
+
+    void note_deferred_work();
+
+    bool is_shared_;
+    bool progressing_ = false;
+    bool armed_ = false;
+    bool closing_ = false;
+    std::atomic<bool> has_deferred_work_ = false;
+    std::atomic<bool> is_interrupted_ = false;
+    RecursiveSpinLock lock_;
+    std::vector<uct::Transport*> polled_; ///< Those that have had a link.
+
+    std::shared_ptr<Context> context_;
+    std::unique_ptr<Wakeup> wakeup_; ///< Null unless the context has UCP_FEATURE_WAKEUP.
+    List<Session, Deferred> deferred_;
+    List<Session, Parked> parked_;
+    List<Request, Queued> unreported_;
+    std::deque<EpConfig> configs_;
+
+public:
+    RequestPool requests;
+    IdTable<SessionOp> op_ids;
+    IdTable<Session> sessions;
+    List<Session, Unfenced> unfenced;
+    Counters counters;
+    BlockPool blocks;
+    Devices devices;
+    UnexpectedBudget budget;
+
+private:
+    template <class Body>
+    [[gnu::noinline]] auto run_locked(Body body)
+    {
+        const Lock held(*this);
+        return body();
+    }
+};
+
+} // namespace weft::ucp
