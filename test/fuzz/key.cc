@@ -1,7 +1,7 @@
 // A packed key, and the check that a target makes of the access which a peer asks for.
 #include "fuzz.h"
 
-#include "ucp/mem/packed_key.h"
+#include "ucp/mem/descriptor.h"
 #include "uct/base/memory_domain.h"
 
 namespace weft::fuzz {

@@ -1,7 +1,7 @@
 #include "tools/info/doctor.h"
 
 #include "tools/info/devices.h"
-#include "ucp/core/settings.h"
+#include "ucp/base/settings.h"
 #include "ucs/base/text.h"
 #include "ucs/config/text_file.h"
 #include "ucs/memory/type_names.h"

@@ -1,7 +1,7 @@
 // The tests of a bare transport, with no UCP above it.
 #include "tools/perf/driver.h"
 #include "tools/perf/failure.h"
-#include "ucp/core/settings.h"
+#include "ucp/base/settings.h"
 #include "ucs/base/text.h"
 #include "uct/bare.h"
 #include "uct/gpu/extent.h"

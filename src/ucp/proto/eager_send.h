@@ -24,6 +24,7 @@ public:
     /// In place of being submitted, for a message that is in the link already.
     void depart();
 
+    State state() const { return state_; }
     bool advance() override;
     Status cancel() override;
     bool prefetch() override;

@@ -29,6 +29,7 @@ public:
     {}
     ~Flush() override { rma_.reads -= state_ == State::awaiting_fin ? 1 : 0; }
 
+    State state() const { return state_; }
     bool advance() override;
     bool on_fin(const Fin& fin) override;
 

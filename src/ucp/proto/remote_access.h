@@ -19,6 +19,7 @@ public:
     /// A failure that comes after the call has returned is also the next flush's.
     ~RemoteAccess() override;
 
+    State state() const { return state_; }
     bool advance() final;
     bool on_fin(const Fin& fin) final;
     bool takes_data() const final;

@@ -25,6 +25,7 @@ public:
     /// told that it may go on. `body` is what followed the RTS.
     void start(const Rts& rts, Bytes body);
 
+    State state() const { return state_; }
     bool advance() override;
     void on_complete(Status status) override;
     bool on_fin(const Fin& fin) override;

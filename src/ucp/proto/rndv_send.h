@@ -27,6 +27,7 @@ public:
           header_(std::move(header))
     {}
 
+    State state() const { return state_; }
     bool advance() override;
     void on_complete(Status status) override;
     Status cancel() override;

@@ -1,6 +1,6 @@
 // What selection is told: the settings of the protocols and of GPU memory, and what is known to be
 // host memory.
-#include "ucp/core/settings.h"
+#include "ucp/base/settings.h"
 #include "ucs/base/error.h"
 #include "ucs/memory/memtype_cache.h"
 #include "ucs/os/mapping.h"

@@ -130,7 +130,8 @@ TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
     for (int round = 0; round < 1500; ++round) {
         Endpoint& endpoint = connect();
         const std::vector<void*> requests = begin_work(endpoint);
-        for (; endpoint.session.status() == UCS_OK; taken += endpoint.session.status() == UCS_OK ? 1 : 0) {
+        for (; endpoint.session.status() == UCS_OK;
+             taken += endpoint.session.status() == UCS_OK ? 1 : 0) {
             const auto id = static_cast<uct::MessageId>(random() % 26);
             endpoint.on_message(id, invent(endpoint, id));
         }
