@@ -35,8 +35,6 @@ libweft_la_SOURCES += \
     src/ucp/copy/staging.h \
     src/ucp/copy/streamed.cc \
     src/ucp/copy/streamed.h \
-    src/ucp/copy/write_grant.cc \
-    src/ucp/copy/write_grant.h \
     src/ucp/core/dispatch.cc \
     src/ucp/core/endpoint.cc \
     src/ucp/core/endpoint.h \

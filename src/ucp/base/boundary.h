@@ -77,6 +77,15 @@ T value_or(const Params& params, std::uint64_t field, const T& value,
     return has(params, field) ? value : otherwise;
 }
 
+/// Writes a field of a query's result only if the mask names it: the caller may lack the rest.
+template <class Attributes, class T>
+void fill(const Attributes& attr, std::uint64_t field, T& place, std::type_identity_t<T> value)
+{
+    if (has(attr, field)) {
+        place = value;
+    }
+}
+
 inline std::uint32_t flags_of(const ucp_request_param_t& params)
 {
     return value_or(params, UCP_OP_ATTR_FIELD_FLAGS, params.flags);

@@ -41,9 +41,7 @@ void receive_data(RecvDesc& desc, Request& request, void* buffer, std::size_t co
 ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
                                             const ucp_am_handler_param_t* param)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    return guarded([&] {
+    return locked(worker, [&](Worker& self) {
         require(has(*param, UCP_AM_HANDLER_PARAM_FIELD_ID) &&
                     has(*param, UCP_AM_HANDLER_PARAM_FIELD_CB),
                 "an active-message handler needs an id and a callback");
@@ -57,17 +55,15 @@ ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
 ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_callback_t cb,
                                        void* arg, uint32_t flags)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    return guarded([&] { self.am_handlers.set(id, {nullptr, cb, arg, flags}); });
+    return locked(worker, [&](Worker& self) {
+        self.am_handlers.set(id, {nullptr, cb, arg, flags});
+    });
 }
 
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void* header, size_t header_length,
                                  const void* buffer, size_t count, const ucp_request_param_t* param)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         require(id <= UINT16_MAX, "an active-message id must be at most 65535");
         require(header_length <= max_am_header,
                 "the active message's header is longer than the worker's max_am_header");
@@ -85,9 +81,7 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void* header, s
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void* data_desc, void* buffer,
                                       size_t count, const ucp_request_param_t* param)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    return guarded([&] {
+    return locked(worker, [&](Worker& self) {
         Request& request = make_request(self, *param, Request::Kind::sized_receive);
         begin(request, [&] {
             receive_data(RecvDesc::from_data(data_desc), request, buffer, count, *param);

@@ -29,9 +29,7 @@ const char* ucp_get_version_string()
 
 ucs_status_t ucp_lib_query(ucp_lib_attr_t* attr)
 {
-    if (has(*attr, UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL)) {
-        attr->max_thread_level = UCS_THREAD_MODE_MULTI;
-    }
+    fill(*attr, UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL, attr->max_thread_level, UCS_THREAD_MODE_MULTI);
     return UCS_OK;
 }
 
@@ -68,22 +66,15 @@ void ucp_cleanup(ucp_context_h context_p)
 ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr)
 {
     const Context& context = Context::from(context_p);
-    if (has(*attr, UCP_ATTR_FIELD_REQUEST_SIZE)) {
-        attr->request_size = sizeof(Request);
-    }
-    if (has(*attr, UCP_ATTR_FIELD_THREAD_MODE)) {
-        attr->thread_mode =
-            context.shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
-    }
-    if (has(*attr, UCP_ATTR_FIELD_MEMORY_TYPES)) {
-        attr->memory_types = context.memory_types();
-    }
+    fill(*attr, UCP_ATTR_FIELD_REQUEST_SIZE, attr->request_size, sizeof(Request));
+    fill(*attr, UCP_ATTR_FIELD_THREAD_MODE, attr->thread_mode,
+         context.shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE);
+    fill(*attr, UCP_ATTR_FIELD_MEMORY_TYPES, attr->memory_types, context.memory_types());
     if (has(*attr, UCP_ATTR_FIELD_NAME)) {
         context.name.copy_to(attr->name);
     }
-    if (has(*attr, UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE)) {
-        attr->device_counter_size = sizeof(std::uint64_t);
-    }
+    fill(*attr, UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE, attr->device_counter_size,
+         sizeof(std::uint64_t));
     return UCS_OK;
 }
 

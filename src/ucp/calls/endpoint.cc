@@ -59,9 +59,8 @@ Endpoint& open_endpoint(Worker& worker, const ucp_ep_params_t& params)
 
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params, ucp_ep_h* ep_p)
 {
-    const Worker::Lock held(Worker::from(worker));
-    return guarded([&] {
-        Endpoint& endpoint = open_endpoint(Worker::from(worker), *params);
+    return locked(worker, [&](Worker& self) {
+        Endpoint& endpoint = open_endpoint(self, *params);
         endpoint.user.error_mode =
             value_or(*params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, params->err_mode);
         endpoint.user.name.set(value_or(*params, UCP_EP_PARAM_FIELD_NAME, params->name), &endpoint);
@@ -73,9 +72,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params, u
 
 ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t* params)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return as_pointer(guarded([&] {
+    return as_pointer(locked(ep, [&](Endpoint& endpoint) {
         require(!has(*params, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR),
                 "an endpoint's peer cannot be changed");
         require(value_or(*params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, params->err_mode,

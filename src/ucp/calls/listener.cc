@@ -22,9 +22,8 @@ void weft_worker_set_listener_secret(ucp_worker_h worker, const char* secret)
 ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_t* params,
                                  ucp_listener_h* listener_p)
 {
-    const Worker::Lock held(Worker::from(worker));
-    return guarded(
-        [&] { *listener_p = new Listener(Worker::from(worker).wireup.manager, *params); });
+    return locked(worker,
+                  [&](Worker& self) { *listener_p = new Listener(self.wireup.manager, *params); });
 }
 
 void ucp_listener_destroy(ucp_listener_h listener)
@@ -38,9 +37,8 @@ void ucp_listener_destroy(ucp_listener_h listener)
 
 ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t* attr)
 {
-    if (has(*attr, UCP_LISTENER_ATTR_FIELD_SOCKADDR)) {
-        attr->sockaddr = static_cast<Listener*>(listener)->address.storage();
-    }
+    fill(*attr, UCP_LISTENER_ATTR_FIELD_SOCKADDR, attr->sockaddr,
+         static_cast<Listener*>(listener)->address.storage());
     return UCS_OK;
 }
 
@@ -53,11 +51,8 @@ ucs_status_t ucp_listener_reject(ucp_listener_h /*listener*/, ucp_conn_request_h
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t* attr)
 {
     const uct::ConnRequest& request = static_cast<ConnectionRequest*>(conn_request)->request;
-    if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR)) {
-        attr->client_address = request.addresses().remote.storage();
-    }
-    if (has(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID)) {
-        attr->client_id = request.intent().client_id;
-    }
+    fill(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR, attr->client_address,
+         request.addresses().remote.storage());
+    fill(*attr, UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID, attr->client_id, request.intent().client_id);
     return UCS_OK;
 }

@@ -39,12 +39,10 @@ Status query_sockets(Endpoint& endpoint, ucp_ep_attr_t& attr)
     if (!endpoint.origin.is_client_server || endpoint.origin.remote_address.empty()) {
         return UCS_ERR_NOT_CONNECTED;
     }
-    if (has(attr, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR)) {
-        attr.local_sockaddr = endpoint.origin.local_address.storage();
-    }
-    if (has(attr, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) {
-        attr.remote_sockaddr = endpoint.origin.remote_address.storage();
-    }
+    fill(attr, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, attr.local_sockaddr,
+         endpoint.origin.local_address.storage());
+    fill(attr, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR, attr.remote_sockaddr,
+         endpoint.origin.remote_address.storage());
     return UCS_OK;
 }
 
@@ -65,24 +63,19 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t* attr)
 {
     return guarded([&] {
         const Worker& self = Worker::from(worker);
-        if (has(*attr, UCP_WORKER_ATTR_FIELD_THREAD_MODE)) {
-            attr->thread_mode = self.thread_mode();
-        }
+        fill(*attr, UCP_WORKER_ATTR_FIELD_THREAD_MODE, attr->thread_mode, self.thread_mode());
         // The same address serves for NET_ONLY: its local parts are a few bytes that others skip.
         if (has(*attr, UCP_WORKER_ATTR_FIELD_ADDRESS)) {
             const ByteVector address = self.address();
             attr->address = padded_copy(address);
             attr->address_length = address.size();
         }
-        if (has(*attr, UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER)) {
-            attr->max_am_header = max_am_header;
-        }
+        fill(*attr, UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER, attr->max_am_header, max_am_header);
         if (has(*attr, UCP_WORKER_ATTR_FIELD_NAME)) {
             self.name.copy_to(attr->name);
         }
-        if (has(*attr, UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING)) {
-            attr->max_debug_string = max_debug_string;
-        }
+        fill(*attr, UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING, attr->max_debug_string,
+             max_debug_string);
     });
 }
 
@@ -95,17 +88,13 @@ ucs_status_t ucp_worker_address_query(ucp_address_t* address, ucp_worker_address
 {
     return guarded([&] {
         const uct::Address unpacked(address);
-        if (has(*attr, UCP_WORKER_ADDRESS_ATTR_FIELD_UID)) {
-            attr->worker_uid = unpacked.identity().uid;
-        }
+        fill(*attr, UCP_WORKER_ADDRESS_ATTR_FIELD_UID, attr->worker_uid, unpacked.identity().uid);
     });
 }
 
 void ucp_worker_print_info(ucp_worker_h worker, FILE* stream)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    guarded([&] {
+    locked(worker, [&](Worker& self) {
         std::fprintf(stream, "#\n# UCP worker '%s', uid %016" PRIx64 ", address of %zu bytes\n",
                      self.name.text(), self.identity.uid, self.address().size());
         for (const uct::OpenTransport& open : self.transports()) {
@@ -118,24 +107,19 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE* stream)
 
 size_t weft_worker_counters(ucp_worker_h worker, weft_counter_t* counters, size_t capacity)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
     std::size_t count = 0;
-    guarded([&] { count = copy_out(self.counters.read(), counters, capacity); });
+    locked(worker,
+           [&](Worker& self) { count = copy_out(self.counters.read(), counters, capacity); });
     return count;
 }
 
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t* attr)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         if (has(*attr, UCP_EP_ATTR_FIELD_NAME)) {
             endpoint.user.name.copy_to(attr->name);
         }
-        if (has(*attr, UCP_EP_ATTR_FIELD_USER_DATA)) {
-            attr->user_data = endpoint.user.data;
-        }
+        fill(*attr, UCP_EP_ATTR_FIELD_USER_DATA, attr->user_data, endpoint.user.data);
         if (has(*attr, UCP_EP_ATTR_FIELD_TRANSPORTS)) {
             query_transports(endpoint, attr->transports);
         }
@@ -147,9 +131,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t* attr)
 
 void ucp_ep_print_info(ucp_ep_h ep, FILE* stream)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    guarded([&] {
+    locked(ep, [&](Endpoint& endpoint) {
         endpoint.worker().wireup.await(endpoint);
         std::fprintf(stream, "#\n# UCP endpoint '%s' to worker %016" PRIx64,
                      endpoint.user.name.text(), endpoint.origin.peer);
@@ -167,9 +149,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE* stream)
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t* param,
                                   ucp_ep_evaluate_perf_attr_t* attr)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         endpoint.worker().wireup.await(endpoint);
         if (!endpoint.session.has_connected()) {
             return UCS_ERR_NOT_CONNECTED;

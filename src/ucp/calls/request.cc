@@ -68,19 +68,14 @@ ucs_status_t ucp_request_query(void* request, ucp_request_attr_t* attr)
                           weft::name_of(self.buffer.memory_type()),
                           self.protocol != Protocol::none ? name_of(self.protocol) : "not chosen");
         }
-        if (has(*attr, UCP_REQUEST_ATTR_FIELD_STATUS)) {
-            attr->status = self.status;
-        }
-        if (has(*attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE)) {
-            attr->mem_type = self.buffer.memory_type();
-        }
+        fill(*attr, UCP_REQUEST_ATTR_FIELD_STATUS, attr->status, self.status);
+        fill(*attr, UCP_REQUEST_ATTR_FIELD_MEM_TYPE, attr->mem_type, self.buffer.memory_type());
     });
 }
 
 ucs_status_t weft_send_cancel(ucp_worker_h worker, void* request)
 {
-    const Worker::Lock held(Worker::from(worker));
-    return guarded([&] {
+    return locked(worker, [&](Worker& /*worker*/) {
         require(UCS_PTR_IS_PTR(request), "weft_send_cancel needs the request that a send returned");
         Request& self = Request::from(request);
         SessionOp* op = self.is<SessionOp*>() ? self.as<SessionOp*>() : nullptr;

@@ -20,9 +20,7 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void** addr_p)
 {
     RemoteKey& self = RemoteKey::from(rkey);
-    Worker& worker = Worker::from(self.worker);
-    const Worker::Lock held(worker);
-    return guarded([&] {
+    return locked(self.worker, [&](Worker& worker) {
         if (const Session* session = worker.sessions.find(self.session_id)) {
             worker.wireup.await(Endpoint::of(*session));
             if (session->state() == Session::State::up) {

@@ -137,9 +137,7 @@ ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
 ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,
                         std::size_t count, const ucp_request_param_t& params, uct::Hint hint)
 {
-    Endpoint& endpoint = Endpoint::from(target.ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&]() -> ucs_status_ptr_t {
+    return locked(target.ep, [&](Endpoint& endpoint) -> ucs_status_ptr_t {
         void* result = value_or(params, UCP_OP_ATTR_FIELD_REPLY_BUFFER, params.reply_buffer);
         for (const void* word : {operand, static_cast<const void*>(result)}) {
             if (word != nullptr && !endpoint.worker().devices.is_host(word, 1, params)) {
@@ -222,10 +220,8 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    full_fence();
-    return guarded([&] {
+    return locked(worker, [](Worker& self) {
+        full_fence();
         for (; !self.unfenced.empty(); self.unfenced.pop_front()) {
             if (const Session& session = self.unfenced.front(); session.status() == UCS_OK) {
                 Flush::post(make_internal(self), Peer::of(session), Flush::Kind::fence);

@@ -15,9 +15,7 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void* buffer, size_t cou
 ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, size_t* length,
                                      const ucp_request_param_t* param)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         Request& request = make_request(endpoint.worker(), *param, Request::Kind::sized_receive);
         begin(request, [&] {
             open_buffer(request, buffer, count, *param, Buffer::Use::write);
@@ -32,9 +30,7 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, si
 
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t* length)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&]() -> ucs_status_ptr_t {
+    return locked(ep, [&](Endpoint& endpoint) -> ucs_status_ptr_t {
         if (RecvDesc* desc = endpoint.stream.take_piece(*length)) {
             desc->hand_over(endpoint.worker().held_descs);
             return desc->data;

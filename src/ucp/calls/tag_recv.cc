@@ -123,9 +123,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void* buffer, size_t count,
                                       ucp_tag_message_h message, const ucp_request_param_t* param)
 {
-    Worker& self = Worker::from(worker);
-    const Worker::Lock held(self);
-    return guarded([&] {
+    return locked(worker, [&](Worker& self) {
         Request& request = make_request(self, *param, Request::Kind::tag_receive);
         begin(request, [&] {
             auto* desc = static_cast<RecvDesc*>(message);

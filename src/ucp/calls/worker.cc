@@ -36,8 +36,7 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int* fd)
 
 ucs_status_t ucp_worker_arm(ucp_worker_h worker)
 {
-    const Worker::Lock held(Worker::from(worker));
-    return guarded([&] { return Worker::from(worker).arm(); });
+    return locked(worker, [](Worker& self) { return self.arm(); });
 }
 
 ucs_status_t ucp_worker_wait(ucp_worker_h worker)

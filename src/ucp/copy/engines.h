@@ -6,8 +6,6 @@
 
 namespace weft::ucp {
 
-class WriteGrant;
-
 /// Loads and stores on a peer's memory that is mapped here.
 class MappedEngine final : public CopyEngine {
 public:
@@ -28,11 +26,13 @@ public:
 };
 
 /// A GPU's copy to or from device memory of another process on this host.
+///
+/// A sender may put into this side's receives only under a grant, since nothing can recall a copy
+/// that another process has on its GPU. When the session fails, the grant is withdrawn, and those
+/// receives stay in progress until the sender's copies have finished or it has died. Nothing else
+/// waits: not the close, and not the worker.
 class GpuIpcEngine final : public CopyEngine {
 public:
-    GpuIpcEngine();
-    ~GpuIpcEngine();
-
     bool expose(Copy& copy, Descriptor& for_peer) override;
     bool prepare(Copy& copy, RemoteMemory& remote) override;
     Status start(Copy& copy, RemoteMemory& remote) override;
@@ -42,12 +42,24 @@ public:
     /// For a session that has failed. The receives that the peer's GPU may still be writing leave
     /// its active operations, to be ended with `result` by drain().
     void withdraw_grant(Status result);
-    bool is_draining() const;
+    bool is_draining() const { return grant_ && grant_->result != UCS_OK; }
     /// UCS_INPROGRESS while the peer's GPU may be writing. Otherwise it ends those receives, which
     /// runs callbacks, and returns their result.
     Status drain();
 
 private:
+    struct WriteGrant {
+        explicit WriteGrant(Session& of_session);
+
+        Session& session;
+        uct::gpu::Importers& importers;
+        std::unique_ptr<uct::Region> region; ///< It has no bytes: peers check only its generation.
+        List<Copy, uct::Completion> covered;
+        Status result = UCS_OK;
+        std::atomic<bool> has_drained = false;
+        Ticker ticker; ///< Watches the peer's writes, so that the worker may sleep meanwhile.
+    };
+
     std::unique_ptr<WriteGrant> grant_; ///< Once the peer has been asked to write a device.
 };
 

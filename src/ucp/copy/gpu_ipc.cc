@@ -1,15 +1,8 @@
 #include "ucp/copy/engines.h"
-#include "ucp/copy/write_grant.h"
 #include "ucp/session/worker_base.h"
 
 namespace weft::ucp {
 namespace {
-
-bool is_reachable(const Copy& copy)
-{
-    const Buffer& buffer = copy.op.request.buffer;
-    return buffer.is_on_device() && copy.op.session.config().lane().ipc_takes(buffer.memory_type());
-}
 
 /// Neither a close nor an unmap waits for readers, so the owner may have reused what a get has
 /// read.
@@ -43,8 +36,17 @@ bool translate(const Copy& copy, const uct::gpu::Import& import, std::span<uct::
 
 } // namespace
 
-GpuIpcEngine::GpuIpcEngine() = default;
-GpuIpcEngine::~GpuIpcEngine() = default;
+GpuIpcEngine::WriteGrant::WriteGrant(Session& of_session)
+    : session(of_session), importers(*session.worker.context().gpus.exporter.importers),
+      region(session.worker.context().memory->expose(nullptr, 0, 0)),
+      ticker(session.worker.context().service, [this] {
+          if (!has_drained && !importers.may_write(*region)) {
+              has_drained = true;
+              session.worker.interrupt();
+          }
+          return !has_drained;
+      })
+{}
 
 bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
 {
@@ -61,7 +63,8 @@ bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
     for_peer.key.allocation = gpus.exporter.name(allocation);
     if (copy.direction == Direction::get) {
         grant_ = grant_ ? std::move(grant_) : std::make_unique<WriteGrant>(session);
-        for_peer.grant = grant_->cover(copy);
+        grant_->covered.include(copy);
+        for_peer.grant = grant_->region->key().name;
     }
     return true;
 }
@@ -69,7 +72,8 @@ bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
 bool GpuIpcEngine::prepare(Copy& copy, RemoteMemory& remote)
 {
     const Buffer& buffer = copy.op.request.buffer;
-    return is_reachable(copy) && buffer.memory_type() == remote.memory_type() &&
+    return copy.op.session.config().lane().ipc_takes(buffer.memory_type()) &&
+           buffer.memory_type() == remote.memory_type() &&
            remote.import_into(copy.op.session.worker.context(), buffer.staging().gpu_context());
 }
 
@@ -117,19 +121,31 @@ Traffic& GpuIpcEngine::traffic(const Copy& copy) const
 
 void GpuIpcEngine::withdraw_grant(Status result)
 {
-    if (grant_) {
-        grant_->withdraw(result);
+    if (!grant_ || is_draining()) {
+        return;
     }
-}
-
-bool GpuIpcEngine::is_draining() const
-{
-    return grant_ && grant_->is_draining();
+    grant_->region->withdraw();
+    if (!grant_->covered.empty() && grant_->importers.may_write(*grant_->region)) {
+        for (Copy& copy : grant_->covered) {
+            List<SessionOp, Active>::erase(copy.op);
+        }
+        grant_->result = result;
+        grant_->ticker.start();
+    }
 }
 
 Status GpuIpcEngine::drain()
 {
-    return grant_->drain();
+    if (WorkerBase& worker = grant_->session.worker; worker.is_closing()) {
+        grant_->importers.await_writes(*grant_->region);
+    } else if (!grant_->has_drained) {
+        worker.park(grant_->session);
+        return UCS_INPROGRESS;
+    }
+    while (!grant_->covered.empty()) {
+        grant_->covered.front().op.abort(grant_->result);
+    }
+    return std::exchange(grant_->result, UCS_OK);
 }
 
 } // namespace weft::ucp

@@ -158,9 +158,7 @@ using namespace weft::ucp;
 
 ucs_status_t weft_ep_explain(ucp_ep_h ep, const weft_question_t* question, FILE* stream)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         require(stream != nullptr, "weft_ep_explain needs a stream to print to");
         prepare(endpoint, question);
         if (std::fputs((join(explain_transfer(endpoint, *question), "\n") + "\n").c_str(), stream) <
@@ -173,9 +171,7 @@ ucs_status_t weft_ep_explain(ucp_ep_h ep, const weft_question_t* question, FILE*
 ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t size,
                           weft_path_t* path)
 {
-    Endpoint& endpoint = Endpoint::from(ep);
-    const Worker::Lock held(endpoint.worker());
-    return guarded([&] {
+    return locked(ep, [&](Endpoint& endpoint) {
         require(path != nullptr, "weft_ep_path needs a place for its result");
         prepare(endpoint, question);
         const Table table =

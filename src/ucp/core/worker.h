@@ -74,4 +74,19 @@ inline Worker& Endpoint::worker() const
     return static_cast<Worker&>(session.worker);
 }
 
+/// Runs the body of an API function under the worker's lock, as guarded() does.
+template <class Body>
+[[gnu::always_inline]] inline auto locked(ucp_worker_h worker, Body body) noexcept
+{
+    const Worker::Lock held(Worker::from(worker));
+    return guarded([&] { return body(Worker::from(worker)); });
+}
+
+template <class Body>
+[[gnu::always_inline]] inline auto locked(ucp_ep_h ep, Body body) noexcept
+{
+    Endpoint& endpoint = Endpoint::from(ep);
+    return locked(&endpoint.worker(), [&](Worker& /*worker*/) { return body(endpoint); });
+}
+
 } // namespace weft::ucp

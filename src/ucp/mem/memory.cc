@@ -198,15 +198,10 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t* attr)
 {
     return guarded([&] {
         const uct::Key& key = Memory::from(memh).region->key();
-        if (has(*attr, UCP_MEM_ATTR_FIELD_ADDRESS)) {
-            attr->address = pointer_to(key.address);
-        }
-        if (has(*attr, UCP_MEM_ATTR_FIELD_LENGTH)) {
-            attr->length = key.length;
-        }
-        if (has(*attr, UCP_MEM_ATTR_FIELD_MEM_TYPE)) {
-            attr->mem_type = static_cast<ucs_memory_type_t>(key.memory_type);
-        }
+        fill(*attr, UCP_MEM_ATTR_FIELD_ADDRESS, attr->address, pointer_to(key.address));
+        fill(*attr, UCP_MEM_ATTR_FIELD_LENGTH, attr->length, key.length);
+        fill(*attr, UCP_MEM_ATTR_FIELD_MEM_TYPE, attr->mem_type,
+             static_cast<ucs_memory_type_t>(key.memory_type));
     });
 }
 
