@@ -34,7 +34,6 @@ libweft_la_SOURCES += \
     src/uct/cm/socket_dir.h \
     src/uct/cm/transport_listener.cc \
     src/uct/cm/transport_listener.h \
-    src/uct/components.cc \
     src/uct/gpu/back_ends.cc \
     src/uct/gpu/back_ends.h \
     src/uct/gpu/copy_stream.cc \
@@ -56,9 +55,7 @@ libweft_la_SOURCES += \
     src/uct/gpu/staging_context.h \
     src/uct/gpu/vendor.cc \
     src/uct/gpu/vendor.h \
-    src/uct/ib/ib.h \
     src/uct/self/self.cc \
-    src/uct/self/self.h \
     src/uct/shm/board.h \
     src/uct/shm/chunker.cc \
     src/uct/shm/chunker.h \
@@ -76,7 +73,6 @@ libweft_la_SOURCES += \
     src/uct/shm/relay.h \
     src/uct/shm/shared_copy.cc \
     src/uct/shm/shared_copy.h \
-    src/uct/shm/shm.h \
     src/uct/shm/transport.cc \
     src/uct/shm/transport.h \
     src/uct/tcp/driver.cc \
@@ -94,7 +90,6 @@ libweft_la_SOURCES += \
     src/uct/tcp/outbox.h \
     src/uct/tcp/parking.cc \
     src/uct/tcp/parking.h \
-    src/uct/tcp/tcp.h \
     src/uct/tcp/transport.cc \
     src/uct/tcp/transport.h
 
@@ -104,9 +99,9 @@ libweft_la_SOURCES += \
     src/uct/ib/adapter.h \
     src/uct/ib/circuit.cc \
     src/uct/ib/circuit.h \
+    src/uct/ib/context.h \
     src/uct/ib/control.h \
     src/uct/ib/driver.cc \
-    src/uct/ib/driver.h \
     src/uct/ib/inlet.cc \
     src/uct/ib/inlet.h \
     src/uct/ib/library.cc \
@@ -132,6 +127,5 @@ libweft_la_SOURCES += \
     src/uct/ib/trial.cc \
     src/uct/ib/trial.h \
     src/uct/ib/tunnel.cc \
-    src/uct/ib/tunnel.h \
-    src/uct/ib/wireup.cc
+    src/uct/ib/tunnel.h
 endif

@@ -30,7 +30,7 @@ std::vector<OpenTransport> open_one(const Catalog& catalog, const std::string& d
     for (const Resource& resource : catalog.resources()) {
         devices.push_back(resource.device);
     }
-    if (!device.empty() && std::find(devices.begin(), devices.end(), device) == devices.end()) {
+    if (!device.empty() && std::ranges::find(devices, device) == devices.end()) {
         throw Error(UCS_ERR_NO_DEVICE, "the transport has no device '" + device + "'",
                     "it has " + join(devices, ", "));
     }

@@ -9,6 +9,15 @@
 #include <algorithm>
 
 namespace weft::uct {
+
+// Each transport defines one, in its own folder.
+// clang-format off
+namespace self { extern const Component component; }
+namespace shm { extern const Component component; }
+namespace ib { extern const Component component; }
+namespace tcp { extern const Component component; }
+// clang-format on
+
 namespace {
 
 Catalog::Entry try_open(const Component& component, const Environment& environment)
@@ -29,7 +38,7 @@ Catalog::Entry try_open(const Component& component, const Environment& environme
 
 bool is_built(std::string_view name)
 {
-    return std::any_of(components().begin(), components().end(), [&](const Component* component) {
+    return std::ranges::any_of(components(), [&](const Component* component) {
         return is_allowed({false, false, {std::string(name)}}, component->name);
     });
 }
@@ -48,6 +57,16 @@ const char* why_it_carries_no_messages(std::string_view name)
 
 } // namespace
 
+std::span<const Component* const> components()
+{
+    static constexpr std::array all{&self::component, &shm::component,
+#ifdef WEFT_HAVE_VERBS
+                                    &ib::component,
+#endif
+                                    &tcp::component};
+    return all;
+}
+
 std::vector<const SettingTable*> setting_tables()
 {
     std::vector<const SettingTable*> tables{&settings::table};
@@ -64,7 +83,10 @@ Catalog::Catalog(const Environment& environment)
     : net_devices_(environment.config.get(settings::net_devices))
 {
     for (const Component* component : components()) {
-        entries_.push_back(try_open(*component, environment));
+        Driver* driver = entries_.emplace_back(try_open(*component, environment)).driver.get();
+        if (adapter_driver_ == nullptr && driver != nullptr && driver->registry() != nullptr) {
+            adapter_driver_ = driver;
+        }
     }
     const NameList wanted = environment.config.get(settings::transports);
     for (const std::string& name : wanted.names) {
@@ -87,16 +109,6 @@ std::vector<Resource> Catalog::resources() const
     return all;
 }
 
-Registry* Catalog::registry() const
-{
-    for (const Entry& entry : entries_) {
-        if (entry.driver && entry.driver->registry() != nullptr) {
-            return entry.driver->registry();
-        }
-    }
-    return nullptr;
-}
-
 /// Adapters that have no IP address could not be reached at all if their handshake were confined.
 /// No payload can take its socket then, since TCP has no device either.
 std::optional<IpDevices> Catalog::listener_devices() const
@@ -104,15 +116,10 @@ std::optional<IpDevices> Catalog::listener_devices() const
     if (net_devices_.all) {
         return {};
     }
-    std::vector<std::string> of_adapters;
-    for (const Entry& entry : entries_) {
-        if (entry.driver) {
-            const std::vector<std::string> some = entry.driver->adapter_interfaces();
-            of_adapters.insert(of_adapters.end(), some.begin(), some.end());
-        }
-    }
-    IpDevices devices = IpDevices::for_handshakes(net_devices_, of_adapters);
-    if (devices.is_empty() && registry() != nullptr) {
+    IpDevices devices = IpDevices::for_handshakes(
+        net_devices_, adapter_driver_ != nullptr ? adapter_driver_->adapter_interfaces()
+                                                 : std::vector<std::string>());
+    if (devices.is_empty() && adapter_driver_ != nullptr) {
         return {};
     }
     return devices;
@@ -136,7 +143,7 @@ std::vector<OpenTransport> Catalog::open(const Host& host) const
     std::vector<OpenTransport> transports;
     for (const Entry& entry : entries_) {
         if (entry.driver) {
-            transports.push_back(entry.driver->open(host));
+            transports.emplace_back(entry.driver->open(host)).component = entry.component;
         }
     }
     return transports;

@@ -30,7 +30,7 @@ public:
     const std::vector<Entry>& entries() const { return entries_; }
     std::vector<Resource> resources() const;
     /// Null unless a transport in use works through adapters.
-    Registry* registry() const;
+    Registry* registry() const { return adapter_driver_ ? adapter_driver_->registry() : nullptr; }
 
     /// Where UCX_NET_DEVICES confines listeners and their clients to, if it does, as of now.
     std::optional<IpDevices> listener_devices() const;
@@ -43,6 +43,7 @@ public:
 private:
     NameList net_devices_;
     std::vector<Entry> entries_;
+    Driver* adapter_driver_ = nullptr; ///< The first that has a Registry.
     std::vector<std::string> unbuilt_; ///< Names that no component serves, each with why.
 };
 

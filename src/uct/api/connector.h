@@ -33,11 +33,14 @@ public:
     virtual ~PathProbe() = default;
 };
 
+class Bootstrap;
+
 /// A socket to dial, and from where.
 struct Destination {
     SocketAddress socket;
     Binding source = {};
     bool is_confined = false; ///< By either side's UCX_NET_DEVICES, which a failure then names.
+    Bootstrap* bootstrap = nullptr; ///< Null if the socket is dialled directly.
 };
 
 /// Carries handshakes where sockets cannot. A caller and an answerer each see a Unix socket.
@@ -75,13 +78,10 @@ public:
     /// bytes that a later release has appended. `nearby`: the peer is in this network namespace.
     virtual std::vector<Destination> reaches(Bytes address, bool nearby) const = 0;
 
-    // The same for a transport that has a Bootstrap, which is tried after its sockets.
+    /// Null unless its handshakes can do without sockets.
     virtual Bootstrap* bootstrap() const { return nullptr; }
+    /// The socket of its Bootstrap::Listener, or -1.
     virtual int bootstrap_listener() const { return -1; }
-    virtual std::vector<Destination> reaches_by_bootstrap(Bytes /*address*/, bool /*nearby*/) const
-    {
-        return {};
-    }
 
     /// Both ends of a link within this worker, from the transport that needs no socket for that.
     virtual LinkPair connect_to_self() { return {}; }

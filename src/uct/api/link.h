@@ -6,8 +6,6 @@
 #include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
 
-#include <string>
-
 namespace weft::uct {
 
 class Mover;

@@ -44,7 +44,7 @@ public:
 
 /// One worker's instance of a transport. The connector is destroyed first.
 struct OpenTransport {
-    const Component* component;
+    const Component* component = nullptr; ///< Set by the Catalog.
     std::unique_ptr<Transport> transport;
     std::unique_ptr<Connector> connector;
 };
@@ -69,7 +69,7 @@ class Driver : NonMovable {
 public:
     virtual ~Driver() = default;
 
-    virtual const std::vector<Resource>& resources() const = 0;
+    const std::vector<Resource>& resources() const { return resources_; }
     /// Variants of it that are not in use, each with the reason as its detail.
     virtual std::vector<Resource> absences() const { return {}; }
     virtual OpenTransport open(const Host& host) = 0;
@@ -77,6 +77,9 @@ public:
     virtual Registry* registry() { return nullptr; }
     /// The network interfaces that share a port with its adapters.
     virtual std::vector<std::string> adapter_interfaces() const { return {}; }
+
+protected:
+    std::vector<Resource> resources_; ///< Filled in by the constructor.
 };
 
 /// A transport that is built into the library.

@@ -172,8 +172,8 @@ void MemoryDomain::end_accesses(const Key& key)
 bool MemoryDomain::is_written_by_peer(RegionName name)
 {
     const std::lock_guard held(subscribers_mutex_);
-    return std::any_of(subscribers_.begin(), subscribers_.end(),
-                       [&](const Subscriber& one) { return one.is_written_by_peer(name); });
+    return std::ranges::any_of(subscribers_,
+                               [&](const Subscriber& one) { return one.is_written_by_peer(name); });
 }
 
 MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,

@@ -3,8 +3,7 @@
 #include "ucs/base/error.h"
 #include "ucs/base/text.h"
 
-#include <algorithm>
-#include <array>
+#include <optional>
 
 namespace weft::uct {
 namespace {
@@ -29,82 +28,57 @@ enum Part : unsigned {
     everything = ~0U
 };
 
-struct Name {
-    const char* text;
+/// Names that mean the same.
+struct Aliases {
+    std::string_view names;
     unsigned parts;
 };
 
-constexpr std::array<Name, 46> names{{
+constexpr Aliases known[] = {
     {"all", everything},
     {"self", self},
-    {"sm", rings | cma},
-    {"shm", rings | cma},
+    {"sm,shm", rings | cma},
     {"mm", rings},
     {"posix", posix},
     {"sysv", sysv},
     {"cma", cma},
     {"tcp", tcp},
-    {"knem", elsewhere},
-    {"xpmem", elsewhere},
-    {"ib", rc},
-    {"rc", rc},
-    {"rc_v", rc_verbs},
-    {"rc_x", rc_mlx5},
-    {"rc_verbs", rc_verbs},
-    {"rc_mlx5", rc_mlx5},
-    {"rc_gda", elsewhere},
-    {"ud", rc},
-    {"ud_v", rc_verbs},
-    {"ud_x", rc_mlx5},
-    {"ud_verbs", rc_verbs},
-    {"ud_mlx5", rc_mlx5},
-    {"dc", rc},
-    {"dc_x", rc_mlx5},
-    {"dc_mlx5", rc_mlx5},
-    {"gga", elsewhere},
-    {"gga_mlx5", elsewhere},
-    {"srd", elsewhere},
-    {"ugni", elsewhere},
+    {"ib,rc,ud,dc", rc},
+    {"rc_v,rc_verbs,ud_v,ud_verbs", rc_verbs},
+    {"rc_x,rc_mlx5,ud_x,ud_mlx5,dc_x,dc_mlx5", rc_mlx5},
     {"cuda", cuda_copy | cuda_ipc},
     {"cuda_copy", cuda_copy},
     {"cuda_ipc", cuda_ipc},
-    {"gdr_copy", elsewhere},
     {"rocm", rocm_copy | rocm_ipc},
     {"rocm_copy", rocm_copy},
     {"rocm_ipc", rocm_ipc},
-    {"rocm_gdr", elsewhere},
-    {"ze", ze_copy},
-    {"ze_copy", ze_copy},
-    {"ze_ipc", elsewhere},
-    {"gaudi", elsewhere},
-    {"gaudi_gdr", elsewhere},
-    {"rdmacm", elsewhere},
-    {"sockcm", elsewhere},
-    {"cm", elsewhere},
-}};
+    {"ze,ze_copy", ze_copy},
+    {"knem,xpmem,rc_gda,gga,gga_mlx5,srd,ugni,rdmacm,sockcm,cm", elsewhere},
+    {"gdr_copy,rocm_gdr,ze_ipc,gaudi,gaudi_gdr", elsewhere},
+};
 
-/// A leading backslash turns off aliasing, and ":aux" means for wire-up only, which Weft's
-/// transports do for themselves.
-const Name* find(std::string_view text)
+/// The parts that a name stands for, if it is known. A leading backslash turns off aliasing, and
+/// ":aux" means for wire-up only, which Weft's transports do for themselves.
+std::optional<unsigned> find(std::string_view text)
 {
-    static constexpr Name auxiliary{"", elsewhere};
     consume_prefix(text, "\\");
     const std::string_view base = text.substr(0, text.find(':'));
-    const auto* name = std::find_if(names.begin(), names.end(), [&](const Name& candidate) {
-        return equals_ignoring_case(candidate.text, base);
-    });
-    if (name == names.end() || base == text) {
-        return name == names.end() ? nullptr : name;
+    const bool is_auxiliary = equals_ignoring_case(text.substr(base.size()), ":aux");
+    for (const auto& [names, parts] : known) {
+        for (const std::string_view name : split(names, ',')) {
+            if (equals_ignoring_case(name, is_auxiliary ? base : text)) {
+                return is_auxiliary ? elsewhere : parts;
+            }
+        }
     }
-    return equals_ignoring_case(text.substr(base.size()), ":aux") ? &auxiliary : nullptr;
+    return {};
 }
 
 unsigned parts_of(const NameList& list)
 {
     unsigned parts = list.all ? everything : elsewhere;
     for (const std::string& text : list.names) {
-        const Name* name = find(text);
-        parts |= name != nullptr ? name->parts : elsewhere;
+        parts |= find(text).value_or(elsewhere);
     }
     if (list.negated) {
         return everything & ~parts;
@@ -117,7 +91,7 @@ unsigned parts_of(const NameList& list)
 void check_transport_names(std::string_view list)
 {
     for (const std::string& text : ListSetting::parse(list).names) {
-        if (find(text) == nullptr) {
+        if (!find(text)) {
             throw Error(UCS_ERR_INVALID_PARAM, "'" + text + "' is not a transport",
                         "expected all, or a list of self, sm, shm, mm, "
                         "posix, sysv, cma, tcp and OpenUCX's GPU and InfiniBand names, "
@@ -128,7 +102,7 @@ void check_transport_names(std::string_view list)
 
 bool is_allowed(const NameList& wanted, std::string_view name)
 {
-    return (parts_of(wanted) & (name == "shm" ? rings : find(name)->parts)) != 0;
+    return (parts_of(wanted) & (name == "shm" ? rings : *find(name))) != 0;
 }
 
 } // namespace weft::uct

@@ -71,19 +71,16 @@ bool ConnRequest::send_reply(int socket, Answer answer, const ConnParams& params
 }
 
 Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-                   std::function<void(ConnRequest)> on_request)
+                   std::function<void(ConnRequest)> on_request, bool in_socket_dir)
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
       on_request_(std::move(on_request)),
       spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
       timer_(service, [this] { drop_the_slow(); }),
       watch_(service, listener, EPOLLIN, [this] { accept_waiting(); })
-{}
-
-void Acceptor::listen_in_socket_dir()
 {
-    if (const bool is_unix = SocketAddress::local_of(listener_).empty(); is_unix) {
+    if (in_socket_dir) {
         dir_listener_ =
-            SocketDir::listen(service_, uid_, [this](Fd socket) { greet(std::move(socket)); });
+            SocketDir::listen(service, uid, [this](Fd socket) { greet(std::move(socket)); });
     }
 }
 

@@ -43,13 +43,10 @@ private:
 /// unfinished handshakes are bounded in number and age. Use it under the service's lock.
 class Acceptor : NonMovable {
 public:
-    /// `listener` must outlive it.
+    /// `listener` must outlive it. `in_socket_dir`: it also answers callers in other network
+    /// namespaces, if the context has a SocketDir.
     Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-             std::function<void(ConnRequest)> on_request);
-
-    /// If the listener is a Unix socket, also answers from other network namespaces, through the
-    /// SocketDir.
-    void listen_in_socket_dir();
+             std::function<void(ConnRequest)> on_request, bool in_socket_dir = false);
 
 private:
     struct Visitor {

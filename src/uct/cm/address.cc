@@ -99,13 +99,9 @@ std::vector<Route> Address::routes_via(const Identity& local, const OpenTranspor
     if (part == parts_.end()) {
         throw Error(UCS_ERR_UNREACHABLE, "the peer does not use it");
     }
-    const bool nearby = identity_.place == local.place;
     std::vector<Route> routes;
-    for (auto& way : via.connector->reaches(part->second, nearby)) {
+    for (auto& way : via.connector->reaches(part->second, identity_.place == local.place)) {
         routes.emplace_back(&via, std::move(way));
-    }
-    for (auto& way : via.connector->reaches_by_bootstrap(part->second, nearby)) {
-        routes.emplace_back(&via, std::move(way), via.connector->bootstrap());
     }
     return routes;
 }

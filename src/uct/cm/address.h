@@ -28,11 +28,12 @@ struct Identity {
 /// A destination, and the transport that will use it.
 struct Route : Destination {
     Route(const OpenTransport* transport, Destination destination, Bootstrap* through = nullptr)
-        : Destination(std::move(destination)), via(transport), bootstrap(through)
-    {}
+        : Destination(std::move(destination)), via(transport)
+    {
+        bootstrap = through != nullptr ? through : bootstrap;
+    }
 
     const OpenTransport* via;
-    Bootstrap* bootstrap; ///< Null if the socket is dialled directly.
 };
 
 /// Why transports did not reach a peer: the first failure of each.

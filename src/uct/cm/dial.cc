@@ -119,15 +119,14 @@ void Dial::try_next_routes()
 
 void Dial::open(std::size_t route)
 {
-    const SocketAddress& target = call_.routes[route].socket;
-    Bootstrap* bootstrap = call_.routes[route].bootstrap;
+    const Route& way = call_.routes[route];
     std::list<Attempt> fresh(1);
     Attempt& attempt = fresh.front();
     attempt.route = route;
-    if (target.is_path()) {
-        watch(attempt, attempt.visit.emplace(target).fd());
-    } else if ((attempt.socket = bootstrap != nullptr ? bootstrap->dial(call_.routes[route])
-                                                      : start_connecting(call_.routes[route]))) {
+    if (way.socket.is_path()) {
+        watch(attempt, attempt.visit.emplace(way.socket).fd());
+    } else if ((attempt.socket =
+                    way.bootstrap != nullptr ? way.bootstrap->dial(way) : start_connecting(way))) {
         watch(attempt, attempt.socket.get());
     } else {
         return retry_later(route);
@@ -150,9 +149,11 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
                 watch(attempt, attempt.socket.get());
                 attempt.visit.reset();
             }
-        } else if (!has_sent_hello() && attempt.reader.has(attempt.socket, sizeof(Greeting))) {
-            say_hello(attempt);
-        } else if (has_sent_hello() && attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
+        } else if (!has_sent_hello()) {
+            if (const auto greeting = attempt.reader.take<Greeting>(attempt.socket)) {
+                say_hello(attempt, *greeting);
+            }
+        } else if (attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
             return read_reply(attempt);
         }
     } catch (const Error& error) {
@@ -171,12 +172,10 @@ void Dial::give_up_on(const Attempt& attempt, const Error& error)
                                     ? Error(UCS_ERR_NOT_CONNECTED, "no answer through librdmacm")
                                     : error);
     attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
-    challenge_ = 0;
 }
 
-void Dial::say_hello(Attempt& attempt)
+void Dial::say_hello(Attempt& attempt, const Greeting& greeting)
 {
-    const auto greeting = load<Greeting>(attempt.reader.bytes().data());
     if (greeting.magic != wire_magic) {
         throw Error(UCS_ERR_UNREACHABLE, "what answers there is not Weft");
     }
@@ -206,8 +205,7 @@ void Dial::say_hello(Attempt& attempt)
         }
     }
 
-    challenge_ = hello.challenge;
-    attempt.reader.clear();
+    attempt.challenge = hello.challenge;
     attempts_.remove_if([&](const Attempt& other) { return &other != &attempt; });
     timer_.stop();
 }
@@ -227,7 +225,7 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
         return {};
     }
     const Bytes extension = attempt.reader.bytes().subspan(sizeof reply);
-    if (reply.proof != proof_of(reply, extension, challenge_, call_.secret)) {
+    if (reply.proof != proof_of(reply, extension, attempt.challenge, call_.secret)) {
         if (call_.peer == 0) { // A listener has one secret, whichever route leads to it.
             next_route_ = call_.routes.size();
         }
@@ -277,7 +275,6 @@ void Dial::end_probe(Attempt& attempt, PathProbe::Result result)
     log::diag("transport %s cannot reach a peer: %s", via->component->name, result.error->what());
     note_failure(attempt.route, *result.error);
     attempts_.clear();
-    challenge_ = 0;
     while (next_route_ < call_.routes.size() && call_.routes[next_route_].via == via) {
         ++next_route_;
     }
@@ -287,7 +284,6 @@ void Dial::end_probe(Attempt& attempt, PathProbe::Result result)
 void Dial::retry_later(std::size_t route)
 {
     attempts_.clear();
-    challenge_ = 0;
     next_route_ = route;
     started_ = Clock::now(); // The peer has shown that it is there.
     timer_.start(retry_pause);
@@ -316,7 +312,7 @@ std::optional<Dial::Outcome> Dial::on_timer()
         }
     }
     const bool out_of_routes = attempts_.empty() && next_route_ == call_.routes.size();
-    const bool is_nearby = std::any_of(attempts_.begin(), attempts_.end(), [&](const Attempt& one) {
+    const bool is_nearby = std::ranges::any_of(attempts_, [&](const Attempt& one) {
         const SocketAddress& target = call_.routes[one.route].socket;
         return target.family() == AF_UNIX || (call_.peer != 0 && target.is_loopback());
     });
@@ -333,8 +329,8 @@ std::optional<Dial::Outcome> Dial::on_timer()
 
 Error Dial::failure_of_all() const
 {
-    const bool is_confined = std::any_of(call_.routes.begin(), call_.routes.end(),
-                                         [](const Route& route) { return route.is_confined; });
+    const bool is_confined =
+        std::ranges::any_of(call_.routes, [](const Route& route) { return route.is_confined; });
     const char* remedy =
         "if the peer is running, check that UCX_NET_DEVICES leaves both sides one network";
     return {status_, join(failures_, "; "), is_confined ? remedy : ""};
@@ -343,7 +339,6 @@ Error Dial::failure_of_all() const
 void Dial::finish(Outcome outcome)
 {
     attempts_.clear();
-    challenge_ = 0;
     timer_.stop();
     outcome.connection.route_errors = std::move(route_errors_);
     std::exchange(done_, {})(std::move(outcome));

@@ -36,7 +36,7 @@ public:
     Dial(Service& service, Call call, std::function<void(Outcome)> done);
 
     /// Until then the peer knows nothing of this call, so it can be dropped without a trace.
-    bool has_sent_hello() const { return challenge_ != 0; }
+    bool has_sent_hello() const { return !attempts_.empty() && attempts_.front().challenge != 0; }
 
     /// The addresses of the socket on which it has spoken.
     Connection addresses() const;
@@ -46,6 +46,7 @@ private:
         std::size_t route = 0;
         Fd socket;
         std::optional<SocketDirCall> visit; ///< Until there is a socket, if the route is a door.
+        std::uint64_t challenge = 0;        ///< Set by the hello, which ends all other attempts.
         RecordReader reader;
         std::optional<Service::Watch> watch;
         std::unique_ptr<PathProbe> probe;
@@ -59,7 +60,7 @@ private:
     void take_step(Step step);
     std::optional<Outcome> on_readable(Attempt& attempt);
     void give_up_on(const Attempt& attempt, const Error& error);
-    void say_hello(Attempt& attempt);
+    void say_hello(Attempt& attempt, const Greeting& greeting);
     std::optional<Outcome> read_reply(Attempt& attempt);
     void begin_probe(Attempt& attempt, Connector& connector);
     void end_probe(Attempt& attempt, PathProbe::Result result);
@@ -74,7 +75,6 @@ private:
     std::function<void(Outcome)> done_;
     std::list<Attempt> attempts_;
     std::size_t next_route_ = 0;
-    std::uint64_t challenge_ = 0;
     Status status_ = UCS_ERR_UNREACHABLE;
     std::vector<std::string> failures_;
     RouteErrors route_errors_;

@@ -103,19 +103,13 @@ FdRequest::FdRequest(std::uint64_t depot, Bytes request, std::function<bool()> i
         if (door.empty()) {
             throw;
         }
-        socket_ = ask_at_door(door, request);
+        const SocketDirCall visit(door);
+        await(visit.fd());
+        socket_ = visit.take_connection();
+        if (send_with_fd(socket_.get(), request, -1) < 0) {
+            throw_errno("ask the peer for its memory");
+        }
     }
-}
-
-Fd FdRequest::ask_at_door(const SocketAddress& door, Bytes request) const
-{
-    const SocketDirCall visit(door);
-    await(visit.fd());
-    Fd socket = visit.take_connection();
-    if (send_with_fd(socket.get(), request, -1) < 0) {
-        throw_errno("ask the peer for its memory");
-    }
-    return socket;
 }
 
 void FdRequest::await(int socket) const

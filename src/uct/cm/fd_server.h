@@ -59,7 +59,6 @@ public:
 
 private:
     Fd next(MutableBytes record);
-    Fd ask_at_door(const SocketAddress& door, Bytes request) const;
     void await(int socket) const;
 
     std::function<bool()> is_stopped_;

@@ -85,6 +85,14 @@ public:
     /// Whether `length` bytes are now here. Throws if they never will be.
     bool has(const Fd& socket, std::size_t length);
 
+    /// The next record, once all of it is here.
+    template <Record T>
+    std::optional<T> take(const Fd& socket)
+    {
+        return has(socket, sizeof(T)) ? std::optional(load<T>(std::exchange(bytes_, {}).data()))
+                                      : std::nullopt;
+    }
+
     Bytes bytes() const { return bytes_; }
     Fd take_attached() { return std::move(attached_); }
     void clear() { bytes_.clear(); }

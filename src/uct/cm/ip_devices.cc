@@ -12,17 +12,13 @@ namespace {
 constexpr std::size_t max_packed = 1536;
 constexpr int unusable = -1;
 
-template <class Predicate>
-bool any_of(const std::vector<Interface>& interfaces, Predicate predicate)
-{
-    return std::any_of(interfaces.begin(), interfaces.end(), predicate);
-}
+using std::ranges::any_of;
 
 std::vector<std::string> names_of(const std::vector<Interface>& interfaces)
 {
     std::vector<std::string> names;
     for (const Interface& interface : interfaces) {
-        if (std::find(names.begin(), names.end(), interface.name) == names.end()) {
+        if (std::ranges::find(names, interface.name) == names.end()) {
             names.push_back(interface.name);
         }
     }
@@ -49,7 +45,7 @@ struct Unpacked {
 
 void add_once_per_device(std::vector<Binding>& bindings, Binding binding)
 {
-    if (std::none_of(bindings.begin(), bindings.end(), [&](const Binding& one) {
+    if (std::ranges::none_of(bindings, [&](const Binding& one) {
             return !one.device.empty() && one.device == binding.device;
         })) {
         bindings.push_back(std::move(binding));
@@ -59,7 +55,7 @@ void add_once_per_device(std::vector<Binding>& bindings, Binding binding)
 /// Several interfaces may have one address, which a socket with no device holds on all of them.
 void add_unless_taken(std::vector<Binding>& bindings, Binding binding)
 {
-    if (std::none_of(bindings.begin(), bindings.end(), [&](const Binding& one) {
+    if (std::ranges::none_of(bindings, [&](const Binding& one) {
             return one.address.has_ip_of(binding.address) &&
                    (one.device.empty() || binding.device.empty() || one.device == binding.device);
         })) {
@@ -80,11 +76,10 @@ IpDevices::IpDevices(const NameList& wanted, const std::vector<int>& families, P
       binds_devices_(!is_confined() || may_bind_to_devices())
 {
     for (const int family : families) {
-        std::copy_if(all_.begin(), all_.end(), std::back_inserter(used_),
-                     [&](const Interface& one) {
-                         return one.address.family() == family &&
-                                is_device_wanted(wanted, one.device(), one.name);
-                     });
+        std::ranges::copy_if(all_, std::back_inserter(used_), [&](const Interface& one) {
+            return one.address.family() == family &&
+                   is_device_wanted(wanted, one.device(), one.name);
+        });
     }
 }
 

@@ -9,23 +9,25 @@ TransportListener::TransportListener(Service& service, Connector& connector,
                                      std::function<void(ConnRequest)> on_request)
     : connector_(connector), on_request_(std::move(on_request))
 {
-    const auto open = [&](int listener) -> Acceptor& {
-        return acceptors_.emplace_back(
-            service, listener, identity.uid, identity.secret, [this](ConnRequest request) {
-                connector_.needs_probe() ? start_probe(std::move(request))
-                                         : on_request_(std::move(request));
-            });
+    const auto open = [&](int listener, bool in_socket_dir) {
+        acceptors_.emplace_back(
+            service, listener, identity.uid, identity.secret,
+            [this](ConnRequest request) { admit(std::move(request)); }, in_socket_dir);
     };
     for (const int listener : connector.listeners()) {
-        open(listener).listen_in_socket_dir();
+        const bool is_unix = SocketAddress::local_of(listener).empty();
+        open(listener, is_unix);
     }
     if (connector.bootstrap_listener() >= 0) {
-        open(connector.bootstrap_listener());
+        open(connector.bootstrap_listener(), false);
     }
 }
 
-void TransportListener::start_probe(ConnRequest request)
+void TransportListener::admit(ConnRequest request)
 {
+    if (!connector_.needs_probe()) {
+        return on_request_(std::move(request));
+    }
     std::list<Candidate> fresh;
     fresh.push_back({std::move(request)});
     const auto on_result = [this, candidate = fresh.begin()](PathProbe::Result result) {

@@ -20,7 +20,7 @@ private:
         std::unique_ptr<PathProbe> probe = {};
     };
 
-    void start_probe(ConnRequest request);
+    void admit(ConnRequest request);
 
     Connector& connector_;
     std::function<void(ConnRequest)> on_request_;

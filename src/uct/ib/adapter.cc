@@ -101,50 +101,26 @@ bool probe_dmabuf(ibv_pd* domain)
     return !region && errno == EBADF;
 }
 
-#ifdef WEFT_HAVE_LIBNUMA
-int numa_node_of(const ibv_device& device)
-{
-    const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
-    const std::string text = read_text_file(path.c_str(), kib).text;
-    return text.empty() ? -1 : static_cast<int>(std::strtol(text.c_str(), nullptr, 10));
-}
-
 /// libnuma answers 0 for a node that it does not know, and 10 for the nearest.
-int distance_to(const ibv_device& device)
+int distance_to([[maybe_unused]] const ibv_device& device)
 {
-    constexpr int unknown = INT_MAX;
     try {
-        const int node = numa_node_of(device);
-        if (node < 0 || loaded<Numa>().available() < 0) {
-            return unknown;
+#ifdef WEFT_HAVE_LIBNUMA
+        const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
+        const std::string text = read_text_file(path.c_str(), kib).text;
+        const int node =
+            text.empty() ? -1 : static_cast<int>(std::strtol(text.c_str(), nullptr, 10));
+        if (node >= 0 && loaded<Numa>().available() >= 0) {
+            const int own = loaded<Numa>().node_of_cpu(sched_getcpu());
+            return own == node ? 0 : std::max(loaded<Numa>().distance(own, node), 1);
         }
-        const int own = loaded<Numa>().node_of_cpu(sched_getcpu());
-        return own == node ? 0 : std::max(loaded<Numa>().distance(own, node), 1);
+#else
+        throw Error(UCS_ERR_UNSUPPORTED, "Weft was built without libnuma");
+#endif
     } catch (const Error& error) {
         log::diag("RDMA devices are not ordered by distance: %s", error.what());
-        return unknown;
     }
-}
-#else
-int distance_to(const ibv_device& /*device*/)
-{
-    log::diag("RDMA devices are not ordered by distance: Weft was built without libnuma");
     return INT_MAX;
-}
-#endif
-
-std::vector<ibv_device*> nearest_first(std::span<ibv_device*> devices)
-{
-    std::vector<std::pair<int, ibv_device*>> ranked;
-    for (ibv_device* device : devices) {
-        ranked.emplace_back(devices.size() > 1 ? distance_to(*device) : 0, device);
-    }
-    std::stable_sort(ranked.begin(), ranked.end(),
-                     [](const auto& one, const auto& other) { return one.first < other.first; });
-    std::vector<ibv_device*> ordered(ranked.size());
-    std::transform(ranked.begin(), ranked.end(), ordered.begin(),
-                   [](const auto& one) { return one.second; });
-    return ordered;
 }
 
 } // namespace
@@ -314,8 +290,11 @@ Adapters open_adapters(const Options& options)
                                         {verbs().free_device_list});
     Adapters adapters;
     std::vector<std::string> reasons;
-    const std::span<ibv_device*> devices(list.get(), list ? count : 0);
-    for (ibv_device* device : nearest_first(devices)) {
+    std::multimap<int, ibv_device*> by_distance;
+    for (ibv_device* device : std::span(list.get(), list ? count : 0)) {
+        by_distance.emplace(count > 1 ? distance_to(*device) : 0, device);
+    }
+    for (const auto& [distance, device] : by_distance) {
         try {
             if (adapters.size() < max_adapters) {
                 adapters.push_back(std::make_shared<Adapter>(*device, options));

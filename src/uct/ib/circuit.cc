@@ -40,10 +40,9 @@ void RcConnection::listen()
 {
     const RcTransport::Lock held(transport_);
     try {
-        while (failure_ == UCS_OK && reader_.has(socket_, sizeof(Control))) {
-            const auto record = load<Control>(reader_.bytes().data());
-            reader_.clear();
-            if (!obey(record)) {
+        for (std::optional<Control> record;
+             failure_ == UCS_OK && (record = reader_.take<Control>(socket_));) {
+            if (!obey(*record)) {
                 fail(UCS_ERR_IO_ERROR, "the peer sent a malformed control record");
             }
         }
@@ -198,7 +197,7 @@ void RcConnection::on_broken(const Path& path, ibv_wc_status status)
     if (!probe_peer()) {
         return fail(UCS_ERR_CONNECTION_RESET);
     }
-    transport_.distrust(path);
+    transport_.context().paths.invalidate(path);
     const bool is_silence = status == IBV_WC_RETRY_EXC_ERR;
     fail(is_silence ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_IO_ERROR,
          is_silence ? "its adapter does not answer; check the link"

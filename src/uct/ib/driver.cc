@@ -1,8 +1,8 @@
-#include "uct/ib/driver.h"
-
+// InfiniBand and RoCE, through reliable connections. docs/rdma.md describes the whole.
 #include "ucs/os/log.h"
-#include "uct/ib/ib.h"
+#include "uct/cm/ip_devices.h"
 #include "uct/ib/transport.h"
+#include "uct/ib/trial.h"
 #include "uct/ib/tunnel.h"
 
 namespace weft::uct::ib {
@@ -75,65 +75,87 @@ auto attempt(bool is_wanted, bool is_needed, Open open) -> decltype(open())
     }
 }
 
+class RcDriver final : public Driver {
+public:
+    explicit RcDriver(const Environment& environment) : context(environment)
+    {
+        for (const auto& adapter : context.adapters) {
+            std::ranges::move(adapter->resources(), std::back_inserter(resources_));
+        }
+    }
+
+    std::vector<Resource> absences() const override
+    {
+        std::vector<Resource> absent;
+        for (const auto& adapter : context.adapters) {
+            if (!adapter->why_not_mlx5().empty()) {
+                absent.push_back({"rc_mlx5", adapter->name(), adapter->why_not_mlx5()});
+            }
+        }
+        return absent;
+    }
+
+    OpenTransport open(const Host& host) override;
+    Registry* registry() override { return &context.registry; }
+    std::vector<std::string> adapter_interfaces() const override
+    {
+        return interfaces_of(context.adapters);
+    }
+
+    IbContext context;
+    const IpDevices interfaces = handshake_devices(context.options, context.adapters);
+    /// Null if librdmacm is unavailable or unwanted.
+    const std::unique_ptr<Bootstrap> bootstrap = bootstrap_for(context.options, context.service);
+};
+
 class RcConnector final : public Connector {
 public:
     RcConnector(RcDriver& driver, RcTransport& transport) : driver_(driver), transport_(transport)
     {
         const std::vector<Binding> bindings = driver.interfaces.bindings(0);
-        listeners_ = attempt(driver.options.allows_sockets, !driver.bootstrap,
+        listeners_ = attempt(driver.context.options.allows_sockets, !driver.bootstrap,
                              [&] { return listen_on_each(bindings); });
-        bootstrap_listener_ = attempt(driver.bootstrap != nullptr, listeners_.empty(),
-                                      [&] { return driver.bootstrap->listen(bindings); });
+        rdmacm_ = attempt(driver.bootstrap != nullptr, listeners_.empty(),
+                          [&] { return driver.bootstrap->listen(bindings); });
     }
 
     std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     Bootstrap* bootstrap() const override { return driver_.bootstrap.get(); }
+    int bootstrap_listener() const override { return rdmacm_ ? rdmacm_->socket() : -1; }
     bool needs_probe() const override { return true; }
-
-    int bootstrap_listener() const override
-    {
-        return bootstrap_listener_ ? bootstrap_listener_->socket() : -1;
-    }
+    ConnParams offer() const override { return {{place_}, {}, {}}; }
 
     ByteVector address() const override
     {
+        const bool has_socket = !listeners_.empty();
+        const std::uint16_t port =
+            has_socket ? SocketAddress::local_of(listeners_[0].get()).port() : 0;
+        const AddressHeader header{rdmacm_ ? rdmacm_->port() : std::uint16_t{0},
+                                   static_cast<std::uint8_t>(has_socket), kinds_};
         ByteVector packed;
-        append(packed, bytes_of(AddressHeader{bootstrap_listener_ ? bootstrap_listener_->port()
-                                                                  : std::uint16_t{0},
-                                              static_cast<std::uint8_t>(listeners_.empty() ? 0 : 1),
-                                              kinds_in(driver_.atlas.directory)}));
-        append(
-            packed,
-            driver_.interfaces.pack(
-                listeners_.empty() ? 0 : SocketAddress::local_of(listeners_.front().get()).port()));
+        append(packed, bytes_of(header));
+        append(packed, driver_.interfaces.pack(port));
         return packed;
     }
 
+    /// Sockets come first, and then the same addresses through librdmacm.
     std::vector<Destination> reaches(Bytes address, bool nearby) const override
     {
-        AddressHeader header{};
-        if (!take(address, header) || (header.kinds & kinds_in(driver_.atlas.directory)) == 0) {
+        AddressHeader peer{};
+        if (!take(address, peer) || (peer.kinds & kinds_) == 0) {
             throw Error(UCS_ERR_UNREACHABLE, "the peer's RDMA ports are on another kind of fabric");
         }
-        if (header.has_socket != 0 && driver_.options.allows_sockets) {
-            return driver_.interfaces.routes_to(address, nearby);
-        }
-        if (header.bootstrap_port == 0 || !driver_.bootstrap) {
+        const bool by_socket = peer.has_socket != 0 && driver_.context.options.allows_sockets;
+        const bool by_rdmacm = peer.bootstrap_port != 0 && driver_.bootstrap;
+        if (!by_socket && !by_rdmacm) {
             throw Error(UCS_ERR_UNREACHABLE, "the two sides' UCX_RC_WIREUP have nothing in common");
         }
-        return {};
-    }
-
-    std::vector<Destination> reaches_by_bootstrap(Bytes address, bool nearby) const override
-    {
-        AddressHeader header{};
-        std::vector<Destination> routes;
-        if (take(address, header) && header.bootstrap_port != 0 && driver_.bootstrap) {
-            for (Destination& route : driver_.interfaces.routes_to(address, nearby)) {
-                if (!route.socket.is_loopback()) {
-                    route.socket = route.socket.with_port(header.bootstrap_port);
-                    routes.push_back(std::move(route));
-                }
+        const std::vector<Destination> sockets = driver_.interfaces.routes_to(address, nearby);
+        std::vector<Destination> routes = by_socket ? sockets : std::vector<Destination>();
+        for (const Destination& one : sockets) {
+            if (by_rdmacm && !one.socket.is_loopback()) {
+                routes.push_back({one.socket.with_port(peer.bootstrap_port), one.source,
+                                  one.is_confined, bootstrap()});
             }
         }
         return routes;
@@ -142,13 +164,8 @@ public:
     std::unique_ptr<PathProbe> start_probe(const Fd& socket, bool is_caller,
                                            const PathProbe::Done& done) override
     {
-        for (const Path& path : transport_.take_distrusted()) {
-            driver_.atlas.distrust(path);
-        }
-        return start_trial(driver_.atlas, socket, is_caller, done);
+        return start_trial(driver_.context, socket, is_caller, done);
     }
-
-    ConnParams offer() const override { return {{place_}, {}, {}}; }
 
     std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override
     {
@@ -165,47 +182,20 @@ private:
     RcDriver& driver_;
     RcTransport& transport_;
     std::vector<Fd> listeners_;
-    std::unique_ptr<Bootstrap::Listener> bootstrap_listener_;
+    std::unique_ptr<Bootstrap::Listener> rdmacm_;
+    std::uint8_t kinds_ = kinds_in(driver_.context.directory);
     std::uint64_t place_ = network_place();
 };
 
-} // namespace
-
-constinit const Component component{"rc", 4, &setting_table, open_driver<RcDriver>};
-
-RcDriver::RcDriver(const Environment& environment)
-    : options(environment.config), service(environment.service), adapters(open_adapters(options)),
-      registrations(adapters, options, service), atlas(adapters, registrations, service),
-      interfaces(handshake_devices(options, adapters)), bootstrap(bootstrap_for(options, service))
-{
-    for (const auto& adapter : adapters) {
-        for (Resource& resource : adapter->resources()) {
-            resources_.push_back(std::move(resource));
-        }
-    }
-}
-
-std::vector<std::string> RcDriver::adapter_interfaces() const
-{
-    return interfaces_of(adapters);
-}
-
-std::vector<Resource> RcDriver::absences() const
-{
-    std::vector<Resource> absent;
-    for (const auto& adapter : adapters) {
-        if (!adapter->why_not_mlx5().empty()) {
-            absent.push_back({"rc_mlx5", adapter->name(), adapter->why_not_mlx5()});
-        }
-    }
-    return absent;
-}
-
 OpenTransport RcDriver::open(const Host& host)
 {
-    auto transport = std::make_unique<RcTransport>(*this, host);
+    auto transport = std::make_unique<RcTransport>(context, host);
     auto connector = std::make_unique<RcConnector>(*this, *transport);
-    return {&component, std::move(transport), std::move(connector)};
+    return {.transport = std::move(transport), .connector = std::move(connector)};
 }
+
+} // namespace
+
+extern constinit const Component component{"rc", 4, &setting_table, open_driver<RcDriver>};
 
 } // namespace weft::uct::ib

@@ -51,37 +51,28 @@ std::byte* RcLink::reserve(std::size_t length) noexcept
     return reserved_ = length <= inline_limit_ ? short_.data() : reserve_buffers(length);
 }
 
-/// Early messages are promised room, so they do without buffers if they must.
+/// It takes all the buffers that the length needs, or none.
 std::byte* RcLink::reserve_buffers(std::size_t length) noexcept
 {
     const RcTransport::Lock held(transport_);
-    if (!take_buffers(length) && sink_ != nullptr) {
-        is_blocked_ = circuit_.awaits_buffers = true;
-        transport_.watch_over();
-        return nullptr;
-    }
-    try {
-        long_.resize(length > Buffer::size || buffers_.empty() ? length : 0);
-        return long_.empty() ? buffers_.front().data : long_.data();
-    } catch (const std::bad_alloc&) {
-        circuit_.fail(UCS_ERR_NO_MEMORY);
-        return nullptr;
-    }
-}
-
-/// All that the length needs, or none.
-bool RcLink::take_buffers(std::size_t length)
-{
     release_buffers();
     for (std::size_t room = 0; room < length; room += Buffer::size) {
         Buffer* buffer = queue_.rail().take_buffer();
         if (buffer == nullptr) {
             release_buffers();
-            return false;
+            is_blocked_ = circuit_.awaits_buffers = true;
+            transport_.watch_over();
+            return nullptr;
         }
         buffers_.push_back(*buffer);
     }
-    return true;
+    try {
+        long_.resize(length > Buffer::size ? length : 0);
+        return long_.empty() ? buffers_.front().data : long_.data();
+    } catch (const std::bad_alloc&) {
+        circuit_.fail(UCS_ERR_NO_MEMORY);
+        return nullptr;
+    }
 }
 
 void RcLink::release_buffers()
@@ -101,9 +92,7 @@ inline std::uint32_t RcLink::word_for(MessageId id, Label::Kind kind)
 
 Status RcLink::commit(MessageId id, std::size_t length, Hint hint) noexcept
 {
-    // Before the start, the caller may be another thread than the one that counts bursts.
-    const bool holds =
-        sink_ != nullptr && burst_.should_hold(transport_.burst(), hint, prompt_messages);
+    const bool holds = burst_.should_hold(transport_.burst(), hint, prompt_messages);
     const std::uint32_t word = word_for(id, length <= Buffer::size ? Label::last : Label::part);
     const RcTransport::Lock held(transport_);
     if (reserved_ != short_.data() || holds || !queue_.try_send(word, {reserved_, length})) {
@@ -127,9 +116,7 @@ Status RcLink::enqueue(std::uint32_t word, MessageId id, Bytes data, bool holds)
             }
             queue_.hold(
                 {.opcode = IBV_WR_SEND_WITH_IMM,
-                 .mode = is_inline           ? Work::Mode::inlined
-                         : buffer != nullptr ? Work::Mode::registered
-                                             : Work::Mode::bounced,
+                 .mode = is_inline ? Work::Mode::inlined : Work::Mode::registered,
                  .local = {address_of(part.data()), static_cast<std::uint32_t>(part.size()), 0},
                  .word = word,
                  .buffer = buffer});
@@ -247,16 +234,6 @@ void RcLink::fail(Status status, const char* reason)
     sink_->on_error(status);
 }
 
-unsigned RcLink::report_departures(std::uint64_t departed)
-{
-    unsigned count = 0;
-    for (; !completions_.empty() && completions_.front().mark <= departed; ++count) {
-        Completion& completion = *completions_.pop_front();
-        completion.done(completion, UCS_OK);
-    }
-    return count;
-}
-
 unsigned RcLink::report()
 {
     std::vector<RcConnection::Arrival> early;
@@ -272,7 +249,11 @@ unsigned RcLink::report()
         mover_.collect();
         failure = transport_.has_drained(circuit_) ? circuit_.failure() : UCS_OK;
     }
-    unsigned count = report_departures(departed);
+    unsigned count = 0;
+    for (; !completions_.empty() && completions_.front().mark <= departed; ++count) {
+        Completion& completion = *completions_.pop_front();
+        completion.done(completion, UCS_OK);
+    }
     for (const RcConnection::Arrival& arrival : early) {
         deliver(arrival.word, arrival.data);
     }

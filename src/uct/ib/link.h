@@ -48,12 +48,10 @@ private:
     std::uint32_t word_for(MessageId id, Label::Kind kind);
     std::byte* reserve_buffers(std::size_t length) noexcept;
     Status enqueue(std::uint32_t word, MessageId id, Bytes data, bool holds) noexcept;
-    bool take_buffers(std::size_t length);
     void release_buffers();
     void assemble(Label label, Bytes data);
     void return_credit();
     void fail(Status status, const char* reason);
-    unsigned report_departures(std::uint64_t departed);
 
     RcTransport& transport_;
     RcConnection& circuit_;

@@ -28,14 +28,9 @@ RcMover::RcMover(RcTransport& transport, RcConnection& circuit)
 MoverInfo RcMover::describe() const
 {
     const Adapter& adapter = circuit_.messages().rail().adapter();
-    return {"rdma",
-            true,
-            true,
-            false,
-            false,
-            {},
-            {true, transport_.registry().caches(), adapter.takes_dmabuf(),
-             adapter.has_global_atomics()}};
+    const AdapterInfo info{true, transport_.registry().caches(), adapter.takes_dmabuf(),
+                           adapter.has_global_atomics()};
+    return {"rdma", true, true, false, false, {}, info};
 }
 
 /// The first rail can take anything, so it decides.
@@ -43,11 +38,9 @@ RemoteMapping RcMover::import_key(const Key& key)
 {
     const Adapter& own = circuit_.messages().rail().adapter();
     const unsigned adapter = circuit_.paths().front().remote.adapter;
-    RemoteMapping window;
-    window.is_registered = has_bit(key.adapters.adapters, adapter);
-    window.takes_atomics =
-        has_bit(key.adapters.atomics, adapter) && own.limits().atomic_cap != IBV_ATOMIC_NONE;
-    return window;
+    return {.is_registered = has_bit(key.adapters.adapters, adapter),
+            .takes_atomics = has_bit(key.adapters.atomics, adapter) &&
+                             own.limits().atomic_cap != IBV_ATOMIC_NONE};
 }
 
 MemRegRef RcMover::register_local(const Extent& extent, std::uint32_t rights)
@@ -97,18 +90,9 @@ void RcMover::close_job(Job& job)
     free_.push_front(job);
 }
 
-Status RcMover::put(Transfer& transfer, Hint hint)
+Status RcMover::move(Transfer& transfer, bool is_put, Hint hint)
 {
-    return move(transfer, IBV_WR_RDMA_WRITE, hint);
-}
-
-Status RcMover::get(Transfer& transfer, Hint hint)
-{
-    return move(transfer, IBV_WR_RDMA_READ, hint);
-}
-
-Status RcMover::move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint)
-{
+    const ibv_wr_opcode opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
     if (transfer.keys == nullptr ||
         !has_bit(transfer.keys->adapters, circuit_.paths().front().remote.adapter)) {
         return UCS_ERR_INVALID_ADDR;
@@ -127,7 +111,7 @@ Status RcMover::move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint)
         for (std::size_t i = 0; i < transfer.segments.size(); ++i) {
             split(job, transfer.segments[i], job.leases[i].get(), opcode);
         }
-        if (opcode == IBV_WR_RDMA_WRITE) {
+        if (is_put) {
             confirm_spare_rails(job);
         }
     });

@@ -28,8 +28,8 @@ public:
     MoverInfo describe() const override;
     RemoteMapping import_key(const Key& key) override;
     MemRegRef register_local(const Extent& extent, std::uint32_t rights) override;
-    Status put(Transfer& transfer, Hint hint) override;
-    Status get(Transfer& transfer, Hint hint) override;
+    Status put(Transfer& transfer, Hint hint) override { return move(transfer, true, hint); }
+    Status get(Transfer& transfer, Hint hint) override { return move(transfer, false, hint); }
     Status atomic(Transfer& transfer, const Atomic& operation, Hint hint) override;
 
     /// Under the transport's lock: takes over the circuit's finished jobs,
@@ -44,7 +44,7 @@ private:
     Job& open_job(Transfer& transfer);
     void close_job(Job& job);
     MemRegRef lease_for(const Segment& segment, ibv_wr_opcode opcode);
-    Status move(Transfer& transfer, ibv_wr_opcode opcode, Hint hint);
+    Status move(Transfer& transfer, bool is_put, Hint hint);
     template <class Split>
     Status submit(Job& job, Hint hint, Split split);
     std::size_t usable_lanes(const AdapterKeys& keys, const MemReg* mem_reg, Lanes& lanes) const;

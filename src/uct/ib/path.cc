@@ -1,6 +1,7 @@
 #include "uct/ib/path.h"
 
 #include "ucs/base/text.h"
+#include "ucs/os/hash.h"
 #include "ucs/os/socket.h"
 
 #include <infiniband/verbs.h>
@@ -11,6 +12,8 @@
 
 namespace weft::uct::ib {
 namespace {
+
+constexpr std::chrono::seconds memory_of_failure{10};
 
 /// Where GIDs are IP addresses, a longer common prefix suggests a shared subnet. Elsewhere only the
 /// first half names one.
@@ -61,6 +64,33 @@ Paths candidates_between(const Directory& local, const Directory& remote)
         return rank_of(one) < rank_of(other);
     });
     return candidates;
+}
+
+std::optional<Paths> PathCache::find(const Directory& peer)
+{
+    const std::lock_guard held(mutex_);
+    const auto entry = known_.find(checksum(bytes_of(peer)));
+    if (entry == known_.end()) {
+        return {};
+    }
+    const auto& [paths, since] = entry->second;
+    const bool is_old = std::chrono::steady_clock::now() - since > memory_of_failure;
+    return paths.empty() && is_old ? std::nullopt : std::optional(paths);
+}
+
+void PathCache::remember(const Directory& peer, const Paths& paths)
+{
+    const std::lock_guard held(mutex_);
+    known_[checksum(bytes_of(peer))] = {paths};
+}
+
+void PathCache::invalidate(const Path& path)
+{
+    const std::lock_guard held(mutex_);
+    std::erase_if(known_, [&](const auto& entry) {
+        return std::ranges::any_of(
+            entry.second.paths, [&](const Path& one) { return one.remote.gid == path.remote.gid; });
+    });
 }
 
 } // namespace weft::uct::ib

@@ -4,6 +4,10 @@
 #include "uct/api/registry.h"
 
 #include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
 #include <string>
 
 namespace weft::uct::ib {
@@ -51,5 +55,24 @@ inline bool has_bit(std::uint32_t bits, std::size_t index)
 
 /// The pairs that might work: the fastest first, then by local adapter, and then the likeliest.
 Paths candidates_between(const Directory& local, const Directory& remote);
+
+/// What probes have found out about other hosts. Any thread may call it, under any lock.
+class PathCache {
+public:
+    /// Nothing if a probe is needed, and no path if all failed a moment ago.
+    std::optional<Paths> find(const Directory& peer);
+    void remember(const Directory& peer, const Paths& paths);
+    /// The next connection that would have used `path` probes again.
+    void invalidate(const Path& path);
+
+private:
+    struct Entry {
+        Paths paths;
+        std::chrono::steady_clock::time_point since = std::chrono::steady_clock::now();
+    };
+
+    std::mutex mutex_;
+    std::map<std::uint64_t, Entry> known_; ///< By the checksum of the peer's table.
+};
 
 } // namespace weft::uct::ib

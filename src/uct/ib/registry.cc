@@ -71,8 +71,8 @@ void AdapterRegistry::sweep_cache()
 
 bool AdapterRegistry::takes_dmabuf() const
 {
-    return std::any_of(adapters_.begin(), adapters_.end(),
-                       [](const auto& adapter) { return adapter->takes_dmabuf(); });
+    return std::ranges::any_of(adapters_,
+                               [](const auto& adapter) { return adapter->takes_dmabuf(); });
 }
 
 /// An adapter that cannot take device memory is left out, and so are the rails through it.

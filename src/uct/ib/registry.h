@@ -21,7 +21,6 @@ public:
     };
 
     AdapterRegistry(const Adapters& adapters, const Options& options, Service& service);
-    ~AdapterRegistry() = default;
 
     MemRegRef expose(const Extent& extent, std::uint32_t rights) override;
     /// As Mover::lend. Each adapter pins the pages anew, so only those in `adapters` are asked.

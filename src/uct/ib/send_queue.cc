@@ -122,9 +122,6 @@ void SendQueue::hold(const Work::Request& request)
     if (request.mode == Work::Mode::inlined && request.job == nullptr) {
         copy_bytes(work.copy.data(), {pointer_to(request.local.addr), request.local.length});
         work.request.local.addr = address_of(work.copy.data());
-    } else if (request.mode == Work::Mode::bounced && request.job == nullptr) {
-        append(work.spill, {pointer_to(request.local.addr), request.local.length});
-        work.request.local.addr = address_of(work.spill.data());
     }
     if (is_abandoned_) {
         return retire(work, UCS_ERR_CANCELED);
@@ -228,9 +225,6 @@ void SendQueue::retire(Work& work, Status status)
     }
     if (request.job != nullptr) {
         circuit_.finish_piece(*request.job, status);
-    }
-    if (!work.spill.empty()) {
-        work.spill = ByteVector();
     }
     transport_.recycle(work);
 }

@@ -39,8 +39,7 @@ struct Work : Hook<Work> {
     } request;
 
     std::uint32_t sequence;
-    std::array<std::byte, QueuePair::max_inline> copy; ///< For an inlined message that waits,
-    ByteVector spill;                                  ///< and for a bounced one.
+    std::array<std::byte, QueuePair::max_inline> copy; ///< For an inlined message that waits.
 };
 
 /// Work is posted in chains, and only some of it asks for a completion, which speaks for all before

@@ -8,7 +8,7 @@
 #include "ucs/os/clock.h"
 #include "ucs/os/exit.h"
 #include "uct/ib/circuit.h"
-#include "uct/ib/driver.h"
+#include "uct/ib/context.h"
 
 #include <list>
 
@@ -34,7 +34,7 @@ public:
         RcTransport& transport_;
     };
 
-    RcTransport(RcDriver& driver, const Host& host);
+    RcTransport(IbContext& context, const Host& host);
     /// Waits until closed links have delivered what had left, and a bounded time for the rest.
     ~RcTransport() override;
 
@@ -42,15 +42,14 @@ public:
     int event_fd() const override { return channels_ ? channels_->fd() : -1; }
     bool arm() override;
 
-    // The connector calls these two, under the service's lock.
+    /// For the connector, under the service's lock.
     std::unique_ptr<Link> make_link(Fd socket, const ConnParams& params, bool is_caller,
                                     bool is_local);
-    /// The paths that have failed since the last call.
-    std::vector<Path> take_distrusted();
 
-    const Options& options() const { return driver_.options; }
-    Service& service() const { return driver_.service; }
-    AdapterRegistry& registry() const { return driver_.registrations; }
+    IbContext& context() const { return context_; }
+    const Options& options() const { return context_.options; }
+    Service& service() const { return context_.service; }
+    AdapterRegistry& registry() const { return context_.registry; }
     /// Changes with each progress call.
     std::uint64_t burst() const { return burst_; }
 
@@ -74,7 +73,6 @@ public:
     /// that must be asked again.
     bool has_drained(RcConnection& circuit);
     void note_ending() { has_endings_.store(true, std::memory_order_relaxed); }
-    void distrust(const Path& path);
     bool is_time_to_ping() const { return ticks_ % 128 == 0; }
     void count_closing(int change);
     void count_awaited(int change)
@@ -94,7 +92,7 @@ private:
     bool has_delivered();
     ExitDelay::Delivery check_delivery();
 
-    RcDriver& driver_;
+    IbContext& context_;
     const EventFd* wakeup_;
     std::optional<Epoll> channels_;
     std::uint64_t burst_ = 1;
@@ -113,7 +111,6 @@ private:
     bool is_armed_ = false;
     int closing_ = 0;
     std::uint64_t ticks_ = 0;
-    std::vector<Path> distrusted_;
     std::deque<Work> work_;
     List<Work> spare_work_;
     std::array<std::unique_ptr<Rail>, max_adapters> rails_;

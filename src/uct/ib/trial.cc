@@ -2,6 +2,8 @@
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
+#include "uct/cm/handshake.h"
+#include "uct/ib/control.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -13,7 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto memory_of_failure = 10s;
 constexpr auto polling_period = 200us;
 
 /// A candidate that fails takes the adapter's whole time-out, so not many are tried: fewer still
@@ -34,9 +35,9 @@ struct Probe {
 
 class Side : public PathProbe {
 protected:
-    Side(PathCache& atlas, const Fd& socket, Done done)
-        : atlas_(atlas), socket_(socket), done_(std::move(done)),
-          watch_(atlas.service, socket.get(), EPOLLIN, [this] { run([this] { listen(); }); })
+    Side(IbContext& context, const Fd& socket, Done done)
+        : context_(context), socket_(socket), done_(std::move(done)),
+          watch_(context.service, socket.get(), EPOLLIN, [this] { run([this] { listen(); }); })
     {
         set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
     }
@@ -61,23 +62,13 @@ protected:
         std::exchange(done_, {})(std::move(result));
     }
 
-    template <Record T>
-    std::optional<T> hear()
-    {
-        if (!reader_.has(socket_, sizeof(T))) {
-            return {};
-        }
-        const auto record = load<T>(reader_.bytes().data());
-        reader_.clear();
-        return record;
-    }
-
     void say(const Control& record) { send_record(socket_.get(), bytes_of(record)); }
 
     Probe& open_probe(const Path& path)
     {
-        const Adapter& adapter = *atlas_.adapters[path.local.adapter];
-        return atlas_.registry.with_room([&]() -> Probe& { return probe_.emplace(adapter, path); });
+        const Adapter& adapter = *context_.adapters[path.local.adapter];
+        return context_.registry.with_room(
+            [&]() -> Probe& { return probe_.emplace(adapter, path); });
     }
 
     [[noreturn]] static void reject_record()
@@ -85,29 +76,30 @@ protected:
         throw Error(UCS_ERR_IO_ERROR, "the other side broke the rules of the RDMA handshake");
     }
 
-    PathCache& atlas_;
+    IbContext& context_;
+    const Fd& socket_;
+    RecordReader reader_;
     Paths chosen_;
     std::optional<Probe> probe_;
     bool is_over_ = false;
 
 private:
-    const Fd& socket_;
     Done done_;
-    RecordReader reader_;
     Service::Watch watch_;
 };
 
 class Answerer final : public Side {
 public:
-    Answerer(PathCache& atlas, const Fd& socket, Done done) : Side(atlas, socket, std::move(done))
+    Answerer(IbContext& context, const Fd& socket, Done done)
+        : Side(context, socket, std::move(done))
     {
-        send_record(socket.get(), bytes_of(atlas.directory));
+        send_record(socket.get(), bytes_of(context.directory));
     }
 
 private:
     void listen() override
     {
-        const std::optional<Control> record = hear<Control>();
+        const std::optional<Control> record = reader_.take<Control>(socket_);
         if (!record) {
             return;
         }
@@ -125,9 +117,9 @@ private:
     Path path_of(const Control& record) const
     {
         const Path path{record.path.remote, record.path.local};
-        const Directory& own = atlas_.directory;
+        const Directory& own = context_.directory;
         if (!path.local.is_sane() || !path.remote.is_sane() ||
-            std::find(own.begin(), own.end(), path.local) == own.end()) {
+            std::ranges::find(own, path.local) == own.end()) {
             reject_record();
         }
         return path;
@@ -148,31 +140,31 @@ private:
 
 class Caller final : public Side {
 public:
-    Caller(PathCache& atlas, const Fd& socket, Done done)
-        : Side(atlas, socket, std::move(done)),
-          timer_(atlas.service, [this] { run([this] { look_for_echo(); }); })
+    Caller(IbContext& context, const Fd& socket, Done done)
+        : Side(context, socket, std::move(done)),
+          timer_(context.service, [this] { run([this] { look_for_echo(); }); })
     {}
 
 private:
     void listen() override
     {
         if (!peer_) {
-            peer_ = hear<Directory>();
+            peer_ = reader_.take<Directory>(socket_);
             return peer_ ? begin() : void();
         }
-        if (const std::optional<Control> record = hear<Control>()) {
+        if (const std::optional<Control> record = reader_.take<Control>(socket_)) {
             on_answer(*record);
         }
     }
 
     void begin()
     {
-        if (const Paths* known = atlas_.paths_to(*peer_)) {
+        if (const auto known = context_.paths.find(*peer_)) {
             chosen_ = *known;
             failures_.emplace_back("none did a moment ago");
             return conclude();
         }
-        candidates_ = candidates_between(atlas_.directory, *peer_);
+        candidates_ = candidates_between(context_.directory, *peer_);
         try_next();
     }
 
@@ -185,31 +177,27 @@ private:
         };
         const bool is_slow = !chosen_.empty() && 2 * path.speed() <= chosen_.front().speed() &&
                              chosen_.front().speed() != 0;
-        return !is_slow && chosen_.size() < atlas_.adapters.front()->options().rails &&
+        return !is_slow && chosen_.size() < context_.options.rails &&
                failures_.size() < (chosen_.empty() ? max_failures : max_failures_for_spare_rails) &&
                failures_of_[path.local.adapter] < max_failures_of_adapter &&
-               std::none_of(chosen_.begin(), chosen_.end(), shares_adapter);
-    }
-
-    bool can_probe(const Path& path)
-    {
-        try {
-            open_probe(path);
-            return true;
-        } catch (const Error& error) {
-            note_failure(error.what());
-            return false;
-        }
+               std::ranges::none_of(chosen_, shares_adapter);
     }
 
     void try_next()
     {
-        for (probe_.reset(); next_ < candidates_.size();) {
-            if (const Path& path = candidates_[next_++]; is_worth_trying(path) && can_probe(path)) {
-                return say({Control::propose, 0, probe_->queue.name(), path});
+        for (probe_.reset(); !probe_ && next_ < candidates_.size();) {
+            try {
+                if (const Path& path = candidates_[next_++]; is_worth_trying(path)) {
+                    open_probe(path);
+                }
+            } catch (const Error& error) {
+                note_failure(error.what());
             }
         }
-        atlas_.remember(*peer_, chosen_);
+        if (probe_) {
+            return say({Control::propose, 0, probe_->queue.name(), candidates_[next_ - 1]});
+        }
+        context_.paths.remember(*peer_, chosen_);
         conclude();
     }
 
@@ -253,7 +241,7 @@ private:
         const auto& [local, remote] = candidates_[next_ - 1];
         ++failures_of_[local.adapter];
         failures_.push_back(format("%s to %s: %s",
-                                   atlas_.adapters[local.adapter]->port_name(local.port),
+                                   context_.adapters[local.adapter]->port_name(local.port),
                                    remote.text().c_str(), reason));
         log::diag("no RDMA path from %s", failures_.back().c_str());
     }
@@ -292,43 +280,13 @@ private:
 
 } // namespace
 
-PathCache::PathCache(const Adapters& open_adapters, AdapterRegistry& own_registry,
-                     Service& own_service)
-    : adapters(open_adapters), registry(own_registry), service(own_service),
-      directory(directory_of(open_adapters))
-{}
-
-const Paths* PathCache::paths_to(const Directory& peer)
-{
-    const auto entry = known_.find(checksum(bytes_of(peer)));
-    if (entry == known_.end()) {
-        return nullptr;
-    }
-    const auto& [paths, since] = entry->second;
-    return paths.empty() && Clock::now() - since > memory_of_failure ? nullptr : &paths;
-}
-
-void PathCache::remember(const Directory& peer, const Paths& paths)
-{
-    known_[checksum(bytes_of(peer))] = {paths, Clock::now()};
-}
-
-void PathCache::distrust(const Path& path)
-{
-    std::erase_if(known_, [&](const auto& entry) {
-        const Paths& paths = entry.second.paths;
-        return std::any_of(paths.begin(), paths.end(),
-                           [&](const Path& one) { return one.remote.gid == path.remote.gid; });
-    });
-}
-
-std::unique_ptr<PathProbe> start_trial(PathCache& atlas, const Fd& socket, bool is_caller,
+std::unique_ptr<PathProbe> start_trial(IbContext& context, const Fd& socket, bool is_caller,
                                        PathProbe::Done done)
 {
     if (is_caller) {
-        return std::make_unique<Caller>(atlas, socket, std::move(done));
+        return std::make_unique<Caller>(context, socket, std::move(done));
     }
-    return std::make_unique<Answerer>(atlas, socket, std::move(done));
+    return std::make_unique<Answerer>(context, socket, std::move(done));
 }
 
 } // namespace weft::uct::ib

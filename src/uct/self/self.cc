@@ -1,5 +1,5 @@
-#include "uct/self/self.h"
-
+// The transport within one worker.
+#include "uct/api/transport.h"
 #include "uct/base/memory_domain.h"
 #include "uct/base/ring_link.h"
 
@@ -156,24 +156,24 @@ private:
 
 class SelfDriver final : public Driver {
 public:
-    explicit SelfDriver(const Environment& environment) : memory_(environment.memory) {}
-
-    const std::vector<Resource>& resources() const override { return resources_; }
+    explicit SelfDriver(const Environment& environment) : memory_(environment.memory)
+    {
+        resources_ = {{"self", "memory", "within one worker"}};
+    }
 
     OpenTransport open(const Host& host) override
     {
         auto transport = std::make_unique<SelfTransport>();
         auto connector = std::make_unique<SelfConnector>(transport->links, memory_, host);
-        return {&component, std::move(transport), std::move(connector)};
+        return {.transport = std::move(transport), .connector = std::move(connector)};
     }
 
 private:
     MemoryDomain& memory_;
-    std::vector<Resource> resources_{{"self", "memory", "within one worker"}};
 };
 
 } // namespace
 
-constinit const Component component{"self", 1, nullptr, open_driver<SelfDriver>};
+extern constinit const Component component{"self", 1, nullptr, open_driver<SelfDriver>};
 
 } // namespace weft::uct::self

@@ -1,7 +1,6 @@
 // The shared-memory transport's settings, and how its links are made.
 #include "ucs/os/hash.h"
 #include "uct/base/settings.h"
-#include "uct/shm/shm.h"
 #include "uct/shm/transport.h"
 
 namespace weft::uct::shm {
@@ -98,32 +97,32 @@ class ShmDriver final : public Driver {
 public:
     explicit ShmDriver(const Environment& environment)
         : environment_(environment), socket_dir_(open_socket_dir(environment)),
-          file_server_(environment.service, environment.memory),
-          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
-          resources_{{"shm", "memory",
-                      allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
-                                   : "rings, mapped memory"}}
-    {}
-
-    const std::vector<Resource>& resources() const override { return resources_; }
+          file_server_(environment.service, file_handler(environment.memory, password_)),
+          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma"))
+    {
+        resources_ = {{"shm", "memory",
+                       allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
+                                    : "rings, mapped memory"}};
+    }
 
     OpenTransport open(const Host& host) override
     {
         auto transport = std::make_unique<ShmTransport>(environment_, host, allows_copy_);
-        auto connector = std::make_unique<ShmConnector>(*transport, host, file_server_.address());
-        return {&component, std::move(transport), std::move(connector)};
+        auto connector = std::make_unique<ShmConnector>(
+            *transport, host, DepotAddress{file_server_.name(), password_});
+        return {.transport = std::move(transport), .connector = std::move(connector)};
     }
 
 private:
     Environment environment_;
     std::unique_ptr<SocketDir> socket_dir_;
-    FileDepot file_server_;
+    std::uint64_t password_ = random_word();
+    FdServer file_server_;
     bool allows_copy_;
-    std::vector<Resource> resources_;
 };
 
 } // namespace
 
-constinit const Component component{"shm", 2, &setting_table, open_driver<ShmDriver>};
+extern constinit const Component component{"shm", 2, &setting_table, open_driver<ShmDriver>};
 
 } // namespace weft::uct::shm

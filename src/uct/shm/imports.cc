@@ -1,6 +1,5 @@
 #include "uct/shm/imports.h"
 
-#include "ucs/os/hash.h"
 #include "ucs/os/log.h"
 #include "ucs/os/socket.h"
 
@@ -31,24 +30,22 @@ void send_file(const Fd& answer, int file)
     }
 }
 
-void serve(MemoryDomain& memory, RegionName region, const Fd& answer)
-{
-    if (region == RegionName{}) {
-        return send_file(answer, memory.file().get());
-    }
-    const SharedFile file = memory.file_of(region);
-    send_file(answer, file ? file->get() : -1);
-}
-
 } // namespace
 
-FileDepot::FileDepot(Service& service, MemoryDomain& memory)
-    : password_(random_word()), depot_(service, [this, &memory](Bytes bytes, const Fd& answer) {
-          if (FileRequest request{}; take(bytes, request) && request.password == password_) {
-              serve(memory, request.region, answer);
-          }
-      })
-{}
+FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password)
+{
+    return [&memory, password](Bytes bytes, const Fd& answer) {
+        FileRequest request{};
+        if (!take(bytes, request) || request.password != password) {
+            return;
+        }
+        if (request.region == RegionName{}) {
+            return send_file(answer, memory.file().get());
+        }
+        const SharedFile file = memory.file_of(request.region);
+        send_file(answer, file ? file->get() : -1);
+    };
+}
 
 /// Empty if the region has been unmapped.
 Fd Imports::fetch_file(RegionName region) const
@@ -72,7 +69,17 @@ Fd Imports::fetch_file(RegionName region) const
 RemoteMapping Imports::open(const Key& key)
 {
     try {
-        return open_or_throw(key);
+        if (!table_ && Clock::now() >= retry_after_) {
+            table_ = std::make_shared<Mapping>(
+                Mapping::of_file(fetch_file({}), 0, MemoryDomain::table_size));
+        }
+        const auto* current = generation(key.name.index);
+        if (current != nullptr && key.file_offset != 0 && *current == key.name.generation) {
+            if (const std::shared_ptr<const Import> mapped = import(key)) {
+                return {current, mapped->pages.data(), mapped};
+            }
+        }
+        return {current, nullptr, table_};
     } catch (const Error& error) {
         log::diag("the peer will do one-sided accesses itself: %s", error.what());
         if (error.status() == UCS_ERR_TIMED_OUT) {
@@ -80,21 +87,6 @@ RemoteMapping Imports::open(const Key& key)
         }
         return {};
     }
-}
-
-RemoteMapping Imports::open_or_throw(const Key& key)
-{
-    if (!table_ && Clock::now() >= retry_after_) {
-        table_ = std::make_shared<Mapping>(
-            Mapping::of_file(fetch_file({}), 0, MemoryDomain::table_size));
-    }
-    const auto* current = generation(key.name.index);
-    if (current != nullptr && key.file_offset != 0 && *current == key.name.generation) {
-        if (const std::shared_ptr<const Import> mapped = import(key)) {
-            return {current, mapped->pages.data(), mapped};
-        }
-    }
-    return {current, nullptr, table_};
 }
 
 /// Null while a silent peer is being left alone, or if the region has just been unmapped.

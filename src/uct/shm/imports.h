@@ -15,17 +15,8 @@ struct DepotAddress {
     std::uint64_t password;
 };
 
-/// Gives the files to whoever knows the password.
-class FileDepot {
-public:
-    FileDepot(Service& service, MemoryDomain& memory);
-
-    DepotAddress address() const { return {depot_.name(), password_}; }
-
-private:
-    std::uint64_t password_;
-    FdServer depot_;
-};
+/// The handler of a context's FdServer, which gives the files to whoever knows the password.
+FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password);
 
 /// This side's mappings of one peer's shared files.
 class Imports {
@@ -45,7 +36,6 @@ private:
         std::uint64_t generation;
     };
 
-    RemoteMapping open_or_throw(const Key& key);
     std::shared_ptr<const Import> import(const Key& key);
     Fd fetch_file(RegionName region) const;
 

@@ -34,7 +34,7 @@ bool populate(std::span<const iovec> ranges, int advice)
         }
         takes_lists.store(false, std::memory_order_relaxed);
     }
-    return std::all_of(ranges.begin(), ranges.end(), [&](const iovec& range) {
+    return std::ranges::all_of(ranges, [&](const iovec& range) {
         return madvise(range.iov_base, range.iov_len, advice) == 0;
     });
 }
@@ -69,7 +69,7 @@ bool BounceBuffer::holds(const Chunk& chunk)
 {
     const auto is_short = [](const Segment& segment) { return segment.length <= max_chunk; };
     return chunk.is_relayed() && chunk.relay_offset <= sizeof bytes &&
-           std::all_of(chunk.used().begin(), chunk.used().end(), is_short) &&
+           std::ranges::all_of(chunk.used(), is_short) &&
            length_of(chunk.used()) <= sizeof bytes - chunk.relay_offset;
 }
 

@@ -4,7 +4,6 @@
 #include "ucs/os/log.h"
 #include "uct/base/settings.h"
 #include "uct/tcp/kernel_queue.h"
-#include "uct/tcp/tcp.h"
 #include "uct/tcp/transport.h"
 
 #include <netinet/in.h>
@@ -109,19 +108,21 @@ private:
 
 } // namespace
 
-constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
+extern constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
 
 TcpDriver::TcpDriver(const Environment& environment)
     : service_(environment.service),
       devices_(environment.config.get(settings::net_devices),
                parse_families(environment.config.get(families_setting))),
-      resources_(devices_.resources()), ports_(parse_ports(environment.config.get(ports_setting))),
+      ports_(parse_ports(environment.config.get(ports_setting))),
       keepalive_(service_, settings::keepalive_of(environment.config)), timer_(service_, [this] {
           if (close_finished()) {
               timer_.start(closing_period);
           }
       })
-{}
+{
+    resources_ = devices_.resources();
+}
 
 TcpDriver::~TcpDriver()
 {
@@ -134,7 +135,7 @@ OpenTransport TcpDriver::open(const Host& host)
 {
     auto transport = std::make_unique<TcpTransport>(*this, host);
     auto connector = std::make_unique<TcpConnector>(*transport, devices_, open_listeners());
-    return {&component, std::move(transport), std::move(connector)};
+    return {.transport = std::move(transport), .connector = std::move(connector)};
 }
 
 std::vector<Fd> TcpDriver::open_listeners() const

@@ -21,7 +21,6 @@ public:
     /// Waits until closing sockets have delivered what they hold.
     ~TcpDriver() override;
 
-    const std::vector<Resource>& resources() const override { return resources_; }
     OpenTransport open(const Host& host) override;
 
     Service& service() const { return service_; }
@@ -45,7 +44,6 @@ private:
 
     Service& service_;
     IpDevices devices_;
-    std::vector<Resource> resources_;
     PortRange ports_;
     Keepalive keepalive_;
     std::list<Closing> closing_; ///< Guarded by the service's lock.

@@ -23,13 +23,6 @@ constexpr std::size_t min_referenced = 2 * kib;
 /// A peer that is reading makes room sooner than this.
 constexpr std::chrono::milliseconds patience_with_reader{2};
 
-/// Closes it without another attempt to deliver what it holds.
-void discard(Fd socket)
-{
-    const linger at_once{1, 0};
-    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-}
-
 } // namespace
 
 TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
@@ -39,7 +32,7 @@ TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool lo
       outbox_(transport.write_pool())
 {
     if (!local) {
-        pulse_.emplace(transport.keepalive(), socket_.get());
+        pulse_.emplace(transport.driver().keepalive(), socket_.get());
     }
     transport.enlist(*this);
 }
@@ -56,7 +49,6 @@ void TcpLink::start(Sink& sink)
     transport_.begin_reading(*this, socket_.get());
     sink_ = &sink;
     inbox_.open(sink);
-    expect_report();
 }
 
 std::byte* TcpLink::reserve_locked(std::size_t length)
@@ -121,8 +113,7 @@ Status TcpLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
 
 bool TcpLink::should_hold(Hint hint)
 {
-    // Before the start, the caller may be another thread than the one that counts bursts.
-    if (hint == Hint::now || sink_ == nullptr) {
+    if (hint == Hint::now) {
         return false;
     }
     if (outbox_.unsent_bytes() >= batch_bytes || outbox_.unsent_runs() >= batch_runs) {
@@ -285,7 +276,7 @@ unsigned TcpLink::report()
 
 void TcpLink::expect_report()
 {
-    if (sink_ != nullptr && (blocked_ || !completions_.empty()) && (!is_parked_ || has_report())) {
+    if ((blocked_ || !completions_.empty()) && (!is_parked_ || has_report())) {
         transport_.add_waiting(*this);
     }
 }
@@ -320,10 +311,12 @@ void TcpLink::close()
     transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
     const bool is_hopeless = has_timed_out();
     pulse_.reset();
-    if (is_hopeless) {
-        discard(std::move(socket_));
+    if (is_hopeless) { // The kernel would otherwise go on trying to deliver what it holds.
+        const linger at_once{1, 0};
+        setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+        socket_ = {};
     } else {
-        transport_.retire(std::move(socket_), local_, outbox_.sent() - departed_);
+        transport_.driver().retire(std::move(socket_), local_, outbox_.sent() - departed_);
     }
 }
 

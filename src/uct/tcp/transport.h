@@ -41,11 +41,7 @@ public:
     void watch_over_unsent() { ticker_.start(); }
     /// `socket` is -1 for a link that was never started.
     void forget(TcpLink& link, int socket);
-    Keepalive& keepalive() { return driver_.keepalive(); }
-    void retire(Fd socket, bool local, std::size_t expendable)
-    {
-        driver_.retire(std::move(socket), local, expendable);
-    }
+    TcpDriver& driver() const { return driver_; }
 
 private:
     unsigned read_busy_links();
