@@ -56,11 +56,13 @@ libweft_la_SOURCES += \
     src/uct/gpu/vendor.cc \
     src/uct/gpu/vendor.h \
     src/uct/self/self.cc \
-    src/uct/shm/board.h \
+    src/uct/shm/bounce_buffer.cc \
+    src/uct/shm/bounce_buffer.h \
+    src/uct/shm/chunk_queue.h \
     src/uct/shm/chunker.cc \
     src/uct/shm/chunker.h \
-    src/uct/shm/contest.cc \
-    src/uct/shm/contest.h \
+    src/uct/shm/copy_tuner.cc \
+    src/uct/shm/copy_tuner.h \
     src/uct/shm/driver.cc \
     src/uct/shm/gate.h \
     src/uct/shm/imports.cc \
@@ -69,8 +71,6 @@ libweft_la_SOURCES += \
     src/uct/shm/link.h \
     src/uct/shm/process.cc \
     src/uct/shm/process.h \
-    src/uct/shm/relay.cc \
-    src/uct/shm/relay.h \
     src/uct/shm/shared_copy.cc \
     src/uct/shm/shared_copy.h \
     src/uct/shm/transport.cc \
@@ -95,37 +95,37 @@ libweft_la_SOURCES += \
 
 if HAVE_VERBS
 libweft_la_SOURCES += \
-    src/uct/ib/adapter.cc \
-    src/uct/ib/adapter.h \
-    src/uct/ib/circuit.cc \
-    src/uct/ib/circuit.h \
-    src/uct/ib/context.h \
-    src/uct/ib/control.h \
-    src/uct/ib/driver.cc \
-    src/uct/ib/inlet.cc \
-    src/uct/ib/inlet.h \
-    src/uct/ib/library.cc \
-    src/uct/ib/library.h \
-    src/uct/ib/link.cc \
-    src/uct/ib/link.h \
-    src/uct/ib/mover.cc \
-    src/uct/ib/mover.h \
-    src/uct/ib/options.cc \
-    src/uct/ib/options.h \
-    src/uct/ib/path.cc \
-    src/uct/ib/path.h \
-    src/uct/ib/queue_pair.cc \
-    src/uct/ib/queue_pair.h \
-    src/uct/ib/rail.cc \
-    src/uct/ib/rail.h \
-    src/uct/ib/registry.cc \
-    src/uct/ib/registry.h \
-    src/uct/ib/send_queue.cc \
-    src/uct/ib/send_queue.h \
-    src/uct/ib/transport.cc \
-    src/uct/ib/transport.h \
-    src/uct/ib/trial.cc \
-    src/uct/ib/trial.h \
-    src/uct/ib/tunnel.cc \
-    src/uct/ib/tunnel.h
+    src/uct/ib/common/adapter.cc \
+    src/uct/ib/common/adapter.h \
+    src/uct/ib/common/context.h \
+    src/uct/ib/common/library.cc \
+    src/uct/ib/common/library.h \
+    src/uct/ib/common/options.cc \
+    src/uct/ib/common/options.h \
+    src/uct/ib/common/path.cc \
+    src/uct/ib/common/path.h \
+    src/uct/ib/common/rdmacm.cc \
+    src/uct/ib/common/rdmacm.h \
+    src/uct/ib/common/registry.cc \
+    src/uct/ib/common/registry.h \
+    src/uct/ib/rc/connection.cc \
+    src/uct/ib/rc/connection.h \
+    src/uct/ib/rc/control.h \
+    src/uct/ib/rc/driver.cc \
+    src/uct/ib/rc/link.cc \
+    src/uct/ib/rc/link.h \
+    src/uct/ib/rc/mover.cc \
+    src/uct/ib/rc/mover.h \
+    src/uct/ib/rc/path_probe.cc \
+    src/uct/ib/rc/path_probe.h \
+    src/uct/ib/rc/queue_pair.cc \
+    src/uct/ib/rc/queue_pair.h \
+    src/uct/ib/rc/rail.cc \
+    src/uct/ib/rc/rail.h \
+    src/uct/ib/rc/send_queue.cc \
+    src/uct/ib/rc/send_queue.h \
+    src/uct/ib/rc/shared_recv_queue.cc \
+    src/uct/ib/rc/shared_recv_queue.h \
+    src/uct/ib/rc/transport.cc \
+    src/uct/ib/rc/transport.h
 endif

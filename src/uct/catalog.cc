@@ -46,11 +46,10 @@ bool is_built(std::string_view name)
 const char* why_it_carries_no_messages(std::string_view name)
 {
     const NameList alone{false, false, {std::string(name)}};
-    const bool is_gpu =
-        std::any_of(gpu::vendors().begin(), gpu::vendors().end(), [&](const auto& vendor) {
-            return is_allowed(alone, vendor.copy_name) ||
-                   (vendor.has_ipc() && is_allowed(alone, vendor.ipc_name));
-        });
+    const bool is_gpu = std::ranges::any_of(gpu::vendors(), [&](const auto& vendor) {
+        return is_allowed(alone, vendor.copy_name) ||
+               (vendor.has_ipc() && is_allowed(alone, vendor.ipc_name));
+    });
     return is_gpu ? "it moves only GPU memory, beside another transport"
                   : "this build does not include it";
 }
@@ -109,8 +108,8 @@ std::vector<Resource> Catalog::resources() const
     return all;
 }
 
-/// Adapters that have no IP address could not be reached at all if their handshake were confined.
-/// No payload can take its socket then, since TCP has no device either.
+/// If the setting names only adapters that have no IP address, confining the handshake would make
+/// them unreachable. Leaving it free is safe, since TCP then has no device to carry payloads.
 std::optional<IpDevices> Catalog::listener_devices() const
 {
     if (net_devices_.all) {

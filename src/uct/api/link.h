@@ -30,7 +30,7 @@ enum class Hint : std::uint8_t {
 /// Transport::progress, and never once the link is closed.
 struct Completion : Hook<Completion> {
     void (*done)(Completion& self, Status status);
-    std::uint64_t mark; ///< The transport's own.
+    std::uint64_t mark; ///< For the transport's use.
 };
 
 /// A bulk message whose payload is on its way.
@@ -71,7 +71,7 @@ struct LinkInfo {
     bool local;           ///< The peer is on this host.
 };
 
-/// One thread at a time calls it: its maker until start(), and its worker's from then on.
+/// Any thread may make a link and hand it over. From start() on, only its worker's calls it.
 class Link : NonMovable {
 public:
     virtual ~Link() = default;
@@ -101,8 +101,8 @@ public:
     /// there is room for it.
     virtual bool takes_at_once(std::size_t /*length*/) { return true; }
 
-    /// Whether the peer's host has all that had left at the first call, or never will. Not even
-    /// this process's death can then lose it. After a yes, the next call counts as the first.
+    /// Polled until the peer's host has every message that had left when the polling began, or
+    /// never will. Not even this process's death can then lose them. True ends the polling.
     virtual bool has_delivered() { return true; }
 
     /// Drops what has not left, and forgets all completions. When it returns, neither the link nor
@@ -116,7 +116,7 @@ public:
 
     /// One-sided access to the same peer, or null. It lives as long as the link.
     virtual Mover* mover() { return nullptr; }
-    /// Itself, if it is a ring, which has a shorter way for short messages.
+    /// This link as a ring, or null. A ring has inline calls for short messages.
     virtual RingLink* as_ring() { return nullptr; }
 };
 

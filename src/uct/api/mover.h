@@ -19,14 +19,14 @@ struct RegionName {
 
     bool operator==(const RegionName&) const = default;
 
-    /// What the owner shows in place of the generation while it still needs the region's pages.
+    /// What the shared table holds in place of the generation while the region is being unmapped.
     std::uint64_t ending() const { return ~generation; }
 };
 
 /// Names a device allocation that a peer on the same host may import. All zeros if there is none.
 struct AllocationName {
     std::uint64_t fd_server; ///< The name of the owner's FdServer.
-    std::uint64_t ticket;    ///< Shows the owner that it gave out this name.
+    std::uint64_t ticket;    ///< Proves to the owner that it gave out this name.
     std::uint64_t process;
     std::uint64_t base;
     std::uint64_t length;
@@ -80,7 +80,7 @@ struct Transfer : Completion {
     /// Checked before each copy, and after each get. It must have been imported, unless it is all
     /// zeros: then the peer has promised its memory for as long as its end of the link is open.
     RegionName region;
-    bool is_put; ///< The mover's own.
+    bool is_put; ///< For the mover's use.
 
     // Only for a mover that works through an adapter.
     const AdapterKeys* keys = nullptr; ///< Of the remote memory. They are read during the call.
@@ -101,7 +101,8 @@ struct AdapterInfo {
     bool has_atomics = false; ///< It has atomics that agree with the processor's.
 };
 
-/// Found by probing, since rights between processes depend on much that cannot be asked.
+/// What a mover can do. It is found by probing, since rights between processes depend on much that
+/// cannot be asked.
 struct MoverInfo {
     const char* name;
     bool can_get;

@@ -70,10 +70,10 @@ public:
     virtual ~Driver() = default;
 
     const std::vector<Resource>& resources() const { return resources_; }
-    /// Variants of it that are not in use, each with the reason as its detail.
+    /// Variants of the transport that are not in use, each with the reason as its detail.
     virtual std::vector<Resource> absences() const { return {}; }
     virtual OpenTransport open(const Host& host) = 0;
-    /// Null unless it works through adapters.
+    /// Null unless the transport works through adapters.
     virtual Registry* registry() { return nullptr; }
     /// The network interfaces that share a port with its adapters.
     virtual std::vector<std::string> adapter_interfaces() const { return {}; }

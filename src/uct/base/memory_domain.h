@@ -30,8 +30,8 @@ public:
         mem_reg_ = std::move(mem_reg);
     }
 
-    /// Shows local peers that it has ended. Its index stays taken, so what they count under it can
-    /// drain.
+    /// Shows local peers that the region has ended. Its index stays taken, so that the copies which
+    /// they have counted under that index can finish.
     void withdraw();
 
 private:
@@ -41,7 +41,7 @@ private:
     MemoryDomain& domain_;
     Key key_;
     Mapping pages_;   ///< Empty if the memory is the application's.
-    SharedFile file_; ///< That holds the pages.
+    SharedFile file_; ///< The file that holds those pages.
     MemRegRef mem_reg_;
 };
 
@@ -76,7 +76,7 @@ public:
         bool is_on_device_ = false;
     };
 
-    /// As the two functions of a Transport.
+    /// As Transport::revoke and Transport::is_written_by_peer.
     struct Subscriber {
         std::function<void(Bytes)> revoke;
         std::function<bool(RegionName)> is_written_by_peer;
@@ -111,7 +111,7 @@ public:
     /// Null if `index` is out of range.
     static const Generation* generation_in(const Mapping& table, std::uint64_t index);
     const Mapping& table() const { return table_; }
-    /// The one that begins with the table.
+    /// The file that begins with the table.
     const Fd& file() const { return *table_file_; }
     /// Null unless the region is still there, and was allocated here.
     SharedFile file_of(RegionName name);
@@ -138,7 +138,7 @@ private:
     std::map<std::uint64_t, Key> allocations_; ///< By address.
     std::atomic<bool> has_allocations_ = false;
 
-    std::mutex subscribers_mutex_; ///< Apart, since it is held while they take their own locks.
+    std::mutex subscribers_mutex_; ///< Not mutex_, since subscribers take their locks under it.
     std::list<Subscriber> subscribers_;
 };
 

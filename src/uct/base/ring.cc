@@ -10,13 +10,13 @@ namespace {
 
 constexpr std::size_t max_narrow_message = 2 * kib + cache_line;
 
-/// A ring that has carried this much goes deep, unless too many in the process have.
+/// A ring that has carried this much uses its deep arena, unless too many in the process do.
 constexpr std::uint32_t busy_bytes = 4 * mib;
 
-/// Fetching more than this ahead would take longer than an answer does.
+/// Prefetching more than this would take longer than the peer's answer does.
 constexpr std::size_t max_prepared = 8 * kib + cache_line;
 
-/// Messages that are short beside these lengths are cut from runs of them.
+/// An arena gives out runs of these lengths, from which shorter messages are cut.
 constexpr std::size_t narrow_run = 1 * kib;
 constexpr std::size_t wide_run = 16 * kib;
 

@@ -89,7 +89,7 @@ public:
         if (announcement.fills_line()) {
             return publish(announcement, 2);
         }
-        // The line's second word may hold an old payload, which must not be taken for news.
+        // The line's second word may hold an old payload, which must not look like a new message.
         const Announcement old{0, 0, 0, static_cast<std::uint8_t>(announcement.lap - 1)};
         word_of(written_ | 1).store(load<std::uint64_t>(&old), std::memory_order_relaxed);
         publish(announcement, 1);
@@ -108,7 +108,7 @@ public:
         return run_ - round_up(length, 8);
     }
 
-    /// Either of them, or else new room. Null if there is none.
+    /// A slot, a part of the run, or else new room. Null if there is none.
     std::byte* room_for(std::size_t length)
     {
         return has_slot_for(length)  ? slot_for(length)
@@ -116,7 +116,7 @@ public:
                                      : find_room(length);
     }
 
-    /// Fetches the room of the next message, if it is about this long and not in a slot.
+    /// Prefetches the room of the next message, if it is about this long and not in a slot.
     void prepare_for(std::size_t length);
 
     /// It grows with each message.

@@ -25,7 +25,7 @@ std::byte* RingLink::reserve(std::size_t length) noexcept
     return reserved_ = room != nullptr ? room : block(length);
 }
 
-/// If the worker is armed, it was so before it had reason to ask for news of room.
+/// A worker that was armed before the ring filled has not yet asked to be woken when there is room.
 [[gnu::noinline]] std::byte* RingLink::block(std::size_t length)
 {
     if (closed_) {
@@ -58,8 +58,9 @@ Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint /*hin
     return UCS_OK;
 }
 
-/// Where the two ends take turns, a message is likely to be followed by a wait, and then by its
-/// like. In a burst the processor looks ahead by itself, and a gap would only put it off.
+/// Where the two ends take turns, the next message is probably of this size, and its lines can be
+/// prefetched during the wait. In a burst the processor prefetches by itself, and a gap upsets
+/// that.
 [[gnu::noinline]] void RingLink::prepare_for(std::size_t length)
 {
     heard_ = reader_.count();

@@ -51,7 +51,7 @@ protected:
     /// This end writes the ring numbered `side`. `peer_sleeps`: the other end may be armed.
     RingLink(RingPair& pair, unsigned side, bool peer_sleeps);
 
-    /// Delivers messages and news of room. Returns how many.
+    /// Calls the sink for each message, and once there is room again. Returns how many calls.
     [[gnu::always_inline]] unsigned poll_rings()
     {
         return reader_.has_message() || blocked_ ? deliver() : 0;
@@ -83,7 +83,8 @@ private:
         }
     }
 
-    /// A blocked writer is woken by a change since its last look, so it must not look in passing.
+    /// A blocked writer is woken when the reader's count differs from the one that it last read, so
+    /// reading that count for another purpose would lose the wake-up.
     bool may_look_at_reader() const { return !closed_ && !blocked_; }
 
     std::byte* block(std::size_t length);
@@ -96,7 +97,7 @@ private:
     Sink* sink_ = nullptr;
     std::byte* reserved_ = nullptr;
 
-    // The two counts at the last long message that followed one from the peer.
+    // The reader's and the writer's counts at the last long message that answered the peer.
     std::uint64_t heard_ = 0;
     std::uint64_t said_ = 0;
     bool blocked_ = false;

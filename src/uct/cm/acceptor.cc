@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_visitors = 128;
+constexpr std::size_t max_incoming = 128;
 constexpr auto max_age = 5s;
 constexpr auto max_age_when_full = 250ms;
 
@@ -20,7 +20,7 @@ Fd make_spare()
     return Fd(eventfd(0, EFD_CLOEXEC));
 }
 
-/// A true caller may only have been stopped, or one of a crowd.
+/// A caller that is dropped may be a true peer that was stopped, or came in a crowd.
 void ask_to_dial_again(const Fd& socket)
 {
     send_with_fd(socket.get(), bytes_of(ConnReply{Answer::later}), -1);
@@ -75,7 +75,7 @@ Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secr
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
       on_request_(std::move(on_request)),
       spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
-      timer_(service, [this] { drop_the_slow(); }),
+      timer_(service, [this] { expire_incoming(); }),
       watch_(service, listener, EPOLLIN, [this] { accept_waiting(); })
 {
     if (in_socket_dir) {
@@ -86,11 +86,11 @@ Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secr
 
 void Acceptor::accept_waiting()
 {
-    while (visitors_.size() < max_visitors) {
+    while (incoming_.size() < max_incoming) {
         Fd socket = accept_on(listener_);
         if (!socket) {
             if (errno == EMFILE || errno == ENFILE) {
-                turn_away();
+                refuse_one();
             }
             return;
         }
@@ -103,9 +103,9 @@ void Acceptor::accept_waiting()
     listen_if_room();
 }
 
-/// Left in the queue, the caller would wait in vain and the listener would stay readable.
-/// It allocates nothing, since memory may be short too.
-void Acceptor::turn_away()
+/// With no descriptor left, the spare one is used to accept a caller and hang up. Otherwise the
+/// listener would stay readable for ever. This allocates nothing, since memory may be short too.
+void Acceptor::refuse_one()
 {
     spare_ = {};
     if (accept_on(listener_)) {
@@ -122,85 +122,84 @@ void Acceptor::turn_away()
 
 void Acceptor::greet(Fd socket)
 {
-    Visitors fresh(1);
-    const auto visitor = fresh.begin();
-    visitor->socket = std::move(socket);
-    visitor->challenge = random_word();
-    send_record(visitor->socket.get(),
-                bytes_of(Greeting{wire_magic, wire_version, uid_, visitor->challenge}));
-    if (visitors_.size() >= max_visitors) { // Only one that came by the door.
-        return ask_to_dial_again(visitor->socket);
+    IncomingList fresh(1);
+    const auto caller = fresh.begin();
+    caller->socket = std::move(socket);
+    caller->challenge = random_word();
+    send_record(caller->socket.get(),
+                bytes_of(Greeting{wire_magic, wire_version, uid_, caller->challenge}));
+    if (incoming_.size() >= max_incoming) { // Only a caller through the SocketDir gets this far.
+        return ask_to_dial_again(caller->socket);
     }
-    visitor->watch.emplace(service_, visitor->socket.get(), EPOLLIN,
-                           [this, visitor] { on_readable(visitor); });
-    if (visitors_.empty()) {
+    caller->watch.emplace(service_, caller->socket.get(), EPOLLIN,
+                          [this, caller] { on_readable(caller); });
+    if (incoming_.empty()) {
         timer_.start(max_age_when_full);
     }
-    visitors_.splice(visitors_.end(), fresh);
+    incoming_.splice(incoming_.end(), fresh);
 }
 
-void Acceptor::on_readable(Visitors::iterator visitor)
+void Acceptor::on_readable(IncomingList::iterator caller)
 {
     std::optional<ConnRequest> request;
     try {
-        request = hear_hello(*visitor);
+        request = read_hello(*caller);
         if (!request) {
             return;
         }
     } catch (const std::exception& error) {
         log::debug("dropped a caller: %s", error.what());
     }
-    visitors_.erase(visitor);
+    incoming_.erase(caller);
     listen_if_room();
     if (request) {
         on_request_(std::move(*request));
     }
 }
 
-std::optional<ConnRequest> Acceptor::hear_hello(Visitor& visitor)
+std::optional<ConnRequest> Acceptor::read_hello(Incoming& caller)
 {
-    if (!visitor.reader.has(visitor.socket, sizeof(Hello))) {
+    if (!caller.reader.has(caller.socket, sizeof(Hello))) {
         return {};
     }
-    const auto hello = load<Hello>(visitor.reader.bytes().data());
+    const auto hello = load<Hello>(caller.reader.bytes().data());
     if (hello.magic != wire_magic || hello.address_length > max_address ||
         hello.extension_length > max_extension) {
         throw Error(UCS_ERR_INVALID_PARAM, "it does not speak Weft's handshake");
     }
-    if (!visitor.reader.has(visitor.socket,
-                            sizeof hello + hello.address_length + hello.extension_length)) {
+    if (!caller.reader.has(caller.socket,
+                           sizeof hello + hello.address_length + hello.extension_length)) {
         return {};
     }
-    const Bytes tail = visitor.reader.bytes().subspan(sizeof hello);
-    visitor.watch.reset();
-    ConnRequest request(std::move(visitor.socket), hello, tail.first(hello.address_length),
-                        secret_);
-    if (hello.proof != proof_of(hello, tail, visitor.challenge, secret_)) {
+    const Bytes tail = caller.reader.bytes().subspan(sizeof hello);
+    caller.watch.reset();
+    ConnRequest request(std::move(caller.socket), hello, tail.first(hello.address_length), secret_);
+    if (hello.proof != proof_of(hello, tail, caller.challenge, secret_)) {
         request.refuse(Answer::denied);
         throw Error(UCS_ERR_REJECTED, "it does not hold the secret");
     }
     return request;
 }
 
-void Acceptor::drop_the_slow()
+void Acceptor::expire_incoming()
 {
-    const Clock::duration limit = visitors_.size() < max_visitors ? max_age : max_age_when_full;
+    const Clock::duration limit = incoming_.size() < max_incoming ? max_age : max_age_when_full;
     const Clock::time_point now = Clock::now();
-    for (; !visitors_.empty() && now - visitors_.front().since >= limit; visitors_.pop_front()) {
-        ask_to_dial_again(visitors_.front().socket);
+    for (; !incoming_.empty() && now - incoming_.front().since >= limit; incoming_.pop_front()) {
+        ask_to_dial_again(incoming_.front().socket);
     }
     if (!spare_) {
         spare_ = make_spare();
     }
     listen_if_room();
-    if (!visitors_.empty()) {
+    if (!incoming_.empty()) {
         timer_.start(max_age_when_full);
     }
 }
 
 void Acceptor::listen_if_room()
 {
-    const bool has_room = visitors_.size() < max_visitors;
+    const bool has_room = incoming_.size() < max_incoming;
     if (std::exchange(listening_, has_room) != has_room) {
         watch_.change(has_room ? std::uint32_t{EPOLLIN} : 0);
     }

@@ -27,7 +27,7 @@ public:
 
     /// Tells the caller that a PathProbe comes before the reply, and returns the socket for it.
     const Fd& begin_probe();
-    std::shared_ptr<const void> paths; ///< What it found.
+    std::shared_ptr<const void> paths; ///< What the probe found.
 
 private:
     bool send_reply(int socket, Answer answer, const ConnParams& params = {},
@@ -49,21 +49,21 @@ public:
              std::function<void(ConnRequest)> on_request, bool in_socket_dir = false);
 
 private:
-    struct Visitor {
+    struct Incoming {
         Fd socket;
         std::uint64_t challenge = 0;
         Clock::time_point since = Clock::now();
         RecordReader reader;
         std::optional<Service::Watch> watch;
     };
-    using Visitors = std::list<Visitor>;
+    using IncomingList = std::list<Incoming>;
 
     void accept_waiting();
-    void turn_away();
+    void refuse_one();
     void greet(Fd socket);
-    void on_readable(Visitors::iterator visitor);
-    std::optional<ConnRequest> hear_hello(Visitor& visitor);
-    void drop_the_slow();
+    void on_readable(IncomingList::iterator caller);
+    std::optional<ConnRequest> read_hello(Incoming& caller);
+    void expire_incoming();
     void listen_if_room();
 
     Service& service_;
@@ -72,7 +72,7 @@ private:
     Secret secret_;
     std::function<void(ConnRequest)> on_request_;
     Fd spare_; ///< Given up for a moment to refuse a caller when no descriptor is left.
-    Visitors visitors_;
+    IncomingList incoming_;
     bool listening_ = true;
     Service::Timer timer_;
     Service::Watch watch_;

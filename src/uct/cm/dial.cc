@@ -23,9 +23,9 @@ Connector* connector_of(const Route& route)
     return route.via != nullptr ? route.via->connector.get() : nullptr;
 }
 
-/// A reply may take as long as an application likes, so only the kernel's probes can tell that
-/// the host which owes it is gone. time_inf ends them.
-void expect_signs_of_life(const Fd& socket, Clock::duration timeout)
+/// A reply may take as long as an application likes, so only TCP keepalive can tell that the
+/// answering host is gone. time_inf turns it off.
+void set_keepalive(const Fd& socket, Clock::duration timeout)
 {
     if (SocketAddress::local_of(socket.get()).family() == AF_UNIX) {
         return;
@@ -72,7 +72,7 @@ Dial::Outcome Dial::Outcome::out_of_memory()
     return {{}, error};
 }
 
-/// Any step may end the call, and with it this object.
+/// Runs a step, and finishes the call if that gives an outcome. `done_` may then destroy the Dial.
 template <class Step>
 void Dial::take_step(Step step)
 {
@@ -124,7 +124,7 @@ void Dial::open(std::size_t route)
     Attempt& attempt = fresh.front();
     attempt.route = route;
     if (way.socket.is_path()) {
-        watch(attempt, attempt.visit.emplace(way.socket).fd());
+        watch(attempt, attempt.dir_call.emplace(way.socket).fd());
     } else if ((attempt.socket =
                     way.bootstrap != nullptr ? way.bootstrap->dial(way) : start_connecting(way))) {
         watch(attempt, attempt.socket.get());
@@ -144,14 +144,14 @@ void Dial::watch(Attempt& attempt, int fd)
 std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
 {
     try {
-        if (attempt.visit) {
-            if ((attempt.socket = attempt.visit->take_connection())) {
+        if (attempt.dir_call) {
+            if ((attempt.socket = attempt.dir_call->take_connection())) {
                 watch(attempt, attempt.socket.get());
-                attempt.visit.reset();
+                attempt.dir_call.reset();
             }
         } else if (!has_sent_hello()) {
             if (const auto greeting = attempt.reader.take<Greeting>(attempt.socket)) {
-                say_hello(attempt, *greeting);
+                send_hello(attempt, *greeting);
             }
         } else if (attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
             return read_reply(attempt);
@@ -165,7 +165,7 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
 
 void Dial::give_up_on(const Attempt& attempt, const Error& error)
 {
-    // A tunnel's only way to say that nobody answers is to close.
+    // A Bootstrap reports that nobody answers by closing its socket.
     const bool is_unanswered = call_.routes[attempt.route].bootstrap != nullptr &&
                                !has_sent_hello() && error.status() == UCS_ERR_CONNECTION_RESET;
     note_failure(attempt.route, is_unanswered
@@ -174,7 +174,7 @@ void Dial::give_up_on(const Attempt& attempt, const Error& error)
     attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
 }
 
-void Dial::say_hello(Attempt& attempt, const Greeting& greeting)
+void Dial::send_hello(Attempt& attempt, const Greeting& greeting)
 {
     if (greeting.magic != wire_magic) {
         throw Error(UCS_ERR_UNREACHABLE, "what answers there is not Weft");
@@ -196,11 +196,11 @@ void Dial::say_hello(Attempt& attempt, const Greeting& greeting)
     ByteVector record;
     append(record, bytes_of(hello));
     append(record, address);
-    expect_signs_of_life(attempt.socket, call_.timeout);
+    set_keepalive(attempt.socket, call_.timeout);
     try {
         send_record(attempt.socket.get(), record);
     } catch (const Error& error) {
-        if (error.status() != UCS_ERR_CONNECTION_RESET) { // Its last word may be to dial again.
+        if (error.status() != UCS_ERR_CONNECTION_RESET) { // Answer::later may still be readable.
             throw;
         }
     }
@@ -244,7 +244,7 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
         return Outcome{{}, Error(status_, failures_.back())};
     }
     attempt.watch.reset();
-    expect_signs_of_life(attempt.socket, time_inf);
+    set_keepalive(attempt.socket, time_inf);
     Connection connection = Connection::over(attempt.socket, call_.intent, reply.features);
     connection.link = connector->connect(
         std::move(attempt.socket), {reply.params, attempt.reader.take_attached(), attempt.paths});
@@ -304,9 +304,9 @@ void Dial::note_failure(std::size_t route, const Error& error)
 /// A peer on this host may be stopped for as long as it likes, since its death would be reported.
 std::optional<Dial::Outcome> Dial::on_timer()
 {
-    if (!attempts_.empty() && attempts_.front().visit) {
+    if (!attempts_.empty() && attempts_.front().dir_call) {
         try {
-            attempts_.front().visit->knock();
+            attempts_.front().dir_call->notify();
         } catch (const Error& error) {
             give_up_on(attempts_.front(), error);
         }

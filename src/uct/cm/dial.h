@@ -35,18 +35,18 @@ public:
     /// `done` is called once, never from the constructor, and may destroy the Dial.
     Dial(Service& service, Call call, std::function<void(Outcome)> done);
 
-    /// Until then the peer knows nothing of this call, so it can be dropped without a trace.
+    /// Until the hello the peer knows nothing of this call, so it can be dropped without a trace.
     bool has_sent_hello() const { return !attempts_.empty() && attempts_.front().challenge != 0; }
 
-    /// The addresses of the socket on which it has spoken.
+    /// The addresses of the socket that carried the hello.
     Connection addresses() const;
 
 private:
     struct Attempt {
         std::size_t route = 0;
         Fd socket;
-        std::optional<SocketDirCall> visit; ///< Until there is a socket, if the route is a door.
-        std::uint64_t challenge = 0;        ///< Set by the hello, which ends all other attempts.
+        std::optional<SocketDirCall> dir_call; ///< Until a route by SocketDir has a socket.
+        std::uint64_t challenge = 0;           ///< Set by the hello, which ends all other attempts.
         RecordReader reader;
         std::optional<Service::Watch> watch;
         std::unique_ptr<PathProbe> probe;
@@ -60,7 +60,7 @@ private:
     void take_step(Step step);
     std::optional<Outcome> on_readable(Attempt& attempt);
     void give_up_on(const Attempt& attempt, const Error& error);
-    void say_hello(Attempt& attempt, const Greeting& greeting);
+    void send_hello(Attempt& attempt, const Greeting& greeting);
     std::optional<Outcome> read_reply(Attempt& attempt);
     void begin_probe(Attempt& attempt, Connector& connector);
     void end_probe(Attempt& attempt, PathProbe::Result result);

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr auto patience = 2000ms;
 constexpr auto moment = 100ms;
-constexpr std::size_t max_askers = 128;
+constexpr std::size_t max_unread_requests = 128;
 
 using RequestBuffer = std::array<std::byte, 128>;
 
@@ -27,12 +27,12 @@ Fd bound_socket(std::uint64_t name)
 }
 
 /// Returns the socket on which the answers will come.
-Fd ask(std::uint64_t depot, Bytes request)
+Fd ask(std::uint64_t server, Bytes request)
 {
     auto [ours, theirs] = open_socket_pair(SOCK_SEQPACKET);
     const Fd sender = open_socket(AF_UNIX, SOCK_DGRAM);
     const Clock::time_point deadline = Clock::now() + patience;
-    while (send_with_fd(sender.get(), request, theirs.get(), SocketAddress::abstract(depot)) < 0) {
+    while (send_with_fd(sender.get(), request, theirs.get(), SocketAddress::abstract(server)) < 0) {
         if ((!would_block() && errno != ETOOMANYREFS) || Clock::now() > deadline) {
             throw_errno("ask the peer for its memory");
         }
@@ -46,14 +46,15 @@ Fd ask(std::uint64_t depot, Bytes request)
 FdServer::FdServer(Service& service, Handler handler)
     : service_(service), handler_(std::move(handler)), name_(random_word()),
       socket_(bound_socket(name_)), watch_(service, socket_.get(), EPOLLIN, [this] { serve(); }),
-      door_(SocketDir::listen(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
+      dir_listener_(
+          SocketDir::listen(service, name_, [this](Fd socket) { admit(std::move(socket)); }))
 {}
 
 FdServer::~FdServer()
 {
     const Service::Lock held = service_.lock();
-    door_.reset();
-    visitors_.clear();
+    dir_listener_.reset();
+    incoming_.clear();
 }
 
 void FdServer::serve() const
@@ -68,44 +69,44 @@ void FdServer::serve() const
 
 void FdServer::admit(Fd socket)
 {
-    std::list<Visitor> fresh(1);
-    const auto visitor = fresh.begin();
-    visitor->socket = std::move(socket);
-    visitor->watch.emplace(service_, visitor->socket.get(), EPOLLIN,
-                           [this, visitor] { hear(visitor); });
-    visitors_.splice(visitors_.end(), fresh);
-    if (visitors_.size() > max_askers) {
-        visitors_.pop_front();
+    std::list<Incoming> fresh(1);
+    const auto caller = fresh.begin();
+    caller->socket = std::move(socket);
+    caller->watch.emplace(service_, caller->socket.get(), EPOLLIN,
+                          [this, caller] { on_readable(caller); });
+    incoming_.splice(incoming_.end(), fresh);
+    if (incoming_.size() > max_unread_requests) {
+        incoming_.pop_front();
     }
 }
 
-void FdServer::hear(std::list<Visitor>::iterator visitor)
+void FdServer::on_readable(std::list<Incoming>::iterator caller)
 {
     RequestBuffer request{};
-    const ssize_t length = recv(visitor->socket.get(), request.data(), request.size(), 0);
+    const ssize_t length = recv(caller->socket.get(), request.data(), request.size(), 0);
     if (length < 0 && would_block()) {
         return;
     }
-    const Fd answer = std::move(visitor->socket);
-    visitors_.erase(visitor);
+    const Fd answer = std::move(caller->socket);
+    incoming_.erase(caller);
     if (length > 0) {
         handler_(Bytes(request).first(static_cast<std::size_t>(length)), answer);
     }
 }
 
-FdRequest::FdRequest(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped)
+FdRequest::FdRequest(std::uint64_t server, Bytes request, std::function<bool()> is_stopped)
     : is_stopped_(std::move(is_stopped))
 {
     try {
-        socket_ = ask(depot, request);
+        socket_ = ask(server, request);
     } catch (const Error&) {
-        const SocketAddress door = SocketDir::find(depot);
-        if (door.empty()) {
+        const SocketAddress target = SocketDir::find(server);
+        if (target.empty()) {
             throw;
         }
-        const SocketDirCall visit(door);
-        await(visit.fd());
-        socket_ = visit.take_connection();
+        const SocketDirCall call(target);
+        await(call.fd());
+        socket_ = call.take_connection();
         if (send_with_fd(socket_.get(), request, -1) < 0) {
             throw_errno("ask the peer for its memory");
         }

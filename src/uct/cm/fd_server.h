@@ -2,7 +2,7 @@
 //
 // A request is one datagram to an abstract socket, with a socket for the answers attached. So the
 // service thread keeps no state for whoever asks. From another network namespace it comes through
-// the lobby instead, on the connection that will carry the answers.
+// the SocketDir instead, on the connection that will carry the answers.
 #pragma once
 
 #include "ucs/base/bytes.h"
@@ -15,7 +15,7 @@ namespace weft::uct {
 
 class FdServer {
 public:
-    /// It must check a secret in the request, since any local process can send one.
+    /// A handler must check a secret in the request, since any local process can send one.
     using Handler = std::function<void(Bytes request, const Fd& answer)>;
 
     FdServer(Service& service, Handler handler);
@@ -24,29 +24,29 @@ public:
     std::uint64_t name() const { return name_; }
 
 private:
-    struct Visitor {
+    struct Incoming {
         Fd socket;
         std::optional<Service::Watch> watch;
     };
 
     void serve() const;
     void admit(Fd socket);
-    void hear(std::list<Visitor>::iterator visitor);
+    void on_readable(std::list<Incoming>::iterator caller);
 
     Service& service_;
     Handler handler_;
     std::uint64_t name_;
     Fd socket_;
     Service::Watch watch_;
-    std::list<Visitor> visitors_; ///< Guarded by the service's lock.
-    std::unique_ptr<SocketDir::Listener> door_;
+    std::list<Incoming> incoming_; ///< Guarded by the service's lock.
+    std::unique_ptr<SocketDir::Listener> dir_listener_;
 };
 
-/// One request to a peer's depot. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s, or
-/// for a moment if `is_stopped` then says so.
+/// One request to a peer's FdServer. It throws UCS_ERR_TIMED_OUT if the peer stays silent for 2 s,
+/// or for a moment if `is_stopped` then says so.
 class FdRequest {
 public:
-    FdRequest(std::uint64_t depot, Bytes request, std::function<bool()> is_stopped = {});
+    FdRequest(std::uint64_t server, Bytes request, std::function<bool()> is_stopped = {});
 
     /// Fills `record` from the next answer, and returns the descriptor that came with it, if any.
     template <Record T>

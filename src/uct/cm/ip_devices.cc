@@ -156,7 +156,7 @@ void IpDevices::refuse(Status status, const std::string& action) const
 
 // Listening.
 
-/// Where neighbours find a worker. Empty if it is confined and loopback is down.
+/// Where local peers find a worker. Empty if it is confined and loopback is down.
 SocketAddress IpDevices::loopback(std::uint16_t port) const
 {
     if (!reaches_other_hosts()) {
@@ -329,12 +329,9 @@ std::vector<Binding> IpDevices::sources_for(const SocketAddress& peer, std::uint
 std::vector<Destination> IpDevices::routes_to(Bytes packed, bool nearby) const
 {
     Unpacked peer(packed);
-    std::erase_if(peer.addresses,
-                  [&](const SocketAddress& one) { return rank_of(one, nearby) == unusable; });
-    std::stable_sort(peer.addresses.begin(), peer.addresses.end(),
-                     [&](const auto& one, const auto& other) {
-                         return rank_of(one, nearby) < rank_of(other, nearby);
-                     });
+    const auto rank = [&](const SocketAddress& one) { return rank_of(one, nearby); };
+    std::erase_if(peer.addresses, [&](const SocketAddress& one) { return rank(one) == unusable; });
+    std::ranges::stable_sort(peer.addresses, {}, rank);
     std::vector<Destination> routes;
     for (const SocketAddress& target : peer.addresses) {
         const bool leaves_host = !is_own(target);

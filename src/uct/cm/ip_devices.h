@@ -35,9 +35,9 @@ public:
     std::vector<Binding> bindings_for(const SocketAddress& address) const;
 
     ByteVector pack(std::uint16_t port) const;
-    /// The ways to a worker, best first. Throws if there is none.
+    /// The routes to a worker, best first. Throws if there is none.
     std::vector<Destination> routes_to(Bytes packed, bool nearby) const;
-    /// Under confinement, the ways to a listener, from `source` unless that is empty. Throws if
+    /// Under confinement, the routes to a listener, from `source` unless that is empty. Throws if
     /// there is none.
     std::vector<Destination> routes_to(const SocketAddress& server,
                                        const SocketAddress& source) const;

@@ -15,20 +15,20 @@
 namespace weft::uct {
 namespace {
 
-/// A visitor's file is "DIRECTORY/weft-DOOR-RANDOM".
+/// A caller's socket file is "DIRECTORY/weft-NAME-RANDOM".
 constexpr std::size_t max_directory =
     sizeof sockaddr_un::sun_path - sizeof "/weft-0123456789abcdef-01234567";
 
-constinit ProcessMutex lobbies_mutex;
+constinit ProcessMutex dirs_mutex;
 
 /// Under the mutex. Never destroyed, since contexts may outlive static destructors.
-List<SocketDir>& lobbies()
+List<SocketDir>& all_dirs()
 {
     static auto& all = *new List<SocketDir>;
     return all;
 }
 
-std::string door_name(std::uint64_t name)
+std::string file_name(std::uint64_t name)
 {
     return format("weft-%016" PRIx64, name);
 }
@@ -39,30 +39,30 @@ Fd open_directory(const std::string& path)
                         "open " + path + " (UCX_SHM_SOCKET_DIR)");
 }
 
-/// Then whoever may enter was let in on purpose. Any other serves each user apart.
+/// Users meet each other only in a directory that is closed to the world, and so admits on purpose.
 bool is_private(const Fd& directory)
 {
     struct stat info = {};
     return fstat(directory.get(), &info) == 0 && (info.st_mode & S_IRWXO) == 0;
 }
 
-/// The byte of the directory that stands for a door.
-struct flock byte_for(const Fd& directory, std::string_view door, short type)
+/// The byte of the directory whose lock shows that a listener is there.
+struct flock byte_for(const Fd& directory, std::string_view listener, short type)
 {
     const Secret user{is_private(directory) ? 0 : geteuid(), 0};
-    const std::uint64_t hash = keyed_hash(user, bytes_at(door.data(), door.size()));
+    const std::uint64_t hash = keyed_hash(user, bytes_at(listener.data(), listener.size()));
     return {type, SEEK_SET, static_cast<off_t>(hash >> 2), 1, 0};
 }
 
-bool set_lock(const Fd& directory, std::string_view door, short type)
+bool set_lock(const Fd& directory, std::string_view listener, short type)
 {
-    struct flock byte = byte_for(directory, door, type);
+    struct flock byte = byte_for(directory, listener, type);
     return fcntl(directory.get(), F_OFD_SETLK, &byte) == 0;
 }
 
-bool is_answered(const Fd& directory, std::string_view door)
+bool has_listener(const Fd& directory, std::string_view listener)
 {
-    struct flock byte = byte_for(directory, door, F_WRLCK);
+    struct flock byte = byte_for(directory, listener, F_WRLCK);
     return fcntl(directory.get(), F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
 }
 
@@ -78,22 +78,22 @@ Fd watch_directory(const std::string& path)
 
 } // namespace
 
-SocketDir::Listener::Listener(SocketDir& lobby, std::uint64_t name, Handler handler)
-    : lobby_(lobby), name_(door_name(name))
+SocketDir::Listener::Listener(SocketDir& dir, std::uint64_t name, Handler handler)
+    : dir_(dir), name_(file_name(name))
 {
-    const Service::Lock held = lobby.service_.lock();
-    const auto entry = lobby.doors_.emplace(name_, std::move(handler)).first;
-    if (!set_lock(lobby.locks_, name_, F_RDLCK)) {
-        lobby.doors_.erase(entry);
-        throw_errno("lock " + lobby.directory_ + " (UCX_SHM_SOCKET_DIR)");
+    const Service::Lock held = dir.service_.lock();
+    const auto entry = dir.listeners_.emplace(name_, std::move(handler)).first;
+    if (!set_lock(dir.locks_, name_, F_RDLCK)) {
+        dir.listeners_.erase(entry);
+        throw_errno("lock " + dir.directory_ + " (UCX_SHM_SOCKET_DIR)");
     }
 }
 
 SocketDir::Listener::~Listener()
 {
-    const Service::Lock held = lobby_.service_.lock();
-    set_lock(lobby_.locks_, name_, F_UNLCK);
-    lobby_.doors_.erase(name_);
+    const Service::Lock held = dir_.service_.lock();
+    set_lock(dir_.locks_, name_, F_UNLCK);
+    dir_.listeners_.erase(name_);
 }
 
 void SocketDir::check_directory(std::string_view directory)
@@ -112,24 +112,24 @@ SocketDir::SocketDir(Service& service, std::string directory)
       }),
       watch_(service, events_.get(), EPOLLIN, [this] { read_events(); })
 {
-    const std::lock_guard held(lobbies_mutex);
-    lobbies().push_back(*this);
+    const std::lock_guard held(dirs_mutex);
+    all_dirs().push_back(*this);
 }
 
 SocketDir::~SocketDir()
 {
-    const std::lock_guard held(lobbies_mutex);
+    const std::lock_guard held(dirs_mutex);
     unlink();
 }
 
 std::unique_ptr<SocketDir::Listener> SocketDir::listen(Service& service, std::uint64_t name,
                                                        Handler handler)
 {
-    std::unique_lock held(lobbies_mutex);
-    for (SocketDir& lobby : lobbies()) {
-        if (&lobby.service_ == &service) {
+    std::unique_lock held(dirs_mutex);
+    for (SocketDir& dir : all_dirs()) {
+        if (&dir.service_ == &service) {
             held.unlock();
-            return std::make_unique<Listener>(lobby, name, std::move(handler));
+            return std::make_unique<Listener>(dir, name, std::move(handler));
         }
     }
     return nullptr;
@@ -137,17 +137,17 @@ std::unique_ptr<SocketDir::Listener> SocketDir::listen(Service& service, std::ui
 
 SocketAddress SocketDir::find(std::uint64_t name)
 {
-    const std::string door = door_name(name);
-    const std::lock_guard held(lobbies_mutex);
-    for (const SocketDir& lobby : lobbies()) {
-        if (is_answered(open_directory(lobby.directory_), door)) {
-            return SocketAddress::of_path(lobby.directory_ + "/" + door);
+    const std::string listener = file_name(name);
+    const std::lock_guard held(dirs_mutex);
+    for (const SocketDir& dir : all_dirs()) {
+        if (has_listener(open_directory(dir.directory_), listener)) {
+            return SocketAddress::of_path(dir.directory_ + "/" + listener);
         }
     }
     return {};
 }
 
-/// An event that is lost does no harm, since visitors knock again.
+/// An event that is lost does no harm, since a caller repeats notify() while it waits.
 void SocketDir::read_events()
 {
     alignas(inotify_event) std::array<char, 4096> events{};
@@ -161,21 +161,22 @@ void SocketDir::read_events()
     }
 }
 
-/// The file goes whatever happens, which refuses the visitor or tidies up after a dead one.
+/// The file is removed whatever happens, which refuses the caller or tidies up after a dead one.
 void SocketDir::call_back(const std::string& file)
 {
-    const auto door = doors_.find(std::string_view(file).substr(0, file.rfind('-')));
+    const auto listener = listeners_.find(std::string_view(file).substr(0, file.rfind('-')));
     const std::string path = directory_ + "/" + file;
     struct stat info = {};
-    if (door == doors_.end() || lstat(path.c_str(), &info) != 0 || !S_ISSOCK(info.st_mode)) {
+    if (listener == listeners_.end() || lstat(path.c_str(), &info) != 0 ||
+        !S_ISSOCK(info.st_mode)) {
         return;
     }
-    const SocketAddress visitor = SocketAddress::of_path(path);
+    const SocketAddress caller = SocketAddress::of_path(path);
     Fd socket = try_open_socket(AF_UNIX);
-    const bool is_connected = socket && connect(socket.get(), visitor.get(), visitor.size()) == 0;
+    const bool is_connected = socket && connect(socket.get(), caller.get(), caller.size()) == 0;
     ::unlink(path.c_str());
     if (is_connected) {
-        door->second(std::move(socket));
+        listener->second(std::move(socket));
     }
 }
 
@@ -184,8 +185,9 @@ SocketDirCall::File::~File()
     unlink(path.c_str());
 }
 
-SocketDirCall::SocketDirCall(const SocketAddress& door)
-    : door_(door.text()), file_{door_ + format("-%08x", static_cast<unsigned>(random_word()))},
+SocketDirCall::SocketDirCall(const SocketAddress& target)
+    : target_(target.text()), file_{target_ +
+                                    format("-%08x", static_cast<unsigned>(random_word()))},
       listener_(open_socket(AF_UNIX))
 {
     fchmod(listener_.get(), S_IRUSR | S_IWUSR);
@@ -193,7 +195,7 @@ SocketDirCall::SocketDirCall(const SocketAddress& door)
     if (::listen(listener_.get(), 1) != 0) {
         throw_errno("listen on " + file_.path);
     }
-    knock();
+    notify();
 }
 
 Fd SocketDirCall::take_connection() const
@@ -205,12 +207,12 @@ Fd SocketDirCall::take_connection() const
     return socket;
 }
 
-/// The change of mode is what the other side sees.
-void SocketDirCall::knock() const
+/// Changing the file's mode raises the inotify event that the listener waits for.
+void SocketDirCall::notify() const
 {
-    const std::size_t slash = door_.rfind('/');
-    const Fd directory = open_directory(door_.substr(0, slash + 1));
-    const bool is_waiting = is_answered(directory, std::string_view(door_).substr(slash + 1)) &&
+    const std::size_t slash = target_.rfind('/');
+    const Fd directory = open_directory(target_.substr(0, slash + 1));
+    const bool is_waiting = has_listener(directory, std::string_view(target_).substr(slash + 1)) &&
                             chmod(file_.path.c_str(), is_private(directory) ? 0666 : 0600) == 0;
     if (!is_waiting && !wait_for(fd(), POLLIN, 0)) {
         throw Error(UCS_ERR_NOT_CONNECTED, "cannot connect: the peer is gone or has refused");

@@ -13,19 +13,19 @@
 
 namespace weft::uct {
 
-/// One context's presence in the directory. It must outlive its doors.
+/// One context's presence in the directory. It must outlive its listeners.
 class SocketDir : public Hook<SocketDir>, NonMovable {
 public:
-    using Handler = std::function<void(Fd visitor)>;
+    using Handler = std::function<void(Fd caller)>;
 
     /// Answers to a name while it lives. The handler runs under the service's lock.
     class Listener : NonMovable {
     public:
-        Listener(SocketDir& lobby, std::uint64_t name, Handler handler);
+        Listener(SocketDir& dir, std::uint64_t name, Handler handler);
         ~Listener();
 
     private:
-        SocketDir& lobby_;
+        SocketDir& dir_;
         std::string name_;
     };
 
@@ -35,9 +35,9 @@ public:
     SocketDir(Service& service, std::string directory);
     ~SocketDir();
 
-    /// Null unless the service's context has a lobby.
+    /// Null unless the service's context has a SocketDir.
     static std::unique_ptr<Listener> listen(Service& service, std::uint64_t name, Handler handler);
-    /// What to visit, if somebody answers to `name` in a lobby of this process; or else empty.
+    /// What to call, if somebody answers to `name` in a SocketDir of this process; or else empty.
     static SocketAddress find(std::uint64_t name);
 
 private:
@@ -48,22 +48,23 @@ private:
     std::string directory_;
     Fd locks_;
     Fd events_;
-    std::map<std::string, Handler, std::less<>> doors_; ///< Guarded by the service's lock.
+    std::map<std::string, Handler, std::less<>> listeners_; ///< Guarded by the service's lock.
     InForkedChild in_child_;
     Service::Watch watch_;
 };
 
-/// A call at a door.
+/// A call to a SocketDir::Listener.
 class SocketDirCall : NonMovable {
 public:
-    explicit SocketDirCall(const SocketAddress& door);
+    explicit SocketDirCall(const SocketAddress& target);
 
     /// Readable once the other side has connected.
     int fd() const { return listener_.get(); }
     /// Empty until then.
     Fd take_connection() const;
-    /// Throws if it never will. Nothing signals that, so the caller repeats this while it waits.
-    void knock() const;
+    /// Asks the listener to connect, and throws if it is gone. Nothing signals its end, so the
+    /// caller repeats this while it waits.
+    void notify() const;
 
 private:
     struct File {
@@ -71,7 +72,7 @@ private:
         std::string path;
     };
 
-    std::string door_;
+    std::string target_;
     File file_;
     Fd listener_;
 };

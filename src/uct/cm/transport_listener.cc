@@ -31,13 +31,13 @@ void TransportListener::admit(ConnRequest request)
     std::list<Candidate> fresh;
     fresh.push_back({std::move(request)});
     const auto on_result = [this, candidate = fresh.begin()](PathProbe::Result result) {
-        ConnRequest tried = std::move(candidate->request);
+        ConnRequest probed = std::move(candidate->request);
         candidates_.erase(candidate);
         if (result.error) {
             return log::diag("a caller's trial has ended: %s", result.error->what());
         }
-        tried.paths = std::move(result.paths);
-        on_request_(std::move(tried));
+        probed.paths = std::move(result.paths);
+        on_request_(std::move(probed));
     };
     fresh.front().probe =
         connector_.start_probe(fresh.front().request.begin_probe(), false, on_result);

@@ -5,9 +5,9 @@
 namespace weft::uct::shm {
 namespace {
 
-constexpr std::size_t min_relayed = 16 * kib;
+constexpr std::size_t min_bounced = 16 * kib;
 
-/// A link that has moved this much gets a relay, unless too many in the process have one.
+/// A link that has moved this much gets a bounce buffer, unless too many in the process have one.
 constexpr std::size_t busy_bytes = 4 * mib;
 
 /// The peer is taken to have stopped helping once this side has copied so many chunks in a row.
@@ -30,20 +30,20 @@ void Chunker::forget_all()
 
 bool Chunker::is_helped() const
 {
-    return retired_ < helped_until_ && may_relay_.is_held();
+    return retired_ < helped_until_ && may_bounce_.is_held();
 }
 
 bool Chunker::can_cut() const
 {
-    return !waiting_.empty() && posted_ - retired_ < board_size &&
+    return !waiting_.empty() && posted_ - retired_ < queue_depth &&
            (!is_helped() || posted_bytes_ - retired_bytes_ < CopyTuner::max_in_flight);
 }
 
 /// Chunks shrink as the work runs out, so that both sides finish together.
-std::size_t Chunker::room_for(Way way, bool is_ending) const
+std::size_t Chunker::room_for(CopyMethod method, bool is_ending) const
 {
-    if (way != Way::kernel) {
-        return std::clamp(round_up(waiting_bytes_ / 8, 4 * kib), min_relayed,
+    if (method != CopyMethod::kernel) {
+        return std::clamp(round_up(waiting_bytes_ / 8, 4 * kib), min_bounced,
                           BounceBuffer::max_chunk);
     }
     return is_ending ? std::clamp(round_up(waiting_bytes_ / 2, 4 * kib), min_chunk, max_chunk)
@@ -55,23 +55,23 @@ const Chunk& Chunker::cut(bool is_ending)
     if (posted_ == retired_) {
         timed_until_ = Clock::now();
     }
-    const std::size_t at = posted_ % board_size;
+    const std::size_t at = posted_ % queue_depth;
     Chunk& chunk = chunks_[at];
     chunk.region = waiting_.front().region;
     chunk.is_put = waiting_.front().is_put ? 1 : 0;
-    chunk.way = is_helped() ? contest_.way() : Way::kernel;
+    chunk.method = is_helped() ? tuner_.method() : CopyMethod::kernel;
     chunk.count = 0;
     ends_[at].reset();
     is_own_[at] = false;
-    const std::size_t room = room_for(chunk.way, is_ending);
+    const std::size_t room = room_for(chunk.method, is_ending);
     std::size_t length = 0;
     while (length != room && chunk.count < max_segments && !waiting_.empty() &&
            waiting_.front().region == chunk.region &&
            waiting_.front().is_put == (chunk.is_put != 0)) {
         length += cut_from(waiting_.front(), chunk, room - length);
     }
-    chunk.relay_offset = chunk.is_relayed() ? BounceBuffer::place(relay_end_, length) : 0;
-    relay_end_ = chunk.is_relayed() ? chunk.relay_offset + length : relay_end_;
+    chunk.bounce_offset = chunk.is_bounced() ? BounceBuffer::place(bounce_end_, length) : 0;
+    bounce_end_ = chunk.is_bounced() ? chunk.bounce_offset + length : bounce_end_;
     posted_bytes_ += length;
     ++posted_;
     return chunk;
@@ -91,7 +91,7 @@ std::size_t Chunker::cut_from(Transfer& transfer, Chunk& chunk, std::size_t room
     }
     if (next_segment_ == transfer.segments.size()) {
         next_segment_ = 0;
-        ends_[posted_ % board_size][chunk.count - 1] = true;
+        ends_[posted_ % queue_depth][chunk.count - 1] = true;
         cut_.push_back(*waiting_.pop_front());
     }
     return length;
@@ -101,7 +101,7 @@ void Chunker::retire_segment(std::size_t index, Status status)
 {
     failure_ = failure_ != UCS_OK ? failure_ : status;
     retired_bytes_ += chunk(retired_).segments[index].length;
-    if (ends_[retired_ % board_size][index]) {
+    if (ends_[retired_ % queue_depth][index]) {
         cut_.front().mark = static_cast<std::uint64_t>(-std::exchange(failure_, UCS_OK));
         finished.push_back(*cut_.pop_front());
     }
@@ -109,18 +109,18 @@ void Chunker::retire_segment(std::size_t index, Status status)
 
 void Chunker::end_retiring()
 {
-    if (!is_own_[retired_++ % board_size] && retired_bytes_ >= busy_bytes && may_relay_.take()) {
+    if (!is_own_[retired_++ % queue_depth] && retired_bytes_ >= busy_bytes && may_bounce_.take()) {
         helped_until_ = retired_ + max_unhelped;
     }
 }
 
-bool Chunker::give_up_unused_relay()
+bool Chunker::release_unused_bounce_buffer()
 {
     if (std::exchange(posted_at_rest_, posted_) != posted_ || !is_copied() ||
-        !may_relay_.is_held()) {
+        !may_bounce_.is_held()) {
         return false;
     }
-    may_relay_.give_back();
+    may_bounce_.give_back();
     posted_bytes_ = retired_bytes_ = timed_bytes_ = 0;
     return true;
 }
@@ -134,7 +134,7 @@ void Chunker::time_retired()
     const Clock::time_point now = Clock::now();
     const Clock::duration taken = now - std::exchange(timed_until_, now);
     if (is_helped()) {
-        contest_.record(bytes, taken);
+        tuner_.record(bytes, taken);
     }
 }
 

@@ -3,17 +3,17 @@
 
 #include "ucs/base/quota.h"
 #include "ucs/os/service.h"
-#include "uct/shm/relay.h"
+#include "uct/shm/bounce_buffer.h"
 
 #include <bitset>
 
 namespace weft::uct::shm {
 
-/// Chunks are kept here as well as on the board, since a peer with no rights on this process could
-/// still write to the board.
+/// Chunks are kept here as well as in the ChunkQueue, since even a peer with no rights on this
+/// process can overwrite that.
 class Chunker : NonMovable {
 public:
-    /// A chunk for the kernel. Below the least, a system call costs more than a second core saves.
+    /// Sizes for the kernel's copy. Below the first, a system call costs more than a helper saves.
     static constexpr std::size_t min_chunk = 32 * kib;
     static constexpr std::size_t max_chunk = 256 * kib;
 
@@ -24,14 +24,14 @@ public:
     std::uint64_t posted() const { return posted_; }
     std::uint64_t retired() const { return retired_; }
     bool is_copied() const { return waiting_.empty() && retired_ == posted_; }
-    const Chunk& chunk(std::uint64_t number) const { return chunks_[number % board_size]; }
+    const Chunk& chunk(std::uint64_t number) const { return chunks_[number % queue_depth]; }
 
     bool can_cut() const;
     /// `is_ending`: no more is about to be added, and the peer may share the work.
     const Chunk& cut(bool is_ending);
 
     /// This side, and not the peer, has claimed the chunk.
-    void note_own(std::uint64_t number) { is_own_[number % board_size] = true; }
+    void note_own(std::uint64_t number) { is_own_[number % queue_depth] = true; }
 
     /// Ends the oldest chunk, with `status_of(segment)` for each of its segments.
     template <class StatusOf>
@@ -47,14 +47,14 @@ public:
     /// Accounts for the time that the chunks retired since the last call have taken.
     void time_retired();
 
-    /// Gives up the right to a relay if nothing has moved since the previous call, and says so.
-    bool give_up_unused_relay();
+    /// Gives up the bounce buffer, and returns true, if nothing has moved since the last call.
+    bool release_unused_bounce_buffer();
 
     List<Transfer, Completion> finished; ///< Each is marked with its negated status.
 
 private:
     bool is_helped() const;
-    std::size_t room_for(Way way, bool is_ending) const;
+    std::size_t room_for(CopyMethod method, bool is_ending) const;
     std::size_t cut_from(Transfer& transfer, Chunk& chunk, std::size_t room);
     void retire_segment(std::size_t index, Status status);
     void end_retiring();
@@ -73,14 +73,14 @@ private:
     std::size_t timed_bytes_ = 0;
     Clock::time_point timed_until_;
     std::uint64_t helped_until_ = 0; ///< The peer counts as helping until so many have retired.
-    Quota<Chunker, 16> may_relay_;
-    std::size_t relay_end_ = 0;
+    Quota<Chunker, 16> may_bounce_;
+    std::size_t bounce_end_ = 0;
     std::uint64_t posted_at_rest_ = 0;
-    CopyTuner contest_;
+    CopyTuner tuner_;
 
-    std::bitset<board_size> is_own_;
+    std::bitset<queue_depth> is_own_;
     /// For each chunk, the segments that are the last of their transfer.
-    std::array<std::bitset<max_segments>, board_size> ends_{};
+    std::array<std::bitset<max_segments>, queue_depth> ends_{};
     ChunkQueue chunks_; // NOLINT: filled as it is used
 };
 

@@ -29,10 +29,10 @@ std::unique_ptr<SocketDir> open_socket_dir(const Environment& environment)
 
 class ShmConnector final : public Connector {
 public:
-    ShmConnector(ShmTransport& transport, const Host& host, const DepotAddress& file_server)
+    ShmConnector(ShmTransport& transport, const Host& host, const FileServer& file_server)
         : transport_(transport), names_{random_word(), host.uid},
-          introduction_{file_server, transport.allows_copy() ? probe_address() : 0,
-                        host.wakeup != nullptr ? 1U : 0U},
+          params_{file_server, transport.allows_copy() ? probe_address() : 0,
+                  host.wakeup != nullptr ? 1U : 0U},
           listener_(listen_on(SocketAddress::abstract(names_.socket)))
     {}
 
@@ -61,7 +61,7 @@ public:
     ConnParams offer() const override
     {
         ConnParams params;
-        std::memcpy(params.words.data(), &introduction_, sizeof introduction_);
+        std::memcpy(params.words.data(), &params_, sizeof params_);
         return params;
     }
 
@@ -72,7 +72,7 @@ public:
         grow_shared_file(reply.attached, sizeof(SharedState));
         return std::make_unique<ShmLink>(transport_, std::move(socket),
                                          Mapping::of_file(reply.attached, 0, sizeof(SharedState)),
-                                         0, load<Introduction>(offer.words.data()));
+                                         0, load<ShmParams>(offer.words.data()));
     }
 
     std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override
@@ -83,13 +83,13 @@ public:
         }
         return std::make_unique<ShmLink>(transport_, std::move(socket),
                                          Mapping::of_file(reply.attached, 0, sizeof(SharedState)),
-                                         1, load<Introduction>(reply.words.data()));
+                                         1, load<ShmParams>(reply.words.data()));
     }
 
 private:
     ShmTransport& transport_;
     Names names_;
-    Introduction introduction_;
+    ShmParams params_;
     Fd listener_;
 };
 
@@ -108,8 +108,8 @@ public:
     OpenTransport open(const Host& host) override
     {
         auto transport = std::make_unique<ShmTransport>(environment_, host, allows_copy_);
-        auto connector = std::make_unique<ShmConnector>(
-            *transport, host, DepotAddress{file_server_.name(), password_});
+        auto connector = std::make_unique<ShmConnector>(*transport, host,
+                                                        FileServer{file_server_.name(), password_});
         return {.transport = std::move(transport), .connector = std::move(connector)};
     }
 

@@ -6,7 +6,7 @@
 //
 // A peer that is stopped inside the gate need not be waited for. The kernel stops a thread only
 // between system calls, so its copy is either over or has yet to read its list of addresses. That
-// list lies here, where the owner can spoil it.
+// list lies here, where the owner can make it invalid.
 #pragma once
 
 #include "uct/shm/process.h"

@@ -14,7 +14,7 @@ constexpr std::chrono::seconds patience_with_shortage{2};
 constexpr std::chrono::microseconds pause_in_shortage{200};
 constexpr std::size_t max_recent = 64;
 
-/// The depot's answer. Descriptors in flight count against the whole user's limit, and the depot
+/// The server's answer. Descriptors in flight count against the whole user's limit, and the server
 /// cannot wait for room, since its own thread may be the one that must make it.
 enum class Token : std::uint8_t { ask_again, attached };
 
@@ -50,10 +50,10 @@ FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password)
 /// Empty if the region has been unmapped.
 Fd Imports::fetch_file(RegionName region) const
 {
-    const FileRequest request{depot_.password, region};
+    const FileRequest request{server_.password, region};
     const Clock::time_point deadline = Clock::now() + patience_with_shortage;
     for (Token token{}; Clock::now() < deadline; std::this_thread::sleep_for(pause_in_shortage)) {
-        Fd file = FdRequest(depot_.name, bytes_of(request), [this] {
+        Fd file = FdRequest(server_.name, bytes_of(request), [this] {
                       return peer_.is_stopped();
                   }).next(token);
         if (token != Token::ask_again) {

@@ -10,7 +10,7 @@
 namespace weft::uct::shm {
 
 /// Told only to peers that have passed the handshake.
-struct DepotAddress {
+struct FileServer {
     std::uint64_t name;
     std::uint64_t password;
 };
@@ -21,12 +21,12 @@ FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password);
 /// This side's mappings of one peer's shared files.
 class Imports {
 public:
-    Imports(const DepotAddress& depot, const Process& peer) : depot_(depot), peer_(peer) {}
+    Imports(const FileServer& server, const Process& peer) : server_(server), peer_(peer) {}
 
-    /// An empty window if the peer does not answer.
+    /// An empty mapping if the peer does not answer.
     RemoteMapping open(const Key& key);
 
-    /// Null before the first window.
+    /// Null until open() has mapped the peer's table.
     const std::atomic<std::uint64_t>* generation(std::uint64_t index) const;
 
 private:
@@ -39,7 +39,7 @@ private:
     std::shared_ptr<const Import> import(const Key& key);
     Fd fetch_file(RegionName region) const;
 
-    DepotAddress depot_;
+    FileServer server_;
     const Process& peer_;
     std::shared_ptr<const Mapping> table_;
     std::unordered_map<std::uint64_t, std::shared_ptr<const Import>> recent_; ///< By region index.

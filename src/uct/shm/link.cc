@@ -8,16 +8,17 @@ namespace {
 SharedCopy::Side side_of(const Mapping& segment, unsigned side)
 {
     SharedState& state = *segment.as<SharedState>();
-    return {state.copy_signals[side], state.gates[side], state.boards[side], state.relays[side]};
+    return {state.copy_signals[side], state.gates[side], state.chunk_queues[side],
+            state.bounce_buffers[side]};
 }
 
 } // namespace
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned side,
-                 const Introduction& peer)
+                 const ShmParams& peer)
     : RingLink(segment.as<SharedState>()->rings, side, peer.sleeps != 0), transport_(transport),
       segment_(std::move(segment)), socket_(std::move(socket)),
-      peer_(socket_.get(), transport.allows_copy() ? peer.probe : 0), imports_(peer.depot, peer_),
+      peer_(socket_.get(), transport.allows_copy() ? peer.probe : 0), imports_(peer.server, peer_),
       copy_(side_of(segment_, side), side_of(segment_, 1 - side), peer_, imports_,
             transport.environment().memory, socket_.get()),
       death_watch_(transport.environment().service, socket_.get(), EPOLLRDHUP | EPOLLONESHOT,
@@ -26,7 +27,7 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned s
                        hung_up_ = true;
                    })
 {
-    transport_.enlist(*this);
+    transport_.add_link(*this);
 }
 
 ShmLink::~ShmLink()
@@ -113,7 +114,7 @@ Status ShmLink::ShmMover::post(Transfer& transfer, bool is_put, Hint hint)
     const Status status = link_.copy_.post(transfer, hint);
     link_.promote();
     if (status == UCS_INPROGRESS) {
-        link_.transport_.watch_over_copies();
+        link_.transport_.start_ticker();
     }
     return status;
 }

@@ -14,13 +14,13 @@ struct SharedState {
     std::array<CopySignals, 2> copy_signals;
     std::array<Gate, 2> gates;
     RingPair rings;
-    std::array<ChunkQueue, 2> boards;
-    alignas(4 * kib) std::array<BounceBuffer, 2> relays;
+    std::array<ChunkQueue, 2> chunk_queues;
+    alignas(4 * kib) std::array<BounceBuffer, 2> bounce_buffers;
 };
 
 /// The words of the handshake's ConnParams.
-struct Introduction {
-    DepotAddress depot;
+struct ShmParams {
+    FileServer server;
     std::uint64_t probe; ///< 0 if this side does not allow the cross-process copy.
     std::uint64_t sleeps;
 };
@@ -28,7 +28,7 @@ struct Introduction {
 class ShmLink final : public RingLink, public Hook<ShmLink> {
 public:
     ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned side,
-            const Introduction& peer);
+            const ShmParams& peer);
     ~ShmLink() override;
 
     LinkInfo describe() const override { return {"shm", "memory", max_bulk, true, true}; }

@@ -30,7 +30,7 @@ public:
 
     bool can_read() const { return proof_ != 0; }
     bool can_write() const { return can_write_; }
-    /// Why not.
+    /// Why either of those is false.
     RejectReason limit() const { return limit_; }
     /// What this side read in the probe, to be shown to the peer.
     std::uint64_t proof() const { return proof_; }

@@ -20,8 +20,8 @@ Chunk mirror(const Chunk& posted)
     chunk.region = posted.region;
     chunk.count = std::min<std::uint32_t>(posted.count, max_segments);
     chunk.is_put = posted.is_put == 0 ? 1 : 0;
-    chunk.way = posted.way;
-    chunk.relay_offset = posted.relay_offset;
+    chunk.method = posted.method;
+    chunk.bounce_offset = posted.bounce_offset;
     std::transform(posted.segments.begin(), posted.segments.begin() + chunk.count,
                    chunk.segments.begin(), [](const Segment& one) {
                        return Segment{one.remote, one.local, one.length};
@@ -108,13 +108,13 @@ void SharedCopy::post_chunks(std::size_t least_bytes)
         if (chunker_->posted() == chunker_->retired()) {
             expected_claims_ = UINT64_MAX; // Patience begins afresh.
         }
-        const std::size_t at = chunker_->posted() % board_size;
+        const std::size_t at = chunker_->posted() % queue_depth;
         const Chunk& chunk = chunker_->cut(least_bytes == 0 && is_peer_trusted());
-        if (chunk.is_relayed() && chunk.is_put != 0) {
-            ours_.relay.fill(chunk);
+        if (chunk.is_bounced() && chunk.is_put != 0) {
+            ours_.bounce.fill(chunk);
         }
         ours_.signals.results[at].store(UCS_INPROGRESS, std::memory_order_relaxed);
-        std::memcpy(&ours_.board[at], &chunk,
+        std::memcpy(&ours_.queue[at], &chunk,
                     offsetof(Chunk, segments) + chunk.used().size_bytes());
         ours_.signals.posted.store(chunker_->posted(), std::memory_order_release);
     }
@@ -128,42 +128,42 @@ bool SharedCopy::copy_next()
         const Chunk& chunk = chunker_->chunk(*number);
         chunker_->note_own(*number);
         ++expected_claims_;
-        ours_.signals.results[*number % board_size].store(
+        ours_.signals.results[*number % queue_depth].store(
             copy_own(chunk.used(), chunk.is_put != 0, chunk.region), std::memory_order_relaxed);
         retire();
     }
     return number.has_value();
 }
 
-/// The kernel's copy of one chunk can take as long as the relay does for ten.
+/// A helping peer is waited for, since one chunk by the kernel can cost as much as ten bounced.
 bool SharedCopy::should_leave_to_peer()
 {
     const std::uint64_t claims = ours_.signals.claimed.load(std::memory_order_relaxed);
-    if (claims >= chunker_->posted() || !chunker_->chunk(claims).is_relayed()) {
+    if (claims >= chunker_->posted() || !chunker_->chunk(claims).is_bounced()) {
         return false;
     }
     const Clock::time_point now = Clock::now();
     if (std::exchange(expected_claims_, claims) != claims) {
-        last_sign_ = now;
+        last_claim_ = now;
     }
-    return now - last_sign_ <
+    return now - last_claim_ <
            (claims > chunker_->retired() ? patience_for_copy : patience_for_claim);
 }
 
-/// It stops after a copy out of the relay, so that the board is refilled, and says if it made one.
+/// Returns true after one copy out of the bounce buffer, so that the caller can post more chunks.
 bool SharedCopy::retire()
 {
     bool has_copied = false;
     while (chunker_->retired() != chunker_->posted() && !has_copied) {
-        const std::int8_t result =
-            ours_.signals.results[chunker_->retired() % board_size].load(std::memory_order_acquire);
+        const std::int8_t result = ours_.signals.results[chunker_->retired() % queue_depth].load(
+            std::memory_order_acquire);
         if (result == UCS_INPROGRESS) {
             break;
         }
         const Chunk& chunk = chunker_->chunk(chunker_->retired());
-        has_copied = result == in_relay && chunk.is_relayed() && chunk.is_put == 0;
+        has_copied = result == in_bounce_buffer && chunk.is_bounced() && chunk.is_put == 0;
         if (has_copied) {
-            ours_.relay.empty(chunk);
+            ours_.bounce.empty(chunk);
         }
         // A failure is tried again segment by segment: the peer may have failed where this side
         // would not, and one bad transfer must not fail the others in its chunk.
@@ -185,13 +185,13 @@ bool SharedCopy::help_peer()
         seen_posted_ = posted;
         return false;
     }
-    const std::int8_t status = copy_for_peer(mirror(theirs_.board[*number % board_size]));
-    theirs_.signals.results[*number % board_size].store(status, std::memory_order_release);
+    const std::int8_t status = copy_for_peer(mirror(theirs_.queue[*number % queue_depth]));
+    theirs_.signals.results[*number % queue_depth].store(status, std::memory_order_release);
     return true;
 }
 
-/// Memory that is only promised would go by the link if the kernel failed, so it is not checked.
-/// Even a read passes the gate here, since its bytes could not be taken out of the region again.
+/// A buffer with no region is not checked for access: if the kernel's copy failed, the link would
+/// touch it anyway. Even a read passes the gate here, since it writes into this side's region.
 std::int8_t SharedCopy::copy_for_peer(const Chunk& chunk)
 {
     const auto* generation = MemoryDomain::generation_in(memory_.table(), chunk.region.index);
@@ -205,10 +205,10 @@ std::int8_t SharedCopy::copy_for_peer(const Chunk& chunk)
         return ours_.gate.copy(peer_, chunk.used(), is_outgoing, Gate::promised, may_copy);
     }
     if (is_outgoing) {
-        theirs_.relay.fill(chunk);
-        return in_relay;
+        theirs_.bounce.fill(chunk);
+        return in_bounce_buffer;
     }
-    theirs_.relay.empty(chunk);
+    theirs_.bounce.empty(chunk);
     return UCS_OK;
 }
 
@@ -217,7 +217,7 @@ unsigned SharedCopy::progress()
     bool worked = false;
     {
         const std::lock_guard held(mutex_);
-        attended_ = true;
+        has_progressed_ = true;
         if (is_busy()) {
             worked = retire();
             post_chunks(0);
@@ -255,7 +255,7 @@ bool SharedCopy::work_unattended(const EventFd* wakeup)
     if (!chunker_ || chunker_->is_copied()) {
         return false;
     }
-    if (!std::exchange(attended_, false)) {
+    if (!std::exchange(has_progressed_, false)) {
         const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(2);
         do {
             post_chunks(0);
@@ -270,8 +270,8 @@ bool SharedCopy::work_unattended(const EventFd* wakeup)
 void SharedCopy::trim()
 {
     const std::lock_guard held(mutex_);
-    if (chunker_ && chunker_->give_up_unused_relay()) {
-        free_shared_pages(ours_.relay.bytes);
+    if (chunker_ && chunker_->release_unused_bounce_buffer()) {
+        free_shared_pages(ours_.bounce.bytes);
     }
 }
 

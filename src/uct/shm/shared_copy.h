@@ -1,9 +1,9 @@
 // Cross-process copies in which both sides do part of the work.
 //
-// The side that starts transfers cuts them into chunks, one system call each, and posts these on
-// a board in shared memory. Either side claims the next chunk and copies it. A peer that is
-// progressing thus doubles the speed, and one that is not delays nothing. While the peer is seen
-// to help, chunks may go through a relay instead, with no system call.
+// The side that starts transfers cuts them into chunks, one system call each, and posts these in a
+// ChunkQueue in shared memory. Either side claims the next chunk and copies it. A peer that is
+// progressing thus doubles the speed, and one that is not delays nothing. While the peer is seen to
+// help, chunks may go through a BounceBuffer instead, with no system call.
 #pragma once
 
 #include "uct/shm/chunker.h"
@@ -17,8 +17,8 @@ public:
     struct Side {
         CopySignals& signals;
         Gate& gate;
-        ChunkQueue& board;
-        BounceBuffer& relay;
+        ChunkQueue& queue;
+        BounceBuffer& bounce;
     };
 
     /// `socket` tells of the peer's death.
@@ -37,7 +37,7 @@ public:
     /// there is one, when a transfer is over. True while work is left.
     bool work_unattended(const EventFd* wakeup);
 
-    /// As RingWriter::trim, for the relay.
+    /// As RingWriter::trim, for the bounce buffer.
     void trim();
 
     // Any thread may call these two.
@@ -82,9 +82,9 @@ private:
     int socket_;
 
     std::mutex mutex_; ///< Held for each copy by this side, and guards what follows.
-    bool attended_ = false;
-    std::uint64_t expected_claims_ = 0; ///< If the count is another, the peer has made one.
-    Clock::time_point last_sign_;       ///< Of that, or else of the first post in a while.
+    bool has_progressed_ = false;
+    std::uint64_t expected_claims_ = 0; ///< Any other count shows a claim by the peer.
+    Clock::time_point last_claim_;      ///< When one was seen, or an idle queue was filled.
     std::unique_ptr<Chunker> chunker_;  ///< Made on first use, since it is large.
 };
 

@@ -13,8 +13,8 @@ constexpr std::size_t few_links = 8;
 constexpr std::size_t calls_per_glance = 64;
 constexpr std::size_t max_glances = 32;
 
-/// Taking a link's pages again costs about 0.2 ms, which 200 links may then spend in 1% of the
-/// time.
+/// Faulting a trimmed link's pages in again costs about 0.2 ms, which 200 links may then spend in
+/// 1% of the time.
 constexpr std::chrono::seconds trim_period{4};
 
 } // namespace
@@ -175,7 +175,7 @@ bool ShmTransport::work_unattended()
     return work_is_left;
 }
 
-void ShmTransport::enlist(ShmLink& link)
+void ShmTransport::add_link(ShmLink& link)
 {
     const std::lock_guard held(mutex_);
     all_.push_back(link);

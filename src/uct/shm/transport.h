@@ -22,18 +22,19 @@ public:
     // What its links call.
     const Environment& environment() const { return environment_; }
     bool allows_copy() const { return allows_copy_; }
-    void enlist(ShmLink& link);
+    void add_link(ShmLink& link);
     void dismiss(ShmLink& link, bool was_polled);
     void begin_polling(ShmLink& link, int socket);
     void ignore_socket(int socket) const;
     void promote(ShmLink& link);
-    void watch_over_copies() { ticker_.start(); }
+    void start_ticker() { ticker_.start(); }
 
 private:
     /// A glance reads only this and one word of the ring, and leaves the link out of the cache.
     struct Polled {
         ShmLink* link;
-        const std::atomic<std::uint64_t>* word = nullptr; ///< These two are set while it is idle.
+        const std::atomic<std::uint64_t>* word =
+            nullptr; ///< These two are set while the link is idle.
         std::uint64_t seen = 0;
     };
 

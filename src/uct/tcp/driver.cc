@@ -168,7 +168,7 @@ void TcpDriver::retire(Fd socket, bool local, std::size_t expendable)
         closing.local = local;
         closing.expendable = expendable + 1;
         if (!local) {
-            closing.pulse.emplace(keepalive_, closing.socket.get());
+            closing.monitor.emplace(keepalive_, closing.socket.get());
         }
         timer_.start(closing_period);
     } catch (const std::bad_alloc&) {
@@ -182,13 +182,13 @@ bool TcpDriver::close_finished()
     closing_.remove_if([](const Closing& one) {
         // The peer may itself be unable to go on until it can write.
         recv(one.socket.get(), nullptr, max_bulk, MSG_DONTWAIT | MSG_TRUNC);
-        return (one.pulse && one.pulse->has_stopped()) ||
+        return (one.monitor && one.monitor->has_timed_out()) ||
                undelivered_bytes(one.socket.get(), one.local) <= one.expendable;
     });
     return !closing_.empty();
 }
 
-/// The service thread goes on closing them meanwhile.
+/// For a process that is exiting. The service thread goes on closing the sockets meanwhile.
 ExitDelay::Delivery TcpDriver::check_delivery()
 {
     const Service::Lock held = service_.try_lock();

@@ -34,7 +34,7 @@ private:
         Fd socket;
         bool local = false;
         std::size_t expendable = 0;
-        std::optional<Keepalive::Pulse> pulse;
+        std::optional<Keepalive::Monitor> monitor;
     };
 
     std::vector<Fd> open_listeners() const;

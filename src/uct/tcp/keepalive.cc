@@ -32,27 +32,28 @@ void arrange_probes(int socket, Clock::duration interval)
 
 } // namespace
 
-Keepalive::Pulse::Pulse(Keepalive& keepalive, int socket) : keepalive_(keepalive), socket_(socket)
+Keepalive::Monitor::Monitor(Keepalive& keepalive, int socket)
+    : keepalive_(keepalive), socket_(socket)
 {
     if (keepalive.interval_ == time_inf) {
         return;
     }
     arrange_probes(socket, keepalive.interval_);
     const Service::Lock held = keepalive.service_.lock();
-    if (keepalive.pulses_.empty()) {
+    if (keepalive.monitors_.empty()) {
         keepalive.timer_.start(keepalive.interval_ / checks_per_interval);
     }
-    keepalive.pulses_.push_back(*this);
+    keepalive.monitors_.push_back(*this);
 }
 
-Keepalive::Pulse::~Pulse()
+Keepalive::Monitor::~Monitor()
 {
     const Service::Lock held = keepalive_.service_.lock();
     unlink();
 }
 
-/// The answer must be owed at two checks running, or it might just be on its way.
-void Keepalive::Pulse::check()
+/// An acknowledgement must be missing at two checks in a row, since at one it may be in flight.
+void Keepalive::Monitor::check()
 {
     tcp_info info{};
     socklen_t length = sizeof info;
@@ -62,7 +63,7 @@ void Keepalive::Pulse::check()
     const bool is_owed = info.tcpi_probes >= 2 ||
                          (info.tcpi_unacked != 0 && info.tcpi_last_data_sent < silence.count());
     if (std::exchange(was_owed_an_answer_, is_owed) && is_owed &&
-        silence >= keepalive_.interval_ / 4 * 3 && !has_stopped_.exchange(true)) {
+        silence >= keepalive_.interval_ / 4 * 3 && !has_timed_out_.exchange(true)) {
         shutdown(socket_, SHUT_RDWR);
     }
 }
@@ -74,10 +75,10 @@ Keepalive::Keepalive(Service& service, Clock::duration interval)
 
 void Keepalive::check_all()
 {
-    for (Pulse& pulse : pulses_) {
-        pulse.check();
+    for (Monitor& monitor : monitors_) {
+        monitor.check();
     }
-    if (!pulses_.empty()) {
+    if (!monitors_.empty()) {
         timer_.start(interval_ / checks_per_interval);
     }
 }

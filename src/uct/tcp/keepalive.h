@@ -14,12 +14,12 @@ namespace weft::uct::tcp {
 class Keepalive : NonMovable {
 public:
     /// Watches a socket, which must outlive it. A silent one is shut down, so its reader wakes.
-    class Pulse : public Hook<Pulse>, NonMovable {
+    class Monitor : public Hook<Monitor>, NonMovable {
     public:
-        Pulse(Keepalive& keepalive, int socket);
-        ~Pulse();
+        Monitor(Keepalive& keepalive, int socket);
+        ~Monitor();
 
-        bool has_stopped() const { return has_stopped_; }
+        bool has_timed_out() const { return has_timed_out_; }
 
     private:
         friend Keepalive;
@@ -29,7 +29,7 @@ public:
         Keepalive& keepalive_;
         int socket_;
         bool was_owed_an_answer_ = false;
-        std::atomic<bool> has_stopped_ = false;
+        std::atomic<bool> has_timed_out_ = false;
     };
 
     /// With time_inf it does nothing.
@@ -40,7 +40,7 @@ private:
 
     Service& service_;
     Clock::duration interval_;
-    List<Pulse> pulses_; ///< Guarded by the service's lock.
+    List<Monitor> monitors_; ///< Guarded by the service's lock.
     Service::Timer timer_;
 };
 

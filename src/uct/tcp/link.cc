@@ -32,9 +32,9 @@ TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool lo
       outbox_(transport.write_pool())
 {
     if (!local) {
-        pulse_.emplace(transport.driver().keepalive(), socket_.get());
+        monitor_.emplace(transport.driver().keepalive(), socket_.get());
     }
-    transport.enlist(*this);
+    transport.add_link(*this);
 }
 
 TcpLink::~TcpLink()
@@ -65,13 +65,13 @@ std::byte* TcpLink::reserve_locked(std::size_t length)
     try {
         return outbox_.reserve(sizeof(Frame) + length);
     } catch (const std::bad_alloc&) {
-        break_off();
+        mark_broken();
         return nullptr;
     }
 }
 
-/// The failure may be this side's alone, so the reader is made to meet it too.
-void TcpLink::break_off()
+/// Only a read reports a failure, so the socket is shut down to make the next read fail.
+void TcpLink::mark_broken()
 {
     if (!std::exchange(broken_, true)) {
         shutdown(socket_.get(), SHUT_RDWR);
@@ -136,7 +136,7 @@ Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
     if (!broken_ && !is_parked_) {
         transport_.add_unsent(*this);
         held.unlock();
-        transport_.watch_over_unsent();
+        transport_.start_ticker();
     }
     return UCS_INPROGRESS;
 }
@@ -148,7 +148,7 @@ bool TcpLink::write()
     const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
     stalled_ = result == Outbox::Result::blocked;
     if (result == Outbox::Result::broken) {
-        break_off();
+        mark_broken();
     }
     if (!stalled_) {
         wake_when_writable(false);
@@ -183,8 +183,8 @@ bool TcpLink::is_stuck()
     return now - *stuck_since_ > patience_with_reader;
 }
 
-/// With all written and some of it beyond the window, the socket is writable and has no news. The
-/// low-water mark keeps it from seeming so until the window has moved.
+/// With all written and some of it beyond the window, the socket is writable though nothing can
+/// leave. The low-water mark keeps it from seeming so until the window has moved.
 void TcpLink::set_parked(bool is_parked)
 {
     wake_when_writable(false);
@@ -228,7 +228,7 @@ void TcpLink::detach_from(Bytes region)
     try {
         outbox_.detach_from(region);
     } catch (const std::bad_alloc&) {
-        break_off();
+        mark_broken();
     }
 }
 
@@ -310,7 +310,7 @@ void TcpLink::close()
     blocked_ = false;
     transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
     const bool is_hopeless = has_timed_out();
-    pulse_.reset();
+    monitor_.reset();
     if (is_hopeless) { // The kernel would otherwise go on trying to deliver what it holds.
         const linger at_once{1, 0};
         setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);

@@ -48,16 +48,16 @@ public:
     bool is_open() const { return static_cast<bool>(socket_); }
     int socket() const { return socket_.get(); }
     bool is_parked() const { return is_parked_; }
-    /// Whether there was anything, the end of the stream included.
+    /// Whether it read anything, the end of the stream included.
     bool read();
-    /// Tells the sink what it waits for, and returns how many things that was.
+    /// Tells the sink what it waits for, and returns how many calls that took.
     unsigned report();
     bool has_report() const;
     /// Has the transport call report() while the sink waits for something that may happen.
     void expect_report();
 
     // These need the transport's lock.
-    /// Each returns whether anything moved.
+    /// These two return whether any bytes moved.
     bool write();
     bool follow_window();
     /// Whether writing has been in vain for so long that it should be parked.
@@ -76,8 +76,8 @@ public:
 
 private:
     std::byte* reserve_locked(std::size_t length);
-    void break_off();
-    bool has_timed_out() const { return pulse_ && pulse_->has_stopped(); }
+    void mark_broken();
+    bool has_timed_out() const { return monitor_ && monitor_->has_timed_out(); }
     bool should_hold(Hint hint);
     Status release(std::unique_lock<std::mutex>& held, Hint hint);
 
@@ -105,7 +105,7 @@ private:
     bool broken_ = false;
     bool wakes_when_writable_ = false;
 
-    std::optional<Keepalive::Pulse> pulse_; ///< Only to another host.
+    std::optional<Keepalive::Monitor> monitor_; ///< Only to another host.
 };
 
 } // namespace weft::uct::tcp

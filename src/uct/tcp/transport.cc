@@ -153,7 +153,8 @@ void TcpTransport::retry(TcpLink& link)
     }
 }
 
-/// Runs `retry_some` under the lock, and then sees to the links that it has got going.
+/// Runs `retry_some` under the lock, and then has the ticker and the worker look at the unparked
+/// links.
 template <class RetrySome>
 void TcpTransport::retry_parked(RetrySome retry_some)
 {
@@ -162,7 +163,7 @@ void TcpTransport::retry_parked(RetrySome retry_some)
     const bool has_unparked = std::exchange(has_unparked_, false);
     held.unlock();
     if (has_unparked) {
-        watch_over_unsent();
+        start_ticker();
         if (wakeup_ != nullptr) {
             wakeup_->ring();
         }
@@ -216,7 +217,7 @@ bool TcpTransport::arm()
             if (link.is_stalled()) {
                 link.wake_when_writable(!link.is_parked());
             } else if (link.has_unsent() && !link.is_parked()) {
-                park(link); // Only there does a move of the window raise an event.
+                park(link); // Only a parked link wakes when the peer's window moves.
             }
         }
     }
@@ -254,7 +255,7 @@ ExitDelay::Delivery TcpTransport::check_delivery()
     return is_done ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
 }
 
-void TcpTransport::enlist(TcpLink& link)
+void TcpTransport::add_link(TcpLink& link)
 {
     const auto held = lock();
     open_.push_back(link);

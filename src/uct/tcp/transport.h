@@ -28,7 +28,7 @@ public:
     /// What is sent in answer to arrivals can wait for the end of this progress call.
     bool is_delivering() const { return delivering_; }
 
-    void enlist(TcpLink& link);
+    void add_link(TcpLink& link);
     void begin_reading(TcpLink& link, int socket);
     void set_events(TcpLink& link, int socket, std::uint32_t events) const;
     void add_waiting(TcpLink& link) { waiting_.include(link); }
@@ -36,9 +36,9 @@ public:
     void note_write() { has_written_.store(true, std::memory_order_relaxed); }
     /// What `link` has read may answer what has left, so that is reported first.
     void report_departures(TcpLink& link);
-    /// Under the lock. watch_over_unsent must follow, once the lock is released.
+    /// Under the lock. start_ticker must follow, once the lock is released.
     void add_unsent(TcpLink& link);
-    void watch_over_unsent() { ticker_.start(); }
+    void start_ticker() { ticker_.start(); }
     /// `socket` is -1 for a link that was never started.
     void forget(TcpLink& link, int socket);
     TcpDriver& driver() const { return driver_; }

@@ -5,10 +5,10 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/link_fixture.h \
     test/gtest/uct/support.cc \
     test/gtest/uct/support.h \
+    test/gtest/uct/test_bounce_buffer.cc \
     test/gtest/uct/test_link.cc \
     test/gtest/uct/test_memory_domain.cc \
     test/gtest/uct/test_mover.cc \
-    test/gtest/uct/test_relay.cc \
     test/gtest/uct/test_wakeup.cc \
     test/gtest/uct/test_wireup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)

@@ -140,7 +140,7 @@ protected:
     void open(Order order)
     {
         key = load<Key>(ask(order).data());
-        window = mover().import_key(key);
+        mapping = mover().import_key(key);
         expected = pattern(target_size, target_seed);
     }
 
@@ -203,7 +203,7 @@ protected:
     std::deque<Operation> operations;
     End end;
     Key key{};
-    uct::RemoteMapping window;
+    uct::RemoteMapping mapping;
 };
 
 TEST_P(MoverTest, MovesOneSegmentOfAnySize)
@@ -297,11 +297,11 @@ TEST_P(MoverTest, ReachesPromisedMemoryWithoutARegion)
 TEST_P(MoverTest, RefusesARevokedRegion)
 {
     const Key stale = key;
-    EXPECT_TRUE(is_rdma() || *window.generation == key.name.generation);
+    EXPECT_TRUE(is_rdma() || *mapping.generation == key.name.generation);
     open(Order::expose);
     ASSERT_EQ(key.name.index, stale.name.index);
     key = stale;
-    EXPECT_TRUE(is_rdma() || *window.generation != key.name.generation);
+    EXPECT_TRUE(is_rdma() || *mapping.generation != key.name.generation);
     EXPECT_EQ(finish(post(true, {segment(0, 0, 8)})), UCS_ERR_INVALID_ADDR);
     EXPECT_EQ(finish(post(true, {whole()})), UCS_ERR_INVALID_ADDR);
     EXPECT_EQ(target_sum(), Owner::sum_of(expected));
@@ -327,15 +327,15 @@ TEST_P(MoverTest, WritesNothingOnceARevokeHasReturned)
 
 TEST_P(MoverTest, MapsAllocatedMemory)
 {
-    EXPECT_EQ(window.base != nullptr, mover().describe().maps_all);
+    EXPECT_EQ(mapping.base != nullptr, mover().describe().maps_all);
     if (!mover().describe().maps_shared) {
         GTEST_SKIP() << "the transport maps nothing";
     }
     for (int region = 0; region < 2; ++region) {
         open(Order::allocate);
-        ASSERT_NE(window.base, nullptr);
-        EXPECT_TRUE(is_same(expected, {window.base, target_size}));
-        window.base[target_size - 1] = expected.back() = std::byte{0};
+        ASSERT_NE(mapping.base, nullptr);
+        EXPECT_TRUE(is_same(expected, {mapping.base, target_size}));
+        mapping.base[target_size - 1] = expected.back() = std::byte{0};
         check(true, {{0, 0, mib}});
     }
 }
@@ -386,19 +386,20 @@ INSTANTIATE_TEST_SUITE_P(
                                              {{"rc", rc_kind, false, false}})),
     testing::PrintToStringParamName());
 
-/// Both ends are in this process, and the far one has helped for long enough to open the relay.
-class MoverRelay : public MoverTest {
+/// Both ends are in this process, and the far one has helped for long enough to be sent
+/// chunks through the bounce buffer.
+class MoverBounceBuffer : public MoverTest {
 protected:
     void SetUp() override
     {
         MoverTest::SetUp();
         if (!IsSkipped()) {
-            open_relay();
+            earn_bounce_buffer();
         }
     }
 
-    /// It stops early in the contest's first lap, which is the relay's.
-    void open_relay()
+    /// It stops early in the tuner's first sample, which is the bounce buffer's.
+    void earn_bounce_buffer()
     {
         check(true, {{0, 0, 4 * mib}});
         ASSERT_TRUE(eventually([&] {
@@ -408,7 +409,7 @@ protected:
     }
 };
 
-TEST_P(MoverRelay, MovesEveryByteByEachWayInTurn)
+TEST_P(MoverBounceBuffer, MovesEveryByteByEachMethodInTurn)
 {
     std::vector<Segment> scattered;
     for (std::size_t at = 0; at + 5000 <= target_size; at += 5000) {
@@ -420,7 +421,7 @@ TEST_P(MoverRelay, MovesEveryByteByEachWayInTurn)
     }
 }
 
-TEST_P(MoverRelay, FinishesWhenThePeerStopsHelping)
+TEST_P(MoverBounceBuffer, FinishesWhenThePeerStopsHelping)
 {
     for (const bool is_put : {true, false}) {
         check(!is_put, {{0, 0, target_size}});
@@ -437,7 +438,7 @@ TEST_P(MoverRelay, FinishesWhenThePeerStopsHelping)
     }
 }
 
-TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
+TEST_P(MoverBounceBuffer, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
 {
     const Mapping pages = Mapping::of_zeros(32 * kib + 2 * page_size());
     ByteVector own(pages.size());
@@ -466,17 +467,18 @@ TEST_P(MoverRelay, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
     EXPECT_EQ(refusals(false), 2);
 }
 
-TEST_P(MoverRelay, IsGivenBackByARestingLinkAndTakenAgain)
+TEST_P(MoverBounceBuffer, IsGivenBackByARestingLinkAndTakenAgain)
 {
     auto& link = static_cast<uct::shm::ShmLink&>(*end.link);
     link.trim();
     EXPECT_GT(resident_segment_bytes(), mib);
     link.trim();
     EXPECT_LT(resident_segment_bytes(), mib);
-    open_relay();
+    earn_bounce_buffer();
 }
 
-INSTANTIATE_TEST_SUITE_P(, MoverRelay, testing::Values(Setting{"shm", shm_kind, false, true}),
+INSTANTIATE_TEST_SUITE_P(, MoverBounceBuffer,
+                         testing::Values(Setting{"shm", shm_kind, false, true}),
                          testing::PrintToStringParamName());
 
 using MoverPeerProcess = MoverTest;
@@ -489,7 +491,7 @@ TEST_P(MoverPeerProcess, DeathInMidCopyEndsTheLink)
     child->kill();
     EXPECT_TRUE(workers->progress_until([&] { return !end.errors.empty(); }));
     end.link.reset();
-    EXPECT_TRUE(is_same(expected, {window.base, target_size})) << "a window outlives its mover";
+    EXPECT_TRUE(is_same(expected, {mapping.base, target_size})) << "a mapping outlives its mover";
 }
 
 INSTANTIATE_TEST_SUITE_P(, MoverPeerProcess,

@@ -291,7 +291,7 @@ protected:
     }
 
     /// A connection to the acceptor whose greeting has been read.
-    Fd visit(uct::Greeting* greeting = nullptr) const
+    Fd connect_raw(uct::Greeting* greeting = nullptr) const
     {
         Fd socket(::socket(good.socket.family(), SOCK_STREAM, 0));
         EXPECT_EQ(connect(socket.get(), good.socket.get(), good.socket.size()), 0);
@@ -475,7 +475,7 @@ TEST_P(HandshakeThreads, ALaterCallersExtensionIsSkippedButProved)
     const ByteVector extension = pattern(uct::max_extension, 1);
     const auto answer_if = [&](const std::function<void(uct::Hello&, ByteVector&)>& alter) {
         uct::Greeting greeting{};
-        const Fd socket = visit(&greeting);
+        const Fd socket = connect_raw(&greeting);
         ByteVector tail = uct::masked(call.own_address, 5, call.secret);
         uct::Hello hello{uct::wire_magic,
                          static_cast<std::uint16_t>(tail.size()),
@@ -583,11 +583,11 @@ TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
     overextended.extension_length = uct::max_extension + 1;
     const ByteVector junk = pattern(1000, 1);
     for (const Bytes words : {Bytes(junk), bytes_of(oversized), bytes_of(overextended)}) {
-        const Fd socket = visit();
+        const Fd socket = connect_raw();
         uct::send_record(socket.get(), words);
         EXPECT_TRUE(eventually([&] { return has_hung_up(socket.get()); }));
     }
-    uct::send_record(visit().get(), bytes_of(uct::wire_magic));
+    uct::send_record(connect_raw().get(), bytes_of(uct::wire_magic));
     dial();
     expect_link();
     EXPECT_EQ(requests, 1U);
@@ -596,7 +596,7 @@ TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
 TEST_P(HandshakeThreads, ACrowdOfSilentCallersIsDropped)
 {
     std::vector<Fd> crowd(128);
-    std::generate(crowd.begin(), crowd.end(), [&] { return visit(); });
+    std::generate(crowd.begin(), crowd.end(), [&] { return connect_raw(); });
     dial();
     expect_link();
 }
