@@ -1,4 +1,4 @@
-// Contexts, and each thread's stack of them.
+// Contexts: each thread's stack of them, their flags and peers, and waits for their kernels.
 #include "doubles/gpu/controls.h"
 #include "driver.h"
 
@@ -11,6 +11,11 @@ namespace {
 struct Contexts {
     std::array<CUctx_st, 32> all; ///< The primary ones come first.
     std::uint64_t last_id = 0;
+};
+
+/// The calls that are waiting for kernels, and that hold up all others meanwhile.
+struct Stalls {
+    unsigned count = 0;
 };
 
 /// Plain data, so that it still works in exit handlers.
@@ -80,6 +85,35 @@ CUcontext current_context()
     CUcontext context = alive(top());
     check_health(context);
     return context;
+}
+
+void wait_behind_stalls(std::string_view name)
+{
+    const auto needs_no_lock = [&] {
+        return name.starts_with("cuPointerGet") || name.starts_with("cuCtxGet") ||
+               name.starts_with("cuDeviceGet") || name.starts_with("cuMemGetAccess");
+    };
+    sleep_until([&] { return the<Stalls>().count == 0 || needs_no_lock(); });
+}
+
+void note_kernel(CUstream_st& stream)
+{
+    auto& kernels = static_cast<CUcontext>(stream.context)->kernels;
+    std::erase_if(kernels, [](const auto& has_ended) { return *has_ended; });
+    kernels.push_back(end_of(stream));
+}
+
+void wait_for_kernels(const Context* context)
+{
+    for (const auto& has_ended : std::vector(static_cast<const CUctx_st*>(context)->kernels))
+        sleep_until([&] { return *has_ended; });
+}
+
+void stall_for_kernels(const Context* context)
+{
+    ++the<Stalls>().count;
+    wait_for_kernels(context);
+    --the<Stalls>().count;
 }
 
 } // namespace weft::cuda_double
@@ -176,4 +210,39 @@ CUresult cuCtxGetStreamPriorityRange(int* leastPriority, int* greatestPriority)
 CUresult cuCtxSynchronize()
 {
     return call([] { insist(false, "a context was synchronised", CUDA_ERROR_NOT_SUPPORTED); });
+}
+
+CUresult cuCtxGetFlags(unsigned* flags)
+{
+    return call([&] { *flags = current_context()->flags; });
+}
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    return call([&] {
+        CUcontext context = current_context();
+        if (flags != context->flags) {
+            refuse_in_any_capture(context);
+            stall_for_kernels(context);
+            wait_for(legacy_stream());
+            context->flags = flags;
+        }
+    });
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
+{
+    return call([&] {
+        CUcontext context = current_context();
+        require(Flags == 0);
+        require(peerContext->device != context->device &&
+                    can_access_peer(context->device, gpu_of(peerContext->device)),
+                CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        context->peers |= 1U << peerContext->device;
+    });
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext peerContext)
+{
+    return call([&] { current_context()->peers &= ~(1U << peerContext->device); });
 }

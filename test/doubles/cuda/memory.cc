@@ -1,10 +1,11 @@
-// The calls that allocate, map, share, pin and describe memory.
+// The calls that allocate, map, share, pin, fill and describe memory.
 #include "driver.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 #include <vector>
 
 namespace weft::cuda_double {
@@ -118,6 +119,25 @@ void unmap(const Range& range)
     space().remove(range.base);
 }
 
+struct Memops {
+    std::set<std::uint64_t> synchronous; ///< The ranges that have SYNC_MEMOPS, by their IDs.
+    std::map<std::uint64_t, std::shared_ptr<bool>> last_memop; ///< Whether each range's has ended.
+};
+
+/// Pool memory heeds its attribute for a fill, but not for a copy within the device.
+void finish_memop(std::initializer_list<std::uint64_t> addresses)
+{
+    const std::shared_ptr<bool> end = end_of(legacy_stream());
+    bool waits = (current_context()->flags & CU_CTX_SYNC_MEMOPS) != 0;
+    for (const std::uint64_t address : addresses) {
+        const Range& range = range_around(address);
+        the<Memops>().last_memop[range.id] = end;
+        waits = waits || is_on_host(range) ||
+                (has_sync_memops(range) && (range.kind != Kind::pooled || addresses.size() == 1));
+    }
+    sleep_until([&] { return *end || !waits; });
+}
+
 } // namespace
 
 bool is_on_host(const Range& range)
@@ -133,6 +153,11 @@ void destroy_memory(CUcontext context)
             space().remove(range.base);
 }
 
+bool has_sync_memops(const Range& range)
+{
+    return range.kind == Kind::managed || the<Memops>().synchronous.contains(range.id);
+}
+
 } // namespace weft::cuda_double
 
 using namespace weft::cuda_double;
@@ -146,6 +171,16 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute* att
         const Range* range = space().find(ptr);
         for (unsigned i = 0; i < numAttributes; ++i)
             answer(range != nullptr ? *range : unknown, ptr, attributes[i], data[i]);
+    });
+}
+
+CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    return call([&] {
+        insist(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+               "a pointer attribute that the double lacks", CUDA_ERROR_NOT_SUPPORTED);
+        require(reaches(current_context(), Engine::kernel, ptr, 1));
+        store(data, ptr);
     });
 }
 
@@ -328,6 +363,17 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* des
     });
 }
 
+CUresult cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location, CUdeviceptr ptr)
+{
+    return call([&] {
+        const Range& range = range_around(ptr);
+        require(range.kind == Kind::mapped && location->type == CU_MEM_LOCATION_TYPE_DEVICE);
+        check_device(location->id);
+        *flags = (range.devices >> location->id & 1) != 0 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                          : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    });
+}
+
 // Sharing
 
 CUresult cuMemExportToShareableHandle(void* shareableHandle, CUmemGenericAllocationHandle handle,
@@ -403,5 +449,46 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr dptr, size_t si
         const int descriptor = range.physical->share();
         lseek(descriptor, static_cast<off_t>(dptr - range.base), SEEK_SET);
         store(handle, descriptor);
+    });
+}
+
+// Synchronous copies and fills, which may return early
+
+CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
+{
+    return call([&] {
+        enqueue(legacy_stream(), [=, context = current_context()] {
+            check_reach(context, Engine::kernel, dstDevice, N);
+            for (std::size_t done = 0; done < N;) {
+                const auto rest = bytes_behind(dstDevice + done);
+                const std::size_t count = std::min(rest.size(), N - done);
+                std::memset(rest.data(), uc, count);
+                done += count;
+            }
+        });
+        finish_memop({dstDevice});
+    });
+}
+
+CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+{
+    return call([&] {
+        enqueue_copy(legacy_stream(), {dst, src, ByteCount});
+        finish_memop({dst, src});
+    });
+}
+
+CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    return call([&] {
+        refuse_in_global_capture();
+        const Range& range = range_around(ptr);
+        require(attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
+                *static_cast<const unsigned*>(value) == 1);
+        require(range.kind != Kind::mapped, CUDA_ERROR_NOT_SUPPORTED);
+        the<Memops>().synchronous.insert(range.id);
+        const std::shared_ptr<bool> end = the<Memops>().last_memop[range.id];
+        if (end && range.kind == Kind::plain)
+            sleep_until([&] { return *end; });
     });
 }

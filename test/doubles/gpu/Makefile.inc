@@ -9,7 +9,6 @@ test_doubles_gpu_libparts_la_SOURCES = \
     test/doubles/gpu/controls.h \
     test/doubles/gpu/frame.cc \
     test/doubles/gpu/frame.h \
-    test/doubles/gpu/node.cc \
     test/doubles/gpu/node.h \
     test/doubles/gpu/streams.cc \
     test/doubles/gpu/streams.h

@@ -91,6 +91,15 @@ void start()
     pthread_atfork(nullptr, nullptr, [] { the<Records>().forked = true; });
 }
 
+void sleep_until(const std::function<bool()>& condition)
+{
+    while (!condition()) {
+        the<Driver>().lock.unlock();
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+        the<Driver>().lock.lock();
+    }
+}
+
 int frame(const std::function<void()>& body, Needs needs, const char* name)
 {
     if (the<Records>().forked)

@@ -71,6 +71,9 @@ bool has_trait(const std::string& name);
 /// After this, a forked child gets only errors.
 void start();
 
+/// Lets go of the driver's lock, which the caller holds, between looks at the condition.
+void sleep_until(const std::function<bool()>& condition);
+
 enum class Needs { nothing, start };
 
 /// The frame of every entry point: it locks, counts, and fails if a test has asked for that.
