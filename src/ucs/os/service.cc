@@ -8,6 +8,7 @@
 #include <sys/timerfd.h>
 
 #include <array>
+#include <cstring>
 #include <system_error>
 
 namespace weft {
@@ -54,8 +55,8 @@ void Service::Watch::change(std::uint32_t events) const
     service_.epoll_.change(fd_, events, label_);
 }
 
-Service::Timer::Timer(Service& service, Handler handler)
-    : service_(service), handler_(std::move(handler))
+Service::Timer::Timer(Service& service, Handler handler, Thread thread)
+    : service_(service), handler_(std::move(handler)), thread_(thread)
 {
     Schedule one{{{}, this}};
     spare_ = one.extract(one.begin());
@@ -63,8 +64,8 @@ Service::Timer::Timer(Service& service, Handler handler)
 
 void Service::Timer::start(Clock::duration delay)
 {
-    const Lock held = service_.lock();
-    stop();
+    const TimersLock held(service_.timers_mutex_);
+    unschedule();
     const Clock::time_point now = Clock::now();
     spare_.key() = now + std::min(delay, Clock::time_point::max() - now);
     entry_ = service_.timers_.insert(std::move(spare_));
@@ -73,9 +74,24 @@ void Service::Timer::start(Clock::duration delay)
     }
 }
 
+void Service::Timer::fire()
+{
+    TimersLock held(service_.timers_mutex_);
+    service_.fire(*this, held);
+}
+
+/// The wait comes first, because a running chore may start its timer again.
 void Service::Timer::stop()
 {
-    const Lock held = service_.lock();
+    const Lock no_handler_runs = thread_ == Thread::service ? service_.lock() : Lock();
+    TimersLock held(service_.timers_mutex_);
+    service_.chore_done_.wait(held, [this] { return service_.running_chore_ != this; });
+    unlink();
+    unschedule();
+}
+
+void Service::Timer::unschedule()
+{
     if (spare_.empty()) {
         spare_ = service_.timers_.extract(entry_);
     }
@@ -99,10 +115,15 @@ Service::~Service()
 {
     {
         const Lock held = lock();
+        const TimersLock timers_held(timers_mutex_);
         stopping_ = true;
         set_alarm(Clock::now());
     }
     thread_.join();
+    if (chore_thread_) {
+        chore_due_.notify_one();
+        pthread_join(*chore_thread_, nullptr);
+    }
 }
 
 void Service::assist()
@@ -143,14 +164,31 @@ void Service::dispatch(std::span<const epoll_event> events)
 
 void Service::run_due_timers()
 {
+    TimersLock held(timers_mutex_);
     const Clock::time_point now = Clock::now();
     alarm_time_ = now; // Timers that restart need not set the alarm: that follows.
     while (!timers_.empty() && timers_.begin()->first <= now) {
-        Timer& timer = *timers_.begin()->second;
-        timer.stop();
-        call(timer.handler_);
+        fire(*timers_.begin()->second, held);
     }
     set_alarm(timers_.empty() ? Clock::time_point::max() : timers_.begin()->first);
+}
+
+/// Under the service's lock too.
+void Service::fire(Timer& timer, TimersLock& held)
+{
+    timer.unschedule();
+    if (timer.thread_ == Thread::service) {
+        held.unlock();
+        call(timer.handler_);
+        held.lock();
+    } else if (chore_thread_ || start_chore_thread()) {
+        due_chores_.include(timer);
+        held.unlock(); // The woken thread may take this core at once, and needs the lock.
+        chore_due_.notify_one();
+        held.lock();
+    } else {
+        run_chore(timer, held); // A late handshake is better than a transfer that never ends.
+    }
 }
 
 void Service::set_alarm(Clock::time_point when)
@@ -164,15 +202,57 @@ void Service::set_alarm(Clock::time_point when)
     timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &alarm, nullptr);
 }
 
-Ticker::Ticker(Service& service, std::function<bool()> chore)
-    : chore_(std::move(chore)), timer_(service, [this] { tick(); })
+/// Unlike std::thread, pthread_create needs no exception to fail, and so no memory.
+bool Service::start_chore_thread()
+{
+    const auto body = [](void* service) -> void* {
+        static_cast<Service*>(service)->run_chores();
+        return nullptr;
+    };
+    const SignalsBlocked blocked;
+    pthread_t thread{};
+    if (const int error = pthread_create(&thread, nullptr, body, this); error == 0) {
+        chore_thread_ = thread;
+    } else if (!std::exchange(has_warned_, true)) {
+        log::warn("cannot start a thread for background copies, so they may delay handshakes: %s; "
+                  "see 'ulimit -u'",
+                  std::strerror(error));
+    }
+    return chore_thread_.has_value();
+}
+
+void Service::run_chores()
+{
+    pthread_setname_np(pthread_self(), "weft-chores");
+    for (TimersLock held(timers_mutex_); !stopping_;) {
+        if (Timer* timer = due_chores_.pop_front()) {
+            run_chore(*timer, held);
+        } else {
+            chore_due_.wait(held);
+        }
+    }
+}
+
+void Service::run_chore(Timer& timer, TimersLock& held)
+{
+    running_chore_ = &timer;
+    held.unlock();
+    call(timer.handler_);
+    held.lock();
+    running_chore_ = nullptr;
+    chore_done_.notify_all();
+}
+
+Ticker::Ticker(Service& service, std::function<bool()> work, Service::Thread thread)
+    : work_(std::move(work)), timer_(
+                                  service, [this] { tick(); }, thread)
 {}
 
 void Ticker::tick()
 {
     const bool was_wanted = state_.exchange(State::coasting) == State::wanted;
     State idle = State::coasting;
-    if (chore_() || was_wanted || !state_.compare_exchange_strong(idle, State::stopped)) {
+    if (work_() || was_wanted || !state_.compare_exchange_strong(idle, State::stopped)) {
         timer_.start(period);
     }
 }

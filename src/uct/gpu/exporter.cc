@@ -17,6 +17,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Each holds a descriptor while the driver is busy. A peer that is turned away stages its data.
+constexpr std::size_t max_pending = 256;
+
 std::uint64_t ticket_for(const AllocationName& name, const Secret& secret)
 {
     return keyed_hash(secret, bytes_of(std::array{name.base, name.length, name.id}));
@@ -72,22 +75,15 @@ bool Importers::may_write(const Region& region)
 
 void Importers::await_writes(const Region& region)
 {
-    for (Backoff backoff; may_write(region); backoff.pause()) {
-        if (backoff.is_long()) {
-            std::this_thread::sleep_for(100us);
-        }
+    for (Backoff backoff; may_write(region); backoff.pause_or_sleep()) {
     }
 }
 
-Fd Importers::add(const Fd& socket)
+Fd Importers::add(Fd socket)
 {
     Fd file = create_shared_file("weft-gpu-writes");
     grow_shared_file(file, write_table_size);
-    Importer importer{unshared_socket([&] { return fcntl(socket.get(), F_DUPFD_CLOEXEC, 0); }),
-                      Mapping::of_file(file, 0, write_table_size)};
-    if (!importer.socket) {
-        throw_errno("keep an importer's socket");
-    }
+    Importer importer{std::move(socket), Mapping::of_file(file, 0, write_table_size)};
     const std::lock_guard held(mutex_);
     all_.push_back(std::move(importer));
     return file;
@@ -109,57 +105,79 @@ void Importers::dismiss()
 }
 
 Exporter::Exporter(Service& service, const MemoryDomain& memory)
-    : service_(service), memory_(memory), timer_(service, [this] { check_exports(); })
+    : service_(service), memory_(memory),
+      check_timer_(
+          service, [this] { check_exports(); }, Service::Thread::chores),
+      serve_timer_(
+          service, [this] { serve_pending(); }, Service::Thread::chores)
 {}
 
 Exporter::~Exporter()
 {
-    depot_.reset();
+    fd_server_.reset();
+    serve_timer_.stop(); // No session may open after the others have been dismissed.
     importers->dismiss();
 }
 
 AllocationName Exporter::name(const Allocation& allocation)
 {
     std::call_once(opened_, [this] {
-        depot_.emplace(service_,
-                       [this](Bytes request, const Fd& answer) { serve(request, answer); });
+        fd_server_.emplace(service_,
+                           [this](Bytes request, const Fd& answer) { enqueue(request, answer); });
     });
-    AllocationName name{depot_->name(), 0, process_, allocation.base, allocation.length,
+    AllocationName name{fd_server_->name(), 0, process_, allocation.base, allocation.length,
                         allocation.id};
     name.ticket = ticket_for(name, secret_);
     return name;
 }
 
-void Exporter::serve(Bytes request, const Fd& answer)
+/// It runs on the service thread, which must not wait for a driver.
+void Exporter::enqueue(Bytes bytes, const Fd& answer)
 {
-    ExportRequest wanted{};
-    if (!take(request, wanted) || wanted.name.ticket != ticket_for(wanted.name, secret_)) {
+    ExportRequest request{};
+    if (!take(bytes, request) || request.name.ticket != ticket_for(request.name, secret_)) {
         return;
     }
-    try {
-        if (table_.data() == nullptr) {
-            table_file_ = create_shared_file("weft-gpu-exports");
-            grow_shared_file(table_file_, export_table_size);
-            table_ = Mapping::of_file(table_file_, 0, export_table_size);
+    Fd kept = unshared_socket([&] { return fcntl(answer.get(), F_DUPFD_CLOEXEC, 0); });
+    if (const std::lock_guard held(pending_mutex_); kept && pending_.size() < max_pending) {
+        pending_.push_back({request, std::move(kept)});
+    } else {
+        log::diag("cannot export device memory to a peer: no descriptor is left for its request");
+    }
+    serve_timer_.fire();
+}
+
+void Exporter::serve_pending()
+{
+    std::unique_lock held(pending_mutex_);
+    std::list<Pending> batch = std::exchange(pending_, {});
+    held.unlock();
+    for (; !batch.empty(); batch.pop_front()) {
+        try {
+            serve(batch.front().request, std::move(batch.front().answer));
+        } catch (const Error& error) {
+            log::diag("cannot export device memory to a peer: %s", error.what());
         }
-        if (!std::exchange(is_checking_, true)) {
-            timer_.start(free_check_period);
-        }
-        if (wanted.kind == ExportRequest::session) {
-            open_session(answer);
-        } else {
-            export_to(answer, wanted);
-        }
-    } catch (const Error& error) {
-        log::diag("cannot export device memory to a peer: %s", error.what());
     }
 }
 
-void Exporter::open_session(const Fd& answer)
+void Exporter::serve(const ExportRequest& request, Fd answer)
 {
-    const Fd counts = importers->add(answer);
+    if (table_.data() == nullptr) {
+        table_file_ = create_shared_file("weft-gpu-exports");
+        grow_shared_file(table_file_, export_table_size);
+        table_ = Mapping::of_file(table_file_, 0, export_table_size);
+    }
+    if (!std::exchange(is_checking_, true)) {
+        check_timer_.start(free_check_period);
+    }
+    if (request.kind != ExportRequest::session) {
+        return export_to(answer, request);
+    }
+    const int socket = answer.get();
+    const Fd counts = importers->add(std::move(answer));
     for (const int file : {memory_.file().get(), table_file_.get(), counts.get()}) {
-        send_with_fd(answer.get(), bytes_of(std::uint64_t{0}), file);
+        send_with_fd(socket, bytes_of(std::uint64_t{0}), file);
     }
 }
 
@@ -227,7 +245,7 @@ void Exporter::check_exports()
     if (!is_checking_) {
         return exports_.clear();
     }
-    timer_.start(free_check_period);
+    check_timer_.start(free_check_period);
     for (std::size_t slot = 0; slot < exports_.size(); ++slot) {
         if (exports_[slot] != AllocationName{}) {
             vacate_if_freed(slot);

@@ -1,8 +1,8 @@
 // The owner's half of sharing device memory between the processes of one host.
 //
-// The owner names an allocation to a peer. A peer that has not imported it asks the owner's depot,
-// which exports it then. No allocator is hooked, so the owner asks the driver now and then whether
-// each export still exists, and importers close those that do not.
+// The owner names an allocation to a peer. A peer that has not imported it asks the owner's
+// FdServer, and only then is it exported. No allocator is hooked, so the owner asks the driver now
+// and then whether each export still exists, and importers close those that do not.
 #pragma once
 
 #include "ucs/os/hash.h"
@@ -21,7 +21,7 @@ public:
     void await_writes(const Region& region);
 
     /// Returns the file of the new importer's write counts.
-    Fd add(const Fd& socket);
+    Fd add(Fd socket);
     /// Forgets those that have gone, and returns whether any are left.
     bool prune();
     /// Tells them all to close their imports.
@@ -52,8 +52,14 @@ public:
     const std::shared_ptr<Importers> importers = std::make_shared<Importers>();
 
 private:
-    void serve(Bytes request, const Fd& answer);
-    void open_session(const Fd& answer);
+    struct Pending {
+        ExportRequest request;
+        Fd answer;
+    };
+
+    void enqueue(Bytes bytes, const Fd& answer);
+    void serve_pending();
+    void serve(const ExportRequest& request, Fd answer);
     void export_to(const Fd& answer, const ExportRequest& request);
     std::size_t slot_for(const AllocationName& name);
     void vacate_if_freed(std::size_t slot);
@@ -65,14 +71,19 @@ private:
     Secret secret_ = random_secret();
     std::once_flag opened_;
 
-    // Guarded by the service's lock.
+    std::mutex pending_mutex_;
+    std::list<Pending> pending_;
+
+    // Only the two timers touch these, and both are chores because they call the driver.
     Fd table_file_;
     Mapping table_;
     std::vector<AllocationName> exports_; ///< By slot. All zeros for a vacant one.
     std::uint64_t last_serial_ = 0;
     bool is_checking_ = false;
-    Service::Timer timer_;
-    std::optional<FdServer> depot_;
+    Service::Timer check_timer_;
+    Service::Timer serve_timer_;
+
+    std::optional<FdServer> fd_server_;
 };
 
 } // namespace weft::uct::gpu

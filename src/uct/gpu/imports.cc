@@ -104,7 +104,8 @@ ImportUse::ImportUse(const PeerAccess& access)
 }
 
 ImportCache::ImportCache(Service& service, Releaser& releaser)
-    : releaser_(releaser), timer_(service, [this] { check_entries(); })
+    : releaser_(releaser), timer_(
+                               service, [this] { check_entries(); }, Service::Thread::chores)
 {}
 
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,

@@ -125,7 +125,7 @@ private:
     void check_entries();
 
     Releaser& releaser_;
-    std::mutex mutex_; ///< It follows the service's lock, and no driver is called under it.
+    std::mutex mutex_; ///< Not held while a peer is asked, or a driver imports.
     std::map<EntryKey, Entry> entries_;
     std::map<std::uint64_t, std::weak_ptr<const ImportSource>> sources_; ///< By depot.
     std::uint64_t uses_ = 0;

@@ -20,14 +20,9 @@ Process& process()
 } // namespace
 
 Stager::Stager(Service& service, std::size_t fragment_size, StagingHooks hooks)
-    : fragment_size_(fragment_size), hooks_(std::move(hooks)), ticker_(service, [this] {
-          const std::unique_lock held(mutex_, std::try_to_lock);
-          bool is_left = !held;
-          if (held) {
-              for_each_lane([&](CopyStream& lane) { is_left = lane.work_unattended() || is_left; });
-          }
-          return is_left;
-      })
+    : fragment_size_(fragment_size), hooks_(std::move(hooks)),
+      ticker_(
+          service, [this] { return work_unattended(); }, Service::Thread::chores)
 {
     hooks_.on_work = [this, tell_worker = std::move(hooks_.on_work)] {
         tell_worker();
@@ -64,6 +59,16 @@ StagingContext& Stager::find_station(const Location& location)
     last_ = &stations_.emplace_back(location.vendor->load(), location.allocation.context,
                                     fragment_size_, hooks_);
     return *last_;
+}
+
+bool Stager::work_unattended()
+{
+    const std::unique_lock held(mutex_, std::try_to_lock);
+    bool is_left = !held;
+    if (held) {
+        for_each_lane([&](CopyStream& lane) { is_left = lane.work_unattended() || is_left; });
+    }
+    return is_left;
 }
 
 unsigned Stager::progress()

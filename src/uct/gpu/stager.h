@@ -36,6 +36,7 @@ public:
 
 private:
     StagingContext& find_station(const Location& location);
+    bool work_unattended();
     template <class Visitor>
     void for_each_lane(Visitor visit);
 

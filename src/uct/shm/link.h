@@ -57,6 +57,7 @@ public:
 
     std::size_t position = 0; ///< In the transport's polling order.
     bool was_busy = true;     ///< Since the transport last looked.
+    std::mutex removal_mutex; ///< Keeps it in the transport's list, whose lock comes after this.
 
 private:
     class ShmMover final : public Mover {

@@ -21,7 +21,8 @@ constexpr std::chrono::seconds trim_period{4};
 
 ShmTransport::ShmTransport(const Environment& environment, const Host& host, bool allows_copy)
     : environment_(environment), wakeup_(host.wakeup), allows_copy_(allows_copy),
-      ticker_(environment.service, [this] { return work_unattended(); })
+      ticker_(
+          environment.service, [this] { return work_unattended(); }, Service::Thread::chores)
 {
     if (host.wakeup != nullptr) {
         sockets_.emplace();
@@ -162,15 +163,20 @@ bool ShmTransport::is_written_by_peer(RegionName region)
     return false;
 }
 
+/// The list is unlocked during each copy, because a handshake needs it to add its link.
 bool ShmTransport::work_unattended()
 {
-    const std::unique_lock held(mutex_, std::try_to_lock);
+    std::unique_lock held(mutex_, std::try_to_lock);
     if (!held) {
         return true;
     }
     bool work_is_left = false;
     for (ShmLink& link : all_) {
-        work_is_left = link.copy().work_unattended(wakeup_) || work_is_left;
+        if (const std::unique_lock listed(link.removal_mutex, std::try_to_lock); listed) {
+            held.unlock();
+            work_is_left = link.copy().work_unattended(wakeup_) || work_is_left;
+            held.lock();
+        }
     }
     return work_is_left;
 }
@@ -191,6 +197,7 @@ void ShmTransport::dismiss(ShmLink& link, bool was_polled)
         is_crowded_ = polled_.size() > few_links;
         busy_ = is_crowded_ ? busy_ : polled_.size();
     }
+    const std::lock_guard unvisited(link.removal_mutex);
     const std::lock_guard held(mutex_);
     List<ShmLink>::erase(link);
 }

@@ -14,7 +14,8 @@ constexpr unsigned parking_period = 64;
 TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
     : driver_(driver), wakeup_(host.wakeup), read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
       retry_timer_(driver.service(), [this] { retry_due(); }),
-      ticker_(driver.service(), [this] { return write_unattended(); }),
+      ticker_(
+          driver.service(), [this] { return write_unattended(); }, Service::Thread::chores),
       drain_watch_(driver.service(), parking_.fd(), EPOLLIN, [this] { retry_drained(); })
 {}
 

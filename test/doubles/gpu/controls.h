@@ -8,6 +8,8 @@ extern "C" {
 
 /// How often a call has been made in this process. "dmabuf" counts the exports of a DMA-BUF.
 std::uint64_t gpu_double_calls(const char* name);
+/// How many threads are waiting in calls that are blocked.
+unsigned gpu_double_blocked();
 /// The offences since the last call, a line each. The text lasts until the next.
 const char* gpu_double_take_offences();
 
@@ -19,7 +21,9 @@ void gpu_double_fault();
 void gpu_double_delay(unsigned milliseconds);
 /// Gives the driver one of the traits that its README lists. So does GPU_DOUBLE_TRAITS=A,B.
 void gpu_double_add_trait(const char* name);
-/// Undoes the four above.
+/// Has other threads than this one wait at the start of a call, for up to a minute.
+void gpu_double_block(const char* name);
+/// Undoes the five above.
 void gpu_double_reset();
 
 /// Only for CUDA: how many contexts are alive.

@@ -28,15 +28,34 @@ std::string first_traits()
 struct Records {
     std::map<std::string, std::uint64_t> calls;
     std::map<std::string, Failure> failures;
+    std::map<std::string, std::thread::id>
+        blockers; ///< By call: the thread that may still make it.
+    unsigned blocked = 0;
     std::string traits = first_traits(); ///< Each between commas.
     std::string offences;
     std::string taken_offences;
     bool forked = false;
 };
 
+void wait_while_blocked(const std::string& name)
+{
+    auto& records = the<Records>();
+    const auto blocker = records.blockers.find(name);
+    if (blocker == records.blockers.end() || blocker->second == std::this_thread::get_id())
+        return;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    ++records.blocked;
+    sleep_until([&] {
+        return !records.blockers.contains(name) || std::chrono::steady_clock::now() > deadline;
+    });
+    --records.blocked;
+    records.blockers.erase(name);
+}
+
 void count_or_fail(const std::string& name)
 {
     auto& records = the<Records>();
+    wait_while_blocked(name);
     ++records.calls[name];
     const auto failure = records.failures.find(name);
     if (failure == records.failures.end())
@@ -126,6 +145,12 @@ std::uint64_t gpu_double_calls(const char* name)
     return the<Records>().calls[name];
 }
 
+unsigned gpu_double_blocked()
+{
+    const auto guard = locked();
+    return the<Records>().blocked;
+}
+
 const char* gpu_double_take_offences()
 {
     const auto guard = locked();
@@ -158,10 +183,17 @@ void gpu_double_add_trait(const char* name)
     the<Records>().traits.append(name).append(",");
 }
 
+void gpu_double_block(const char* name)
+{
+    const auto guard = locked();
+    the<Records>().blockers[name] = std::this_thread::get_id();
+}
+
 void gpu_double_reset()
 {
     const auto guard = locked();
     the<Records>().failures.clear();
+    the<Records>().blockers.clear();
     the<Records>().traits = first_traits();
     the<Driver>().fault_wanted = false;
     the<Driver>().delay = {};

@@ -21,6 +21,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/module.h \
     test/gtest/gpu/stopped_timers.cc \
     test/gtest/gpu/stopped_timers.h \
+    test/gtest/gpu/test_blocked_driver.cc \
     test/gtest/gpu/test_device.cc \
     test/gtest/gpu/test_late_copies.cc \
     test/gtest/gpu/test_lists.cc \

@@ -3,6 +3,7 @@ TESTS += test/gtest/test_ucs
 
 test_gtest_test_ucs_SOURCES = \
     test/gtest/ucs/log_capture.h \
+    test/gtest/ucs/test_chores.cc \
     test/gtest/ucs/test_config.cc \
     test/gtest/ucs/test_containers.cc \
     test/gtest/ucs/test_rcache.cc \

@@ -521,6 +521,18 @@ TEST_P(MoverThreads, ThePeerHelpsWhileRegionsComeAndGo)
     EXPECT_EQ(target_sum(), Owner::sum_of(local));
 }
 
+TEST_P(MoverThreads, LinksComeAndGoDuringAnUnattendedCopy)
+{
+    const Operation& large = post(true, {whole()});
+    EXPECT_TRUE(eventually([&] {
+        End ours;
+        End theirs;
+        workers->join(ours, theirs);
+        return target_sum() == Owner::sum_of(local);
+    }));
+    EXPECT_EQ(finish(large), UCS_OK);
+}
+
 INSTANTIATE_TEST_SUITE_P(, MoverThreads, testing::Values(Setting{"shm", shm_kind, false, false}),
                          testing::PrintToStringParamName());
 

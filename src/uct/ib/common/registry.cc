@@ -44,7 +44,9 @@ MemRegRef AdapterRegistry::Exposure::match(const Extent& extent, std::uint32_t w
 }
 
 AdapterRegistry::AdapterRegistry(const Adapters& adapters, const Options& options, Service& service)
-    : adapters_(adapters), cache_(options.cache), sweeper_(service, [this] { sweep_cache(); })
+    : adapters_(adapters), cache_(options.cache),
+      sweeper_(
+          service, [this] { sweep_cache(); }, Service::Thread::chores)
 {
     if (options.caching == Ternary::yes && !cache_.can_watch()) {
         throw Error(UCS_ERR_NO_DEVICE, "registrations cannot be cached: " + cache_.why_not(),
