@@ -74,10 +74,11 @@ struct Copy {
 /// A private stream that waits for no other. One thread at a time calls it.
 class DeviceQueue {
 public:
-    /// Starts copies between memory of this queue's place, imports into it, and pinned host memory,
-    /// as one submission. They are unordered among themselves, and follow earlier submissions.
-    /// The list may be reused at once. After a failure, some may have started all the same: the
-    /// submission is counted, and finishes when they have. It may wait if many are unfinished.
+    /// Starts copies between memory of this queue's context, imports into it, and pinned host
+    /// memory, as one submission. They are unordered among themselves, and follow earlier
+    /// submissions. The list may be reused at once. After a failure, some may have started all the
+    /// same: the submission is counted, and finishes when they have. It may wait if many are
+    /// unfinished.
     virtual Result submit(std::span<const Copy> copies) = 0;
 
     /// Raises `finished` to the number of submissions whose bytes are visible to every stream and
@@ -132,37 +133,37 @@ public:
         return {};
     }
 
-    /// Loads what makes a place's queues fast, which they do without until then. Null stands for
-    /// the thread's current place, if it has one, and neither starts the driver nor makes a
-    /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each place.
-    virtual void prepare(const GpuContext* /*place*/) {}
+    /// Loads what makes a context's queues fast, which they do without until then. Null stands for
+    /// the thread's current context, if it has one, and neither starts the driver nor makes a
+    /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each context.
+    virtual void prepare(const GpuContext* /*context*/) {}
 
     /// Waits for a moment at which no kernel runs there, as far as the driver can tell that without
     /// holding up other threads. A thread of the library's calls it before it closes imports or
     /// unpins, since drivers do hold up every thread while those wait. May wait for kernels.
-    virtual void await_idle(const GpuContext& /*place*/) {}
+    virtual void await_idle(const GpuContext& /*context*/) {}
 
     /// In the thread's current context, or else the first device's primary one. The allocation's
     /// length is what was mapped.
-    virtual Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
+    virtual Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
                             Allocation& allocation) = 0;
     /// Takes what allocate() gave. May wait for kernels.
     virtual void release(const Allocation& allocation) = 0;
 
-    /// Lets the place's queues copy to and from whole pages of this process's memory.
-    virtual Result pin_host(const GpuContext& place, MutableBytes pages) = 0;
+    /// Lets the context's queues copy to and from whole pages of this process's memory.
+    virtual Result pin_host(const GpuContext& context, MutableBytes pages) = 0;
     /// May wait for kernels.
-    virtual void unpin_host(const GpuContext& place, MutableBytes pages) = 0;
+    virtual void unpin_host(const GpuContext& context, MutableBytes pages) = 0;
 
     /// Fills `count` parts, and for each a descriptor that the caller closes, or -1.
     /// Both spans have max_shared_parts entries. It keeps nothing that would hold the memory.
     virtual Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
                                  std::span<int> descriptors, std::size_t& count) = 0;
     /// Maps another process's parts as one range. The descriptors stay the caller's.
-    virtual Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
+    virtual Result import_memory(const GpuContext& context, std::span<const SharedPart> parts,
                                  std::span<const int> descriptors, Imported& imported) = 0;
     /// May wait for kernels.
-    virtual void close_import(const GpuContext& place, const Imported& imported) = 0;
+    virtual void close_import(const GpuContext& context, const Imported& imported) = 0;
 
     /// Fails with UCS_ERR_UNSUPPORTED if there is a GPU that is known not to export DMA-BUF.
     /// It may start the driver.
@@ -174,7 +175,7 @@ public:
                                  std::size_t length, bool is_vouched_for, int& descriptor,
                                  std::uint64_t& offset) = 0;
 
-    virtual Result open_queue(const GpuContext& place, DeviceQueue*& queue) = 0;
+    virtual Result open_queue(const GpuContext& context, DeviceQueue*& queue) = 0;
 
 protected:
     ~Device() = default;

@@ -14,7 +14,7 @@ DeviceOption option_of(Ternary value)
                                    : DeviceOption::attempt;
 }
 
-[[noreturn]] void throw_insisted(const Vendor& vendor, const char* refusal)
+[[noreturn]] void throw_required(const Vendor& vendor, const char* refusal)
 {
     throw Error(UCS_ERR_UNSUPPORTED,
                 format("%s; set UCX_%s=try to do without", refusal, vendor.dmabuf.name()));
@@ -23,10 +23,10 @@ DeviceOption option_of(Ternary value)
 } // namespace
 
 OwnedAllocation::OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                                 const AllocOptions& wishes)
+                                 const AllocOptions& options)
     : location_{&vendor, {}}
 {
-    check(vendor.load().allocate(type, length, wishes, location_.allocation));
+    check(vendor.load().allocate(type, length, options, location_.allocation));
 }
 
 BackEnds::BackEnds(const Environment& environment)
@@ -87,9 +87,9 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
 {
     require(type);
     const Vendor& vendor = vendor_of(type);
-    const AllocOptions wishes{option_of(config_.get(vendor.exportable)),
-                              vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
-    return std::make_unique<OwnedAllocation>(vendor, type, length, wishes);
+    const AllocOptions options{option_of(config_.get(vendor.exportable)),
+                               vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
+    return std::make_unique<OwnedAllocation>(vendor, type, length, options);
 }
 
 DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
@@ -127,26 +127,26 @@ void BackEnds::check_dmabuf_support() const
 
 void BackEnds::check_dmabuf_support(const Vendor& vendor) const
 {
-    if (!vendor.knows_dmabuf_support || !insists_on_dmabuf(vendor, vendor.device_type)) {
+    if (!vendor.knows_dmabuf_support || !requires_dmabuf(vendor, vendor.device_type)) {
         return;
     }
     const Result result = vendor.load().check_dmabuf_support();
     if (result.status == UCS_ERR_UNSUPPORTED) {
-        throw_insisted(vendor, result.reason);
+        throw_required(vendor, result.reason);
     }
     check(result);
 }
 
 void BackEnds::check_dmabuf(const Location& location, Bytes range) const
 {
-    if (insists_on_dmabuf(*location.vendor, location.allocation.type)) {
+    if (requires_dmabuf(*location.vendor, location.allocation.type)) {
         if (const DmaBuf exported = export_dmabuf(location, range); !exported.fd) {
-            throw_insisted(*location.vendor, exported.refusal.c_str());
+            throw_required(*location.vendor, exported.refusal.c_str());
         }
     }
 }
 
-bool BackEnds::insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const
+bool BackEnds::requires_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const
 {
     return (dmabuf_types_ >> type & 1) != 0 && config_.get(vendor.dmabuf) == Ternary::yes;
 }

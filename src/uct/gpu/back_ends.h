@@ -11,7 +11,7 @@ namespace weft::uct::gpu {
 class OwnedAllocation : NonMovable {
 public:
     OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, std::size_t length,
-                    const AllocOptions& wishes);
+                    const AllocOptions& options);
     ~OwnedAllocation() { location_.vendor->loaded()->release(location_.allocation); }
 
     const Location& location() const { return location_; }
@@ -75,7 +75,7 @@ public:
 private:
     [[noreturn]] static void refuse(ucs_memory_type_t type);
     bool is_usable(const Vendor& vendor) const;
-    bool insists_on_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const;
+    bool requires_dmabuf(const Vendor& vendor, ucs_memory_type_t type) const;
 
     const Config& config_;
     std::uint32_t copy_types_ = 0;

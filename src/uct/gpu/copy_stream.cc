@@ -10,10 +10,10 @@ namespace {
 /// Enough to hide a submission's cost, and few enough for the device to start while more come.
 constexpr std::size_t max_batch = 1024;
 
-DeviceQueue* open_queue(Device& device, const GpuContext& place)
+DeviceQueue* open_queue(Device& device, const GpuContext& context)
 {
     DeviceQueue* queue = nullptr;
-    check(device.open_queue(place, queue));
+    check(device.open_queue(context, queue));
     return queue;
 }
 
@@ -24,9 +24,9 @@ bool continues(const Copy& first, const Copy& second)
 
 } // namespace
 
-CopyStream::CopyStream(Device& device, const GpuContext& place,
+CopyStream::CopyStream(Device& device, const GpuContext& context,
                        const std::function<void()>& on_work)
-    : on_work_(on_work), queue_(open_queue(device, place))
+    : on_work_(on_work), queue_(open_queue(device, context))
 {
     held_.reserve(max_batch);
 }

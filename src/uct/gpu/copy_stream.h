@@ -18,7 +18,7 @@ namespace weft::uct::gpu {
 class CopyStream : NonMovable {
 public:
     /// `on_work` is called when there is something new for progress() to do.
-    CopyStream(Device& device, const GpuContext& place, const std::function<void()>& on_work);
+    CopyStream(Device& device, const GpuContext& context, const std::function<void()>& on_work);
 
     /// Holds the copy for the next submission, and returns its mark.
     /// `may_join`: if it continues the previous copy, both lie in the same allocations.

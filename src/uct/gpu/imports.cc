@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_imports = 4096;
-constexpr auto failure_memory = 10s;
-constexpr auto patience_for_close = 500ms;
+constexpr auto retry_delay = 10s;
+constexpr auto close_timeout = 500ms;
 
 Mapping next_table(FdRequest& inquiry, std::size_t size)
 {
@@ -44,35 +44,35 @@ public:
     ~OpenImport()
     {
         if (device_ != nullptr) {
-            releaser_.release(*device_, place_, std::move(closer_));
+            releaser_.release(*device_, context_, std::move(closer_));
         }
     }
 
     /// Returns where the memory is. A driver may refuse it while an import of freed memory at the
     /// same address is open, whose close may in turn wait for a kernel that needs this transfer.
-    std::uint64_t open(Device& device, const GpuContext& place, const SharedParts& in)
+    std::uint64_t open(Device& device, const GpuContext& context, const SharedParts& in)
     {
         Imported imported{};
         const auto attempt = [&] {
-            return device.import_memory(place, {in.parts.data(), in.count},
+            return device.import_memory(context, {in.parts.data(), in.count},
                                         {in.numbers.data(), in.count}, imported);
         };
         if (attempt().status != UCS_OK) {
-            releaser_.wait_for(place, patience_for_close);
+            releaser_.wait_for(context, close_timeout);
             check(attempt());
         }
-        closer_ = {nullptr, [&device, place, imported](const void* /*unused*/) {
-                       device.close_import(place, imported);
+        closer_ = {nullptr, [&device, context, imported](const void* /*unused*/) {
+                       device.close_import(context, imported);
                    }};
         device_ = &device;
-        place_ = place;
+        context_ = context;
         return imported.base;
     }
 
 private:
     Releaser& releaser_;
     Device* device_ = nullptr;
-    GpuContext place_{};
+    GpuContext context_{};
     std::shared_ptr<const void> closer_;
 };
 
@@ -109,7 +109,7 @@ ImportCache::ImportCache(Service& service, Releaser& releaser)
 {}
 
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
-                                               const GpuContext& place)
+                                               const GpuContext& context)
 {
     const EntryKey key{name.fd_server,
                        name.ticket,
@@ -117,8 +117,8 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
                        name.base,
                        name.length,
                        name.id,
-                       address_of(place.handle),
-                       place.id};
+                       address_of(context.handle),
+                       context.id};
     std::unique_lock held(mutex_);
     if (const auto known = entries_.find(key); known != entries_.end()) {
         known->second.last_use = ++uses_;
@@ -128,7 +128,7 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
     Entry entry;
     try {
         entry.source = source_of(name);
-        entry = open(name, entry.source, type, place);
+        entry = open(name, entry.source, type, context);
     } catch (const Error& error) {
         log::diag("the peer's device memory will be staged: %s", error.what());
         entry.failed_at = Clock::now();
@@ -148,7 +148,7 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
 
 ImportCache::Entry ImportCache::open(const AllocationName& name,
                                      const std::shared_ptr<const ImportSource>& source,
-                                     ucs_memory_type_t type, const GpuContext& place)
+                                     ucs_memory_type_t type, const GpuContext& context)
 {
     const auto import = std::make_shared<Import>(name, source);
     const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;
@@ -164,7 +164,7 @@ ImportCache::Entry ImportCache::open(const AllocationName& name,
 
     const auto mapping = std::make_shared<OpenImport>(releaser_);
     if (!import->is_own()) {
-        import->base_ = mapping->open(vendor_of(type).load(), place,
+        import->base_ = mapping->open(vendor_of(type).load(), context,
                                       receive_parts(inquiry, reply.parts, name.length));
     }
     import->mapping_ = mapping;
@@ -216,7 +216,7 @@ void ImportCache::check_entries()
     std::erase_if(entries_, [&, now = Clock::now()](const auto& known) {
         const Entry& entry = known.second;
         if (!entry.import) {
-            return now - entry.failed_at > failure_memory;
+            return now - entry.failed_at > retry_delay;
         }
         const auto [source, is_new] = has_gone.try_emplace(entry.import->source_.get());
         if (is_new) {

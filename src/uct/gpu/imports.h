@@ -102,7 +102,7 @@ public:
 
     /// Null if it cannot be imported. That is remembered for a while too.
     std::shared_ptr<const Import> get(const AllocationName& name, ucs_memory_type_t type,
-                                      const GpuContext& place);
+                                      const GpuContext& context);
 
 private:
     struct Entry {
@@ -114,11 +114,11 @@ private:
         Clock::time_point failed_at = {}; ///< If there is no import.
         std::uint64_t last_use = 0;
     };
-    /// The whole of an allocation's name, and the place's context and ID.
+    /// The whole of an allocation's name, and the context's context and ID.
     using EntryKey = std::array<std::uint64_t, 8>;
 
     Entry open(const AllocationName& name, const std::shared_ptr<const ImportSource>& source,
-               ucs_memory_type_t type, const GpuContext& place);
+               ucs_memory_type_t type, const GpuContext& context);
     std::shared_ptr<const ImportSource> source_of(const AllocationName& name);
     void drop_freed();
     void make_room();

@@ -9,18 +9,18 @@ namespace weft::uct::gpu {
 
 Releaser::~Releaser()
 {
-    for (Backlog& backlog : backlogs_) {
-        backlog.thread.join();
+    for (ReleaseQueue& queue : queues_) {
+        queue.thread.join();
     }
 }
 
-void Releaser::release(Device& device, const GpuContext& place,
+void Releaser::release(Device& device, const GpuContext& context,
                        std::shared_ptr<const void> resource) noexcept
 {
     try {
         const std::lock_guard held(mutex_);
-        Backlog* backlog = find(place);
-        (backlog != nullptr ? *backlog : start(device, place))
+        ReleaseQueue* queue = find(context);
+        (queue != nullptr ? *queue : start(device, context))
             .resources.push_back(std::move(resource));
     } catch (const std::exception& error) {
         log::warn("releasing GPU memory may wait for kernels, since it has no thread: %s",
@@ -28,50 +28,50 @@ void Releaser::release(Device& device, const GpuContext& place,
     }
 }
 
-void Releaser::wait_for(const GpuContext& place, Clock::duration patience)
+void Releaser::wait_for(const GpuContext& context, Clock::duration timeout)
 {
     std::unique_lock held(mutex_);
-    done_.wait_for(held, patience, [&] { return find(place) == nullptr; });
+    done_.wait_for(held, timeout, [&] { return find(context) == nullptr; });
 }
 
-Releaser::Backlog* Releaser::find(const GpuContext& place)
+Releaser::ReleaseQueue* Releaser::find(const GpuContext& context)
 {
-    for (Backlog& backlog : backlogs_) {
-        if (backlog.context == place && !backlog.is_done) {
-            return &backlog;
+    for (ReleaseQueue& queue : queues_) {
+        if (queue.context == context && !queue.is_done) {
+            return &queue;
         }
     }
     return nullptr;
 }
 
-Releaser::Backlog& Releaser::start(Device& device, const GpuContext& place)
+Releaser::ReleaseQueue& Releaser::start(Device& device, const GpuContext& context)
 {
-    backlogs_.remove_if([](Backlog& backlog) {
-        if (backlog.is_done) {
-            backlog.thread.join();
+    queues_.remove_if([](ReleaseQueue& queue) {
+        if (queue.is_done) {
+            queue.thread.join();
         }
-        return backlog.is_done;
+        return queue.is_done;
     });
-    std::list<Backlog> fresh;
-    Backlog& backlog = fresh.emplace_back(Backlog{place});
+    std::list<ReleaseQueue> fresh;
+    ReleaseQueue& queue = fresh.emplace_back(ReleaseQueue{context});
     const SignalsBlocked blocked;
-    backlog.thread = std::thread([this, &device, &backlog] { work_off(device, backlog); });
-    backlogs_.splice(backlogs_.end(), fresh);
-    return backlog;
+    queue.thread = std::thread([this, &device, &queue] { drain(device, queue); });
+    queues_.splice(queues_.end(), fresh);
+    return queue;
 }
 
-void Releaser::work_off(Device& device, Backlog& backlog)
+void Releaser::drain(Device& device, ReleaseQueue& queue)
 {
     pthread_setname_np(pthread_self(), "weft-release");
     std::unique_lock held(mutex_);
-    while (!backlog.resources.empty()) {
-        auto due = std::exchange(backlog.resources, {});
+    while (!queue.resources.empty()) {
+        auto due = std::exchange(queue.resources, {});
         held.unlock();
-        device.await_idle(backlog.context);
+        device.await_idle(queue.context);
         due.clear();
         held.lock();
     }
-    backlog.is_done = true;
+    queue.is_done = true;
     done_.notify_all();
 }
 

@@ -23,29 +23,29 @@ public:
     /// Waits until all has been released.
     ~Releaser();
 
-    /// Drops this reference to `resource` when the place is next idle.
-    void release(Device& device, const GpuContext& place,
+    /// Drops this reference to `resource` when the context is next idle.
+    void release(Device& device, const GpuContext& context,
                  std::shared_ptr<const void> resource) noexcept;
 
-    /// Waits for what has been given for the place, but no longer than `patience`.
-    void wait_for(const GpuContext& place, Clock::duration patience);
+    /// Waits for what has been given for the context, but no longer than `timeout`.
+    void wait_for(const GpuContext& context, Clock::duration timeout);
 
 private:
-    /// Each place has a thread while it has work, so that one GPU's kernel delays no other's.
-    struct Backlog {
+    /// Each context has a thread while it has work, so that one GPU's kernel delays no other's.
+    struct ReleaseQueue {
         GpuContext context;
         std::vector<std::shared_ptr<const void>> resources = {};
         std::thread thread = {};
         bool is_done = false;
     };
 
-    Backlog* find(const GpuContext& place);
-    Backlog& start(Device& device, const GpuContext& place);
-    void work_off(Device& device, Backlog& backlog);
+    ReleaseQueue* find(const GpuContext& context);
+    ReleaseQueue& start(Device& device, const GpuContext& context);
+    void drain(Device& device, ReleaseQueue& queue);
 
     std::mutex mutex_;
     std::condition_variable done_;
-    std::list<Backlog> backlogs_;
+    std::list<ReleaseQueue> queues_;
 };
 
 } // namespace weft::uct::gpu

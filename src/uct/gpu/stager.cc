@@ -39,24 +39,24 @@ Stager::~Stager()
 }
 
 template <class Visitor>
-void Stager::for_each_lane(Visitor visit)
+void Stager::for_each_stream(Visitor visit)
 {
-    for (StagingContext& station : stations_) {
-        for (CopyStream* lane : station.lanes()) {
-            visit(*lane);
+    for (StagingContext& staging : contexts_) {
+        for (CopyStream* stream : staging.streams()) {
+            visit(*stream);
         }
     }
 }
 
-StagingContext& Stager::find_station(const Location& location)
+StagingContext& Stager::find_context(const Location& location)
 {
-    for (StagingContext& station : stations_) {
-        if (station.gpu_context() == location.allocation.context) {
-            return *(last_ = &station);
+    for (StagingContext& staging : contexts_) {
+        if (staging.gpu_context() == location.allocation.context) {
+            return *(last_ = &staging);
         }
     }
     const std::lock_guard held(mutex_);
-    last_ = &stations_.emplace_back(location.vendor->load(), location.allocation.context,
+    last_ = &contexts_.emplace_back(location.vendor->load(), location.allocation.context,
                                     fragment_size_, hooks_);
     return *last_;
 }
@@ -66,7 +66,7 @@ bool Stager::work_unattended()
     const std::unique_lock held(mutex_, std::try_to_lock);
     bool is_left = !held;
     if (held) {
-        for_each_lane([&](CopyStream& lane) { is_left = lane.work_unattended() || is_left; });
+        for_each_stream([&](CopyStream& stream) { is_left = stream.work_unattended() || is_left; });
     }
     return is_left;
 }
@@ -74,21 +74,21 @@ bool Stager::work_unattended()
 unsigned Stager::progress()
 {
     unsigned count = 0;
-    for_each_lane([&](CopyStream& lane) { count += lane.progress(); });
+    for_each_stream([&](CopyStream& stream) { count += stream.progress(); });
     return count;
 }
 
 bool Stager::is_busy()
 {
     bool busy = false;
-    for_each_lane([&](const CopyStream& lane) { busy = busy || lane.is_busy(); });
+    for_each_stream([&](const CopyStream& stream) { busy = busy || stream.is_busy(); });
     return busy;
 }
 
 bool Stager::arm(int eventfd)
 {
     bool idle = true;
-    for_each_lane([&](CopyStream& lane) { idle = lane.arm(eventfd) && idle; });
+    for_each_stream([&](CopyStream& stream) { idle = stream.arm(eventfd) && idle; });
     return idle;
 }
 
@@ -96,10 +96,10 @@ Status Stager::synchronize_uploads()
 {
     Status status = UCS_OK;
     std::uint64_t failures = 0;
-    for (StagingContext& station : stations_) {
-        station.h2d.wait_for();
-        failures += station.h2d.failures();
-        status = station.h2d.failures() != 0 ? station.h2d.last_failure() : status;
+    for (StagingContext& staging : contexts_) {
+        staging.h2d.wait_for();
+        failures += staging.h2d.failures();
+        status = staging.h2d.failures() != 0 ? staging.h2d.last_failure() : status;
     }
     return std::exchange(upload_failures_, failures) != failures ? status : UCS_OK;
 }
@@ -115,7 +115,7 @@ void Stager::synchronize_process()
 void Stager::synchronize()
 {
     const std::lock_guard held(mutex_);
-    for_each_lane([](CopyStream& lane) { lane.wait_for(); });
+    for_each_stream([](CopyStream& stream) { stream.wait_for(); });
 }
 
 } // namespace weft::uct::gpu

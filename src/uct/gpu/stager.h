@@ -18,7 +18,7 @@ public:
     {
         return last_ != nullptr && last_->gpu_context() == location.allocation.context
                    ? *last_
-                   : find_station(location);
+                   : find_context(location);
     }
 
     unsigned progress();
@@ -35,17 +35,17 @@ public:
     static void synchronize_process();
 
 private:
-    StagingContext& find_station(const Location& location);
+    StagingContext& find_context(const Location& location);
     bool work_unattended();
     template <class Visitor>
-    void for_each_lane(Visitor visit);
+    void for_each_stream(Visitor visit);
 
     StagingContext* last_ = nullptr;
     std::size_t fragment_size_;
     StagingHooks hooks_;
     std::uint64_t upload_failures_ = 0;
     std::mutex mutex_; ///< Held to change the list, and by other threads to read it.
-    std::list<StagingContext> stations_;
+    std::list<StagingContext> contexts_;
     Ticker ticker_;
 };
 

@@ -13,18 +13,18 @@ constexpr std::size_t word = 16;
 
 } // namespace
 
-Pinning::Pinning(Device& device, const GpuContext& place, MutableBytes bytes)
-    : device_(device), place_(place), bytes_(bytes)
+Pinning::Pinning(Device& device, const GpuContext& context, MutableBytes bytes)
+    : device_(device), context_(context), bytes_(bytes)
 {
-    check(device.pin_host(place, bytes));
+    check(device.pin_host(context, bytes));
 }
 
-StagingContext::StagingContext(Device& device, const GpuContext& place, std::size_t fragment_size,
+StagingContext::StagingContext(Device& device, const GpuContext& context, std::size_t fragment_size,
                                const StagingHooks& hooks)
-    : device_(device), place_(place), fragment_size_(fragment_size), hooks_(hooks),
+    : device_(device), context_(context), fragment_size_(fragment_size), hooks_(hooks),
       upload_area_(Mapping::of_zeros(max_uploads * fragment_size)),
-      h2d(device, place, hooks.on_work), d2h(device, place, hooks.on_work),
-      d2d(device, place, hooks.on_work)
+      h2d(device, context, hooks.on_work), d2h(device, context, hooks.on_work),
+      d2d(device, context, hooks.on_work)
 {}
 
 /// What peers have put is delivered even though nobody here waits for it.
@@ -36,7 +36,7 @@ StagingContext::~StagingContext()
 void StagingContext::add_upload_fragment()
 {
     std::byte* start = upload_area_.data() + uploads_.size() * fragment_size_;
-    uploads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
+    uploads_.emplace_back(device_, context_, MutableBytes(start, fragment_size_));
 }
 
 MutableBytes StagingContext::reserve_upload(std::uint64_t address, std::size_t length)
@@ -92,7 +92,7 @@ Fragment* StagingContext::next_for_download(bool may_evict)
 {
     if (downloads_.size() < max_downloads) {
         std::byte* start = pointer_to(download_area().address) + downloads_.size() * fragment_size_;
-        downloads_.emplace_back(device_, place_, MutableBytes(start, fragment_size_));
+        downloads_.emplace_back(device_, context_, MutableBytes(start, fragment_size_));
         download_index_ = downloads_.size() - 1;
         return &downloads_.back();
     }
@@ -132,32 +132,33 @@ const Key& StagingContext::download_area()
 
 bool StagingContext::can_share(const Slice& slice) const
 {
-    const auto is_lent = [](const Fragment& fragment) { return fragment.remote_refs != 0; };
-    return is_lent(*slice.fragment) || std::count_if(downloads_.begin(), downloads_.end(),
-                                                     is_lent) < std::ptrdiff_t{max_downloads / 2};
+    const auto is_shared = [](const Fragment& fragment) { return fragment.remote_refs != 0; };
+    return is_shared(*slice.fragment) ||
+           std::count_if(downloads_.begin(), downloads_.end(), is_shared) <
+               std::ptrdiff_t{max_downloads / 2};
 }
 
 bool StagingContext::pin_peer_area(MutableBytes area, const std::shared_ptr<const void>& owner)
 {
-    for (const auto& known : borrowed_) {
+    for (const auto& known : peer_areas_) {
         if (known->owner == owner) {
             return known->pinning.has_value();
         }
     }
     h2d.wait_for();
-    for (auto& known : borrowed_) {
+    for (auto& known : peer_areas_) {
         if (known->owner.use_count() == 1) {
-            hooks_.releaser.release(device_, place_, std::move(known));
+            hooks_.releaser.release(device_, context_, std::move(known));
         }
     }
-    borrowed_.remove(nullptr);
-    if (borrowed_.size() == max_borrowed) {
+    peer_areas_.remove(nullptr);
+    if (peer_areas_.size() == max_peer_areas) {
         return false;
     }
-    Borrowed& added = *borrowed_.emplace_back(std::make_shared<Borrowed>());
+    PeerArea& added = *peer_areas_.emplace_back(std::make_shared<PeerArea>());
     added.owner = owner;
     try {
-        added.pinning.emplace(device_, place_, area);
+        added.pinning.emplace(device_, context_, area);
     } catch (const Error& error) {
         log::diag("a peer's fragments will be copied: %s", error.what());
     }

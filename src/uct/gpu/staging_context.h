@@ -1,5 +1,5 @@
-// What one worker needs in order to move the memory of one GPU context: a lane each way between
-// device and host, with pinned fragments for both, and a lane between devices.
+// What one worker needs in order to move the memory of one GPU context: a stream each way between
+// device and host, with pinned fragments for both, and a stream between devices.
 #pragma once
 
 #include "uct/base/memory_domain.h"
@@ -21,14 +21,14 @@ struct StagingHooks {
 /// Lets a device copy to and from host memory, for as long as this lives.
 class Pinning : NonMovable {
 public:
-    Pinning(Device& device, const GpuContext& place, MutableBytes bytes);
-    ~Pinning() { device_.unpin_host(place_, bytes_); }
+    Pinning(Device& device, const GpuContext& context, MutableBytes bytes);
+    ~Pinning() { device_.unpin_host(context_, bytes_); }
 
     MutableBytes bytes() const { return bytes_; }
 
 private:
     Device& device_;
-    GpuContext place_;
+    GpuContext context_;
     MutableBytes bytes_;
 };
 
@@ -58,12 +58,12 @@ struct Slice {
 
 class StagingContext : NonMovable {
 public:
-    StagingContext(Device& device, const GpuContext& place, std::size_t fragment_size,
+    StagingContext(Device& device, const GpuContext& context, std::size_t fragment_size,
                    const StagingHooks& hooks);
     ~StagingContext();
 
-    const GpuContext& gpu_context() const { return place_; }
-    std::array<CopyStream*, 3> lanes() { return {&h2d, &d2h, &d2d}; }
+    const GpuContext& gpu_context() const { return context_; }
+    std::array<CopyStream*, 3> streams() { return {&h2d, &d2h, &d2d}; }
 
     /// Room for up to `length` bytes on their way to `address`. Room is used only as bytes land, so
     /// no stalled sender can hold any, and if all is in flight this waits for the device.
@@ -88,9 +88,9 @@ public:
 private:
     static constexpr std::size_t max_uploads = 4;
     static constexpr std::size_t max_downloads = 12;
-    static constexpr std::size_t max_borrowed = 64;
+    static constexpr std::size_t max_peer_areas = 64;
 
-    struct Borrowed {
+    struct PeerArea {
         std::shared_ptr<const void> owner;
         std::optional<Pinning> pinning; ///< Empty if the driver refused.
     };
@@ -99,12 +99,12 @@ private:
     Fragment* next_for_download(bool may_evict);
 
     Device& device_;
-    GpuContext place_;
+    GpuContext context_;
     std::size_t fragment_size_;
     const StagingHooks& hooks_;
     Mapping upload_area_;
     std::unique_ptr<Region> download_area_;
-    std::list<std::shared_ptr<Borrowed>> borrowed_;
+    std::list<std::shared_ptr<PeerArea>> peer_areas_;
     std::deque<Fragment> uploads_;
     std::deque<Fragment> downloads_;
     std::size_t upload_index_ = 0;

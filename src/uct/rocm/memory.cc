@@ -18,12 +18,12 @@ void require_unchanged(const Allocation& allocation)
 
 void free_memory(void* base)
 {
-    warn_unless_done(hip.hipFree(base), "free ROCm memory");
+    warn_on_failure(hip.hipFree(base), "free ROCm memory");
 }
 
 void close_handle(void* base)
 {
-    warn_unless_done(hip.hipIpcCloseMemHandle(base), "close a peer's ROCm memory");
+    warn_on_failure(hip.hipIpcCloseMemHandle(base), "close a peer's ROCm memory");
 }
 
 /// Memory that is given back unless it is released.
@@ -60,7 +60,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
     }
     kit::require_plausible(vendor, length);
     count_gpus();
-    const RelaxedCapture relaxed;
+    const RelaxedCaptureMode relaxed;
     void* base = nullptr;
     check(type == UCS_MEMORY_TYPE_ROCM ? hip.hipMalloc(&base, length)
                                        : hip.hipMallocManaged(&base, length, hipMemAttachGlobal),
@@ -77,7 +77,7 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
 
 void release(const Allocation& allocation)
 {
-    const RelaxedCapture relaxed;
+    const RelaxedCaptureMode relaxed;
     // It may have gone in a reset of its GPU, and the address may be someone else's by now.
     if (const Allocation now = allocation_at(allocation.base);
         now.type == allocation.type && now.id == allocation.id) {
@@ -101,12 +101,12 @@ SharedPart export_memory(const Allocation& allocation)
     return part;
 }
 
-Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts)
+Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts)
 {
     if (parts.size() != 1) {
         refuse_import("it is not in one part");
     }
-    const DeviceScope scope(place);
+    const DeviceScope scope(context);
     Held held = open_handle(load<hipIpcMemHandle_t>(parts[0].handle.data()));
     const kit::AddressRange range = range_at(address_of(held.get()));
     const std::uint64_t offset = address_of(held.get()) - address_of(range.base);
@@ -116,9 +116,9 @@ Imported import_memory(const GpuContext& place, std::span<const SharedPart> part
     return {address_of(held.release()), nullptr};
 }
 
-void close_import(const GpuContext& place, const Imported& imported)
+void close_import(const GpuContext& context, const Imported& imported)
 {
-    const DeviceScope scope(place);
+    const DeviceScope scope(context);
     close_handle(pointer_to(imported.base));
 }
 

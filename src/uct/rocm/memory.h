@@ -10,8 +10,8 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length);
 void release(const Allocation& allocation);
 
 SharedPart export_memory(const Allocation& allocation);
-Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts);
-void close_import(const GpuContext& place, const Imported& imported);
+Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts);
+void close_import(const GpuContext& context, const Imported& imported);
 
 /// Throws if the runtime is too old to export.
 void require_dmabuf_support();

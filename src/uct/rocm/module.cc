@@ -14,17 +14,17 @@ namespace {
 using kit::guarded;
 using kit::guarded_clean_up;
 
-void pin(const GpuContext& place, MutableBytes pages)
+void pin(const GpuContext& context, MutableBytes pages)
 {
-    const DeviceScope scope(place);
+    const DeviceScope scope(context);
     check(hip.hipHostRegister(pages.data(), pages.size(), hipHostRegisterPortable),
           format("pin %s of host memory for ROCm", size_text(pages.size()).c_str()));
 }
 
 void unpin(void* start)
 {
-    const RelaxedCapture relaxed;
-    warn_unless_done(hip.hipHostUnregister(start), "unpin host memory");
+    const RelaxedCaptureMode relaxed;
+    warn_on_failure(hip.hipHostUnregister(start), "unpin host memory");
 }
 
 class RocmDevice final : public Device {
@@ -47,7 +47,7 @@ public:
         return guarded([&] { null_streams_.await(allocation.context); });
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*wishes*/,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*options*/,
                     Allocation& allocation) override
     {
         return guarded([&] { allocation = rocm::allocate(type, length); });
@@ -58,12 +58,12 @@ public:
         guarded_clean_up([&] { rocm::release(allocation); });
     }
 
-    Result pin_host(const GpuContext& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& context, MutableBytes pages) override
     {
-        return guarded([&] { pins_.add(pages, [&] { pin(place, pages); }); });
+        return guarded([&] { pins_.add(pages, [&] { pin(context, pages); }); });
     }
 
-    void unpin_host(const GpuContext& /*place*/, MutableBytes pages) override
+    void unpin_host(const GpuContext& /*context*/, MutableBytes pages) override
     {
         guarded_clean_up([&] { pins_.remove(pages, unpin); });
     }
@@ -78,15 +78,15 @@ public:
         });
     }
 
-    Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
+    Result import_memory(const GpuContext& context, std::span<const SharedPart> parts,
                          std::span<const int> /*descriptors*/, Imported& imported) override
     {
-        return guarded([&] { imported = rocm::import_memory(place, parts); });
+        return guarded([&] { imported = rocm::import_memory(context, parts); });
     }
 
-    void close_import(const GpuContext& place, const Imported& imported) override
+    void close_import(const GpuContext& context, const Imported& imported) override
     {
-        guarded_clean_up([&] { rocm::close_import(place, imported); });
+        guarded_clean_up([&] { rocm::close_import(context, imported); });
     }
 
     Result check_dmabuf_support() override
@@ -109,9 +109,9 @@ public:
             [&] { descriptor = rocm::export_dmabuf(allocation, address, length, offset); });
     }
 
-    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& context, DeviceQueue*& queue) override
     {
-        return guarded([&] { queue = rocm::open_queue(place); });
+        return guarded([&] { queue = rocm::open_queue(context); });
     }
 
 private:

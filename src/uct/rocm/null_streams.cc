@@ -9,28 +9,28 @@
 namespace weft::uct::rocm {
 namespace {
 
-constexpr std::chrono::seconds patience(3);
+constexpr std::chrono::seconds timeout(3);
 
 } // namespace
 
-void NullStreams::await(const GpuContext& place)
+void NullStreams::await(const GpuContext& context)
 {
-    const DeviceScope scope(place);
-    Event end = mark(place);
-    const Clock::time_point deadline = Clock::now() + patience;
-    for (Backoff backoff; end && !has_passed(end); backoff.pause()) {
+    const DeviceScope scope(context);
+    Event end = mark(context);
+    const Clock::time_point deadline = Clock::now() + timeout;
+    for (Backoff backoff; end && !has_completed(end); backoff.pause()) {
         if (Clock::now() > deadline) {
-            return give_up(place, std::move(end));
+            return give_up(context, std::move(end));
         }
     }
 }
 
 // The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
-Event NullStreams::mark(const GpuContext& place)
+Event NullStreams::mark(const GpuContext& context)
 {
     const std::lock_guard held(mutex_);
-    Follower& follower = followers_[place.id];
-    if (follower.overdue && !has_passed(follower.overdue)) {
+    Follower& follower = followers_[context.id];
+    if (follower.overdue && !has_completed(follower.overdue)) {
         return {};
     }
     follower.overdue.reset();
@@ -50,17 +50,17 @@ Event NullStreams::mark(const GpuContext& place)
     return end;
 }
 
-void NullStreams::give_up(const GpuContext& place, Event mark)
+void NullStreams::give_up(const GpuContext& context, Event mark)
 {
     const std::lock_guard held(mutex_);
-    followers_[place.id].overdue = std::move(mark);
+    followers_[context.id].overdue = std::move(mark);
     if (!std::exchange(has_warned_, true)) {
         kit::log(
             UCS_LOG_LEVEL_WARN,
             format("the null stream of ROCm GPU %d has been busy for %d s, so transfers go "
                    "ahead of it, and of any hipMemset or hipMemcpy that it still holds; launch "
                    "long kernels on a stream made with hipStreamNonBlocking",
-                   ordinal_of(place), static_cast<int>(patience.count()))
+                   ordinal_of(context), static_cast<int>(timeout.count()))
                 .c_str());
     }
 }

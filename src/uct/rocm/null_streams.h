@@ -16,7 +16,7 @@ class NullStreams {
 public:
     /// Waits for what the GPU's null stream has been given so far. Nothing tells a fill from a
     /// kernel that waits for a message, so it gives up, with a warning, on work that does not end.
-    void await(const GpuContext& place);
+    void await(const GpuContext& context);
 
 private:
     struct Follower {
@@ -27,8 +27,8 @@ private:
     };
 
     /// Empty if the null stream is idle, or if there is no point in waiting for it.
-    Event mark(const GpuContext& place);
-    void give_up(const GpuContext& place, Event mark);
+    Event mark(const GpuContext& context);
+    void give_up(const GpuContext& context, Event mark);
 
     std::mutex mutex_;
     std::map<std::uint64_t, Follower> followers_;

@@ -67,7 +67,7 @@ Allocation hsa_allocation_at(std::uint64_t address)
         return {};
     }
     return {.type = UCS_MEMORY_TYPE_ROCM,
-            .context = place_of(ordinal_at(found->bus_address)),
+            .context = context_of(ordinal_at(found->bus_address)),
             .base = found->base,
             .length = found->length,
             .id = no_id,
@@ -98,14 +98,14 @@ bool is_mapping(const Allocation& allocation)
 }
 
 /// Mappings may lie on one GPU and be open only to another.
-GpuContext place_with_access(const std::vector<std::uint64_t>& mappings, int home)
+GpuContext context_with_access(const std::vector<std::uint64_t>& mappings, int home)
 {
     for (int step = 0, count = count_gpus(); step < count; ++step) {
         const int ordinal = (home + step) % count;
         if (std::all_of(mappings.begin(), mappings.end(), [&](std::uint64_t base) {
                 return has_access(ordinal, base).value_or(false);
             })) {
-            return place_of(ordinal);
+            return context_of(ordinal);
         }
     }
     throw Error(UCS_ERR_INVALID_PARAM, "cannot use ROCm virtual memory: no GPU has access to all "
@@ -120,7 +120,7 @@ Allocation spanning(Allocation allocation, std::uint64_t address, std::size_t le
         const Allocation next = allocation_at(base);
         return is_mapping(next) ? std::optional(next) : std::nullopt;
     });
-    allocation.context = place_with_access(mappings, ordinal_of(allocation.context));
+    allocation.context = context_with_access(mappings, ordinal_of(allocation.context));
     allocation.unshareable = "it was made by hipMemCreate, and HIP has no IPC handle for that";
     return allocation;
 }
@@ -156,7 +156,7 @@ Allocation allocation_at(std::uint64_t address)
     }
     const bool is_managed = type == UCS_MEMORY_TYPE_ROCM_MANAGED;
     return {.type = type,
-            .context = place_of(std::max(attributes.device, 0)), // Managed memory may have none.
+            .context = context_of(std::max(attributes.device, 0)), // Managed memory may have none.
             .base = address_of(base),
             .length = length,
             .id = id_of(base),

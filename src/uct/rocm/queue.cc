@@ -24,14 +24,14 @@ void write_eventfd(hipStream_t, hipError_t, void* descriptor)
 
 class Queue final : public kit::MarkedQueue {
 public:
-    explicit Queue(const GpuContext& place)
-        : place_(place), stream_(create_stream(hipStreamNonBlocking, Priority::highest))
+    explicit Queue(const GpuContext& context)
+        : context_(context), stream_(create_stream(hipStreamNonBlocking, Priority::highest))
     {}
 
     Result signal_when_idle(int eventfd) override
     {
         return kit::guarded([&] {
-            const DeviceScope scope(place_);
+            const DeviceScope scope(context_);
             check(hip.hipStreamAddCallback(stream_.get(), write_eventfd, pointer_to(eventfd), 0),
                   "ask HIP for a wake-up");
         });
@@ -40,7 +40,7 @@ public:
 private:
     void start(std::span<const Copy> copies, std::size_t mark) override
     {
-        const DeviceScope scope(place_);
+        const DeviceScope scope(context_);
         if (!marks_[mark]) {
             marks_[mark] = create_event();
         }
@@ -52,33 +52,33 @@ private:
     }
 
     // An event and a stream name their own GPU, so these two need not select it.
-    bool has_passed(std::size_t mark) override
+    bool has_completed(std::size_t mark) override
     {
-        const RelaxedCapture relaxed;
-        return rocm::has_passed(marks_[mark]);
+        const RelaxedCaptureMode relaxed;
+        return rocm::has_completed(marks_[mark]);
     }
 
     /// Any error but a refusal means that the GPU has stopped.
     void drain() noexcept override
     {
-        const RelaxedCapture relaxed;
+        const RelaxedCaptureMode relaxed;
         for (Backoff backoff;
              is_capture_error(clear_last_error(hip.hipStreamSynchronize(stream_.get())));) {
             backoff.pause();
         }
     }
 
-    GpuContext place_;
+    GpuContext context_;
     Stream stream_;
     std::array<Event, max_marks> marks_;
 };
 
 } // namespace
 
-DeviceQueue* open_queue(const GpuContext& place)
+DeviceQueue* open_queue(const GpuContext& context)
 {
-    const DeviceScope scope(place);
-    return new Queue(place);
+    const DeviceScope scope(context);
+    return new Queue(context);
 }
 
 } // namespace weft::uct::rocm

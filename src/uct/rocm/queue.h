@@ -5,6 +5,6 @@
 
 namespace weft::uct::rocm {
 
-DeviceQueue* open_queue(const GpuContext& place);
+DeviceQueue* open_queue(const GpuContext& context);
 
 } // namespace weft::uct::rocm

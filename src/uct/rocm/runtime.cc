@@ -175,7 +175,7 @@ void check(hipError_t result, std::string_view action)
     }
 }
 
-void warn_unless_done(hipError_t result, std::string_view action) noexcept
+void warn_on_failure(hipError_t result, std::string_view action) noexcept
 {
     // An exiting process shuts the runtime down, and that frees everything.
     if (clear_last_error(result) != hipErrorDeinitialized) {
@@ -183,15 +183,15 @@ void warn_unless_done(hipError_t result, std::string_view action) noexcept
     }
 }
 
-// The pointer keeps these places apart from other vendors'.
-GpuContext place_of(int ordinal)
+// The pointer keeps these contexts apart from other vendors'.
+GpuContext context_of(int ordinal)
 {
     return {&hip, static_cast<std::uint64_t>(ordinal)};
 }
 
-int ordinal_of(const GpuContext& place)
+int ordinal_of(const GpuContext& context)
 {
-    return static_cast<int>(place.id);
+    return static_cast<int>(context.id);
 }
 
 int current_ordinal()
@@ -202,7 +202,7 @@ int current_ordinal()
 }
 
 // It fails only where the runtime has gone, and then so do the calls that follow.
-void RelaxedCapture::exchange_mode() noexcept
+void RelaxedCaptureMode::exchange_mode() noexcept
 {
     if (hip.hipThreadExchangeStreamCaptureMode != nullptr) {
         static_cast<void>(clear_last_error(hip.hipThreadExchangeStreamCaptureMode(&mode_)));
@@ -214,18 +214,18 @@ bool is_capture_error(hipError_t result)
     return result >= hipErrorStreamCaptureUnsupported && result <= hipErrorStreamCaptureWrongThread;
 }
 
-DeviceScope::DeviceScope(const GpuContext& place)
-    : before_(current_ordinal()), has_changed_(before_ != ordinal_of(place))
+DeviceScope::DeviceScope(const GpuContext& context)
+    : before_(current_ordinal()), has_changed_(before_ != ordinal_of(context))
 {
     if (has_changed_) {
-        check(hip.hipSetDevice(ordinal_of(place)), "select a buffer's HIP device");
+        check(hip.hipSetDevice(ordinal_of(context)), "select a buffer's HIP device");
     }
 }
 
 DeviceScope::~DeviceScope()
 {
     if (has_changed_) {
-        warn_unless_done(hip.hipSetDevice(before_), "restore the thread's HIP device");
+        warn_on_failure(hip.hipSetDevice(before_), "restore the thread's HIP device");
     }
 }
 

@@ -93,19 +93,19 @@ hipError_t clear_last_error(hipError_t result);
 void check(hipError_t result, std::string_view action);
 
 /// For clean-up, which has nobody to tell but the log.
-void warn_unless_done(hipError_t result, std::string_view action) noexcept;
+void warn_on_failure(hipError_t result, std::string_view action) noexcept;
 
-/// HIP has one context for each GPU, so a place is an ordinal.
-GpuContext place_of(int ordinal);
-int ordinal_of(const GpuContext& place);
+/// HIP has one context for each GPU, so a context is an ordinal.
+GpuContext context_of(int ordinal);
+int ordinal_of(const GpuContext& context);
 int current_ordinal();
 
 /// While this lives, the thread may make the calls that would ruin a graph capture, be that its own
 /// or another thread's.
-class RelaxedCapture : NonMovable {
+class RelaxedCaptureMode : NonMovable {
 public:
-    RelaxedCapture() { exchange_mode(); }
-    ~RelaxedCapture() { exchange_mode(); }
+    RelaxedCaptureMode() { exchange_mode(); }
+    ~RelaxedCaptureMode() { exchange_mode(); }
 
 private:
     void exchange_mode() noexcept;
@@ -119,11 +119,11 @@ bool is_capture_error(hipError_t result);
 /// Makes a GPU the thread's current one, for as long as this lives, and relaxes its capture mode.
 class DeviceScope : NonMovable {
 public:
-    explicit DeviceScope(const GpuContext& place);
+    explicit DeviceScope(const GpuContext& context);
     ~DeviceScope();
 
 private:
-    RelaxedCapture relaxed_;
+    RelaxedCaptureMode relaxed_;
     int before_;
     bool has_changed_;
 };

@@ -49,7 +49,7 @@ void record(const Event& event, const Stream& stream)
     check(hip.hipEventRecord(event.get(), stream.get()), "record a HIP event");
 }
 
-bool has_passed(const Event& event)
+bool has_completed(const Event& event)
 {
     return means_finished(hip.hipEventQuery(event.get()));
 }

@@ -25,7 +25,7 @@ Event create_event();
 void record(const Event& event, const Stream& stream);
 
 /// These throw if the GPU has failed. The thread's capture mode must be relaxed.
-bool has_passed(const Event& event);
+bool has_completed(const Event& event);
 bool is_idle(const Stream& stream);
 
 } // namespace weft::uct::rocm

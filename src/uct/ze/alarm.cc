@@ -30,7 +30,7 @@ Alarm::~Alarm()
 void Alarm::set(ze_event_handle_t event, int eventfd)
 {
     const std::lock_guard held(mutex_);
-    wishes_.push_back({event, eventfd});
+    wake_ups_.push_back({event, eventfd});
     changed_.notify_one();
 }
 
@@ -51,7 +51,7 @@ void Alarm::run()
     std::unique_lock held(mutex_);
     while (!is_ending_) {
         ring(false);
-        if (wishes_.empty()) {
+        if (wake_ups_.empty()) {
             changed_.wait(held);
         } else {
             changed_.wait_for(held, period);
@@ -61,10 +61,11 @@ void Alarm::run()
 
 void Alarm::ring(bool is_all_due)
 {
-    while (!wishes_.empty() && (is_all_due || loader.zeEventQueryStatus(wishes_.front().event) !=
-                                                  ZE_RESULT_NOT_READY)) {
-        eventfd_write(wishes_.front().eventfd, 1);
-        wishes_.pop_front();
+    while (
+        !wake_ups_.empty() &&
+        (is_all_due || loader.zeEventQueryStatus(wake_ups_.front().event) != ZE_RESULT_NOT_READY)) {
+        eventfd_write(wake_ups_.front().eventfd, 1);
+        wake_ups_.pop_front();
     }
 }
 

@@ -25,7 +25,7 @@ public:
     void ring_all();
 
 private:
-    struct Wish {
+    struct WakeUp {
         ze_event_handle_t event;
         int eventfd;
     };
@@ -35,7 +35,7 @@ private:
 
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::deque<Wish> wishes_;
+    std::deque<WakeUp> wake_ups_;
     bool is_ending_ = false;
     std::thread thread_;
 };

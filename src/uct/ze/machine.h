@@ -17,8 +17,8 @@ struct Platform;
 
 /// A device or a sub-device. It is what a GpuContext points to.
 struct Gpu {
-    static Gpu& at(const GpuContext& place) { return *static_cast<Gpu*>(place.handle); }
-    GpuContext place() { return {this, 1}; }
+    static Gpu& at(const GpuContext& context) { return *static_cast<Gpu*>(context.handle); }
+    GpuContext gpu_context() { return {this, 1}; }
 
     Platform& platform;
     ze_device_handle_t handle;

@@ -49,7 +49,7 @@ Allocation allocation_at(Platform& platform, std::uint64_t address)
     check(loader.zeMemGetAddressRange(platform.context(), pointer_to(address), &base, &length),
           action);
     return {.type = type_of(properties.type),
-            .context = platform.gpu_of(device).place(),
+            .context = platform.gpu_of(device).gpu_context(),
             .base = address_of(base),
             .length = length,
             .id = properties.id,
@@ -235,21 +235,21 @@ void require_dmabuf_support()
 }
 
 Allocation OwnMemory::allocate(ucs_memory_type_t type, std::size_t length,
-                               const AllocOptions& wishes)
+                               const AllocOptions& options)
 {
     if (type < UCS_MEMORY_TYPE_ZE_HOST || type > UCS_MEMORY_TYPE_ZE_MANAGED) {
         throw Error(UCS_ERR_UNSUPPORTED, format("Level Zero has no memory of type %d", type));
     }
     kit::require_plausible(vendor, length);
     length = round_up(length, page_size());
-    Gpu& gpu = gpu_numbered(wishes.ordinal);
-    const char* refusal = why_not_ask_for_export(gpu, type, wishes.exportable);
+    Gpu& gpu = gpu_numbered(options.ordinal);
+    const char* refusal = why_not_ask_for_export(gpu, type, options.exportable);
     std::string action =
         format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]);
 
     Attempt attempt(gpu, type, length, refusal == nullptr);
     if (refusal == nullptr && attempt.may_be_refused_for_export()) {
-        if (wishes.exportable == DeviceOption::yes) {
+        if (options.exportable == DeviceOption::yes) {
             throw Error(UCS_ERR_UNSUPPORTED,
                         format("%s; set UCX_ZE_COPY_DMABUF=try to do without",
                                driver_error(attempt.result, action + " for export").what()));

@@ -20,7 +20,7 @@ void require_dmabuf_support();
 /// What the module has allocated. Any thread may call it.
 class OwnMemory {
 public:
-    Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes);
+    Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
     void release(const Allocation& allocation);
 
     /// The descriptor of the whole allocation.

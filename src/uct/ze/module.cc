@@ -27,10 +27,10 @@ public:
         return guarded([&] { allocation = ze::classify(address, length); });
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
                     Allocation& allocation) override
     {
-        return guarded([&] { allocation = own_.allocate(type, length, wishes); });
+        return guarded([&] { allocation = own_.allocate(type, length, options); });
     }
 
     void release(const Allocation& allocation) override
@@ -38,14 +38,14 @@ public:
         guarded_clean_up([&] { own_.release(allocation); });
     }
 
-    Result pin_host(const GpuContext& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& context, MutableBytes pages) override
     {
-        return guarded([&] { Gpu::at(place).platform.pin(pages); });
+        return guarded([&] { Gpu::at(context).platform.pin(pages); });
     }
 
-    void unpin_host(const GpuContext& place, MutableBytes pages) override
+    void unpin_host(const GpuContext& context, MutableBytes pages) override
     {
-        guarded_clean_up([&] { Gpu::at(place).platform.unpin(pages); });
+        guarded_clean_up([&] { Gpu::at(context).platform.unpin(pages); });
     }
 
     Result export_memory(const Allocation&, std::span<SharedPart>, std::span<int>,
@@ -74,9 +74,9 @@ public:
         });
     }
 
-    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& context, DeviceQueue*& queue) override
     {
-        return guarded([&] { queue = ze::open_queue(Gpu::at(place)); });
+        return guarded([&] { queue = ze::open_queue(Gpu::at(context)); });
     }
 
 private:

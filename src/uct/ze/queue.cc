@@ -115,7 +115,7 @@ private:
         return event.get();
     }
 
-    bool has_passed(std::size_t mark) override
+    bool has_completed(std::size_t mark) override
     {
         const ze_result_t result = loader.zeEventQueryStatus(marks_[mark].get());
         if (result != ZE_RESULT_NOT_READY) {

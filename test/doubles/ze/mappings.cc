@@ -32,10 +32,10 @@ ze_result_t zePhysicalMemDestroy(ze_context_handle_t /*context*/, ze_physical_me
     });
 }
 
-ze_result_t zeVirtualMemReserve(ze_context_handle_t /*context*/, const void* wish, size_t size,
+ze_result_t zeVirtualMemReserve(ze_context_handle_t /*context*/, const void* hint, size_t size,
                                 void** base)
 {
-    return call([&] { *base = pointer_to(space().reserve(size, granularity, address_of(wish))); });
+    return call([&] { *base = pointer_to(space().reserve(size, granularity, address_of(hint))); });
 }
 
 ze_result_t zeVirtualMemFree(ze_context_handle_t /*context*/, const void* base, size_t /*size*/)

@@ -102,7 +102,7 @@ public:
 /// The first side sends from `area`, and the second receives into its own.
 void pass(const Side& side, const Area& area, size_t size, uint64_t seed);
 
-/// Gives each side a key to the other's area, and the place of a payload in it.
+/// Gives each side a key to the other's area, and the address of a payload in it.
 struct Access {
     Access(const Side& side, Area& own, size_t size);
 

@@ -51,7 +51,7 @@ struct Placement {
     const Node* node = nullptr; ///< For the library's kinds.
     int device = 0;
     void* context = nullptr; ///< For CUDA's plain memory. Null means the device's primary one.
-    uint64_t address = 0;    ///< A wish, for host and VMM memory.
+    uint64_t address = 0;    ///< A hint, for host and VMM memory.
 };
 
 inline void* at_address(uint64_t address)

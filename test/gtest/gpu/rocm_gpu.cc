@@ -32,10 +32,10 @@ hsa_status_t collect(Item item, void* items)
 }
 
 /// Two mappings, which only the first GPU may use.
-Block allocate_hip_mappings(Source source, size_t size, uint64_t wish)
+Block allocate_hip_mappings(Source source, size_t size, uint64_t hint)
 {
     void* base = nullptr;
-    must(HIP(hipMemAddressReserve)(&base, size, 0, at_address(wish), 0));
+    must(HIP(hipMemAddressReserve)(&base, size, 0, at_address(hint), 0));
     const std::array<void*, 2> halves{base, static_cast<char*>(base) + size / 2};
     for (void* half : halves) {
         hipMemAllocationProp properties{};

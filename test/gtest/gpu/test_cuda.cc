@@ -65,11 +65,11 @@ TEST_F(CudaDevice, ShortListsDoNotPileUpAsSeparateCopies)
     constexpr size_t per_list = 8;
     constexpr size_t size = lists * per_list * small;
     const Area to(plain, size);
-    const uct::GpuContext place = classify(to).context;
-    const Pinned from(place, size);
+    const uct::GpuContext gpu_context = classify(to).context;
+    const Pinned from(gpu_context, size);
     from.filled(size, 1);
     to.blanked(size);
-    const Queue queue = open_queue(place);
+    const Queue queue = open_queue(gpu_context);
     const uint64_t before = CONTROL(gpu_double_calls)("cuMemcpy2DAsync");
     for (size_t offset = 0; offset < size;) {
         std::vector<Copy> list;
@@ -174,12 +174,13 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
 TEST_F(CudaDevice, OutlivesAContext)
 {
     OwnContext context = create_context();
-    const uct::GpuContext place = classify(Area(plain, small, {.context = context.get()})).context;
-    const Pinned landing(place, small);
-    const Queue queue = open_queue(place);
+    const uct::GpuContext gpu_context =
+        classify(Area(plain, small, {.context = context.get()})).context;
+    const Pinned landing(gpu_context, small);
+    const Queue queue = open_queue(gpu_context);
     context.reset();
     context = create_context();
-    EXPECT_NE(classify(Area(plain, small, {.context = context.get()})).context.id, place.id);
+    EXPECT_NE(classify(Area(plain, small, {.context = context.get()})).context.id, gpu_context.id);
     EXPECT_TRUE(
         fails(queue->submit(std::array<Copy, 1>{{{landing.base(), landing.base() + 8, 8}}})));
 }

@@ -318,15 +318,15 @@ TEST_F(CudaGuest, ImportOfFreedMemoryClosesBehindAWaitingKernel)
 TEST_F(CudaGuest, UnpinThatWaitsForAKernelHoldsNoLock)
 {
     SKIP_ON_HARDWARE("counts calls");
-    const uct::GpuContext place = Allocated(small).context;
-    std::optional<Pinned> old(std::in_place, place, small);
+    const uct::GpuContext context = Allocated(small).context;
+    std::optional<Pinned> old(std::in_place, context, small);
     const MutableBytes pages = old->pages();
     std::jthread unpinning;
     const Kernel waiting;
     const uint64_t unpins = CONTROL(gpu_double_calls)("cuMemHostUnregister");
     unpinning = std::jthread([&] { old.reset(); });
     wait_until([&] { return CONTROL(gpu_double_calls)("cuMemHostUnregister") != unpins; });
-    EXPECT_TRUE(fails(device().pin_host(place, pages), "being unpinned"));
+    EXPECT_TRUE(fails(device().pin_host(context, pages), "being unpinned"));
 }
 
 /// Runs `body` while another thread captures in global mode, and checks that the capture survives.
@@ -406,11 +406,11 @@ TEST_F(CudaGuest, RefusedQueryOrWaitFinishesNothing)
 {
     SKIP_ON_HARDWARE("can fail on request");
     const Area area(plain, small);
-    const uct::GpuContext place = classify(area).context;
-    const Pinned landing(place, small);
+    const uct::GpuContext context = classify(area).context;
+    const Pinned landing(context, small);
     area.filled(small, 1);
     landing.blanked(small);
-    Queue queue = open_queue(place);
+    Queue queue = open_queue(context);
     slow_down(60'000);
     succeed(
         queue->submit(std::array<Copy, 1>{{{landing.address(small), area.address(small), small}}}));

@@ -62,13 +62,13 @@ TEST_F(Device, PinnedMemoryIsHostMemory)
 TEST_F(Device, PinLastsUntilItsLastUserLetsGo)
 {
     const Area area(plain, small);
-    const uct::GpuContext place = classify(area).context;
-    const Pinned landing(place, small);
-    succeed(device().pin_host(place, landing.pages()));
-    device().unpin_host(place, landing.pages());
+    const uct::GpuContext context = classify(area).context;
+    const Pinned landing(context, small);
+    succeed(device().pin_host(context, landing.pages()));
+    device().unpin_host(context, landing.pages());
     area.filled(small, 2);
     landing.blanked(small);
-    copy_in(place, {{landing.address(small), area.address(small), small}});
+    copy_in(context, {{landing.address(small), area.address(small), small}});
     EXPECT_TRUE(landing.has(small, 2));
 }
 
@@ -97,12 +97,12 @@ TEST_P(DeviceOnKind, GetsANewIdWhenItsAddressIsReused)
 TEST_P(DeviceOnKind, CopiesListsAtEveryAlignment)
 {
     const Area area(GetParam(), mib);
-    const uct::GpuContext place = classify(area).context;
+    const uct::GpuContext context = classify(area).context;
     const Area other(plain, mib);
-    const Pinned landing(place, mib);
+    const Pinned landing(context, mib);
     for (const Area* partner : std::array<const Area*, 2>{&other, &landing}) {
-        expect_list_is_copied(place, area, *partner);
-        expect_list_is_copied(place, *partner, area);
+        expect_list_is_copied(context, area, *partner);
+        expect_list_is_copied(context, *partner, area);
     }
 }
 

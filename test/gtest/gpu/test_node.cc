@@ -19,8 +19,8 @@ constexpr size_t burst_size = burst_block * burst_blocks;
 void expect_burst(const Pair& pair, decltype(&put) access, const Area& local, Area& remote)
 {
     static uint64_t seed = 0;
-    const uct::GpuContext place = classify(local).context;
-    device().prepare(&place); // As ucp_mem_map would, or no burst there is a kernel.
+    const uct::GpuContext context = classify(local).context;
+    device().prepare(&context); // As ucp_mem_map would, or no burst there is a kernel.
     const RemoteKey key = unpack_key(pair.ab, remote.mapping(pair.b).packed_key().data());
     const Area& source = access == put ? local : remote;
     const Area& target = access == put ? remote : local;

@@ -17,12 +17,12 @@ ucs_status_t run(weft_operation_t operation, Pair& pair, const Area& local, Area
         return sent;
     }
     const RemoteKey key = unpack_key(pair.ab, remote.mapping(pair.b).packed_key().data());
-    const Remote place{remote.address(size), key.get()};
+    const Remote target{remote.address(size), key.get()};
     const bool is_put = operation == WEFT_OP_PUT;
     (is_put ? local : remote).filled(size, 2);
     (is_put ? remote : local).blanked(size);
     const ucs_status_t status =
-        flushed(pair.ab, (is_put ? put : get)(pair.ab, local.data(size), place, {}));
+        flushed(pair.ab, (is_put ? put : get)(pair.ab, local.data(size), target, {}));
     EXPECT_TRUE(status != UCS_OK || (is_put ? remote : local).has(size, 2));
     return status;
 }

@@ -35,14 +35,14 @@ TEST_F(RocmDevice, KnowsWhatTheNumberOneMeansInThisRelease)
 
 TEST_F(RocmDevice, RefusesToPinPartOfAPinAgain)
 {
-    const uct::GpuContext place = Allocated(small).context;
+    const uct::GpuContext context = Allocated(small).context;
     const Pages pages(8 * kib);
     const MutableBytes whole = std::as_writable_bytes(pages.bytes);
-    succeed(device().pin_host(place, whole.last(4 * kib)));
-    EXPECT_TRUE(fails(device().pin_host(place, whole), "part of it is pinned"));
-    device().unpin_host(place, whole.last(4 * kib));
-    succeed(device().pin_host(place, whole));
-    device().unpin_host(place, whole);
+    succeed(device().pin_host(context, whole.last(4 * kib)));
+    EXPECT_TRUE(fails(device().pin_host(context, whole), "part of it is pinned"));
+    device().unpin_host(context, whole.last(4 * kib));
+    succeed(device().pin_host(context, whole));
+    device().unpin_host(context, whole);
 }
 
 TEST_F(RocmDevice, RefusesAnImportThatIsShorterThanItsOwnerSays)

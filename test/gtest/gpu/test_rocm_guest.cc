@@ -269,8 +269,8 @@ TEST_F(RocmGuest, CloseOfAnImportWaitsForAKernelAndMessagesDoNot)
 
 TEST_F(RocmGuest, UnpinThatWaitsForAKernelHoldsUpNoPin)
 {
-    const uct::GpuContext place = Allocated(small).context;
-    std::optional<Pinned> old(std::in_place, place, small);
+    const uct::GpuContext context = Allocated(small).context;
+    std::optional<Pinned> old(std::in_place, context, small);
     const MutableBytes pages = old->pages();
     const AppStream stream;
     std::jthread unpinning;
@@ -278,7 +278,7 @@ TEST_F(RocmGuest, UnpinThatWaitsForAKernelHoldsUpNoPin)
     const uint64_t unpins = CONTROL(gpu_double_calls)("hipHostUnregister");
     unpinning = std::jthread([&] { old.reset(); });
     wait_until([&] { return CONTROL(gpu_double_calls)("hipHostUnregister") != unpins; });
-    EXPECT_TRUE(fails(device().pin_host(place, pages), "being unpinned"));
+    EXPECT_TRUE(fails(device().pin_host(context, pages), "being unpinned"));
 }
 
 } // namespace

@@ -103,13 +103,13 @@ struct Courier {
 };
 
 /// Two mappings, of which the second is on the first GPU.
-Block allocate_mappings(Source source, size_t size, uint64_t wish)
+Block allocate_mappings(Source source, size_t size, uint64_t hint)
 {
     ze_context_handle_t context = application().context;
     void* base = nullptr;
     // The validation layer wants a hint, and one that is taken leaves the choice to the driver.
-    wish = wish != 0 ? wish : address_of(&base) / granule * granule;
-    must(ZE(zeVirtualMemReserve)(context, at_address(wish), size, &base));
+    hint = hint != 0 ? hint : address_of(&base) / granule * granule;
+    must(ZE(zeVirtualMemReserve)(context, at_address(hint), size, &base));
     const std::array<void*, 2> halves{base, static_cast<char*>(base) + size / 2};
     std::array<ze_physical_mem_handle_t, 2> memories{};
     for (size_t i = 0; i < halves.size(); ++i) {

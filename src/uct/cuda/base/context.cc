@@ -19,26 +19,26 @@ void note_context(std::uint64_t id)
     }
 }
 
-CUcontext context_of(const GpuContext& place)
+CUcontext handle_of(const GpuContext& context)
 {
-    return static_cast<CUcontext>(place.handle);
+    return static_cast<CUcontext>(context.handle);
 }
 
-CUcontext current_context()
+CUcontext current_handle()
 {
-    CUcontext context = nullptr;
-    check(driver.cuCtxGetCurrent(&context), "read the thread's CUDA context");
-    return context;
+    CUcontext handle = nullptr;
+    check(driver.cuCtxGetCurrent(&handle), "read the thread's CUDA context");
+    return handle;
 }
 
 } // namespace
 
-GpuContext place_of(CUcontext context)
+GpuContext context_of(CUcontext handle)
 {
     unsigned long long id = 0;
-    check(driver.cuCtxGetId(context, &id), "identify a CUDA context");
+    check(driver.cuCtxGetId(handle, &id), "identify a CUDA context");
     note_context(id);
-    return {context, id};
+    return {handle, id};
 }
 
 bool has_seen_several_contexts()
@@ -49,53 +49,53 @@ bool has_seen_several_contexts()
 // Releasing a primary context could destroy it under the application, which may hold none of its
 // own if all that it has is VMM memory. So a reference too many, as when two threads race here,
 // does no harm.
-GpuContext primary_place(int ordinal)
+GpuContext primary_context(int ordinal)
 {
     static std::array<std::atomic<CUcontext>, 256> retained;
     std::atomic<CUcontext>& known = retained.at(ordinal);
-    CUcontext context = known.load();
+    CUcontext handle = known.load();
     unsigned long long id = 0;
-    if (context != nullptr && driver.cuCtxGetId(context, &id) == CUDA_SUCCESS) {
-        return {context, id};
+    if (handle != nullptr && driver.cuCtxGetId(handle, &id) == CUDA_SUCCESS) {
+        return {handle, id};
     }
     const RelaxedCaptureMode relaxed;
-    check(driver.cuDevicePrimaryCtxRetain(&context, device_at(ordinal)),
+    check(driver.cuDevicePrimaryCtxRetain(&handle, device_at(ordinal)),
           "open a GPU's primary CUDA context");
-    known.store(context);
-    return place_of(context);
+    known.store(handle);
+    return context_of(handle);
 }
 
-GpuContext default_place()
+GpuContext default_context()
 {
-    CUcontext context = current_context();
-    return context != nullptr ? place_of(context) : primary_place(0);
+    CUcontext handle = current_handle();
+    return handle != nullptr ? context_of(handle) : primary_context(0);
 }
 
-std::optional<GpuContext> current_place()
+std::optional<GpuContext> current_context()
 {
-    CUcontext context = nullptr;
+    CUcontext handle = nullptr;
     unsigned long long id = 0;
-    if (driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS || context == nullptr ||
-        driver.cuCtxGetId(context, &id) != CUDA_SUCCESS) {
+    if (driver.cuCtxGetCurrent(&handle) != CUDA_SUCCESS || handle == nullptr ||
+        driver.cuCtxGetId(handle, &id) != CUDA_SUCCESS) {
         return std::nullopt;
     }
-    return GpuContext{context, id};
+    return GpuContext{handle, id};
 }
 
-bool is_alive(const GpuContext& place)
+bool is_alive(const GpuContext& context)
 {
     unsigned long long id = 0;
-    return place.handle != nullptr && driver.cuCtxGetId(context_of(place), &id) == CUDA_SUCCESS &&
-           id == place.id;
+    return context.handle != nullptr &&
+           driver.cuCtxGetId(handle_of(context), &id) == CUDA_SUCCESS && id == context.id;
 }
 
-ContextScope::ContextScope(const GpuContext& place)
+ContextScope::ContextScope(const GpuContext& context)
 {
-    if (!is_alive(place)) {
+    if (!is_alive(context)) {
         throw Error(UCS_ERR_IO_ERROR, "cannot use a buffer's CUDA context: it has been destroyed");
     }
-    if (current_context() != context_of(place)) {
-        check(driver.cuCtxPushCurrent_v2(context_of(place)), "select a buffer's CUDA context");
+    if (current_handle() != handle_of(context)) {
+        check(driver.cuCtxPushCurrent_v2(handle_of(context)), "select a buffer's CUDA context");
         has_pushed_ = true;
     }
 }
@@ -104,7 +104,7 @@ ContextScope::~ContextScope()
 {
     if (has_pushed_) {
         CUcontext ours = nullptr;
-        warn_unless_done(driver.cuCtxPopCurrent_v2(&ours), "restore the thread's CUDA context");
+        warn_on_failure(driver.cuCtxPopCurrent_v2(&ours), "restore the thread's CUDA context");
     }
 }
 

@@ -8,22 +8,22 @@
 
 namespace weft::uct::cuda {
 
-GpuContext place_of(CUcontext context);
+GpuContext context_of(CUcontext handle);
 
 /// Until then, all the device memory that Weft has been given is of one context.
 bool has_seen_several_contexts();
 
 /// A GPU's primary context, which is made if there is none and then kept.
-GpuContext primary_place(int ordinal);
+GpuContext primary_context(int ordinal);
 
 /// The thread's context, or else the first GPU's primary one.
-GpuContext default_place();
+GpuContext default_context();
 
 /// The thread's context, if the driver is running and it has one that is alive.
-std::optional<GpuContext> current_place();
+std::optional<GpuContext> current_context();
 
 /// False once the context has been destroyed or reset, along with all that it owned.
-bool is_alive(const GpuContext& place);
+bool is_alive(const GpuContext& context);
 
 /// While a thread captures a graph in global mode, most calls by any other thread fail and
 /// invalidate the capture, unless that thread's own mode is relaxed. This relaxes it for a while.
@@ -44,11 +44,11 @@ private:
     bool is_exchanged_;
 };
 
-/// Makes a place's context current for a while, in the relaxed capture mode. It throws if that
+/// Makes a context's context current for a while, in the relaxed capture mode. It throws if that
 /// context is gone.
 class ContextScope : NonMovable {
 public:
-    explicit ContextScope(const GpuContext& place);
+    explicit ContextScope(const GpuContext& context);
     ~ContextScope();
 
 private:

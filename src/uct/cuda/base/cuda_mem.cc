@@ -69,7 +69,7 @@ Extent allocate_fabric(std::size_t length)
 
 void free_plain(CUdeviceptr base)
 {
-    warn_unless_done(driver.cuMemFree_v2(base), "free CUDA memory");
+    warn_on_failure(driver.cuMemFree_v2(base), "free CUDA memory");
 }
 
 Extent allocate_plain(std::size_t length, bool is_managed)
@@ -111,11 +111,11 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fab
     }
     kit::require_plausible("CUDA", length);
     check(driver.cuInit(0), "start the CUDA driver");
-    const GpuContext place = default_place();
-    const ContextScope scope(place);
+    const GpuContext context = default_context();
+    const ContextScope scope(context);
     return allocation_of(type == UCS_MEMORY_TYPE_CUDA ? allocate_on_device(length, fabric)
                                                       : allocate_plain(length, true),
-                         place);
+                         context);
 }
 
 void release(const Allocation& allocation)

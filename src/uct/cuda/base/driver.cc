@@ -70,23 +70,23 @@ Error driver_error(CUresult result, std::string_view action)
                 meaning.remedy};
 }
 
-bool is_refusal(CUresult result)
+bool is_capture_error(CUresult result)
 {
     return result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
            result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
 }
 
-bool has_passed(CUevent event, std::string_view action)
+bool has_completed(CUevent event, std::string_view action)
 {
     const CUresult result = driver.cuEventQuery(event);
-    if (result == CUDA_ERROR_NOT_READY || is_refusal(result)) {
+    if (result == CUDA_ERROR_NOT_READY || is_capture_error(result)) {
         return false;
     }
     check(result, action);
     return true;
 }
 
-void warn_unless_done(CUresult result, std::string_view action) noexcept
+void warn_on_failure(CUresult result, std::string_view action) noexcept
 {
     // An exiting process shuts the driver down, and that frees everything.
     if (result != CUDA_ERROR_DEINITIALIZED) {

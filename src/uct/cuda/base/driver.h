@@ -105,12 +105,12 @@ inline void check(CUresult result, std::string_view action)
 }
 
 /// Whether the driver declined a call because of a graph capture, which says nothing of the GPU.
-bool is_refusal(CUresult result);
+bool is_capture_error(CUresult result);
 
 /// False while the event's work is unfinished, or the driver will not say. Throws if it has failed.
-bool has_passed(CUevent event, std::string_view action);
+bool has_completed(CUevent event, std::string_view action);
 
 /// For clean-up, which has nobody to tell but the log.
-void warn_unless_done(CUresult result, std::string_view action) noexcept;
+void warn_on_failure(CUresult result, std::string_view action) noexcept;
 
 } // namespace weft::uct::cuda

@@ -6,7 +6,7 @@
 namespace weft::uct::cuda {
 namespace {
 
-constexpr std::size_t stock_size = 16;
+constexpr std::size_t pool_size = 16;
 constexpr const char* empty_module = ".version 6.0\n.target sm_50\n.address_size 64\n";
 
 /// An unload takes 10 µs in an idle context. One that took longer has waited only for the kernels
@@ -15,18 +15,18 @@ constexpr std::chrono::microseconds max_idle_unload{200};
 
 } // namespace
 
-void IdleProbe::prepare(const GpuContext& place)
+void IdleProbe::prepare(const GpuContext& context)
 {
     std::unique_lock held(mutex_);
-    const bool is_new = stocks_.try_emplace(place.id).second;
+    const bool is_new = pools_.try_emplace(context.id).second;
     held.unlock();
-    restock(place, is_new ? stock_size : 0);
+    refill(context, is_new ? pool_size : 0);
 }
 
-void IdleProbe::await_idle(const GpuContext& place)
+void IdleProbe::await_idle(const GpuContext& context)
 {
     std::size_t used = 0;
-    while (CUmodule module = take(place)) {
+    while (CUmodule module = take(context)) {
         ++used;
         const auto start = std::chrono::steady_clock::now();
         check(driver.cuModuleUnload(module), "wait for CUDA's kernels");
@@ -36,28 +36,28 @@ void IdleProbe::await_idle(const GpuContext& place)
         // The end of a kernel is when its program is likeliest to launch the next.
         std::this_thread::sleep_for(std::chrono::milliseconds(used));
     }
-    restock(place, used);
+    refill(context, used);
 }
 
-CUmodule IdleProbe::take(const GpuContext& place)
+CUmodule IdleProbe::take(const GpuContext& context)
 {
     const std::lock_guard held(mutex_);
-    const auto stock = stocks_.find(place.id);
-    if (stock == stocks_.end() || stock->second.empty()) {
+    const auto pool = pools_.find(context.id);
+    if (pool == pools_.end() || pool->second.empty()) {
         return nullptr;
     }
-    CUmodule module = stock->second.back();
-    stock->second.pop_back();
+    CUmodule module = pool->second.back();
+    pool->second.pop_back();
     return module;
 }
 
-void IdleProbe::restock(const GpuContext& place, std::size_t count)
+void IdleProbe::refill(const GpuContext& context, std::size_t count)
 {
     for (; count != 0; --count) {
         CUmodule module = nullptr;
         check(driver.cuModuleLoadData(&module, empty_module), "load an empty CUDA module");
         const std::lock_guard held(mutex_);
-        stocks_[place.id].push_back(module);
+        pools_[context.id].push_back(module);
     }
 }
 

@@ -3,7 +3,7 @@
 // Seen on an H100 with driver 580: closing an import, unpinning and loading a module wait for every
 // kernel, and all other threads' launches and copies wait behind them. Synchronising the context
 // invalidates a capture. Only unloading a module waits and does neither, so each context gets a
-// stock of empty modules to unload.
+// pool of empty modules to unload.
 #pragma once
 
 #include "uct/cuda/base/driver.h"
@@ -14,22 +14,22 @@
 
 namespace weft::uct::cuda {
 
-/// `place` must be current in each call.
+/// `context` must be current in each call.
 class IdleProbe {
 public:
-    /// Fills the stock, if the place has never had one. It waits for kernels, and holds up others.
-    void prepare(const GpuContext& place);
+    /// Fills the pool, if the context has never had one. It waits for kernels, and holds up others.
+    void prepare(const GpuContext& context);
 
-    /// Returns at once if the place has not been prepared. It gives up on a context that gets new
+    /// Returns at once if the context has not been prepared. It gives up on a context that gets new
     /// work during each wait, since memory must go back to its owner even so.
-    void await_idle(const GpuContext& place);
+    void await_idle(const GpuContext& context);
 
 private:
-    CUmodule take(const GpuContext& place);
-    void restock(const GpuContext& place, std::size_t count);
+    CUmodule take(const GpuContext& context);
+    void refill(const GpuContext& context, std::size_t count);
 
     std::mutex mutex_;
-    std::map<std::uint64_t, std::vector<CUmodule>> stocks_; ///< By place.
+    std::map<std::uint64_t, std::vector<CUmodule>> pools_; ///< By context.
 };
 
 } // namespace weft::uct::cuda

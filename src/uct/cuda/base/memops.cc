@@ -16,8 +16,8 @@ using namespace std::chrono_literals;
 constexpr unsigned sync_memops_flag = 0x80;
 
 /// Work that outlasts this is taken for a kernel that waits for the transfer.
-constexpr auto patience_for_default_streams = 3s;
-constexpr auto patience_for_context = 1ms;
+constexpr auto default_stream_timeout = 3s;
+constexpr auto idle_context_timeout = 1ms;
 
 bool set_attribute(const Allocation& allocation)
 {
@@ -42,28 +42,28 @@ void set_flag_for_registration(unsigned flags)
 } // namespace
 
 /// An event in the current context.
-class Memops::Marker : NonMovable {
+class Memops::Event : NonMovable {
 public:
-    explicit Marker(const GpuContext& place) : place_(place)
+    explicit Event(const GpuContext& context) : context_(context)
     {
         check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
     }
 
-    ~Marker()
+    ~Event()
     {
-        if (is_alive(place_)) {
+        if (is_alive(context_)) {
             driver.cuEventDestroy_v2(event_);
         }
     }
 
     CUevent get() const { return event_; }
 
-    bool passes_within(std::chrono::milliseconds patience) const
+    bool completes_within(std::chrono::milliseconds timeout) const
     {
-        const auto deadline = std::chrono::steady_clock::now() + patience;
+        const auto deadline = std::chrono::steady_clock::now() + timeout;
         for (Backoff backoff;; backoff.pause()) {
             const bool is_last_look = std::chrono::steady_clock::now() >= deadline;
-            if (has_passed(event_, "wait for CUDA's default stream")) {
+            if (has_completed(event_, "wait for CUDA's default stream")) {
                 return true;
             }
             if (is_last_look) {
@@ -73,7 +73,7 @@ public:
     }
 
 private:
-    GpuContext place_;
+    GpuContext context_;
     CUevent event_ = nullptr;
 };
 
@@ -84,14 +84,15 @@ void Memops::synchronize(const Allocation& allocation, Exposure exposure)
         return;
     }
     synchronize_context(allocation.context, exposure);
-    if (const std::optional<GpuContext> own = current_place(); own && *own != allocation.context) {
+    if (const std::optional<GpuContext> own = current_context();
+        own && *own != allocation.context) {
         synchronize_context(*own, exposure);
     }
 }
 
-void Memops::synchronize_context(const GpuContext& place, Exposure exposure)
+void Memops::synchronize_context(const GpuContext& context, Exposure exposure)
 {
-    const ContextScope scope(place);
+    const ContextScope scope(context);
     unsigned flags = 0;
     check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
     if ((flags & sync_memops_flag) != 0) {
@@ -102,11 +103,11 @@ void Memops::synchronize_context(const GpuContext& place, Exposure exposure)
     }
     // A program that keeps its default streams busy would lose its overlap with transfers, so it
     // gets the flag as soon as that waits for nothing.
-    if (follow_default_streams(place) && driver.cuCtxRecordEvent != nullptr) {
-        const Marker end(place);
-        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(place.handle), end.get()) ==
+    if (follow_default_streams(context) && driver.cuCtxRecordEvent != nullptr) {
+        const Event end(context);
+        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(context.handle), end.get()) ==
                 CUDA_SUCCESS &&
-            end.passes_within(patience_for_context)) {
+            end.completes_within(idle_context_timeout)) {
             driver.cuCtxSetFlags(flags | sync_memops_flag);
         }
     }
@@ -114,13 +115,13 @@ void Memops::synchronize_context(const GpuContext& place, Exposure exposure)
 
 /// Returns whether they had work, all of which has now finished. The legacy stream stands for them
 /// all, since it waits for every blocking stream, the threads' own included.
-bool Memops::follow_default_streams(const GpuContext& place)
+bool Memops::follow_default_streams(const GpuContext& context)
 {
     std::unique_lock held(mutex_);
-    const auto overdue = overdue_.find(place.id);
+    const auto overdue = overdue_.find(context.id);
     const bool was_overdue = overdue != overdue_.end();
     if (was_overdue) {
-        if (!overdue->second->passes_within(0ms)) {
+        if (!overdue->second->completes_within(0ms)) {
             return false;
         }
         overdue_.erase(overdue);
@@ -135,16 +136,16 @@ bool Memops::follow_default_streams(const GpuContext& place)
     if (driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS) {
         return was_overdue;
     }
-    const auto end = std::make_shared<const Marker>(place);
+    const auto end = std::make_shared<const Event>(context);
     check(driver.cuEventRecord(end->get(), CU_STREAM_LEGACY), "mark CUDA's default stream");
-    if (end->passes_within(patience_for_default_streams)) {
+    if (end->completes_within(default_stream_timeout)) {
         return true;
     }
     log(UCS_LOG_LEVEL_WARN,
         "a transfer of CUDA pool or VMM memory goes ahead of default-stream work that has not "
         "ended in 3 s; register such memory with ucp_mem_map first, and no transfer will wait");
     held.lock();
-    overdue_[place.id] = end;
+    overdue_[context.id] = end;
     return false;
 }
 

@@ -25,14 +25,14 @@ public:
     void synchronize(const Allocation& allocation, Exposure exposure);
 
 private:
-    class Marker;
+    class Event;
 
-    void synchronize_context(const GpuContext& place, Exposure exposure);
-    bool follow_default_streams(const GpuContext& place);
+    void synchronize_context(const GpuContext& context, Exposure exposure);
+    bool follow_default_streams(const GpuContext& context);
 
     std::mutex mutex_;
-    /// By place: the end of default-stream work that a transfer has given up waiting for.
-    std::map<std::uint64_t, std::shared_ptr<const Marker>> overdue_;
+    /// By context: the end of default-stream work that a transfer has given up waiting for.
+    std::map<std::uint64_t, std::shared_ptr<const Event>> overdue_;
 };
 
 } // namespace weft::uct::cuda

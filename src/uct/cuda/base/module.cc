@@ -65,28 +65,29 @@ public:
 
     void prepare(const GpuContext* given) override
     {
-        if (const std::optional<GpuContext> place = given != nullptr ? *given : current_place()) {
+        if (const std::optional<GpuContext> context =
+                given != nullptr ? *given : current_context()) {
             guarded_clean_up([&] {
-                const ContextScope scope(*place);
-                kernels_.prepare(*place);
-                idle_probe_.prepare(*place);
+                const ContextScope scope(*context);
+                kernels_.prepare(*context);
+                idle_probe_.prepare(*context);
             });
         }
     }
 
-    void await_idle(const GpuContext& place) override
+    void await_idle(const GpuContext& context) override
     {
         // It fails only in a context that has faulted or gone, where no kernel runs.
         static_cast<void>(guarded([&] {
-            const ContextScope scope(place);
-            idle_probe_.await_idle(place);
+            const ContextScope scope(context);
+            idle_probe_.await_idle(context);
         }));
     }
 
-    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& wishes,
+    Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
                     Allocation& allocation) override
     {
-        return guarded([&] { allocation = cuda::allocate(type, length, wishes.exportable); });
+        return guarded([&] { allocation = cuda::allocate(type, length, options.exportable); });
     }
 
     void release(const Allocation& allocation) override
@@ -94,14 +95,14 @@ public:
         guarded_clean_up([&] { cuda::release(allocation); });
     }
 
-    Result pin_host(const GpuContext& place, MutableBytes pages) override
+    Result pin_host(const GpuContext& context, MutableBytes pages) override
     {
-        return guarded([&] { pins_.add(place, pages); });
+        return guarded([&] { pins_.add(context, pages); });
     }
 
-    void unpin_host(const GpuContext& place, MutableBytes pages) override
+    void unpin_host(const GpuContext& context, MutableBytes pages) override
     {
-        guarded_clean_up([&] { pins_.remove(place, pages); });
+        guarded_clean_up([&] { pins_.remove(context, pages); });
     }
 
     Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
@@ -110,15 +111,15 @@ public:
         return guarded([&] { count = cuda::export_memory(allocation, parts, descriptors); });
     }
 
-    Result import_memory(const GpuContext& place, std::span<const SharedPart> parts,
+    Result import_memory(const GpuContext& context, std::span<const SharedPart> parts,
                          std::span<const int> descriptors, Imported& imported) override
     {
-        return guarded([&] { imported = cuda::import_memory(place, parts, descriptors); });
+        return guarded([&] { imported = cuda::import_memory(context, parts, descriptors); });
     }
 
-    void close_import(const GpuContext& place, const Imported& imported) override
+    void close_import(const GpuContext& context, const Imported& imported) override
     {
-        guarded_clean_up([&] { cuda::close_import(place, imported); });
+        guarded_clean_up([&] { cuda::close_import(context, imported); });
     }
 
     // A device may claim it and still refuse, so only an export tells.
@@ -131,9 +132,9 @@ public:
             [&] { descriptor = cuda::export_dmabuf(allocation, address, length, offset); });
     }
 
-    Result open_queue(const GpuContext& place, DeviceQueue*& queue) override
+    Result open_queue(const GpuContext& context, DeviceQueue*& queue) override
     {
-        return guarded([&] { queue = cuda::open_queue(place, kernels_); });
+        return guarded([&] { queue = cuda::open_queue(context, kernels_); });
     }
 
 private:

@@ -164,13 +164,13 @@ int gpu_for_vmm(const Allocation& allocation, int home)
                                        "the buffer; give it to one with cuMemSetAccess");
 }
 
-GpuContext place_for(const Extent& first, const Allocation& allocation)
+GpuContext context_for(const Extent& first, const Allocation& allocation)
 {
     if (first.context != nullptr) {
-        return place_of(first.context);
+        return context_of(first.context);
     }
-    return primary_place(first.kind == Kind::vmm ? gpu_for_vmm(allocation, first.ordinal)
-                                                 : first.ordinal);
+    return primary_context(first.kind == Kind::vmm ? gpu_for_vmm(allocation, first.ordinal)
+                                                   : first.ordinal);
 }
 
 } // namespace
@@ -209,11 +209,11 @@ Extent extent_at(std::uint64_t address)
             .handle_types = found.handle_types};
 }
 
-Allocation allocation_of(const Extent& extent, const GpuContext& place)
+Allocation allocation_of(const Extent& extent, const GpuContext& context)
 {
     return {.type =
                 extent.kind == Kind::managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA,
-            .context = place,
+            .context = context,
             .base = extent.base,
             .length = extent.length,
             .id = extent.id,
@@ -242,7 +242,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
     if (first.is_host()) {
         return {};
     }
-    allocation.context = place_for(first, allocation);
+    allocation.context = context_for(first, allocation);
     return allocation;
 }
 

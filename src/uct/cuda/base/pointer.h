@@ -42,7 +42,7 @@ Allocation classify(std::uint64_t address, std::size_t length);
 /// Throws unless the allocation's memory is still what it was when it was classified.
 void require_unchanged(const Allocation& allocation);
 
-/// What classify() would say of the whole extent, if it were used in `place`.
-Allocation allocation_of(const Extent& extent, const GpuContext& place);
+/// What classify() would say of the whole extent, if it were used in `context`.
+Allocation allocation_of(const Extent& extent, const GpuContext& context);
 
 } // namespace weft::uct::cuda

@@ -25,7 +25,7 @@ VmmHandle::VmmHandle(void* shared, CUmemAllocationHandleType type)
 
 VmmHandle::~VmmHandle()
 {
-    warn_unless_done(driver.cuMemRelease(handle_), "release a CUDA VMM handle");
+    warn_on_failure(driver.cuMemRelease(handle_), "release a CUDA VMM handle");
 }
 
 VmmRange::VmmRange(std::size_t length) : length_(length)
@@ -36,10 +36,10 @@ VmmRange::VmmRange(std::size_t length) : length_(length)
 VmmRange::~VmmRange()
 {
     if (mapped_ != 0) {
-        warn_unless_done(driver.cuMemUnmap(base_, mapped_), "unmap CUDA VMM memory");
+        warn_on_failure(driver.cuMemUnmap(base_, mapped_), "unmap CUDA VMM memory");
     }
     if (length_ != 0) {
-        warn_unless_done(driver.cuMemAddressFree(base_, length_), "free CUDA addresses");
+        warn_on_failure(driver.cuMemAddressFree(base_, length_), "free CUDA addresses");
     }
 }
 

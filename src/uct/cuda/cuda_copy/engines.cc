@@ -40,9 +40,9 @@ bool touches_host(const Copy& copy)
     return is_on_host(copy.from) || is_on_host(copy.to);
 }
 
-bool deserves_detour(const Copy& copy)
+bool deserves_bounce(const Copy& copy)
 {
-    if (copy.length < 2 || copy.length > max_detour_length) {
+    if (copy.length < 2 || copy.length > max_bounce_length) {
         return false;
     }
     const Extent from = extent_at(copy.from);

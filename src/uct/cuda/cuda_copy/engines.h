@@ -11,12 +11,12 @@
 namespace weft::uct::cuda {
 
 /// Within a GPU a copy of this much takes at most 20 µs by way of the host, and 8 or 143 directly.
-constexpr std::size_t max_detour_length = 64 * kib;
+constexpr std::size_t max_bounce_length = 64 * kib;
 
 bool touches_host(const Copy& copy);
 
 /// Whether it is better done as two copies, by way of the host.
-bool deserves_detour(const Copy& copy);
+bool deserves_bounce(const Copy& copy);
 
 void start_copy(const Copy& copy, CUstream stream);
 

@@ -148,28 +148,28 @@ CUfunction load_kernel()
 
 } // namespace
 
-void GatherKernels::prepare(const GpuContext& place)
+void GatherKernels::prepare(const GpuContext& context)
 {
     std::unique_lock held(mutex_);
-    if (!by_place_.try_emplace(place.id, nullptr).second) {
+    if (!by_context_.try_emplace(context.id, nullptr).second) {
         return;
     }
     held.unlock();
     try {
         CUfunction kernel = load_kernel();
         held.lock();
-        by_place_[place.id] = kernel;
+        by_context_[context.id] = kernel;
     } catch (const Error& error) {
         log(UCS_LOG_LEVEL_WARN,
             format("%s; lists of small copies will be slow", error.what()).c_str());
     }
 }
 
-CUfunction GatherKernels::in(const GpuContext& place)
+CUfunction GatherKernels::in(const GpuContext& context)
 {
     const std::lock_guard held(mutex_);
-    const auto known = by_place_.find(place.id);
-    return known != by_place_.end() ? known->second : nullptr;
+    const auto known = by_context_.find(context.id);
+    return known != by_context_.end() ? known->second : nullptr;
 }
 
 void launch_gather(CUfunction kernel, std::span<const Copy> list, CUstream stream)

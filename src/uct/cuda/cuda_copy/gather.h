@@ -15,16 +15,16 @@ constexpr std::size_t gather_piece = 32 * kib;
 /// unloading it would wait for the application's kernels.
 class GatherKernels {
 public:
-    /// `place` must be current. The first call waits for its kernels, and holds up other threads.
+    /// `context` must be current. The first call waits for its kernels, and holds up other threads.
     /// If the kernel cannot run there, the reason is logged.
-    void prepare(const GpuContext& place);
+    void prepare(const GpuContext& context);
 
     /// Null until it has been loaded there.
-    CUfunction in(const GpuContext& place);
+    CUfunction in(const GpuContext& context);
 
 private:
     std::mutex mutex_;
-    std::map<std::uint64_t, CUfunction> by_place_;
+    std::map<std::uint64_t, CUfunction> by_context_;
 };
 
 /// `list` is in pinned memory, and is read when the kernel runs.

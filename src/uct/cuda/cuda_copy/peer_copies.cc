@@ -10,7 +10,8 @@ namespace {
 /// answer for that list only, since the application may change peer access at any time.
 class ContextFinder {
 public:
-    explicit ContextFinder(const GpuContext& place) : own_(static_cast<CUcontext>(place.handle)) {}
+    explicit ContextFinder(const GpuContext& context) : own_(static_cast<CUcontext>(context.handle))
+    {}
 
     CUcontext find(std::uint64_t address, std::size_t length)
     {
@@ -49,19 +50,19 @@ private:
 
 } // namespace
 
-std::span<const Copy> start_peer_copies(const GpuContext& place, std::span<const Copy> copies,
+std::span<const Copy> start_peer_copies(const GpuContext& context, std::span<const Copy> copies,
                                         CUstream stream, std::vector<Copy>& others)
 {
     if (!has_seen_several_contexts()) {
         return copies;
     }
     others.clear();
-    ContextFinder targets(place);
-    ContextFinder sources(place);
+    ContextFinder targets(context);
+    ContextFinder sources(context);
     for (const Copy& copy : copies) {
         CUcontext to = targets.find(copy.to, copy.length);
         CUcontext from = sources.find(copy.from, copy.length);
-        if (to == place.handle && from == place.handle) {
+        if (to == context.handle && from == context.handle) {
             others.push_back(copy);
         } else {
             check(driver.cuMemcpyPeerAsync(copy.to, to, copy.from, from, copy.length, stream),

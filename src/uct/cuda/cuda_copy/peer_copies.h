@@ -12,8 +12,8 @@
 namespace weft::uct::cuda {
 
 /// Starts those of the copies, and returns the others, which may lie in `others`.
-/// `place` must be current.
-std::span<const Copy> start_peer_copies(const GpuContext& place, std::span<const Copy> copies,
+/// `context` must be current.
+std::span<const Copy> start_peer_copies(const GpuContext& context, std::span<const Copy> copies,
                                         CUstream stream, std::vector<Copy>& others);
 
 } // namespace weft::uct::cuda

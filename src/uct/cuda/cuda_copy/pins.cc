@@ -15,55 +15,55 @@ bool is_pinned(MutableBytes pages)
     return extent.kind == Kind::pinned && extent.covers(address_of(pages.data()), pages.size());
 }
 
-/// For every context, for as long as `place` lives.
-void pin(const GpuContext& place, MutableBytes pages)
+/// For every context, for as long as `context` lives.
+void pin(const GpuContext& context, MutableBytes pages)
 {
-    const ContextScope scope(place);
+    const ContextScope scope(context);
     check(driver.cuMemHostRegister_v2(pages.data(), pages.size(),
                                       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
           format("pin %s of host memory for CUDA", size_text(pages.size()).c_str()));
 }
 
-void unpin(const GpuContext& place, MutableBytes pages)
+void unpin(const GpuContext& context, MutableBytes pages)
 {
-    if (is_alive(place)) {
-        const ContextScope scope(place);
-        warn_unless_done(driver.cuMemHostUnregister(pages.data()), "unpin host memory");
+    if (is_alive(context)) {
+        const ContextScope scope(context);
+        warn_on_failure(driver.cuMemHostUnregister(pages.data()), "unpin host memory");
     }
 }
 
 } // namespace
 
-PinnedPages::PinnedPages(const GpuContext& place, std::size_t length)
-    : place_(place), pages_(Mapping::of_zeros(length))
+PinnedPages::PinnedPages(const GpuContext& context, std::size_t length)
+    : context_(context), pages_(Mapping::of_zeros(length))
 {
-    pin(place_, {pages_.data(), pages_.size()});
+    pin(context_, {pages_.data(), pages_.size()});
 }
 
 PinnedPages::~PinnedPages()
 {
-    guarded_clean_up([&] { unpin(place_, {pages_.data(), pages_.size()}); });
+    guarded_clean_up([&] { unpin(context_, {pages_.data(), pages_.size()}); });
 }
 
-void HostPins::add(const GpuContext& place, MutableBytes pages)
+void HostPins::add(const GpuContext& context, MutableBytes pages)
 {
     const std::lock_guard lock(mutex_);
     if (const auto shared = find(pages); shared != pins_.end()) {
         if (shared->users.empty()) {
             throw Error(UCS_ERR_BUSY, "cannot pin host memory: it is being unpinned");
         }
-        revive(*shared, place);
-        shared->users.push_back(place);
+        revive(*shared, context);
+        shared->users.push_back(context);
     } else if (!is_pinned(pages)) { // What the application has pinned stays its own affair.
-        Pin fresh{pages, place, {place}};
+        Pin fresh{pages, context, {context}};
         pins_.reserve(pins_.size() + 1);
-        pin(place, pages);
+        pin(context, pages);
         pins_.push_back(std::move(fresh));
     }
 }
 
 /// Unpinning waits for kernels, which may wait for another thread's add(), so it holds no lock.
-void HostPins::remove(const GpuContext& place, MutableBytes pages)
+void HostPins::remove(const GpuContext& context, MutableBytes pages)
 {
     std::unique_lock held(mutex_);
     const auto shared = find(pages);
@@ -71,7 +71,7 @@ void HostPins::remove(const GpuContext& place, MutableBytes pages)
         return;
     }
     std::vector<GpuContext>& users = shared->users;
-    if (const auto user = std::find(users.begin(), users.end(), place); user != users.end()) {
+    if (const auto user = std::find(users.begin(), users.end(), context); user != users.end()) {
         users.erase(user);
     }
     if (users.empty()) {

@@ -12,21 +12,21 @@ namespace weft::uct::cuda {
 /// Pages of the module's own. They stay mapped if their context is destroyed.
 class PinnedPages : NonMovable {
 public:
-    PinnedPages(const GpuContext& place, std::size_t length);
+    PinnedPages(const GpuContext& context, std::size_t length);
     ~PinnedPages();
 
     const Mapping& mapping() const { return pages_; }
 
 private:
-    GpuContext place_;
+    GpuContext context_;
     Mapping pages_;
 };
 
-/// The driver pins a page only once in a process, so places that want the same pages share a pin.
+/// The driver pins a page only once in a process, so contexts that want the same pages share a pin.
 class HostPins {
 public:
-    void add(const GpuContext& place, MutableBytes pages);
-    void remove(const GpuContext& place, MutableBytes pages);
+    void add(const GpuContext& context, MutableBytes pages);
+    void remove(const GpuContext& context, MutableBytes pages);
 
 private:
     struct Pin {

@@ -26,7 +26,7 @@ struct KernelRule {
 constexpr KernelRule within_gpus{2, 16 * mib};
 
 /// Here the kernel has to save what a turn on the compute engine may cost (see engines.h).
-constexpr KernelRule across_bus{48, mib};
+constexpr KernelRule with_host{48, mib};
 
 /// The first copy stands for all. A wrong guess costs only time.
 ///
@@ -35,12 +35,12 @@ constexpr KernelRule across_bus{48, mib};
 std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unfinished)
 {
     if (copies.empty() ||
-        (copies.size() < within_gpus.min_count && unfinished + 1 < across_bus.min_count)) {
+        (copies.size() < within_gpus.min_count && unfinished + 1 < with_host.min_count)) {
         return std::nullopt;
     }
-    const bool is_across_bus = touches_host(copies.front());
-    const KernelRule rule = is_across_bus ? across_bus : within_gpus;
-    std::size_t count = is_across_bus ? unfinished : 0;
+    const bool is_with_host = touches_host(copies.front());
+    const KernelRule rule = is_with_host ? with_host : within_gpus;
+    std::size_t count = is_with_host ? unfinished : 0;
     for (const Copy& copy : copies) {
         if (copy.length <= rule.max_length && ++count >= rule.min_count) {
             return rule;
@@ -61,8 +61,8 @@ void CUDA_CB write_eventfd(CUstream, CUresult, void* descriptor)
 
 class Queue final : public DeviceQueue, NonMovable {
 public:
-    Queue(const GpuContext& place, GatherKernels& kernels)
-        : place_(place), kernels_(kernels), stream_(place)
+    Queue(const GpuContext& context, GatherKernels& kernels)
+        : context_(context), kernels_(kernels), stream_(context)
     {}
 
     Result submit(std::span<const Copy> copies) override
@@ -74,7 +74,7 @@ public:
     {
         const Result result = stream_.is_idle() ? Result{}
                                                 : settled(guarded([&] {
-                                                              const ContextScope scope(place_);
+                                                              const ContextScope scope(context_);
                                                               stream_.advance();
                                                           }),
                                                           0);
@@ -85,7 +85,7 @@ public:
     Result signal_when_idle(int eventfd) override
     {
         return guarded([&] {
-            const ContextScope scope(place_);
+            const ContextScope scope(context_);
             check(driver.cuStreamAddCallback(stream_.get(), write_eventfd, pointer_to(eventfd), 0),
                   "ask CUDA for a wake-up");
         });
@@ -112,14 +112,14 @@ private:
 
     void start(std::span<const Copy> copies)
     {
-        const ContextScope scope(place_);
-        copies = start_peer_copies(place_, copies, stream_.get(), direct_);
+        const ContextScope scope(context_);
+        copies = start_peer_copies(context_, copies, stream_.get(), direct_);
         const std::size_t unfinished = given_.separate_copies - stream_.reached().separate_copies;
         if (const auto rule = rule_for(copies, unfinished); rule && prepare_kernel()) {
             gather(copies, rule->max_length);
-        } else if (copies.size() == 1 && stream_.is_idle() && deserves_detour(copies.front())) {
+        } else if (copies.size() == 1 && stream_.is_idle() && deserves_bounce(copies.front())) {
             // Only on an idle queue, since a busy one is after throughput.
-            start_detour(copies.front());
+            start_bounce(copies.front());
         } else {
             for (const Copy& copy : copies) {
                 start_copy(copy, stream_.get());
@@ -129,12 +129,12 @@ private:
         stream_.mark({given_.submissions + 1, given_.list_entries, given_.separate_copies});
     }
 
-    void start_detour(const Copy& copy)
+    void start_bounce(const Copy& copy)
     {
-        if (!detour_) {
-            detour_ = std::make_unique<PinnedPages>(place_, max_detour_length);
+        if (!bounce_) {
+            bounce_ = std::make_unique<PinnedPages>(context_, max_bounce_length);
         }
-        const std::uint64_t stop = address_of(detour_->mapping().data());
+        const std::uint64_t stop = address_of(bounce_->mapping().data());
         start_copy({stop, copy.from, copy.length}, stream_.get());
         start_copy({copy.to, stop, copy.length}, stream_.get());
     }
@@ -142,10 +142,10 @@ private:
     bool prepare_kernel()
     {
         if (kernel_ == nullptr) {
-            kernel_ = kernels_.in(place_);
+            kernel_ = kernels_.in(context_);
         }
         if (kernel_ != nullptr && !ring_) {
-            ring_ = std::make_unique<PinnedPages>(place_, ring_entries * sizeof(Copy));
+            ring_ = std::make_unique<PinnedPages>(context_, ring_entries * sizeof(Copy));
         }
         return kernel_ != nullptr;
     }
@@ -193,11 +193,11 @@ private:
         }
     }
 
-    GpuContext place_;
+    GpuContext context_;
     GatherKernels& kernels_;
     CUfunction kernel_ = nullptr;
     std::unique_ptr<PinnedPages> ring_;
-    std::unique_ptr<PinnedPages> detour_;
+    std::unique_ptr<PinnedPages> bounce_;
     std::vector<Copy> direct_;
     Stream stream_;
     Position given_;
@@ -205,10 +205,10 @@ private:
 
 } // namespace
 
-DeviceQueue* open_queue(const GpuContext& place, GatherKernels& kernels)
+DeviceQueue* open_queue(const GpuContext& context, GatherKernels& kernels)
 {
-    const ContextScope scope(place);
-    return new Queue(place, kernels);
+    const ContextScope scope(context);
+    return new Queue(context, kernels);
 }
 
 } // namespace weft::uct::cuda

@@ -6,6 +6,6 @@
 namespace weft::uct::cuda {
 
 /// Its destroy() deletes it.
-DeviceQueue* open_queue(const GpuContext& place, GatherKernels& kernels);
+DeviceQueue* open_queue(const GpuContext& context, GatherKernels& kernels);
 
 } // namespace weft::uct::cuda

@@ -6,7 +6,7 @@
 namespace weft::uct::cuda {
 
 // At the highest priority, so that the gather kernel goes ahead of the application's queued blocks.
-Stream::Stream(const GpuContext& place) : place_(place)
+Stream::Stream(const GpuContext& context) : context_(context)
 {
     int lowest = 0;
     int highest = 0;
@@ -17,11 +17,11 @@ Stream::Stream(const GpuContext& place) : place_(place)
 
 Stream::~Stream()
 {
-    if (!is_alive(place_)) {
+    if (!is_alive(context_)) {
         return;
     }
     guarded_clean_up([&] {
-        const ContextScope scope(place_);
+        const ContextScope scope(context_);
         // These fail only after a fault, which has been reported and has ruined the context.
         for (const Mark& mark : marks_) {
             if (mark.event != nullptr) {
@@ -48,7 +48,7 @@ void Stream::mark(Position position)
 
 void Stream::advance()
 {
-    while (!is_idle() && has_passed(mark_at(passed_).event, "finish a CUDA copy")) {
+    while (!is_idle() && has_completed(mark_at(passed_).event, "finish a CUDA copy")) {
         reached_ = mark_at(passed_++).position;
     }
 }
@@ -65,7 +65,8 @@ void Stream::drain(Position position) noexcept
 {
     // A stream names its own context. Any error but a refusal means that the GPU has stopped.
     const RelaxedCaptureMode relaxed;
-    for (Backoff backoff; is_alive(place_) && is_refusal(driver.cuStreamSynchronize(stream_));) {
+    for (Backoff backoff;
+         is_alive(context_) && is_capture_error(driver.cuStreamSynchronize(stream_));) {
         backoff.pause();
     }
     passed_ = marked_;

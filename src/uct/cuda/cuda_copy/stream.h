@@ -14,10 +14,10 @@ struct Position {
     std::uint64_t separate_copies = 0;
 };
 
-/// Its place must be current in every call but the destructor and those that say otherwise.
+/// Its context must be current in every call but the destructor and those that say otherwise.
 class Stream : NonMovable {
 public:
-    explicit Stream(const GpuContext& place);
+    explicit Stream(const GpuContext& context);
     ~Stream();
 
     CUstream get() const { return stream_; }
@@ -46,7 +46,7 @@ private:
 
     Mark& mark_at(std::uint64_t count) { return marks_[count % marks_.size()]; }
 
-    GpuContext place_;
+    GpuContext context_;
     CUstream stream_ = nullptr;
     std::array<Mark, 256> marks_;
     std::uint64_t marked_ = 0;

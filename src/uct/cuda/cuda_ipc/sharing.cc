@@ -14,37 +14,37 @@
 namespace weft::uct::cuda {
 namespace {
 
-enum class Way : std::uint8_t { legacy = 1, descriptor, fabric };
+enum class HandleKind : std::uint8_t { legacy = 1, descriptor, fabric };
 
 /// What is in SharedPart::handle. Legacy and fabric handles both have 64 bytes.
-struct Ticket {
+struct IpcHandle {
     CUipcMemHandle opaque;
-    Way way;
+    HandleKind kind;
 };
-static_assert(sizeof(Ticket) <= sizeof(SharedPart::handle));
+static_assert(sizeof(IpcHandle) <= sizeof(SharedPart::handle));
 
-Ticket ticket_of(const SharedPart& part)
+IpcHandle handle_of(const SharedPart& part)
 {
-    return load<Ticket>(part.handle.data());
+    return load<IpcHandle>(part.handle.data());
 }
 
-Ticket export_plain(const Extent& extent)
+IpcHandle export_plain(const Extent& extent)
 {
-    Ticket ticket{{}, Way::legacy};
-    check(driver.cuIpcGetMemHandle(&ticket.opaque, extent.base), "export CUDA memory");
-    return ticket;
+    IpcHandle handle{{}, HandleKind::legacy};
+    check(driver.cuIpcGetMemHandle(&handle.opaque, extent.base), "export CUDA memory");
+    return handle;
 }
 
-Ticket export_vmm(const Extent& extent, int& descriptor)
+IpcHandle export_vmm(const Extent& extent, int& descriptor)
 {
     const VmmHandle memory(extent.base);
     if ((extent.handle_types & fabric_handle) != 0) {
-        Ticket ticket{{}, Way::fabric};
+        IpcHandle handle{{}, HandleKind::fabric};
         const CUresult result =
-            driver.cuMemExportToShareableHandle(&ticket.opaque, memory.get(), fabric_handle, 0);
+            driver.cuMemExportToShareableHandle(&handle.opaque, memory.get(), fabric_handle, 0);
         if (result == CUDA_SUCCESS || extent.handle_types == fabric_handle) {
             check(result, "export CUDA fabric memory");
-            return ticket;
+            return handle;
         }
     }
     int made = -1;
@@ -53,7 +53,7 @@ Ticket export_vmm(const Extent& extent, int& descriptor)
           "export CUDA VMM memory");
     fcntl(made, F_SETFD, FD_CLOEXEC); // A child that inherited it would hold the memory.
     descriptor = made;
-    return {{}, Way::descriptor};
+    return {{}, HandleKind::descriptor};
 }
 
 SharedPart export_part(std::uint64_t address, int& descriptor)
@@ -79,13 +79,13 @@ void close_all(std::span<int> descriptors)
 
 void close_plain(CUdeviceptr base)
 {
-    warn_unless_done(driver.cuIpcCloseMemHandle(base), "close a peer's CUDA memory");
+    warn_on_failure(driver.cuIpcCloseMemHandle(base), "close a peer's CUDA memory");
 }
 
 Imported import_plain(const SharedPart& part)
 {
     CUdeviceptr base = 0;
-    check(driver.cuIpcOpenMemHandle_v2(&base, ticket_of(part).opaque,
+    check(driver.cuIpcOpenMemHandle_v2(&base, handle_of(part).opaque,
                                        CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
           "import a peer's CUDA memory");
     try {
@@ -101,11 +101,11 @@ Imported import_plain(const SharedPart& part)
 
 VmmHandle import_handle(const SharedPart& part, int descriptor)
 {
-    Ticket ticket = ticket_of(part);
-    if (ticket.way == Way::fabric) {
-        return {&ticket.opaque, fabric_handle};
+    IpcHandle handle = handle_of(part);
+    if (handle.kind == HandleKind::fabric) {
+        return {&handle.opaque, fabric_handle};
     }
-    if (ticket.way != Way::descriptor) {
+    if (handle.kind != HandleKind::descriptor) {
         refuse("its handle is damaged");
     }
     if (descriptor < 0) {
@@ -165,24 +165,24 @@ std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> pa
     return count;
 }
 
-Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts,
+Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
                        std::span<const int> descriptors)
 {
     if (parts.empty()) {
         refuse("it has no parts");
     }
-    const ContextScope scope(place);
-    const bool is_plain = parts.size() == 1 && ticket_of(parts[0]).way == Way::legacy;
+    const ContextScope scope(context);
+    const bool is_plain = parts.size() == 1 && handle_of(parts[0]).kind == HandleKind::legacy;
     return is_plain ? import_plain(parts[0]) : import_vmm(parts, descriptors);
 }
 
-void close_import(const GpuContext& place, const Imported& imported)
+void close_import(const GpuContext& context, const Imported& imported)
 {
     if (imported.state != nullptr) {
         const RelaxedCaptureMode relaxed;
         delete static_cast<VmmRange*>(imported.state);
-    } else if (is_alive(place)) {
-        const ContextScope scope(place);
+    } else if (is_alive(context)) {
+        const ContextScope scope(context);
         close_plain(imported.base);
     }
 }

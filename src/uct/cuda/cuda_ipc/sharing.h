@@ -10,8 +10,8 @@ namespace weft::uct::cuda {
 std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
                           std::span<int> descriptors);
 
-Imported import_memory(const GpuContext& place, std::span<const SharedPart> parts,
+Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
                        std::span<const int> descriptors);
-void close_import(const GpuContext& place, const Imported& imported);
+void close_import(const GpuContext& context, const Imported& imported);
 
 } // namespace weft::uct::cuda

@@ -10,7 +10,7 @@
 namespace weft::uct::kit {
 namespace {
 
-DeviceServices lent;
+DeviceServices library;
 
 Result failure(Status status, const char* text)
 {
@@ -23,14 +23,14 @@ Result failure(Status status, const char* text)
 
 void log(ucs_log_level_t level, const char* text)
 {
-    if (lent.log != nullptr) {
-        lent.log(level, text);
+    if (library.log != nullptr) {
+        library.log(level, text);
     }
 }
 
 unsigned long long count_libraries()
 {
-    return lent.count_libraries();
+    return library.count_libraries();
 }
 
 Result current_failure() noexcept
@@ -52,7 +52,7 @@ void accept(const DeviceServices& services)
         throw Error(UCS_ERR_UNSUPPORTED,
                     "a GPU module is from another release than libucp; install Weft again");
     }
-    lent = services;
+    library = services;
 }
 
 Library Library::open(const char* name, const char* what, const char* remedy)

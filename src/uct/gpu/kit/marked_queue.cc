@@ -33,7 +33,7 @@ void MarkedQueue::destroy()
 
 void MarkedQueue::advance()
 {
-    while (!is_idle() && has_passed(finished_ % max_marks)) {
+    while (!is_idle() && has_completed(finished_ % max_marks)) {
         ++finished_;
     }
 }

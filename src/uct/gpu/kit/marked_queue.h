@@ -21,7 +21,7 @@ protected:
     /// Starts the copies, and after them a mark with this index, whose last use has been passed.
     virtual void start(std::span<const Copy> copies, std::size_t mark) = 0;
     /// Throws if the GPU has failed.
-    virtual bool has_passed(std::size_t mark) = 0;
+    virtual bool has_completed(std::size_t mark) = 0;
     /// Waits until nothing is under way, whatever has failed.
     virtual void drain() noexcept = 0;
 
