@@ -47,10 +47,10 @@ public:
 #endif
     }
 
-    /// For a wait on another process, which may last any time.
-    void pause_or_sleep()
+    /// For a wait on another process, or on a thread that may have a lower priority.
+    void pause_or_sleep(std::chrono::microseconds nap = std::chrono::milliseconds(1))
     {
-        is_long() ? std::this_thread::sleep_for(std::chrono::milliseconds(1)) : pause();
+        is_long() ? std::this_thread::sleep_for(nap) : pause();
     }
 
     bool is_long() const

@@ -1,4 +1,4 @@
-// One GPU vendor. It only translates: caching, batching and staging are written once, in uct/gpu.
+// The interface to one GPU vendor's driver. Caching, batching and staging are above it, in uct/gpu.
 //
 // A vendor is a module with its own C++ run time, so only plain data crosses this interface, and no
 // exception. Any thread may call anything, even one that has never used the driver. Each call
@@ -14,6 +14,7 @@
 
 #include "ucs/base/bytes.h"
 #include "ucs/base/error.h"
+#include "ucs/config/setting.h"
 
 #include <ucs/config/types.h>
 #include <ucs/memory/memory_type.h>
@@ -48,14 +49,14 @@ struct Allocation {
     /// The application's "synchronous" copies and fills of it, such as cudaMemcpy and cudaMemset,
     /// may have returned before they finished. Device::synchronize_memops must precede its use.
     bool has_async_memops = false;
-    /// That holds after its registration too, since the driver has no way to change it.
+    /// has_async_memops stays true after registration, since the driver has no way to change it.
     bool keeps_async_memops = false;
 };
 
 /// One part of an exported allocation. Parts are adjacent and in order.
 struct SharedPart {
     std::uint64_t length;
-    std::array<std::byte, 120> handle; ///< The vendor's own, and all of it set.
+    std::array<std::byte, 120> handle; ///< Opaque. It goes to a peer, so no byte is left unset.
 };
 constexpr std::size_t max_shared_parts = 200;
 
@@ -75,10 +76,9 @@ struct Copy {
 class DeviceQueue {
 public:
     /// Starts copies between memory of this queue's context, imports into it, and pinned host
-    /// memory, as one submission. They are unordered among themselves, and follow earlier
-    /// submissions. The list may be reused at once. After a failure, some may have started all the
-    /// same: the submission is counted, and finishes when they have. It may wait if many are
-    /// unfinished.
+    /// memory, as one submission. They follow earlier submissions, in no order among themselves.
+    /// The list may be reused at once. After a failure some may have started all the same, so the
+    /// submission is counted, and finishes when they have. It may wait if many are unfinished.
     virtual Result submit(std::span<const Copy> copies) = 0;
 
     /// Raises `finished` to the number of submissions whose bytes are visible to every stream and
@@ -96,12 +96,10 @@ protected:
     ~DeviceQueue() = default;
 };
 
-enum class DeviceOption : std::uint8_t { no, yes, attempt };
-
 /// What the settings say about an allocation. A vendor ignores what it has no setting for.
 struct AllocOptions {
     /// The export that has to be asked for in advance: CUDA's fabric, or Level Zero's DMA-BUF.
-    DeviceOption exportable;
+    Ternary exportable;
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
 };
 
@@ -128,26 +126,23 @@ public:
     /// keeps_async_memops is set, and it may wait for kernels. For a transfer it is on the message
     /// path, and waits only for work that may be ahead of such a copy. It is called on the
     /// application's thread, if has_async_memops is set.
-    virtual Result synchronize_memops(const Allocation& /*allocation*/, Exposure /*exposure*/)
-    {
-        return {};
-    }
+    virtual Result synchronize_memops(const Allocation& allocation, Exposure exposure) = 0;
 
-    /// Loads what makes a context's queues fast, which they do without until then. Null stands for
-    /// the thread's current context, if it has one, and neither starts the driver nor makes a
-    /// context. Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each context.
-    virtual void prepare(const GpuContext* /*context*/) {}
+    /// Loads the kernels that speed up a context's queues, which work without them until then. Null
+    /// means the thread's current context if it has one, and starts neither driver nor context.
+    /// Only ucp_init and ucp_mem_map call it. May wait for kernels, once for each context.
+    virtual void prepare(const GpuContext* context) = 0;
 
     /// Waits for a moment at which no kernel runs there, as far as the driver can tell that without
     /// holding up other threads. A thread of the library's calls it before it closes imports or
     /// unpins, since drivers do hold up every thread while those wait. May wait for kernels.
-    virtual void await_idle(const GpuContext& /*context*/) {}
+    virtual void await_idle(const GpuContext& context) = 0;
 
     /// In the thread's current context, or else the first device's primary one. The allocation's
     /// length is what was mapped.
     virtual Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
                             Allocation& allocation) = 0;
-    /// Takes what allocate() gave. May wait for kernels.
+    /// Frees what allocate() gave. May wait for kernels.
     virtual void release(const Allocation& allocation) = 0;
 
     /// Lets the context's queues copy to and from whole pages of this process's memory.
@@ -169,8 +164,7 @@ public:
     /// It may start the driver.
     virtual Result check_dmabuf_support() = 0;
     /// A DMA-BUF descriptor that the caller closes, in which the range begins at `offset`. It fails
-    /// unless the descriptor is sure to hold the range's bytes, or the application vouches for
-    /// that.
+    /// unless the descriptor is sure to hold the range's bytes, or the application vouches for it.
     virtual Result export_dmabuf(const Allocation& allocation, std::uint64_t address,
                                  std::size_t length, bool is_vouched_for, int& descriptor,
                                  std::uint64_t& offset) = 0;
@@ -181,13 +175,13 @@ protected:
     ~Device() = default;
 };
 
-/// What the library lends to a module. It outlives the module.
+/// The library's functions that a module may call. They outlive the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 3;
+    static constexpr unsigned current_version = 4;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);
-    /// How many the process has ever loaded. Unlike a module's own look, it is safe beside a fork.
+    /// How many the process has ever loaded. Unlike dl_iterate_phdr, it is safe beside a fork.
     unsigned long long (*count_libraries)();
 };
 

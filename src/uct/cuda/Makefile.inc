@@ -15,7 +15,6 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/idle_probe.h \
     src/uct/cuda/base/memops.cc \
     src/uct/cuda/base/memops.h \
-    src/uct/cuda/base/module.cc \
     src/uct/cuda/base/pointer.cc \
     src/uct/cuda/base/pointer.h \
     src/uct/cuda/base/vmm.cc \
@@ -32,10 +31,9 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/cuda_copy/pins.h \
     src/uct/cuda/cuda_copy/queue.cc \
     src/uct/cuda/cuda_copy/queue.h \
-    src/uct/cuda/cuda_copy/stream.cc \
-    src/uct/cuda/cuda_copy/stream.h \
     src/uct/cuda/cuda_ipc/sharing.cc \
-    src/uct/cuda/cuda_ipc/sharing.h
+    src/uct/cuda/cuda_ipc/sharing.h \
+    src/uct/cuda/module.cc
 weft_libweft_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 weft_libweft_cuda_la_CXXFLAGS = $(MODULE_CXXFLAGS)
 weft_libweft_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

@@ -7,13 +7,6 @@
 namespace weft::uct::gpu {
 namespace {
 
-DeviceOption option_of(Ternary value)
-{
-    return value == Ternary::no    ? DeviceOption::no
-           : value == Ternary::yes ? DeviceOption::yes
-                                   : DeviceOption::attempt;
-}
-
 [[noreturn]] void throw_required(const Vendor& vendor, const char* refusal)
 {
     throw Error(UCS_ERR_UNSUPPORTED,
@@ -87,7 +80,7 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
 {
     require(type);
     const Vendor& vendor = vendor_of(type);
-    const AllocOptions options{option_of(config_.get(vendor.exportable)),
+    const AllocOptions options{config_.get(vendor.exportable),
                                vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
     return std::make_unique<OwnedAllocation>(vendor, type, length, options);
 }

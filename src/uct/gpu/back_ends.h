@@ -1,4 +1,4 @@
-// The GPU back ends as one context may use them.
+// The GPU back ends as the settings of one UCP context allow them.
 #pragma once
 
 #include "uct/api/transport.h"
@@ -32,7 +32,7 @@ class BackEnds : NonMovable {
 public:
     explicit BackEnds(const Environment& environment);
 
-    /// Those that UCX_TLS allows and whose GPUs the machine seems to have.
+    /// The back ends that UCX_TLS allows and whose GPUs the machine seems to have.
     std::vector<Resource> resources() const;
     /// A bit for each type that those offer, and for host memory.
     std::uint64_t memory_types() const;
@@ -53,19 +53,19 @@ public:
 
     /// A bit for each type of memory that the settings allow to be exported. It loads no driver.
     std::uint32_t dmabuf_types() const { return dmabuf_types_; }
-    /// Gives a descriptor only if it is sure to hold the range's bytes. A refusal is no exception.
+    /// Gives a descriptor only if it is sure to hold the range's bytes. A refusal is not thrown.
     DmaBuf export_dmabuf(const Location& location, Bytes range) const;
-    /// Throws if the settings insist on DMA-BUF, and a GPU is known to lack it. Only such a setting
+    /// Throws if the settings require DMA-BUF, and a GPU is known to lack it. Only such a setting
     /// makes it load a driver.
     void check_dmabuf_support() const;
     void check_dmabuf_support(const Vendor& vendor) const;
-    /// Throws if the settings insist on a descriptor for this memory, and there is none.
+    /// Throws if the settings require a descriptor for this memory, and there is none.
     void check_dmabuf(const Location& location, Bytes range) const;
 
-    /// Has the drivers that this thread is using load what makes copies fast.
+    /// Calls Device::prepare for each GPU context that is current on this thread.
     void prepare_current_contexts() const;
 
-    /// Why a peer cannot import it, or null.
+    /// Why a peer cannot import the allocation, or null.
     const char* why_unshareable(const Allocation& allocation) const;
 
     Releaser releaser;

@@ -48,7 +48,8 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
     if (held_.size() + copies.size() > held_.capacity()) {
-        held_.reserve(held_.size() + copies.size()); // No failure may leave a use without a copy.
+        // This comes first, since a use whose copies could not be added would never be ended.
+        held_.reserve(held_.size() + copies.size());
     }
     if (is_first || uses_.empty() || !uses_.back().second.serves(access)) {
         ImportUse use(access);
@@ -57,9 +58,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         }
         uses_.emplace_back(submitted_ + 1, std::move(use));
     }
-    for (const Copy& copy : copies) {
-        held_.push_back(copy);
-    }
+    held_.insert(held_.end(), copies.begin(), copies.end());
     return end_adding(held, is_first);
 }
 
@@ -128,7 +127,7 @@ void CopyStream::notify(Completion& completion, std::uint64_t mark)
 {
     completion.unlink();
     completion.mark = std::min(mark, last_mark_);
-    is_urgent_ = is_urgent_ || completion.mark == last_mark_; // Any earlier one has been submitted.
+    is_urgent_ = is_urgent_ || completion.mark == last_mark_; // Earlier marks are submitted.
     const bool was_idle = waiting_.empty();
     waiting_.insert_sorted(completion, [](const Completion& one) { return one.mark; });
     if (was_idle) {
@@ -155,7 +154,7 @@ unsigned CopyStream::progress()
         }
         poll_locked();
     }
-    // Those who ask again while this runs must wait for the next call, or it might never end.
+    // A completion may call notify() again. That waits for the next call, so that this one ends.
     const std::uint64_t finished = finished_;
     List<Completion> due;
     while (!waiting_.empty() && waiting_.front().mark <= finished) {

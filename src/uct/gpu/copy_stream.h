@@ -42,18 +42,18 @@ public:
     {
         return mark > submitted_.load(std::memory_order_relaxed);
     }
-    /// Whether all that waited for this mark have been told.
+    /// Whether the completions that waited for this mark have all been called.
     bool has_reported(std::uint64_t mark) const { return mark <= reported_; }
 
-    /// `completion` will be told, always UCS_OK, when all that was added so far has finished or,
-    /// given a mark, that much. Its owner may unlink it.
+    /// progress() will call `completion`, always with UCS_OK, once the submission `mark` has
+    /// finished, or by default all that has been added so far. Its owner may unlink it before that.
     void notify(Completion& completion, std::uint64_t mark = UINT64_MAX);
 
     /// Changes with each failure, which may have hit any copy that had not finished.
     std::uint32_t failures() const { return failures_; }
     Status last_failure() const { return last_failure_; }
 
-    /// For the service thread: submits what is held. True while copies are unfinished.
+    /// For the chore thread: submits what is held, and polls. True while copies are unfinished.
     bool work_unattended();
 
     unsigned progress();
@@ -83,8 +83,8 @@ private:
     std::mutex mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
     std::atomic<std::uint64_t> submitted_ = 0;
-    /// With their marks. Whichever thread polls ends them, so an owner that waits for one needs no
-    /// call by this process's application.
+    /// The imports that copies are using, each with its mark. Whichever thread polls ends these
+    /// uses, so a peer whose unmap waits for one does not depend on this process calling progress.
     std::deque<std::pair<std::uint64_t, ImportUse>> uses_;
     std::unique_ptr<DeviceQueue, Destroy> queue_;
 };

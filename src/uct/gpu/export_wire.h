@@ -27,8 +27,8 @@ struct ExportRequest {
 };
 
 struct ExportReply {
-    std::uint64_t slot;   ///< In the table of exports,
-    std::uint64_t serial; ///< which holds this until the owner finds the allocation freed.
+    std::uint64_t slot;   ///< An index in the table of exports.
+    std::uint64_t serial; ///< What that slot holds until the owner finds the allocation freed.
     std::uint64_t parts;
 };
 
@@ -53,7 +53,7 @@ constexpr std::size_t write_table_size = MemoryDomain::max_regions * sizeof(Writ
 /// How often the owner looks for exports that were freed, and the importer for that news.
 constexpr std::chrono::milliseconds free_check_period{100};
 
-/// Tells processes apart, whatever their namespaces. It makes a system call.
+/// An ID that tells processes apart, whatever their namespaces. It makes a system call.
 std::uint64_t this_process();
 
 } // namespace weft::uct::gpu

@@ -35,7 +35,7 @@ Location locate_export(const AllocationName& name)
     return location;
 }
 
-/// False too if the kernel cannot say.
+/// Whether the process at the other end has not exited. False too if the kernel cannot say.
 bool is_peer_running(const Fd& socket)
 {
     ucred peer{};
@@ -54,7 +54,7 @@ std::uint64_t this_process()
 }
 
 /// A dying process may close its socket before the driver has stopped its copies, so its exit is
-/// awaited too. One that has only called exec, or has closed in good order, never exits.
+/// awaited too. The wait is bounded, since after an exec or an orderly close there is no exit.
 bool Importers::Importer::has_gone()
 {
     constexpr auto time_to_exit = 2s;
@@ -75,7 +75,8 @@ bool Importers::may_write(const Region& region)
 
 void Importers::await_writes(const Region& region)
 {
-    for (Backoff backoff; may_write(region); backoff.pause_or_sleep()) {
+    for (Backoff backoff; may_write(region);) {
+        backoff.pause_or_sleep(100us);
     }
 }
 
@@ -202,7 +203,7 @@ void Exporter::export_to(const Fd& answer, const ExportRequest& request)
     }
 }
 
-/// An export at the same addresses has probably been freed. It is checked at once, so that a
+/// An older export at the same addresses has probably been freed. It is checked at once, so that a
 /// program which allocates and frees in a loop leaves no pile of freed memory with its peers.
 std::size_t Exporter::slot_for(const AllocationName& name)
 {

@@ -22,9 +22,9 @@ public:
 
     /// Returns the file of the new importer's write counts.
     Fd add(Fd socket);
-    /// Forgets those that have gone, and returns whether any are left.
+    /// Forgets the importers that have gone, and returns whether any are left.
     bool prune();
-    /// Tells them all to close their imports.
+    /// Tells every importer to close its imports.
     void dismiss();
 
 private:
@@ -48,7 +48,7 @@ public:
     /// The allocation must be shareable. Any thread may call it.
     AllocationName name(const Allocation& allocation);
 
-    /// Memory handles share it, since they may outlive their context.
+    /// Memory handles share its ownership, since they may outlive their context.
     const std::shared_ptr<Importers> importers = std::make_shared<Importers>();
 
 private:

@@ -36,45 +36,31 @@ SharedParts receive_parts(FdRequest& inquiry, std::uint64_t count, std::uint64_t
     return in;
 }
 
-/// A peer's memory in the driver. Its destructor leaves the close to the releaser.
-class OpenImport : NonMovable {
-public:
-    explicit OpenImport(Releaser& releaser) : releaser_(releaser) {}
-
-    ~OpenImport()
-    {
-        if (device_ != nullptr) {
-            releaser_.release(*device_, context_, std::move(closer_));
-        }
+/// Returns what keeps the import open, and sets `base`. Its last owner leaves the close to the
+/// releaser, since closing waits for kernels.
+///
+/// A driver may refuse the import while one of freed memory at the same address is open. That one's
+/// close may wait for a kernel that needs this transfer, so the wait for it is bounded.
+std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
+                                        const GpuContext& context, const SharedParts& in,
+                                        std::uint64_t& base)
+{
+    Imported imported{};
+    const auto attempt = [&] {
+        return device.import_memory(context, {in.parts.data(), in.count},
+                                    {in.numbers.data(), in.count}, imported);
+    };
+    if (attempt().status != UCS_OK) {
+        releaser.wait_for(context, close_timeout);
+        check(attempt());
     }
-
-    /// Returns where the memory is. A driver may refuse it while an import of freed memory at the
-    /// same address is open, whose close may in turn wait for a kernel that needs this transfer.
-    std::uint64_t open(Device& device, const GpuContext& context, const SharedParts& in)
-    {
-        Imported imported{};
-        const auto attempt = [&] {
-            return device.import_memory(context, {in.parts.data(), in.count},
-                                        {in.numbers.data(), in.count}, imported);
-        };
-        if (attempt().status != UCS_OK) {
-            releaser_.wait_for(context, close_timeout);
-            check(attempt());
-        }
-        closer_ = {nullptr, [&device, context, imported](const void* /*unused*/) {
-                       device.close_import(context, imported);
-                   }};
-        device_ = &device;
-        context_ = context;
-        return imported.base;
-    }
-
-private:
-    Releaser& releaser_;
-    Device* device_ = nullptr;
-    GpuContext context_{};
-    std::shared_ptr<const void> closer_;
-};
+    base = imported.base;
+    std::shared_ptr<const void> closer(
+        &device, [context, imported](Device* owner) { owner->close_import(context, imported); });
+    return {&device, [&releaser, context, closer = std::move(closer)](Device* owner) mutable {
+                releaser.release(*owner, context, std::move(closer));
+            }};
+}
 
 } // namespace
 
@@ -162,11 +148,12 @@ ImportCache::Entry ImportCache::open(const AllocationName& name,
     import->serial_ = reply.serial;
     drop_freed();
 
-    const auto mapping = std::make_shared<OpenImport>(releaser_);
-    if (!import->is_own()) {
-        import->base_ = mapping->open(vendor_of(type).load(), context,
-                                      receive_parts(inquiry, reply.parts, name.length));
-    }
+    // This process's own memory needs no import, so any object can show that the entry is cached.
+    const std::shared_ptr<const void> mapping =
+        import->is_own()
+            ? std::make_shared<char>()
+            : open_import(releaser_, vendor_of(type).load(), context,
+                          receive_parts(inquiry, reply.parts, name.length), import->base_);
     import->mapping_ = mapping;
     return {import, mapping};
 }
@@ -194,7 +181,7 @@ void ImportCache::drop_freed()
     });
 }
 
-/// What a remote key holds is in use, though the cache does not see that, so it goes last.
+/// A remote key uses its import without asking the cache, so those that keys hold are evicted last.
 void ImportCache::make_room()
 {
     const auto worth = [](const Entry& entry) {

@@ -12,7 +12,7 @@
 
 namespace weft::uct::gpu {
 
-/// This context's session with one that it imports from.
+/// This UCP context's session with one that it imports from, and that one's shared tables.
 struct ImportSource : NonMovable {
     explicit ImportSource(const AllocationName& any);
 
@@ -66,7 +66,7 @@ private:
 /// What copies to or from a peer's device memory touch.
 struct PeerAccess {
     const std::shared_ptr<const Import>& import;
-    RegionName region; ///< That permits them. All zeros for the reads of a rendezvous.
+    RegionName region; ///< The region that permits them. All zeros for a rendezvous's reads.
     bool is_write;
 };
 
@@ -100,7 +100,7 @@ class ImportCache : NonMovable {
 public:
     ImportCache(Service& service, Releaser& releaser);
 
-    /// Null if it cannot be imported. That is remembered for a while too.
+    /// Null if it cannot be imported. That failure is cached too, for some seconds.
     std::shared_ptr<const Import> get(const AllocationName& name, ucs_memory_type_t type,
                                       const GpuContext& context);
 
@@ -114,7 +114,7 @@ private:
         Clock::time_point failed_at = {}; ///< If there is no import.
         std::uint64_t last_use = 0;
     };
-    /// The whole of an allocation's name, and the context's context and ID.
+    /// The whole of an allocation's name, and the GPU context's handle and ID.
     using EntryKey = std::array<std::uint64_t, 8>;
 
     Entry open(const AllocationName& name, const std::shared_ptr<const ImportSource>& source,
@@ -127,7 +127,7 @@ private:
     Releaser& releaser_;
     std::mutex mutex_; ///< Not held while a peer is asked, or a driver imports.
     std::map<EntryKey, Entry> entries_;
-    std::map<std::uint64_t, std::weak_ptr<const ImportSource>> sources_; ///< By depot.
+    std::map<std::uint64_t, std::weak_ptr<const ImportSource>> sources_; ///< By FdServer.
     std::uint64_t uses_ = 0;
     Service::Timer timer_;
 };

@@ -6,8 +6,8 @@
 namespace weft::uct::gpu {
 namespace {
 
-/// The kernel refuses this for addresses that fault and for a device's mapped registers and
-/// memory, and a GPU's memory is one or the other.
+/// process_vm_readv refuses addresses that fault, and a device's mapped registers and memory. A
+/// GPU's memory is one or the other.
 bool is_in_main_memory(const void* pointer)
 {
     std::byte first{};
@@ -16,7 +16,7 @@ bool is_in_main_memory(const void* pointer)
     return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
 }
 
-/// Beside a driver that cannot be asked, only what is sure to be host memory is taken for that.
+/// If a loaded driver cannot be asked, only what the kernel can read counts as host memory.
 Result ask_drivers(const void* pointer, std::size_t length, Location& location)
 {
     Result unasked;

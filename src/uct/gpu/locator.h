@@ -26,7 +26,7 @@ inline void synchronize_memops(Location& location, Exposure exposure)
     }
 }
 
-/// One thread's way to spare the drivers most questions.
+/// Answers for most host memory without asking a driver. One thread at a time calls it.
 class Locator {
 public:
     bool is_always_host(const void* pointer, std::size_t length) const
@@ -41,8 +41,8 @@ public:
                is_other_host(pointer, length);
     }
 
-    /// As the free function. It takes the answer that is_known_host has just had for the same
-    /// range, which is good only within one call of the application's: follow each false with this.
+    /// As the free function, but it reuses the driver's answer to is_known_host for the same range.
+    /// That answer soon goes stale, so call this whenever is_known_host has returned false.
     Location locate(const void* pointer, std::size_t length);
 
 private:

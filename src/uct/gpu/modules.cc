@@ -40,7 +40,8 @@ std::size_t index_of(const Vendor& vendor)
     return static_cast<std::size_t>(&vendor - vendors().data());
 }
 
-/// Missing nodes mean nothing where a loaded driver has none either, as under WSL.
+/// Whether every vendor with a GPU here has been loaded. A missing device node rules a vendor out
+/// only if some loaded vendor has its node, since under WSL none has.
 bool finds_all_loaded()
 {
     bool are_nodes_telling = false;
@@ -57,7 +58,7 @@ bool finds_all_loaded()
     return are_nodes_telling || !is_any_missing;
 }
 
-/// Of the library, or of a tool that has it linked in.
+/// The folder that holds the library. For a tool that has it linked in, the installed one's.
 std::string own_folder()
 {
     Dl_info info{};
@@ -131,7 +132,7 @@ Device& find_module(const Vendor& vendor)
     return open_module(vendor, own);
 }
 
-/// The first reason is kept for good, since other threads read it without a lock.
+/// The first failure's text is never replaced or freed, since other threads read it without a lock.
 void load_for_driver(const Vendor& vendor) noexcept
 {
     try {

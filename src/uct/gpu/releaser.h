@@ -27,7 +27,7 @@ public:
     void release(Device& device, const GpuContext& context,
                  std::shared_ptr<const void> resource) noexcept;
 
-    /// Waits for what has been given for the context, but no longer than `timeout`.
+    /// Waits until the context has nothing left to release, but no longer than `timeout`.
     void wait_for(const GpuContext& context, Clock::duration timeout);
 
 private:

@@ -1,4 +1,4 @@
-// One worker's stations.
+// One worker's staging contexts, of which it has one for each GPU context that it has used.
 #pragma once
 
 #include "uct/gpu/locator.h"
@@ -26,12 +26,12 @@ public:
     /// False if there is work to progress first.
     bool arm(int eventfd);
 
-    /// Waits until what has been uploaded is in place. Returns a failure that has not yet been.
+    /// Waits until what has been uploaded is in place. Returns each failure only once.
     Status synchronize_uploads();
     /// Waits for every copy. Any thread may call it.
     void synchronize();
-    /// The same for every worker of the process. They reach each other's memory with no import
-    /// that would keep it, so this must come before any of it is given back.
+    /// The same for every worker of the process. Workers reach each other's memory without an
+    /// import that would keep it alive, so this must come before any of it is given back.
     static void synchronize_process();
 
 private:

@@ -27,7 +27,7 @@ StagingContext::StagingContext(Device& device, const GpuContext& context, std::s
       d2d(device, context, hooks.on_work)
 {}
 
-/// What peers have put is delivered even though nobody here waits for it.
+/// Peers' puts must reach the device, though no request of this worker waits for their uploads.
 StagingContext::~StagingContext()
 {
     h2d.wait_for();
@@ -87,7 +87,8 @@ std::optional<Slice> StagingContext::reserve_download(std::size_t length, bool m
     return Slice{fragment, fragment->generation, room, 0};
 }
 
-/// The least recently filled comes first, so that links have had the longest to finish with it.
+/// The least recently filled fragment comes first, since links have had the longest to send it. The
+/// first round looks for a free one, and the second for one to evict.
 Fragment* StagingContext::next_for_download(bool may_evict)
 {
     if (downloads_.size() < max_downloads) {

@@ -9,7 +9,7 @@
 
 namespace weft::uct::gpu {
 
-/// What a station borrows from its worker.
+/// What a StagingContext needs from its worker.
 struct StagingHooks {
     MemoryDomain& memory;
     Releaser& releaser;
@@ -32,18 +32,18 @@ private:
     MutableBytes bytes_;
 };
 
-/// It is pinned when it is first needed.
+/// A pinned staging buffer, which is made when it is first needed.
 struct Fragment : Pinning {
     using Pinning::Pinning;
 
     std::size_t used = 0;
-    std::uint64_t mark = 0; ///< Of the last copy that touches it.
+    std::uint64_t mark = 0; ///< The mark of the last copy that touches it.
 
     // Only for downloads.
-    std::size_t readers = 0;
-    std::uint64_t generation = 0;
-    bool is_referenced = false;  ///< A link may still refer to it.
-    std::size_t remote_refs = 0; ///< Peers are reading it.
+    std::size_t readers = 0;      ///< Its slices that have not been released.
+    std::uint64_t generation = 0; ///< Changes when it is reused, which evicts its slices.
+    bool is_referenced = false;   ///< A link may still refer to it.
+    std::size_t remote_refs = 0;  ///< Its slices that peers are reading in place.
 };
 
 /// Part of a fragment that holds, or will hold, a copy of device memory.
@@ -65,22 +65,23 @@ public:
     const GpuContext& gpu_context() const { return context_; }
     std::array<CopyStream*, 3> streams() { return {&h2d, &d2h, &d2d}; }
 
-    /// Room for up to `length` bytes on their way to `address`. Room is used only as bytes land, so
-    /// no stalled sender can hold any, and if all is in flight this waits for the device.
+    /// Room for up to `length` bytes on their way to `address`. Only commit_upload uses room up, so
+    /// a stalled sender holds none. If every fragment is in flight, this waits for the device.
     MutableBytes reserve_upload(std::uint64_t address, std::size_t length);
-    /// Sends on the first `length` bytes of that room, and returns the mark.
+    /// Adds the copy of the first `length` bytes of that room to `h2d`, and returns its mark.
     /// `continues`: the byte before `address` is in the same allocation.
     std::uint64_t commit_upload(std::uint64_t address, std::size_t length, bool continues);
 
-    /// Room for `length` bytes, or for a whole fragment of them, to be filled through `down`.
-    /// With `may_evict` it takes a fragment whose readers have had their chance, if none is free.
+    /// Room for `length` bytes, or for a whole fragment of them, to be filled through `d2h`.
+    /// If none is free, `may_evict` takes a fragment whose readers have been told of their bytes.
     std::optional<Slice> reserve_download(std::size_t length, bool may_evict);
     void download(Slice& slice, std::size_t offset, Bytes from);
     static void release(const Slice& slice);
 
     /// The memory of all download fragments, which local peers can map.
     const Key& download_area();
-    /// A lent fragment cannot be evicted, so only half of them are ever lent.
+    /// Whether a peer may read the slice in place. That prevents eviction, so it is allowed for at
+    /// most half of the fragments, and a stalled peer cannot stop the sends to others.
     bool can_share(const Slice& slice) const;
     /// Pins a peer's download area, which `owner` keeps mapped. False if it cannot.
     bool pin_peer_area(MutableBytes area, const std::shared_ptr<const void>& owner);

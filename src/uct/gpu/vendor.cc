@@ -71,8 +71,7 @@ constexpr TernarySetting rocm_dmabuf_setting{
 constexpr TernarySetting ze_dmabuf_setting{
     "ZE_COPY_DMABUF", "try",
     "Which ze-host and ze-device memory is exported as DMA-BUF. try: what ucp_mem_map allocates, "
-    "if "
-    "the GPU can. yes: the application's too, which must then all be allocated with "
+    "if the GPU can. yes: the application's too, which must then all be allocated with "
     "ze_external_memory_export_desc_t, or peers will silently get wrong bytes. With yes, ucp_init "
     "fails if a GPU cannot export."};
 constexpr NumberSetting ze_ordinal_setting{"ZE_COPY_DEVICE_ORDINAL", "0",
@@ -86,58 +85,53 @@ constexpr std::uint32_t bits(Types... types)
     return ((1U << types) | ...);
 }
 
-template <class... Vendors>
-constexpr std::array<Vendor, sizeof...(Vendors)> all_after(std::nullptr_t, Vendors... vendors)
-{
-    return {vendors...};
-}
-
 // clang-format off
-constexpr auto all_vendors = all_after(nullptr
+/// Unlike an array, it may be empty.
+constexpr std::initializer_list<Vendor> all_vendors{
 #ifdef WEFT_HAVE_CUDA
-    , Vendor{.name = "cuda",
-             .copy_name = "cuda_copy",
-             .ipc_name = "cuda_ipc",
-             .drivers = {"libcuda.so"},
-             .nodes = {"/dev/nvidiactl"},
-             .device_type = UCS_MEMORY_TYPE_CUDA,
-             .types = bits(UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED),
-             .dmabuf_types = bits(UCS_MEMORY_TYPE_CUDA),
-             .knows_dmabuf_support = false,
-             .dmabuf = cuda_dmabuf_setting,
-             .exportable = cuda_fabric_setting,
-             .ordinal = nullptr}
+    {.name = "cuda",
+     .copy_name = "cuda_copy",
+     .ipc_name = "cuda_ipc",
+     .drivers = {"libcuda.so"},
+     .nodes = {"/dev/nvidiactl"},
+     .device_type = UCS_MEMORY_TYPE_CUDA,
+     .types = bits(UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED),
+     .dmabuf_types = bits(UCS_MEMORY_TYPE_CUDA),
+     .knows_dmabuf_support = false,
+     .dmabuf = cuda_dmabuf_setting,
+     .exportable = cuda_fabric_setting,
+     .ordinal = nullptr},
 #endif
 #ifdef WEFT_HAVE_ROCM
-    , Vendor{.name = "rocm",
-             .copy_name = "rocm_copy",
-             .ipc_name = "rocm_ipc",
-             .drivers = {"libamdhip64.so", "libhsa-runtime64.so"},
-             .nodes = {"/dev/kfd"},
-             .device_type = UCS_MEMORY_TYPE_ROCM,
-             .types = bits(UCS_MEMORY_TYPE_ROCM, UCS_MEMORY_TYPE_ROCM_MANAGED),
-             .dmabuf_types = bits(UCS_MEMORY_TYPE_ROCM),
-             .knows_dmabuf_support = true,
-             .dmabuf = rocm_dmabuf_setting,
-             .exportable = rocm_dmabuf_setting,
-             .ordinal = nullptr}
+    {.name = "rocm",
+     .copy_name = "rocm_copy",
+     .ipc_name = "rocm_ipc",
+     .drivers = {"libamdhip64.so", "libhsa-runtime64.so"},
+     .nodes = {"/dev/kfd"},
+     .device_type = UCS_MEMORY_TYPE_ROCM,
+     .types = bits(UCS_MEMORY_TYPE_ROCM, UCS_MEMORY_TYPE_ROCM_MANAGED),
+     .dmabuf_types = bits(UCS_MEMORY_TYPE_ROCM),
+     .knows_dmabuf_support = true,
+     .dmabuf = rocm_dmabuf_setting,
+     .exportable = rocm_dmabuf_setting,
+     .ordinal = nullptr},
 #endif
 #ifdef WEFT_HAVE_ZE
-    , Vendor{.name = "ze",
-             .copy_name = "ze_copy",
-             .ipc_name = "",
-             .drivers = {"libze_loader.so"},
-             .nodes = {"/sys/module/i915", "/sys/module/xe"},
-             .device_type = UCS_MEMORY_TYPE_ZE_DEVICE,
-             .types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE,
-                           UCS_MEMORY_TYPE_ZE_MANAGED),
-             .dmabuf_types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE),
-             .knows_dmabuf_support = true,
-             .dmabuf = ze_dmabuf_setting,
-             .exportable = ze_dmabuf_setting,
-             .ordinal = &ze_ordinal_setting}
+    {.name = "ze",
+     .copy_name = "ze_copy",
+     .ipc_name = "",
+     .drivers = {"libze_loader.so"},
+     .nodes = {"/sys/module/i915", "/sys/module/xe"},
+     .device_type = UCS_MEMORY_TYPE_ZE_DEVICE,
+     .types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE,
+                   UCS_MEMORY_TYPE_ZE_MANAGED),
+     .dmabuf_types = bits(UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE),
+     .knows_dmabuf_support = true,
+     .dmabuf = ze_dmabuf_setting,
+     .exportable = ze_dmabuf_setting,
+     .ordinal = &ze_ordinal_setting},
 #endif
-);
+};
 
 static_assert(all_vendors.size() <= max_vendors, "raise max_vendors");
 
@@ -194,7 +188,7 @@ std::vector<std::string> Vendor::describe() const
 
 std::span<const Vendor> vendors()
 {
-    return all_vendors;
+    return {all_vendors.begin(), all_vendors.size()};
 }
 
 const Vendor& vendor_of(ucs_memory_type_t type)

@@ -15,7 +15,7 @@ struct Vendor {
     ucs_memory_type_t device_type;
     std::uint32_t types;        ///< A bit for each type of memory that it has.
     std::uint32_t dmabuf_types; ///< The same for those that can be exported.
-    bool knows_dmabuf_support;  ///< Without trying an export.
+    bool knows_dmabuf_support;  ///< Whether its driver can tell without trying an export.
     const TernarySetting& dmabuf;
     const TernarySetting& exportable; ///< These two give the AllocOptions.
     const NumberSetting* ordinal;
@@ -45,17 +45,17 @@ const Vendor& vendor_of(ucs_memory_type_t type);
 /// It makes no system call unless a library has been loaded since it last looked.
 bool notice_drivers() noexcept;
 
-/// Whether there is no point in looking again, since no other vendor has a GPU in this machine.
+/// Whether notice_drivers() can find no more, since no other vendor has a GPU in this machine.
 bool has_all_drivers() noexcept;
 
-/// Applies what belongs to the whole process.
+/// Applies the settings that hold for the whole process.
 void configure(const Config& config);
 void set_module_folder(std::string folder);
 
 extern const SettingTable setting_table;
 std::size_t fragment_size(const Config& config);
 
-/// Throws a failure.
+/// Throws the result as an Error, unless it is a success.
 void check(const Result& result);
 
 } // namespace weft::uct::gpu

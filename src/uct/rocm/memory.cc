@@ -4,8 +4,6 @@
 #include "ucs/memory/type_names.h"
 #include "uct/rocm/pointer.h"
 
-#include <fcntl.h>
-
 #include <memory>
 
 namespace weft::uct::rocm {
@@ -13,7 +11,7 @@ namespace {
 
 void require_unchanged(const Allocation& allocation)
 {
-    kit::require_unchanged(vendor, allocation, allocation_at(allocation.base));
+    kit::require_unchanged(allocation, allocation_at(allocation.base));
 }
 
 void free_memory(void* base)
@@ -41,24 +39,10 @@ Held open_handle(const hipIpcMemHandle_t& handle)
     return {base, close_handle};
 }
 
-[[noreturn]] void refuse_import(const char* why)
-{
-    throw Error(UCS_ERR_INVALID_PARAM, format("cannot import a peer's ROCm memory: %s", why));
-}
-
-[[noreturn]] void refuse_dmabuf(const std::string& why)
-{
-    throw Error(UCS_ERR_UNSUPPORTED, "cannot export ROCm memory as a DMA-BUF: " + why);
-}
-
 } // namespace
 
-Allocation allocate(ucs_memory_type_t type, std::size_t length)
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*options*/)
 {
-    if (type != UCS_MEMORY_TYPE_ROCM && type != UCS_MEMORY_TYPE_ROCM_MANAGED) {
-        throw Error(UCS_ERR_UNSUPPORTED, format("ROCm has no memory of type %d", type));
-    }
-    kit::require_plausible(vendor, length);
     count_gpus();
     const RelaxedCaptureMode relaxed;
     void* base = nullptr;
@@ -78,40 +62,38 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length)
 void release(const Allocation& allocation)
 {
     const RelaxedCaptureMode relaxed;
-    // It may have gone in a reset of its GPU, and the address may be someone else's by now.
+    // A reset of its GPU may have freed it, and the address may have been reused.
     if (const Allocation now = allocation_at(allocation.base);
         now.type == allocation.type && now.id == allocation.id) {
         free_memory(pointer_to(allocation.base));
     }
 }
 
-SharedPart export_memory(const Allocation& allocation)
+std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
+                          std::span<int> /*descriptors*/)
 {
-    if (allocation.unshareable != nullptr) {
-        throw Error(UCS_ERR_UNSUPPORTED,
-                    format("cannot export ROCm memory: %s", allocation.unshareable));
-    }
     const DeviceScope scope(allocation.context);
     require_unchanged(allocation);
     hipIpcMemHandle_t handle{};
     check(hip.hipIpcGetMemHandle(&handle, pointer_to(allocation.base)), "export ROCm memory");
     static_assert(sizeof(handle) <= sizeof(SharedPart::handle));
-    SharedPart part{allocation.length, {}};
-    store(part.handle.data(), handle);
-    return part;
+    parts[0] = {allocation.length, {}};
+    store(parts[0].handle.data(), handle);
+    return 1;
 }
 
-Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts)
+Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
+                       std::span<const int> /*descriptors*/)
 {
     if (parts.size() != 1) {
-        refuse_import("it is not in one part");
+        kit::refuse_import("it is not in one part");
     }
     const DeviceScope scope(context);
     Held held = open_handle(load<hipIpcMemHandle_t>(parts[0].handle.data()));
     const kit::AddressRange range = range_at(address_of(held.get()));
     const std::uint64_t offset = address_of(held.get()) - address_of(range.base);
     if (offset >= range.length || parts[0].length > range.length - offset) {
-        refuse_import("it is shorter than the peer says");
+        kit::refuse_import("it is shorter than the peer says");
     }
     return {address_of(held.release()), nullptr};
 }
@@ -125,35 +107,32 @@ void close_import(const GpuContext& context, const Imported& imported)
 void require_dmabuf_support()
 {
     if (hip.hsa.export_dmabuf == nullptr) {
-        refuse_dmabuf("this ROCm lacks hsa_amd_portable_export_dmabuf, which ROCm 6 has");
+        kit::refuse_dmabuf("this ROCm lacks hsa_amd_portable_export_dmabuf, which ROCm 6 has");
     }
 }
 
-int export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
-                  std::uint64_t& offset)
+kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool /*is_vouched_for*/)
 {
-    kit::require_within(vendor, allocation, address, length);
     if (allocation.type != UCS_MEMORY_TYPE_ROCM) {
-        refuse_dmabuf("it is managed memory");
+        kit::refuse_dmabuf("it is managed memory");
     }
     if (allocation.id == no_id) {
-        refuse_dmabuf("it came straight from HSA, so nothing tells when it has been freed; "
-                      "allocate it with hipMalloc");
+        kit::refuse_dmabuf("it came straight from HSA, so nothing tells when it has been freed; "
+                           "allocate it with hipMalloc");
     }
     require_dmabuf_support();
     if (const std::size_t first = range_at(allocation.base).length;
         first != 0 && first < allocation.length) {
-        refuse_dmabuf("it spans several mappings of virtual memory");
+        kit::refuse_dmabuf("it spans several mappings of virtual memory");
     }
     require_unchanged(allocation);
-    int descriptor = -1;
+    kit::DmaBuf made;
     if (const int status =
-            hip.hsa.export_dmabuf(pointer_to(address), length, &descriptor, &offset)) {
-        refuse_dmabuf(format("hsa_status_t 0x%x; that needs a recent amdgpu kernel module",
-                             static_cast<unsigned>(status)));
+            hip.hsa.export_dmabuf(range.data(), range.size(), &made.descriptor, &made.offset)) {
+        kit::refuse_dmabuf(format("hsa_status_t 0x%x; that needs a recent amdgpu kernel module",
+                                  static_cast<unsigned>(status)));
     }
-    fcntl(descriptor, F_SETFD, FD_CLOEXEC); // A child that inherited it would hold the memory.
-    return descriptor;
+    return made;
 }
 
 } // namespace weft::uct::rocm

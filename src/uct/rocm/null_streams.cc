@@ -3,7 +3,10 @@
 #include "ucs/base/text.h"
 #include "ucs/os/clock.h"
 #include "ucs/os/spin.h"
+#include "uct/rocm/stream.h"
 
+#include <map>
+#include <mutex>
 #include <utility>
 
 namespace weft::uct::rocm {
@@ -11,25 +14,26 @@ namespace {
 
 constexpr std::chrono::seconds timeout(3);
 
-} // namespace
+struct Follower {
+    /// A blocking stream waits for the null stream alone, whereas that waits for all of them.
+    Stream stream;
+    Event unrecorded;
+    Event overdue; ///< The end of the work that a transfer has given up waiting for.
+};
 
-void NullStreams::await(const GpuContext& context)
-{
-    const DeviceScope scope(context);
-    Event end = mark(context);
-    const Clock::time_point deadline = Clock::now() + timeout;
-    for (Backoff backoff; end && !has_completed(end); backoff.pause()) {
-        if (Clock::now() > deadline) {
-            return give_up(context, std::move(end));
-        }
-    }
-}
+struct Followers {
+    std::mutex mutex;
+    std::map<std::uint64_t, Follower> by_gpu;
+    bool has_warned = false;
+};
 
-// The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
-Event NullStreams::mark(const GpuContext& context)
+/// Empty if the null stream is idle, or is still in work that has been given up on.
+/// The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
+Event mark(const GpuContext& context)
 {
-    const std::lock_guard held(mutex_);
-    Follower& follower = followers_[context.id];
+    auto& followers = kit::singleton<Followers>();
+    const std::lock_guard held(followers.mutex);
+    Follower& follower = followers.by_gpu[context.id];
     if (follower.overdue && !has_completed(follower.overdue)) {
         return {};
     }
@@ -50,11 +54,12 @@ Event NullStreams::mark(const GpuContext& context)
     return end;
 }
 
-void NullStreams::give_up(const GpuContext& context, Event mark)
+void give_up(const GpuContext& context, Event mark)
 {
-    const std::lock_guard held(mutex_);
-    followers_[context.id].overdue = std::move(mark);
-    if (!std::exchange(has_warned_, true)) {
+    auto& followers = kit::singleton<Followers>();
+    const std::lock_guard held(followers.mutex);
+    followers.by_gpu[context.id].overdue = std::move(mark);
+    if (!std::exchange(followers.has_warned, true)) {
         kit::log(
             UCS_LOG_LEVEL_WARN,
             format("the null stream of ROCm GPU %d has been busy for %d s, so transfers go "
@@ -62,6 +67,20 @@ void NullStreams::give_up(const GpuContext& context, Event mark)
                    "long kernels on a stream made with hipStreamNonBlocking",
                    ordinal_of(context), static_cast<int>(timeout.count()))
                 .c_str());
+    }
+}
+
+} // namespace
+
+void synchronize_memops(const Allocation& allocation, Exposure /*exposure*/)
+{
+    const DeviceScope scope(allocation.context);
+    Event end = mark(allocation.context);
+    const Clock::time_point deadline = Clock::now() + timeout;
+    for (Backoff backoff; end && !has_completed(end); backoff.pause()) {
+        if (Clock::now() > deadline) {
+            return give_up(allocation.context, std::move(end));
+        }
     }
 }
 

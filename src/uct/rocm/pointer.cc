@@ -43,7 +43,7 @@ std::uint64_t id_of(void* base)
     return id;
 }
 
-/// Older releases print 0 for the function, by which a GPU's partitions differ.
+/// Older releases print 0 for the PCI function of every partition, so a second round ignores it.
 int ordinal_at(const std::string& bus_address)
 {
     const int count = count_gpus();
@@ -115,7 +115,7 @@ GpuContext context_with_access(const std::vector<std::uint64_t>& mappings, int h
 Allocation spanning(Allocation allocation, std::uint64_t address, std::size_t length)
 {
     std::vector<std::uint64_t> mappings{allocation.base};
-    kit::span_mappings(vendor, allocation, address, length, [&](std::uint64_t base) {
+    kit::span_mappings(allocation, address, length, [&](std::uint64_t base) {
         mappings.push_back(base);
         const Allocation next = allocation_at(base);
         return is_mapping(next) ? std::optional(next) : std::nullopt;
@@ -173,7 +173,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
         return spanning(found, address, length);
     }
     if (found.type != UCS_MEMORY_TYPE_HOST) {
-        kit::require_within(vendor, found, address, std::max<std::size_t>(length, 1));
+        kit::require_within(found, address, std::max<std::size_t>(length, 1));
     }
     return found;
 }

@@ -6,7 +6,7 @@
 
 namespace weft::uct::rocm {
 
-/// That of all memory that came straight from HSA, which has no IDs. HIP's have 32 bits.
+/// The ID of all memory that came straight from HSA, which has no IDs. HIP's have 32 bits.
 constexpr std::uint64_t no_id = std::uint64_t{1} << 32;
 
 Allocation classify(std::uint64_t address, std::size_t length);

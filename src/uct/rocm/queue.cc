@@ -5,10 +5,10 @@
 #include "uct/rocm/pointer.h"
 #include "uct/rocm/stream.h"
 
-#include <sys/eventfd.h>
-
 namespace weft::uct::rocm {
 namespace {
+
+constexpr std::size_t max_marks = 64;
 
 void start_copy(const Copy& copy, const Stream& stream)
 {
@@ -17,48 +17,50 @@ void start_copy(const Copy& copy, const Stream& stream)
           "start a ROCm copy");
 }
 
-void write_eventfd(hipStream_t, hipError_t, void* descriptor)
-{
-    eventfd_write(static_cast<int>(address_of(descriptor)), 1);
-}
-
 class Queue final : public kit::MarkedQueue {
 public:
     explicit Queue(const GpuContext& context)
-        : context_(context), stream_(create_stream(hipStreamNonBlocking, Priority::highest))
+        : MarkedQueue(max_marks), context_(context),
+          stream_(create_stream(hipStreamNonBlocking, Priority::highest))
     {}
 
     Result signal_when_idle(int eventfd) override
     {
         return kit::guarded([&] {
             const DeviceScope scope(context_);
-            check(hip.hipStreamAddCallback(stream_.get(), write_eventfd, pointer_to(eventfd), 0),
-                  "ask HIP for a wake-up");
+            check(
+                hip.hipStreamAddCallback(stream_.get(), kit::write_eventfd, pointer_to(eventfd), 0),
+                "ask HIP for a wake-up");
         });
     }
 
 private:
-    void start(std::span<const Copy> copies, std::size_t mark) override
+    void start(std::span<const Copy> copies) override
     {
         const DeviceScope scope(context_);
-        if (!marks_[mark]) {
-            marks_[mark] = create_event();
-        }
         for (const Copy& copy : copies) {
             kit::for_each_piece(copy, range_at,
                                 [this](const Copy& piece) { start_copy(piece, stream_); });
         }
-        record(marks_[mark], stream_);
+        mark();
+    }
+
+    void record(std::size_t slot) override
+    {
+        if (!marks_[slot]) {
+            marks_[slot] = create_event();
+        }
+        rocm::record(marks_[slot], stream_);
     }
 
     // An event and a stream name their own GPU, so these two need not select it.
-    bool has_completed(std::size_t mark) override
+    bool has_completed(std::size_t slot) override
     {
         const RelaxedCaptureMode relaxed;
-        return rocm::has_completed(marks_[mark]);
+        return rocm::has_completed(marks_[slot]);
     }
 
-    /// Any error but a refusal means that the GPU has stopped.
+    /// Any error but a capture's means that the GPU has stopped.
     void drain() noexcept override
     {
         const RelaxedCaptureMode relaxed;

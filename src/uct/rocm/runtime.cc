@@ -16,7 +16,7 @@ namespace {
 constexpr const char* install = "install ROCm 5.0 or newer";
 
 constinit std::atomic<bool> has_hip = false;
-constinit Hsa lone_hsa; ///< Used until then.
+constinit Hsa lone_hsa; ///< Serves while the process has HSA and no HIP.
 
 std::optional<kit::Library> find_hip(int flags)
 {
@@ -31,18 +31,16 @@ std::optional<kit::Library> find_hip(int flags)
 
 void bind_hip(const kit::Library& library)
 {
-    Runtime bound{};
-#define WEFT_HIP_BIND(function) library.bind(#function, bound.function);
-    WEFT_HIP_CALLS(WEFT_HIP_BIND)
-    WEFT_HIP_BIND(hipMalloc)
-    WEFT_HIP_BIND(hipMallocManaged)
-#undef WEFT_HIP_BIND
-    library.bind_if_present("hipMemGetAccess", bound.hipMemGetAccess);
+    Runtime calls{};
+    WEFT_HIP_CALLS(WEFT_BIND_CALL)
+    WEFT_BIND_CALL(hipMalloc)
+    WEFT_BIND_CALL(hipMallocManaged)
+    library.bind_if_present("hipMemGetAccess", calls.hipMemGetAccess);
     library.bind_if_present("hipThreadExchangeStreamCaptureMode",
-                            bound.hipThreadExchangeStreamCaptureMode);
-    bound.hsa = Hsa(library);
+                            calls.hipThreadExchangeStreamCaptureMode);
+    calls.hsa = Hsa(library);
     static std::once_flag once;
-    std::call_once(once, [&] { hip = bound; });
+    std::call_once(once, [&] { hip = calls; });
     has_hip.store(true, std::memory_order_release);
 }
 
@@ -53,7 +51,8 @@ bool binds_applications_hip()
     if (has_hip.load(std::memory_order_acquire)) {
         return true;
     }
-    if (const unsigned long long libraries = kit::count_libraries(); libraries != libraries_seen) {
+    if (const unsigned long long libraries = kit::services.count_libraries();
+        libraries != libraries_seen) {
         if (const std::optional<kit::Library> library = find_hip(RTLD_NOLOAD)) {
             bind_hip(*library);
             return true;
@@ -95,17 +94,6 @@ Meaning meaning_of(hipError_t result)
     default:
         return {UCS_ERR_IO_ERROR};
     }
-}
-
-std::string describe_gpu(int ordinal)
-{
-    std::array<char, 256> name{};
-    std::size_t memory = 0;
-    check(hip.hipDeviceGetName(name.data(), name.size(), ordinal), "read a GPU's name");
-    check(hip.hipDeviceTotalMem(&memory, ordinal), "read a GPU's memory size");
-    return format("GPU %d: %s, %s, at %s, HIP %d.%d\n", ordinal, name.data(),
-                  size_text(memory).c_str(), bus_address_of(ordinal).c_str(), version().major,
-                  version().minor);
 }
 
 } // namespace
@@ -183,7 +171,7 @@ void warn_on_failure(hipError_t result, std::string_view action) noexcept
     }
 }
 
-// The pointer keeps these contexts apart from other vendors'.
+// The address of `hip` keeps these contexts apart from other vendors'.
 GpuContext context_of(int ordinal)
 {
     return {&hip, static_cast<std::uint64_t>(ordinal)};
@@ -201,7 +189,7 @@ int current_ordinal()
     return ordinal;
 }
 
-// It fails only where the runtime has gone, and then so do the calls that follow.
+// The exchange fails only if the runtime has shut down, which the next call will report.
 void RelaxedCaptureMode::exchange_mode() noexcept
 {
     if (hip.hipThreadExchangeStreamCaptureMode != nullptr) {
@@ -245,13 +233,14 @@ std::string bus_address_of(int ordinal)
     return bus.data();
 }
 
-std::string describe_gpus()
+std::string describe_gpu(int ordinal)
 {
-    std::string lines;
-    for (int ordinal = 0, count = count_gpus(); ordinal < count; ++ordinal) {
-        lines += describe_gpu(ordinal);
-    }
-    return lines;
+    std::array<char, 256> name{};
+    std::size_t memory = 0;
+    check(hip.hipDeviceGetName(name.data(), name.size(), ordinal), "read a GPU's name");
+    check(hip.hipDeviceTotalMem(&memory, ordinal), "read a GPU's memory size");
+    return format("%s, %s, at %s, HIP %d.%d", name.data(), size_text(memory).c_str(),
+                  bus_address_of(ordinal).c_str(), version().major, version().minor);
 }
 
 } // namespace weft::uct::rocm

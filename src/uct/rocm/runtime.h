@@ -45,9 +45,7 @@ namespace weft::uct::rocm {
     X(hipStreamWaitEvent)
 
 struct Runtime {
-#define WEFT_HIP_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
-    WEFT_HIP_CALLS(WEFT_HIP_MEMBER)
-#undef WEFT_HIP_MEMBER
+    WEFT_HIP_CALLS(WEFT_DECLARE_CALL)
 
     // The headers overload these two.
     hipError_t (*hipMalloc)(void** base, std::size_t length);
@@ -65,8 +63,6 @@ struct Runtime {
 };
 
 extern Runtime hip;
-
-constexpr const char* vendor = "ROCm";
 
 /// Fills `hip`, unless the process has loaded only HSA. HIP is then left until it is needed, since
 /// the application may yet load a copy of its own. Nothing here starts the runtime.
@@ -92,10 +88,10 @@ hipError_t clear_last_error(hipError_t result);
 /// Throws "cannot ACTION: cause; remedy".
 void check(hipError_t result, std::string_view action);
 
-/// For clean-up, which has nobody to tell but the log.
+/// For clean-up, which has no caller to report a failure to.
 void warn_on_failure(hipError_t result, std::string_view action) noexcept;
 
-/// HIP has one context for each GPU, so a context is an ordinal.
+/// HIP has one context for each GPU, so a GpuContext holds an ordinal.
 GpuContext context_of(int ordinal);
 int ordinal_of(const GpuContext& context);
 int current_ordinal();
@@ -131,6 +127,6 @@ private:
 /// Starts the runtime, and throws if it has no GPU.
 int count_gpus();
 std::string bus_address_of(int ordinal);
-std::string describe_gpus();
+std::string describe_gpu(int ordinal);
 
 } // namespace weft::uct::rocm

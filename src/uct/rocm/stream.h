@@ -7,7 +7,7 @@
 
 namespace weft::uct::rocm {
 
-/// These fail only after a fault, which has been reported.
+/// Destroying fails only after a fault, which has already been reported.
 struct Destroy {
     void operator()(hipStream_t stream) const;
     void operator()(hipEvent_t event) const;

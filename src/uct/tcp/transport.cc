@@ -113,7 +113,7 @@ void TcpTransport::report_departures(TcpLink& link)
     }
     const bool has_unsent = has_unsent_.load(std::memory_order_relaxed);
     if (has_unsent || (!waiting_.empty() && has_written_.load(std::memory_order_relaxed))) {
-        auto held = lock(); // The service thread may not yet have counted what it has written.
+        auto held = lock(); // The chore thread may not yet have counted what it has written.
         has_written_.store(false, std::memory_order_relaxed);
         for (TcpLink& writer : unsent_) {
             if (!writer.is_parked()) {

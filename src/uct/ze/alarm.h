@@ -19,9 +19,9 @@ public:
 
     /// Has the eventfd written once the event is signalled, or the GPU has failed.
     void set(ze_event_handle_t event, int eventfd);
-    /// Rings for the events that have been signalled. It must come before any is reset.
+    /// Writes the eventfds of the signalled events. Call it before a reset, or a signal is lost.
     void ring_due();
-    /// For a queue that has nothing under way, whatever its events say.
+    /// Writes every eventfd. It is for a drained queue, whose events may never be signalled.
     void ring_all();
 
 private:

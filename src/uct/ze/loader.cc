@@ -47,9 +47,8 @@ void bind_loader()
 {
     const auto library = kit::Library::open("libze_loader.so.1", "Level Zero's loader",
                                             "install the loader of Level Zero 1.0 or newer");
-#define WEFT_ZE_BIND(function) library.bind(#function, loader.function);
-    WEFT_ZE_CALLS(WEFT_ZE_BIND)
-#undef WEFT_ZE_BIND
+    Loader& calls = loader;
+    WEFT_ZE_CALLS(WEFT_BIND_CALL)
 }
 
 Error driver_error(ze_result_t result, std::string_view action)

@@ -43,14 +43,10 @@ namespace weft::uct::ze {
     X(zeVirtualMemGetAccessAttribute)
 
 struct Loader {
-#define WEFT_ZE_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
-    WEFT_ZE_CALLS(WEFT_ZE_MEMBER)
-#undef WEFT_ZE_MEMBER
+    WEFT_ZE_CALLS(WEFT_DECLARE_CALL)
 };
 
 extern Loader loader;
-
-constexpr const char* vendor = "Level Zero";
 
 /// Fills `loader`, once, before anything else here is used. It starts no driver.
 void bind_loader();

@@ -31,17 +31,6 @@ bool exports_dmabuf(ze_device_handle_t handle)
            (properties.memoryAllocationExportTypes & ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF) != 0;
 }
 
-std::uint64_t memory_of(const Gpu& gpu)
-{
-    std::uint64_t total = 0;
-    for (const auto& memory :
-         list_of(blank<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES),
-                 "read a GPU's memory size", loader.zeDeviceGetMemoryProperties, gpu.handle)) {
-        total += memory.totalSize;
-    }
-    return total;
-}
-
 template <class Function>
 void find_extension(ze_driver_handle_t driver, const char* name, Function& function)
 {
@@ -120,26 +109,34 @@ Gpu& Platform::gpu_of(ze_device_handle_t handle)
                 "lists; check ZE_FLAT_DEVICE_HIERARCHY");
 }
 
-void Platform::pin(MutableBytes pages)
+bool Platform::pin(const GpuContext& context, MutableBytes pages)
 {
-    if (import_pointer_ == nullptr || release_pointer_ == nullptr) {
-        return;
+    const Platform& self = Gpu::at(context).platform;
+    if (self.import_pointer_ == nullptr || self.release_pointer_ == nullptr) {
+        return false;
     }
-    const Result result = kit::guarded([&] {
-        pins_.add(pages, [&] {
-            check(import_pointer_(driver_, pages.data(), pages.size()), "pin host memory");
-        });
-    });
+    check(self.import_pointer_(self.driver_, pages.data(), pages.size()), "pin host memory");
+    return true;
+}
+
+void Platform::unpin(const GpuContext& context, MutableBytes pages)
+{
+    const Platform& self = Gpu::at(context).platform;
+    check(self.release_pointer_(self.driver_, pages.data()), "unpin host memory");
+}
+
+void Platform::pin_host(const GpuContext& context, MutableBytes pages)
+{
+    const Result result =
+        kit::guarded([&] { Gpu::at(context).platform.pins_.add(context, pages); });
     if (result.status != UCS_OK) {
         kit::log(UCS_LOG_LEVEL_DIAG, format("%s; copies will be slower", result.reason).c_str());
     }
 }
 
-void Platform::unpin(MutableBytes pages)
+void Platform::unpin_host(const GpuContext& context, MutableBytes pages)
 {
-    pins_.remove(pages, [this](void* start) {
-        check(release_pointer_(driver_, start), "unpin host memory");
-    });
+    Gpu::at(context).platform.pins_.remove(context, pages);
 }
 
 Machine* running_machine()
@@ -172,16 +169,17 @@ std::vector<Gpu*> root_gpus()
     return roots;
 }
 
-std::string describe_gpus()
+std::string describe_gpu(int ordinal)
 {
-    std::string lines;
-    int ordinal = 0;
-    for (const Gpu* gpu : root_gpus()) {
-        lines +=
-            format("GPU %d: %s, %s, %s DMA-BUF\n", ordinal++, gpu->name.c_str(),
-                   size_text(memory_of(*gpu)).c_str(), gpu->exports_dmabuf ? "with" : "without");
+    const Gpu& gpu = *root_gpus().at(ordinal);
+    std::uint64_t total = 0;
+    for (const auto& memory :
+         list_of(blank<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES),
+                 "read a GPU's memory size", loader.zeDeviceGetMemoryProperties, gpu.handle)) {
+        total += memory.totalSize;
     }
-    return lines;
+    return format("%s, %s, %s DMA-BUF", gpu.name.c_str(), size_text(total).c_str(),
+                  gpu.exports_dmabuf ? "with" : "without");
 }
 
 } // namespace weft::uct::ze

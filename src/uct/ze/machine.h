@@ -35,9 +35,9 @@ struct Platform {
     /// Memory that is tied to no GPU goes through the first.
     Gpu& gpu_of(ze_device_handle_t handle);
 
-    /// Only a matter of speed: a copy pins what is not pinned, each time.
-    void pin(MutableBytes pages);
-    void unpin(MutableBytes pages);
+    /// Pinning only gains speed, since each copy pins what is not pinned. So a failure is logged.
+    static void pin_host(const GpuContext& context, MutableBytes pages);
+    static void unpin_host(const GpuContext& context, MutableBytes pages);
 
     ze_context_handle_t context() const { return context_.get(); }
 
@@ -45,13 +45,15 @@ struct Platform {
 
 private:
     void add_with_parts(ze_device_handle_t handle, bool is_root);
+    static bool pin(const GpuContext& context, MutableBytes pages);
+    static void unpin(const GpuContext& context, MutableBytes pages);
 
     ze_driver_handle_t driver_;
     std::unique_ptr<_ze_context_handle_t, DestroyWith<&Loader::zeContextDestroy>> context_;
     // An extension of Intel's driver, which may be null.
     ze_result_t (*import_pointer_)(ze_driver_handle_t, void*, std::size_t) = nullptr;
     ze_result_t (*release_pointer_)(ze_driver_handle_t, void*) = nullptr;
-    kit::SharedPins pins_;
+    kit::SharedPins<pin, unpin> pins_;
 };
 
 struct Machine {
@@ -64,7 +66,6 @@ Machine* running_machine();
 
 /// Starts the drivers, and throws if they have no GPU.
 std::vector<Gpu*> root_gpus();
-
-std::string describe_gpus();
+std::string describe_gpu(int ordinal);
 
 } // namespace weft::uct::ze

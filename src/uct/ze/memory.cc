@@ -2,11 +2,16 @@
 
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
+#include "ucs/os/fd.h"
 #include "ucs/os/mapping.h"
 #include "uct/gpu/kit/mappings.h"
+#include "uct/ze/machine.h"
 
 #include <fcntl.h>
 #include <unistd.h>
+
+#include <map>
+#include <tuple>
 
 namespace weft::uct::ze {
 namespace {
@@ -82,7 +87,7 @@ Allocation spanning(Platform& platform, const Allocation& first, std::uint64_t a
         return next;
     };
     Allocation whole = first;
-    kit::span_mappings(vendor, whole, address, length, mapping_at);
+    kit::span_mappings(whole, address, length, mapping_at);
     return whole;
 }
 
@@ -107,62 +112,41 @@ void require_exportable(const Gpu& gpu)
     }
 }
 
-/// One call of an allocator, whose memory is freed unless it is kept.
-class Attempt {
-public:
-    Attempt(const Gpu& gpu, ucs_memory_type_t type, std::size_t length, bool asks_for_export)
-        : memory_(nullptr, {gpu.platform.context()})
-    {
-        auto exportable =
-            blank<ze_external_memory_export_desc_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC);
-        exportable.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
-        auto host = blank<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
-        auto device = blank<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
-        host.pNext = device.pNext = asks_for_export ? &exportable : nullptr;
-        ze_context_handle_t context = gpu.platform.context();
-        const std::size_t page = page_size();
-        void* base = nullptr;
-        if (type == UCS_MEMORY_TYPE_ZE_HOST) {
-            result = loader.zeMemAllocHost(context, &host, length, page, &base);
-        } else if (type == UCS_MEMORY_TYPE_ZE_DEVICE) {
-            result = loader.zeMemAllocDevice(context, &device, length, page, gpu.handle, &base);
-        } else {
-            result =
-                loader.zeMemAllocShared(context, &device, &host, length, page, gpu.handle, &base);
-        }
-        memory_.reset(result == ZE_RESULT_SUCCESS ? base : nullptr);
+ze_result_t try_allocate(const Gpu& gpu, ucs_memory_type_t type, std::size_t length,
+                         bool asks_for_export, void*& base)
+{
+    auto exportable =
+        blank<ze_external_memory_export_desc_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC);
+    exportable.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+    auto host = blank<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+    auto device = blank<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
+    host.pNext = device.pNext = asks_for_export ? &exportable : nullptr;
+    ze_context_handle_t context = gpu.platform.context();
+    if (type == UCS_MEMORY_TYPE_ZE_HOST) {
+        return loader.zeMemAllocHost(context, &host, length, page_size(), &base);
     }
-
-    bool may_be_refused_for_export() const
-    {
-        return result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY &&
-               result != ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY &&
-               result != ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+    if (type == UCS_MEMORY_TYPE_ZE_DEVICE) {
+        return loader.zeMemAllocDevice(context, &device, length, page_size(), gpu.handle, &base);
     }
+    return loader.zeMemAllocShared(context, &device, &host, length, page_size(), gpu.handle, &base);
+}
 
-    std::uint64_t base() const { return address_of(memory_.get()); }
-    std::uint64_t keep() { return address_of(memory_.release()); }
+bool may_be_refusal_of_export(ze_result_t result)
+{
+    return result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY &&
+           result != ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY &&
+           result != ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+}
 
-    ze_result_t result;
-
-private:
-    struct Free {
-        void operator()(void* base) const { loader.zeMemFree(context, base); }
-        ze_context_handle_t context;
-    };
-
-    std::unique_ptr<void, Free> memory_;
-};
-
-const char* why_not_ask_for_export(const Gpu& gpu, ucs_memory_type_t type, DeviceOption option)
+const char* why_not_ask_for_export(const Gpu& gpu, ucs_memory_type_t type, Ternary option)
 {
     if (type == UCS_MEMORY_TYPE_ZE_MANAGED) {
         return "it is managed memory";
     }
-    if (option == DeviceOption::no) {
+    if (option == Ternary::no) {
         return "it was allocated while UCX_ZE_COPY_DMABUF was no";
     }
-    if (option == DeviceOption::yes) {
+    if (option == Ternary::yes) {
         require_exportable(gpu);
     }
     return gpu.exports_dmabuf ? nullptr : unsupported;
@@ -203,10 +187,28 @@ std::uint64_t length_of(const Fd& dmabuf)
     return std::max<off_t>(end, 0);
 }
 
-[[noreturn]] void refuse_export(const char* why)
+/// What the module has allocated.
+struct OwnMemory {
+    std::mutex mutex;
+    std::map<std::uint64_t, const char*> refusals; ///< By base, and null if it is exportable.
+};
+
+const char* why_unexportable(const Allocation& allocation, bool is_vouched_for)
 {
-    throw Error(UCS_ERR_UNSUPPORTED,
-                format("cannot export Level Zero memory as a DMA-BUF: %s", why));
+    auto& [mutex, refusals] = kit::singleton<OwnMemory>();
+    const std::lock_guard held(mutex);
+    if (const auto own = refusals.find(allocation.base); own != refusals.end()) {
+        return own->second;
+    }
+    if (const char* why = why_not_ask_for_export(Gpu::at(allocation.context), allocation.type,
+                                                 Ternary::attempt)) {
+        return why;
+    }
+    return is_vouched_for
+               ? nullptr
+               : "the application allocated it, and its descriptor may hold other bytes; allocate "
+                 "it with ucp_mem_map, or with ze_external_memory_export_desc_t and set "
+                 "UCX_ZE_COPY_DMABUF=yes";
 }
 
 } // namespace
@@ -234,43 +236,44 @@ void require_dmabuf_support()
     }
 }
 
-Allocation OwnMemory::allocate(ucs_memory_type_t type, std::size_t length,
-                               const AllocOptions& options)
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options)
 {
-    if (type < UCS_MEMORY_TYPE_ZE_HOST || type > UCS_MEMORY_TYPE_ZE_MANAGED) {
-        throw Error(UCS_ERR_UNSUPPORTED, format("Level Zero has no memory of type %d", type));
-    }
-    kit::require_plausible(vendor, length);
     length = round_up(length, page_size());
     Gpu& gpu = gpu_numbered(options.ordinal);
     const char* refusal = why_not_ask_for_export(gpu, type, options.exportable);
     std::string action =
         format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]);
 
-    Attempt attempt(gpu, type, length, refusal == nullptr);
-    if (refusal == nullptr && attempt.may_be_refused_for_export()) {
-        if (options.exportable == DeviceOption::yes) {
+    void* base = nullptr;
+    ze_result_t result = try_allocate(gpu, type, length, refusal == nullptr, base);
+    if (refusal == nullptr && may_be_refusal_of_export(result)) {
+        if (options.exportable == Ternary::yes) {
             throw Error(UCS_ERR_UNSUPPORTED,
                         format("%s; set UCX_ZE_COPY_DMABUF=try to do without",
-                               driver_error(attempt.result, action + " for export").what()));
+                               driver_error(result, action + " for export").what()));
         }
         refusal = "the driver refused to allocate it for export";
-        attempt = Attempt(gpu, type, length, false);
+        result = try_allocate(gpu, type, length, false, base);
     }
-    check(attempt.result, action);
-    const Allocation allocation = allocation_at(gpu.platform, attempt.base());
-    const std::lock_guard held(mutex_);
-    const char*& entry = refusals_[attempt.base()];
-    entry = refusal;
-    attempt.keep();
+    check(result, action);
+    const auto free_memory = [&](void* memory) {
+        loader.zeMemFree(gpu.platform.context(), memory);
+    };
+    std::unique_ptr<void, decltype(free_memory)> unless_kept(base, free_memory);
+    const Allocation allocation = allocation_at(gpu.platform, address_of(base));
+    auto& [mutex, refusals] = kit::singleton<OwnMemory>();
+    const std::lock_guard held(mutex);
+    refusals[address_of(base)] = refusal;
+    std::ignore = unless_kept.release();
     return allocation;
 }
 
-void OwnMemory::release(const Allocation& allocation)
+void release(const Allocation& allocation)
 {
     {
-        const std::lock_guard held(mutex_);
-        refusals_.erase(allocation.base);
+        auto& [mutex, refusals] = kit::singleton<OwnMemory>();
+        const std::lock_guard held(mutex);
+        refusals.erase(allocation.base);
     }
     const ze_result_t result = loader.zeMemFree(Gpu::at(allocation.context).platform.context(),
                                                 pointer_to(allocation.base));
@@ -279,43 +282,27 @@ void OwnMemory::release(const Allocation& allocation)
           "free Level Zero memory");
 }
 
-const char* OwnMemory::why_unexportable(const Allocation& allocation, bool is_vouched_for)
-{
-    const std::lock_guard held(mutex_);
-    if (const auto own = refusals_.find(allocation.base); own != refusals_.end()) {
-        return own->second;
-    }
-    if (const char* why = why_not_ask_for_export(Gpu::at(allocation.context), allocation.type,
-                                                 DeviceOption::attempt)) {
-        return why;
-    }
-    return is_vouched_for
-               ? nullptr
-               : "the application allocated it, and its descriptor may hold other bytes; allocate "
-                 "it with ucp_mem_map, or with ze_external_memory_export_desc_t and set "
-                 "UCX_ZE_COPY_DMABUF=yes";
-}
-
-Fd OwnMemory::export_dmabuf(const Allocation& allocation, bool is_vouched_for)
+kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool is_vouched_for)
 {
     const Allocation first = classify(allocation.base, 1);
     if (first.type == allocation.type && first.length < allocation.length &&
         is_mapping(Gpu::at(allocation.context).platform, first)) {
-        refuse_export("it spans several mappings of virtual memory");
+        kit::refuse_dmabuf("it spans several mappings of virtual memory");
     }
-    kit::require_unchanged(vendor, allocation, first);
+    kit::require_unchanged(allocation, first);
     if (const char* why = why_unexportable(allocation, is_vouched_for)) {
-        refuse_export(why);
+        kit::refuse_dmabuf(why);
     }
-    // These two prove that the descriptor is wrong. Nothing can prove that it is right.
+    // These two checks can prove that the descriptor is wrong. None can prove that it is right.
     if (allocation.base % page_size() != 0) {
-        refuse_export("it shares its pages with other allocations, so it was not made for export");
+        kit::refuse_dmabuf(
+            "it shares its pages with other allocations, so it was not made for export");
     }
     Fd dmabuf = own_descriptor_of(allocation);
     if (length_of(dmabuf) < allocation.length) {
-        refuse_export("its descriptor is shorter than it is, as when it spans a GPU's tiles");
+        kit::refuse_dmabuf("its descriptor is shorter than it is, as when it spans a GPU's tiles");
     }
-    return dmabuf;
+    return {dmabuf.release(), address_of(range.data()) - allocation.base};
 }
 
 } // namespace weft::uct::ze

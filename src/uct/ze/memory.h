@@ -5,10 +5,7 @@
 // delivers other bytes. No call tells how memory was allocated, so only the module's own is known.
 #pragma once
 
-#include "ucs/os/fd.h"
-#include "uct/ze/machine.h"
-
-#include <optional>
+#include "uct/gpu/kit/module.h"
 
 namespace weft::uct::ze {
 
@@ -17,20 +14,10 @@ Allocation classify(std::uint64_t address, std::size_t length);
 /// Throws, naming the GPU, if any cannot export.
 void require_dmabuf_support();
 
-/// What the module has allocated. Any thread may call it.
-class OwnMemory {
-public:
-    Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
-    void release(const Allocation& allocation);
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
+void release(const Allocation& allocation);
 
-    /// The descriptor of the whole allocation.
-    Fd export_dmabuf(const Allocation& allocation, bool is_vouched_for);
-
-private:
-    const char* why_unexportable(const Allocation& allocation, bool is_vouched_for);
-
-    std::mutex mutex_;
-    std::map<std::uint64_t, const char*> refusals_; ///< By base, and null if it is exportable.
-};
+/// The descriptor holds the whole allocation.
+kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool is_vouched_for);
 
 } // namespace weft::uct::ze

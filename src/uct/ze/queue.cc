@@ -4,6 +4,7 @@
 #include "uct/gpu/kit/mappings.h"
 #include "uct/gpu/kit/marked_queue.h"
 #include "uct/ze/alarm.h"
+#include "uct/ze/machine.h"
 
 #include <sys/eventfd.h>
 
@@ -11,6 +12,8 @@
 
 namespace weft::uct::ze {
 namespace {
+
+constexpr std::size_t max_marks = 64;
 
 using CommandList =
     std::unique_ptr<_ze_command_list_handle_t, DestroyWith<&Loader::zeCommandListDestroy>>;
@@ -57,8 +60,9 @@ Event create_event(const EventPool& pool, std::uint32_t index)
 class Queue final : public kit::MarkedQueue {
 public:
     explicit Queue(const Gpu& gpu)
-        : context_(gpu.platform.context()), pool_(create_pool(gpu, max_marks + 1)),
-          end_(create_event(pool_, max_marks)), list_(create_list(gpu))
+        : MarkedQueue(max_marks), context_(gpu.platform.context()),
+          pool_(create_pool(gpu, max_marks + 1)), end_(create_event(pool_, max_marks)),
+          list_(create_list(gpu))
     {}
 
     Result signal_when_idle(int eventfd) override
@@ -67,22 +71,20 @@ public:
             if (is_idle()) {
                 eventfd_write(eventfd, 1);
             } else {
-                (alarm_ ? *alarm_ : alarm_.emplace()).set(marks_[last_mark()].get(), eventfd);
+                (alarm_ ? *alarm_ : alarm_.emplace()).set(marks_[last_slot()].get(), eventfd);
             }
         });
     }
 
 private:
-    void start(std::span<const Copy> copies, std::size_t mark) override
+    void start(std::span<const Copy> copies) override
     {
-        ze_event_handle_t event = unsignalled(mark);
         for (const Copy& copy : copies) {
             kit::for_each_piece(
                 copy, [this](std::uint64_t address) { return range_at(address); },
                 [this](const Copy& piece) { append(piece); });
         }
-        check(loader.zeCommandListAppendBarrier(list_.get(), event, 0, nullptr),
-              "mark the end of a Level Zero copy");
+        mark();
     }
 
     kit::AddressRange range_at(std::uint64_t address) const
@@ -101,23 +103,24 @@ private:
               "start a Level Zero copy");
     }
 
-    ze_event_handle_t unsignalled(std::size_t mark)
+    void record(std::size_t slot) override
     {
-        Event& event = marks_[mark];
+        Event& event = marks_[slot];
         if (alarm_) {
             alarm_->ring_due();
         }
         if (event) {
             check(loader.zeEventHostReset(event.get()), "reset a Level Zero event");
         } else {
-            event = create_event(pool_, mark);
+            event = create_event(pool_, slot);
         }
-        return event.get();
+        check(loader.zeCommandListAppendBarrier(list_.get(), event.get(), 0, nullptr),
+              "mark the end of a Level Zero copy");
     }
 
-    bool has_completed(std::size_t mark) override
+    bool has_completed(std::size_t slot) override
     {
-        const ze_result_t result = loader.zeEventQueryStatus(marks_[mark].get());
+        const ze_result_t result = loader.zeEventQueryStatus(marks_[slot].get());
         if (result != ZE_RESULT_NOT_READY) {
             check(result, "finish a Level Zero copy");
         }
@@ -159,9 +162,9 @@ private:
 
 } // namespace
 
-DeviceQueue* open_queue(const Gpu& gpu)
+DeviceQueue* open_queue(const GpuContext& context)
 {
-    return new Queue(gpu);
+    return new Queue(Gpu::at(context));
 }
 
 } // namespace weft::uct::ze

@@ -1,10 +1,10 @@
 // Copies on an immediate command list.
 #pragma once
 
-#include "uct/ze/machine.h"
+#include "uct/api/device.h"
 
 namespace weft::uct::ze {
 
-DeviceQueue* open_queue(const Gpu& gpu);
+DeviceQueue* open_queue(const GpuContext& context);
 
 } // namespace weft::uct::ze

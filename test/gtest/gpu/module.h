@@ -10,7 +10,6 @@ namespace weft::test {
 
 using uct::Allocation;
 using uct::Copy;
-using uct::DeviceOption;
 using uct::Result;
 using Queue = std::unique_ptr<uct::DeviceQueue, void (*)(uct::DeviceQueue*)>;
 
@@ -28,7 +27,7 @@ void await(const Queue& queue, uint64_t submitted);
 void copy_in(const uct::GpuContext& context, const std::vector<Copy>& copies);
 
 struct Allocated : Allocation {
-    explicit Allocated(size_t length, DeviceOption exportable = DeviceOption::attempt,
+    explicit Allocated(size_t length, Ternary exportable = Ternary::attempt,
                        ucs_memory_type_t type = plain.type())
         : Allocation{}
     {

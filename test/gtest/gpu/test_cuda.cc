@@ -93,15 +93,15 @@ TEST_F(CudaDevice, SplitMemoryCoversOnlyTheHandlesThatARangeTouches)
 
 TEST_F(CudaDevice, FallsBackFromFabricUnlessToldNotTo)
 {
-    EXPECT_EQ(handle_types(Allocated(small, DeviceOption::no)),
+    EXPECT_EQ(handle_types(Allocated(small, Ternary::no)),
               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    const uint64_t types = handle_types(Allocated(small, DeviceOption::attempt));
+    const uint64_t types = handle_types(Allocated(small, Ternary::attempt));
     if (!on_double() && types == CU_MEM_HANDLE_TYPE_FABRIC)
         GTEST_SKIP() << "this machine allows fabric memory";
     EXPECT_EQ(types, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     Allocation none{};
     EXPECT_TRUE(
-        fails(device().allocate(UCS_MEMORY_TYPE_CUDA, small, {DeviceOption::yes}, none), "fabric"));
+        fails(device().allocate(UCS_MEMORY_TYPE_CUDA, small, {Ternary::yes}, none), "fabric"));
 }
 
 TEST_F(CudaDevice, SharesFabricMemoryWhereItIsAllowed)
@@ -109,9 +109,9 @@ TEST_F(CudaDevice, SharesFabricMemoryWhereItIsAllowed)
     SKIP_ON_HARDWARE("is sure to have fabric memory");
     CONTROL(gpu_double_add_trait)("fabric");
     Child peer = spawn(borrow);
-    EXPECT_NE(handle_types(Allocated(small, DeviceOption::no)), CU_MEM_HANDLE_TYPE_FABRIC);
-    EXPECT_EQ(handle_types(Allocated(small, DeviceOption::attempt)), CU_MEM_HANDLE_TYPE_FABRIC);
-    const Allocated memory(mib, DeviceOption::yes);
+    EXPECT_NE(handle_types(Allocated(small, Ternary::no)), CU_MEM_HANDLE_TYPE_FABRIC);
+    EXPECT_EQ(handle_types(Allocated(small, Ternary::attempt)), CU_MEM_HANDLE_TYPE_FABRIC);
+    const Allocated memory(mib, Ternary::yes);
     EXPECT_EQ(Export(memory).descriptors[0], -1);
     lend(peer, memory, 1);
     EXPECT_TRUE(peer.succeeds());
@@ -160,8 +160,7 @@ TEST_F(CudaDevice, DoesNothingIfTheContextCannotBeReadOrSet)
         Allocation none{};
         uct::DeviceQueue* no_queue = nullptr;
         break_call(call);
-        EXPECT_TRUE(
-            fails(device().allocate(area.kind.type(), 1, {DeviceOption::no}, none), "context"));
+        EXPECT_TRUE(fails(device().allocate(area.kind.type(), 1, {Ternary::no}, none), "context"));
         EXPECT_TRUE(
             fails(device().pin_host(allocation.context, std::as_writable_bytes(pages.bytes))));
         EXPECT_TRUE(fails(device().open_queue(allocation.context, no_queue), "context"));

@@ -393,7 +393,7 @@ TEST_F(CudaGuest, LibrarysThreadsLeaveACaptureAlone)
         slow_down(50);
         const Request request = get(side.ep, own->data(large), access.remote);
         beside_capture(create_stream(), [&] {
-            progress_for(300ms); // The service thread submits the get, and polls it.
+            progress_for(300ms); // The chore thread submits the get, and polls it.
             side.meet();
             progress_for(500ms); // The import closes.
         });

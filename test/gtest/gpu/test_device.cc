@@ -38,8 +38,7 @@ TEST_F(Device, SaysWhyThereIsNoGpu)
         const Result described = device().describe(text);
         EXPECT_EQ(described.status, UCS_ERR_NO_DEVICE);
         EXPECT_TRUE(fails(described, "; check "));
-        EXPECT_TRUE(
-            fails(device().allocate(plain.type(), 1, {DeviceOption::no}, none), "; check "));
+        EXPECT_TRUE(fails(device().allocate(plain.type(), 1, {Ternary::no}, none), "; check "));
     });
 }
 
@@ -123,13 +122,13 @@ TEST_F(Device, ReportsTheLengthThatItMapsAndReleases)
 
 TEST_F(Device, AllocatesManagedMemoryAndRefusesNonsense)
 {
-    const Allocated memory(small, DeviceOption::yes, managed.type());
+    const Allocated memory(small, Ternary::yes, managed.type());
     EXPECT_EQ(classify(memory.base, small).type, managed.type());
     EXPECT_NE(memory.unshareable, nullptr);
     Allocation none{};
-    EXPECT_TRUE(fails(device().allocate(UCS_MEMORY_TYPE_GAUDI, small, {DeviceOption::no}, none)));
+    EXPECT_TRUE(fails(device().allocate(UCS_MEMORY_TYPE_GAUDI, small, {Ternary::no}, none)));
     for (const size_t length : {size_t{0}, size_t{1} << 44, SIZE_MAX})
-        EXPECT_TRUE(fails(device().allocate(plain.type(), length, {DeviceOption::no}, none)));
+        EXPECT_TRUE(fails(device().allocate(plain.type(), length, {Ternary::no}, none)));
 }
 
 TEST_F(Device, SharesMemoryWithAnotherProcess)

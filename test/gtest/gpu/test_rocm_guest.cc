@@ -169,7 +169,7 @@ TEST_F(RocmGuest, CaptureSurvivesEveryCallAndTheServiceThread)
     const Area to(host, large);
     const Data source = from.filled(large, 5);
     const Data target = to.blanked(large);
-    slow_down(5); // So that the service thread looks at copies too.
+    slow_down(5); // So that the chore thread looks at copies too.
     expect_capture_survives([&] {
         Pair own(shm, with_gpus(shm));
         EXPECT_OK(

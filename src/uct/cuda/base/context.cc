@@ -19,16 +19,21 @@ void note_context(std::uint64_t id)
     }
 }
 
-CUcontext handle_of(const GpuContext& context)
-{
-    return static_cast<CUcontext>(context.handle);
-}
-
 CUcontext current_handle()
 {
     CUcontext handle = nullptr;
     check(driver.cuCtxGetCurrent(&handle), "read the thread's CUDA context");
     return handle;
+}
+
+/// Nothing for a null handle, or one whose context has been destroyed.
+std::optional<GpuContext> identify(CUcontext handle)
+{
+    unsigned long long id = 0;
+    if (handle == nullptr || driver.cuCtxGetId(handle, &id) != CUDA_SUCCESS) {
+        return std::nullopt;
+    }
+    return GpuContext{handle, id};
 }
 
 } // namespace
@@ -46,17 +51,15 @@ bool has_seen_several_contexts()
     return has_seen_another;
 }
 
-// Releasing a primary context could destroy it under the application, which may hold none of its
-// own if all that it has is VMM memory. So a reference too many, as when two threads race here,
-// does no harm.
+// The primary context is never released: that could destroy it under an application that has only
+// VMM memory, and so holds no reference. An extra one, as when two threads race here, does no harm.
 GpuContext primary_context(int ordinal)
 {
     static std::array<std::atomic<CUcontext>, 256> retained;
     std::atomic<CUcontext>& known = retained.at(ordinal);
     CUcontext handle = known.load();
-    unsigned long long id = 0;
-    if (handle != nullptr && driver.cuCtxGetId(handle, &id) == CUDA_SUCCESS) {
-        return {handle, id};
+    if (const std::optional<GpuContext> alive = identify(handle)) {
+        return *alive;
     }
     const RelaxedCaptureMode relaxed;
     check(driver.cuDevicePrimaryCtxRetain(&handle, device_at(ordinal)),
@@ -74,19 +77,12 @@ GpuContext default_context()
 std::optional<GpuContext> current_context()
 {
     CUcontext handle = nullptr;
-    unsigned long long id = 0;
-    if (driver.cuCtxGetCurrent(&handle) != CUDA_SUCCESS || handle == nullptr ||
-        driver.cuCtxGetId(handle, &id) != CUDA_SUCCESS) {
-        return std::nullopt;
-    }
-    return GpuContext{handle, id};
+    return driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? identify(handle) : std::nullopt;
 }
 
 bool is_alive(const GpuContext& context)
 {
-    unsigned long long id = 0;
-    return context.handle != nullptr &&
-           driver.cuCtxGetId(handle_of(context), &id) == CUDA_SUCCESS && id == context.id;
+    return identify(handle_of(context)) == context;
 }
 
 ContextScope::ContextScope(const GpuContext& context)

@@ -1,4 +1,4 @@
-// Finding the context that some memory needs, and borrowing the thread for it.
+// Finding the context that some memory needs, and making it current on the calling thread.
 #pragma once
 
 #include "ucs/base/non_movable.h"
@@ -10,7 +10,12 @@ namespace weft::uct::cuda {
 
 GpuContext context_of(CUcontext handle);
 
-/// Until then, all the device memory that Weft has been given is of one context.
+inline CUcontext handle_of(const GpuContext& context)
+{
+    return static_cast<CUcontext>(context.handle);
+}
+
+/// False while all the device memory that Weft has been given is of one context.
 bool has_seen_several_contexts();
 
 /// A GPU's primary context, which is made if there is none and then kept.
@@ -44,8 +49,7 @@ private:
     bool is_exchanged_;
 };
 
-/// Makes a context's context current for a while, in the relaxed capture mode. It throws if that
-/// context is gone.
+/// Makes a context current while it lives, with the capture mode relaxed. Throws for a dead one.
 class ContextScope : NonMovable {
 public:
     explicit ContextScope(const GpuContext& context);

@@ -87,13 +87,13 @@ Extent allocate_plain(std::size_t length, bool is_managed)
     }
 }
 
-Extent allocate_on_device(std::size_t length, DeviceOption fabric)
+Extent allocate_on_device(std::size_t length, Ternary fabric)
 {
-    if (fabric == DeviceOption::yes) {
+    if (fabric == Ternary::yes) {
         return allocate_fabric(length);
     }
     std::optional<Extent> extent;
-    if (fabric == DeviceOption::attempt) {
+    if (fabric == Ternary::attempt) {
         extent = attempt_vmm(length, fabric_handle);
     }
     if (!extent) {
@@ -104,17 +104,14 @@ Extent allocate_on_device(std::size_t length, DeviceOption fabric)
 
 } // namespace
 
-Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric)
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options)
 {
-    if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED) {
-        throw Error(UCS_ERR_UNSUPPORTED, format("CUDA has no memory of type %d", type));
-    }
-    kit::require_plausible("CUDA", length);
     check(driver.cuInit(0), "start the CUDA driver");
     const GpuContext context = default_context();
     const ContextScope scope(context);
-    return allocation_of(type == UCS_MEMORY_TYPE_CUDA ? allocate_on_device(length, fabric)
-                                                      : allocate_plain(length, true),
+    return allocation_of(type == UCS_MEMORY_TYPE_CUDA
+                             ? allocate_on_device(length, options.exportable)
+                             : allocate_plain(length, true),
                          context);
 }
 
@@ -122,7 +119,7 @@ void release(const Allocation& allocation)
 {
     const Extent extent = extent_at(allocation.base);
     if (extent.kind == Kind::pageable || extent.id != allocation.id) {
-        return; // It went with its context, and the address may be someone else's by now.
+        return; // It was freed with its context, and the address may have been reused.
     }
     if (extent.kind == Kind::vmm) {
         const RelaxedCaptureMode relaxed;

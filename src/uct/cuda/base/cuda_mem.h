@@ -5,7 +5,7 @@
 
 namespace weft::uct::cuda {
 
-Allocation allocate(ucs_memory_type_t type, std::size_t length, DeviceOption fabric);
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
 void release(const Allocation& allocation);
 
 } // namespace weft::uct::cuda

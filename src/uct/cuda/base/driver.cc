@@ -50,9 +50,8 @@ void load_driver()
 {
     const auto library = kit::Library::open("libcuda.so.1", "NVIDIA's driver",
                                             "install a driver for CUDA 12.0 or newer");
-#define WEFT_CUDA_BIND(function) library.bind(#function, driver.function);
-    WEFT_CUDA_CALLS(WEFT_CUDA_BIND)
-#undef WEFT_CUDA_BIND
+    Driver& calls = driver;
+    WEFT_CUDA_CALLS(WEFT_BIND_CALL)
     library.bind_if_present("cuCtxSetFlags", driver.cuCtxSetFlags);
     library.bind_if_present("cuCtxRecordEvent", driver.cuCtxRecordEvent);
 }

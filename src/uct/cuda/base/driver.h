@@ -13,7 +13,7 @@ using kit::guarded;
 using kit::guarded_clean_up;
 using kit::log;
 
-// By their versioned names, which mean the same in every toolkit. CUDA 12.0 has them all.
+// The calls go by their versioned names, which every toolkit shares. CUDA 12.0 has them all.
 #define WEFT_CUDA_CALLS(X)                                                                         \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
@@ -77,11 +77,9 @@ using kit::log;
     X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
-#define WEFT_CUDA_MEMBER(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
-    WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
-#undef WEFT_CUDA_MEMBER
+    WEFT_CUDA_CALLS(WEFT_DECLARE_CALL)
 
-    // Null in a driver from before CUDA 12.1, and 12.5.
+    // The first is null in a driver from before CUDA 12.1, and the second before 12.5.
     CUresult (*cuCtxSetFlags)(unsigned flags);
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
 };
@@ -110,7 +108,7 @@ bool is_capture_error(CUresult result);
 /// False while the event's work is unfinished, or the driver will not say. Throws if it has failed.
 bool has_completed(CUevent event, std::string_view action);
 
-/// For clean-up, which has nobody to tell but the log.
+/// For clean-up, which has no caller to report a failure to.
 void warn_on_failure(CUresult result, std::string_view action) noexcept;
 
 } // namespace weft::uct::cuda

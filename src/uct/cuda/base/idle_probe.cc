@@ -1,7 +1,12 @@
 #include "uct/cuda/base/idle_probe.h"
 
+#include "uct/cuda/base/context.h"
+
 #include <chrono>
+#include <map>
+#include <mutex>
 #include <thread>
+#include <vector>
 
 namespace weft::uct::cuda {
 namespace {
@@ -13,20 +18,50 @@ constexpr const char* empty_module = ".version 6.0\n.target sm_50\n.address_size
 /// that it found, and others may have been launched since.
 constexpr std::chrono::microseconds max_idle_unload{200};
 
-} // namespace
+struct Pools {
+    std::mutex mutex;
+    std::map<std::uint64_t, std::vector<CUmodule>> by_context;
+};
 
-void IdleProbe::prepare(const GpuContext& context)
+CUmodule take(Pools& pools, const GpuContext& context)
 {
-    std::unique_lock held(mutex_);
-    const bool is_new = pools_.try_emplace(context.id).second;
-    held.unlock();
-    refill(context, is_new ? pool_size : 0);
+    const std::lock_guard held(pools.mutex);
+    const auto pool = pools.by_context.find(context.id);
+    if (pool == pools.by_context.end() || pool->second.empty()) {
+        return nullptr;
+    }
+    CUmodule module = pool->second.back();
+    pool->second.pop_back();
+    return module;
 }
 
-void IdleProbe::await_idle(const GpuContext& context)
+void refill(Pools& pools, const GpuContext& context, std::size_t count)
 {
+    for (; count != 0; --count) {
+        CUmodule module = nullptr;
+        check(driver.cuModuleLoadData(&module, empty_module), "load an empty CUDA module");
+        const std::lock_guard held(pools.mutex);
+        pools.by_context[context.id].push_back(module);
+    }
+}
+
+} // namespace
+
+void prepare_idle_probe(const GpuContext& context)
+{
+    auto& pools = kit::singleton<Pools>();
+    std::unique_lock held(pools.mutex);
+    const bool is_new = pools.by_context.try_emplace(context.id).second;
+    held.unlock();
+    refill(pools, context, is_new ? pool_size : 0);
+}
+
+void await_idle(const GpuContext& context)
+{
+    auto& pools = kit::singleton<Pools>();
+    const ContextScope scope(context);
     std::size_t used = 0;
-    while (CUmodule module = take(context)) {
+    while (CUmodule module = take(pools, context)) {
         ++used;
         const auto start = std::chrono::steady_clock::now();
         check(driver.cuModuleUnload(module), "wait for CUDA's kernels");
@@ -36,29 +71,7 @@ void IdleProbe::await_idle(const GpuContext& context)
         // The end of a kernel is when its program is likeliest to launch the next.
         std::this_thread::sleep_for(std::chrono::milliseconds(used));
     }
-    refill(context, used);
-}
-
-CUmodule IdleProbe::take(const GpuContext& context)
-{
-    const std::lock_guard held(mutex_);
-    const auto pool = pools_.find(context.id);
-    if (pool == pools_.end() || pool->second.empty()) {
-        return nullptr;
-    }
-    CUmodule module = pool->second.back();
-    pool->second.pop_back();
-    return module;
-}
-
-void IdleProbe::refill(const GpuContext& context, std::size_t count)
-{
-    for (; count != 0; --count) {
-        CUmodule module = nullptr;
-        check(driver.cuModuleLoadData(&module, empty_module), "load an empty CUDA module");
-        const std::lock_guard held(mutex_);
-        pools_[context.id].push_back(module);
-    }
+    refill(pools, context, used);
 }
 
 } // namespace weft::uct::cuda

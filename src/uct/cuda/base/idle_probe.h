@@ -6,30 +6,16 @@
 // pool of empty modules to unload.
 #pragma once
 
-#include "uct/cuda/base/driver.h"
-
-#include <map>
-#include <mutex>
-#include <vector>
+#include "uct/api/device.h"
 
 namespace weft::uct::cuda {
 
-/// `context` must be current in each call.
-class IdleProbe {
-public:
-    /// Fills the pool, if the context has never had one. It waits for kernels, and holds up others.
-    void prepare(const GpuContext& context);
+/// Fills the pool of a context that is current, if it has never had one. That waits for kernels,
+/// and holds up other threads.
+void prepare_idle_probe(const GpuContext& context);
 
-    /// Returns at once if the context has not been prepared. It gives up on a context that gets new
-    /// work during each wait, since memory must go back to its owner even so.
-    void await_idle(const GpuContext& context);
-
-private:
-    CUmodule take(const GpuContext& context);
-    void refill(const GpuContext& context, std::size_t count);
-
-    std::mutex mutex_;
-    std::map<std::uint64_t, std::vector<CUmodule>> pools_; ///< By context.
-};
+/// Returns at once if the context has not been prepared. It gives up on a context that gets new
+/// work during each wait, since memory must go back to its owner even so.
+void await_idle(const GpuContext& context);
 
 } // namespace weft::uct::cuda

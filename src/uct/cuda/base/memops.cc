@@ -5,7 +5,9 @@
 #include "uct/cuda/base/pointer.h"
 
 #include <chrono>
-#include <optional>
+#include <map>
+#include <memory>
+#include <mutex>
 
 namespace weft::uct::cuda {
 namespace {
@@ -15,7 +17,7 @@ using namespace std::chrono_literals;
 /// CU_CTX_SYNC_MEMOPS, which headers before 12.1 lack.
 constexpr unsigned sync_memops_flag = 0x80;
 
-/// Work that outlasts this is taken for a kernel that waits for the transfer.
+/// Work that outlasts these is assumed to be a kernel that waits for the transfer.
 constexpr auto default_stream_timeout = 3s;
 constexpr auto idle_context_timeout = 1ms;
 
@@ -39,10 +41,8 @@ void set_flag_for_registration(unsigned flags)
                    "pool or VMM memory; install one for CUDA 12.1 or newer");
 }
 
-} // namespace
-
 /// An event in the current context.
-class Memops::Event : NonMovable {
+class Event : NonMovable {
 public:
     explicit Event(const GpuContext& context) : context_(context)
     {
@@ -77,54 +77,25 @@ private:
     CUevent event_ = nullptr;
 };
 
-/// Pool and VMM memory belongs to no context, so the thread's own may have been writing it too.
-void Memops::synchronize(const Allocation& allocation, Exposure exposure)
-{
-    if (extent_at(allocation.base).kind == Kind::plain && set_attribute(allocation)) {
-        return;
-    }
-    synchronize_context(allocation.context, exposure);
-    if (const std::optional<GpuContext> own = current_context();
-        own && *own != allocation.context) {
-        synchronize_context(*own, exposure);
-    }
-}
+struct OverdueWork {
+    std::mutex mutex;
+    /// By context: the end of default-stream work that a transfer has given up waiting for.
+    std::map<std::uint64_t, std::shared_ptr<const Event>> ends;
+};
 
-void Memops::synchronize_context(const GpuContext& context, Exposure exposure)
+/// Returns whether the default streams had work, all of which has now finished. The legacy stream
+/// stands for them all, since it waits for every blocking stream, the threads' own included.
+bool follow_default_streams(const GpuContext& context)
 {
-    const ContextScope scope(context);
-    unsigned flags = 0;
-    check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
-    if ((flags & sync_memops_flag) != 0) {
-        return;
-    }
-    if (exposure == Exposure::registration) {
-        return set_flag_for_registration(flags);
-    }
-    // A program that keeps its default streams busy would lose its overlap with transfers, so it
-    // gets the flag as soon as that waits for nothing.
-    if (follow_default_streams(context) && driver.cuCtxRecordEvent != nullptr) {
-        const Event end(context);
-        if (driver.cuCtxRecordEvent(static_cast<CUcontext>(context.handle), end.get()) ==
-                CUDA_SUCCESS &&
-            end.completes_within(idle_context_timeout)) {
-            driver.cuCtxSetFlags(flags | sync_memops_flag);
-        }
-    }
-}
-
-/// Returns whether they had work, all of which has now finished. The legacy stream stands for them
-/// all, since it waits for every blocking stream, the threads' own included.
-bool Memops::follow_default_streams(const GpuContext& context)
-{
-    std::unique_lock held(mutex_);
-    const auto overdue = overdue_.find(context.id);
-    const bool was_overdue = overdue != overdue_.end();
+    auto& [mutex, ends] = kit::singleton<OverdueWork>();
+    std::unique_lock held(mutex);
+    const auto overdue = ends.find(context.id);
+    const bool was_overdue = overdue != ends.end();
     if (was_overdue) {
         if (!overdue->second->completes_within(0ms)) {
             return false;
         }
-        overdue_.erase(overdue);
+        ends.erase(overdue);
     }
     held.unlock();
 
@@ -145,8 +116,45 @@ bool Memops::follow_default_streams(const GpuContext& context)
         "a transfer of CUDA pool or VMM memory goes ahead of default-stream work that has not "
         "ended in 3 s; register such memory with ucp_mem_map first, and no transfer will wait");
     held.lock();
-    overdue_[context.id] = end;
+    ends[context.id] = end;
     return false;
+}
+
+void synchronize_context(const GpuContext& context, Exposure exposure)
+{
+    const ContextScope scope(context);
+    unsigned flags = 0;
+    check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
+    if ((flags & sync_memops_flag) != 0) {
+        return;
+    }
+    if (exposure == Exposure::registration) {
+        return set_flag_for_registration(flags);
+    }
+    // A program that keeps its default streams busy would lose its overlap with transfers, so it
+    // gets the flag as soon as that waits for nothing.
+    if (follow_default_streams(context) && driver.cuCtxRecordEvent != nullptr) {
+        const Event end(context);
+        if (driver.cuCtxRecordEvent(handle_of(context), end.get()) == CUDA_SUCCESS &&
+            end.completes_within(idle_context_timeout)) {
+            driver.cuCtxSetFlags(flags | sync_memops_flag);
+        }
+    }
+}
+
+} // namespace
+
+/// Pool and VMM memory belongs to no context, so the thread's own may have been writing it too.
+void synchronize_memops(const Allocation& allocation, Exposure exposure)
+{
+    if (extent_at(allocation.base).kind == Kind::plain && set_attribute(allocation)) {
+        return;
+    }
+    synchronize_context(allocation.context, exposure);
+    if (const std::optional<GpuContext> own = current_context();
+        own && *own != allocation.context) {
+        synchronize_context(*own, exposure);
+    }
 }
 
 } // namespace weft::uct::cuda

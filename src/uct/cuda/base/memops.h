@@ -7,32 +7,14 @@
 // - As a flag of the context it covers all memory. But setting it waits for every kernel, holds up
 //   other threads meanwhile, and invalidates any capture in that context, whatever its mode.
 //
-// So pool and VMM memory gets the flag only when it cannot do without. Until then a transfer
-// follows what is in the default streams, which is where such a copy would be.
+// So pool and VMM memory gets the flag only when it is registered, or the context is idle. Until
+// then a transfer follows what is in the default streams, which is where such a copy would be.
 #pragma once
 
-#include "uct/cuda/base/driver.h"
-
-#include <map>
-#include <memory>
-#include <mutex>
+#include "uct/api/device.h"
 
 namespace weft::uct::cuda {
 
-class Memops {
-public:
-    /// As Device::synchronize_memops.
-    void synchronize(const Allocation& allocation, Exposure exposure);
-
-private:
-    class Event;
-
-    void synchronize_context(const GpuContext& context, Exposure exposure);
-    bool follow_default_streams(const GpuContext& context);
-
-    std::mutex mutex_;
-    /// By context: the end of default-stream work that a transfer has given up waiting for.
-    std::map<std::uint64_t, std::shared_ptr<const Event>> overdue_;
-};
+void synchronize_memops(const Allocation& allocation, Exposure exposure);
 
 } // namespace weft::uct::cuda

@@ -12,29 +12,22 @@ namespace {
 // The driver writes each attribute at its own width, which is at most a word.
 static_assert(std::endian::native == std::endian::little);
 
-bool has_host_pointer(std::uint64_t address)
+/// Nothing if the driver will not say.
+std::optional<std::uint64_t> attribute_of(std::uint64_t address, CUpointer_attribute name)
 {
-    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_HOST_POINTER;
-    void* pointer = nullptr;
-    void* value = static_cast<void*>(&pointer);
-    return driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS &&
-           pointer != nullptr;
+    std::uint64_t value = 0;
+    void* where = &value;
+    const CUresult result = driver.cuPointerGetAttributes(1, &name, &where, address);
+    return result == CUDA_SUCCESS ? std::optional(value) : std::nullopt;
 }
 
-struct Attributes {
-    std::uint64_t memory_type;
-    std::uint64_t is_managed;
-    CUcontext context;
-    std::uint64_t ordinal;
-    std::uint64_t buffer_id;
-    std::uint64_t range_base;
-    std::uint64_t range_length;
-    std::uint64_t mapping_base;
-    std::uint64_t mapping_length;
-    std::uint64_t is_legacy_shareable;
-    std::uint64_t handle_types;
-    CUmemoryPool pool;
-    std::uint64_t sync_memops;
+/// An extent, and the further attributes from which its kind is told.
+struct Attributes : Extent {
+    std::uint64_t memory_type = 0;
+    std::uint64_t is_managed = 0;
+    std::uint64_t mapping_base = 0;
+    std::uint64_t mapping_length = 0;
+    CUmemoryPool pool = nullptr;
 
     CUresult read(std::uint64_t address)
     {
@@ -52,13 +45,13 @@ struct Attributes {
                          CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
                          CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
         std::array<void*, names.size()> values{
-            &memory_type,  &is_managed,   &context,      &ordinal,        &buffer_id,
-            &range_base,   &range_length, &mapping_base, &mapping_length, &is_legacy_shareable,
-            &handle_types, &pool,         &sync_memops};
+            &memory_type,  &is_managed, &context,        &ordinal,        &id,
+            &base,         &length,     &mapping_base,   &mapping_length, &is_legacy_shareable,
+            &handle_types, &pool,       &has_sync_memops};
         return driver.cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
     }
 
-    Kind kind(std::uint64_t address) const
+    Kind find_kind(std::uint64_t address) const
     {
         if (is_managed != 0) {
             return Kind::managed;
@@ -67,7 +60,8 @@ struct Attributes {
             return Kind::pageable;
         }
         if (memory_type == CU_MEMORYTYPE_HOST &&
-            (context != nullptr || has_host_pointer(address))) {
+            (context != nullptr ||
+             attribute_of(address, CU_POINTER_ATTRIBUTE_HOST_POINTER).value_or(0) != 0)) {
             return context == nullptr && pool == nullptr ? Kind::host_vmm : Kind::pinned;
         }
         if (pool != nullptr) {
@@ -77,16 +71,7 @@ struct Attributes {
     }
 };
 
-/// The driver looks for an unknown address anew for each attribute, so this asks for just one.
-bool is_unknown(std::uint64_t address)
-{
-    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;
-    void* value = &type;
-    return driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS && type == 0;
-}
-
-/// A driver that is not running has given out no memory.
+/// A driver that is not running has given out no memory, so every address is then host memory.
 bool means_not_running(CUresult result)
 {
     return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
@@ -110,7 +95,8 @@ const char* why_unshareable(const Extent& extent)
                    ? nullptr
                    : "it was made by cuMemCreate with no shareable handle type";
     default:
-        return extent.is_legacy_shareable ? nullptr : "the CUDA driver has no IPC handle for it";
+        return extent.is_legacy_shareable != 0 ? nullptr
+                                               : "the CUDA driver has no IPC handle for it";
     }
 }
 
@@ -193,20 +179,15 @@ Extent extent_at(std::uint64_t address)
         return {};
     }
     check(result, "ask the CUDA driver about an address");
+    found.kind = found.find_kind(address);
+    found.is_located_on_host = found.memory_type == CU_MEMORYTYPE_HOST;
     // For VMM memory the "range" is the whole reservation, holes included. For other memory the
     // "mapping" is a block that the driver shares out among small allocations.
-    const Kind kind = found.kind(address);
-    const bool is_mapping = Extent{kind}.is_mapping();
-    return {.kind = kind,
-            .is_legacy_shareable = found.is_legacy_shareable != 0,
-            .is_located_on_host = found.memory_type == CU_MEMORYTYPE_HOST,
-            .has_sync_memops = found.sync_memops != 0,
-            .ordinal = static_cast<int>(found.ordinal),
-            .context = found.context,
-            .base = is_mapping ? found.mapping_base : found.range_base,
-            .length = is_mapping ? found.mapping_length : found.range_length,
-            .id = found.buffer_id,
-            .handle_types = found.handle_types};
+    if (found.is_mapping()) {
+        found.base = found.mapping_base;
+        found.length = found.mapping_length;
+    }
+    return found;
 }
 
 Allocation allocation_of(const Extent& extent, const GpuContext& context)
@@ -220,12 +201,14 @@ Allocation allocation_of(const Extent& extent, const GpuContext& context)
             .unshareable = why_unshareable(extent),
             // Pool memory may have the attribute, and still ignores it for some copies.
             .has_async_memops = extent.kind != Kind::managed &&
-                                (extent.kind != Kind::plain || !extent.has_sync_memops)};
+                                (extent.kind != Kind::plain || extent.has_sync_memops == 0)};
 }
 
 Allocation classify(std::uint64_t address, std::size_t length)
 {
-    const Extent first = is_unknown(address) ? Extent{} : extent_at(address);
+    // The driver searches anew for each attribute of an unknown address, so one is asked for first.
+    const bool is_unknown = attribute_of(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == 0U;
+    const Extent first = is_unknown ? Extent{} : extent_at(address);
     if (first.is_host() && !first.is_mapping()) {
         return {};
     }
@@ -233,7 +216,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
     const std::uint64_t offset = address - first.base;
     for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
         if (!first.is_mapping() || !extend(allocation, first)) {
-            kit::throw_overrun("CUDA", address, length, allocation.length - offset);
+            kit::throw_overrun(address, length, allocation.length - offset);
         }
         if (parts == max_shared_parts) {
             allocation.unshareable = "it spans too many cuMemCreate handles";
@@ -248,7 +231,7 @@ Allocation classify(std::uint64_t address, std::size_t length)
 
 void require_unchanged(const Allocation& allocation)
 {
-    kit::require_unchanged("CUDA", allocation, classify(allocation.base, allocation.length));
+    kit::require_unchanged(allocation, classify(allocation.base, allocation.length));
 }
 
 } // namespace weft::uct::cuda

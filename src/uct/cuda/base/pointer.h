@@ -12,9 +12,9 @@ enum class Kind : std::uint8_t { pageable, pinned, host_vmm, plain, managed, poo
 /// The allocation around an address or, in virtual memory management (VMM), the one mapped handle.
 struct Extent {
     Kind kind = Kind::pageable;
-    bool is_legacy_shareable = false;
     bool is_located_on_host = false;
-    bool has_sync_memops = false;
+    std::uint64_t is_legacy_shareable = 0; ///< The driver writes this and the rest in place.
+    std::uint64_t has_sync_memops = 0;
     int ordinal = 0;
     CUcontext context = nullptr;
     std::uint64_t base = 0;

@@ -1,12 +1,10 @@
 // Device memory as a DMA-BUF, through which a network adapter can reach it.
 #pragma once
 
-#include "uct/api/device.h"
+#include "uct/gpu/kit/module.h"
 
 namespace weft::uct::cuda {
 
-/// Returns the descriptor, in which the range begins at `offset`.
-int export_dmabuf(const Allocation& allocation, std::uint64_t address, std::size_t length,
-                  std::uint64_t& offset);
+kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool is_vouched_for);
 
 } // namespace weft::uct::cuda

@@ -15,7 +15,7 @@ constexpr std::size_t max_bounce_length = 64 * kib;
 
 bool touches_host(const Copy& copy);
 
-/// Whether it is better done as two copies, by way of the host.
+/// Whether the copy is faster as two, through a bounce buffer on the host.
 bool deserves_bounce(const Copy& copy);
 
 void start_copy(const Copy& copy, CUstream stream);

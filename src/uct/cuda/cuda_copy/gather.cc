@@ -3,6 +3,9 @@
 #include "ucs/base/text.h"
 #include "uct/cuda/base/context.h"
 
+#include <map>
+#include <mutex>
+
 namespace weft::uct::cuda {
 namespace {
 
@@ -133,6 +136,11 @@ next:
 }
 )";
 
+struct Kernels {
+    std::mutex mutex;
+    std::map<std::uint64_t, CUfunction> by_context;
+};
+
 CUfunction load_kernel()
 {
     if (!supports(current_device(), CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)) {
@@ -148,28 +156,30 @@ CUfunction load_kernel()
 
 } // namespace
 
-void GatherKernels::prepare(const GpuContext& context)
+void load_gather_kernel(const GpuContext& context)
 {
-    std::unique_lock held(mutex_);
-    if (!by_context_.try_emplace(context.id, nullptr).second) {
+    auto& [mutex, by_context] = kit::singleton<Kernels>();
+    std::unique_lock held(mutex);
+    if (!by_context.try_emplace(context.id, nullptr).second) {
         return;
     }
     held.unlock();
     try {
         CUfunction kernel = load_kernel();
         held.lock();
-        by_context_[context.id] = kernel;
+        by_context[context.id] = kernel;
     } catch (const Error& error) {
         log(UCS_LOG_LEVEL_WARN,
             format("%s; lists of small copies will be slow", error.what()).c_str());
     }
 }
 
-CUfunction GatherKernels::in(const GpuContext& context)
+CUfunction gather_kernel_in(const GpuContext& context)
 {
-    const std::lock_guard held(mutex_);
-    const auto known = by_context_.find(context.id);
-    return known != by_context_.end() ? known->second : nullptr;
+    auto& [mutex, by_context] = kit::singleton<Kernels>();
+    const std::lock_guard held(mutex);
+    const auto known = by_context.find(context.id);
+    return known != by_context.end() ? known->second : nullptr;
 }
 
 void launch_gather(CUfunction kernel, std::span<const Copy> list, CUstream stream)

@@ -10,8 +10,7 @@ namespace {
 /// answer for that list only, since the application may change peer access at any time.
 class ContextFinder {
 public:
-    explicit ContextFinder(const GpuContext& context) : own_(static_cast<CUcontext>(context.handle))
-    {}
+    explicit ContextFinder(const GpuContext& context) : own_(handle_of(context)) {}
 
     CUcontext find(std::uint64_t address, std::size_t length)
     {
@@ -21,7 +20,7 @@ public:
                 is_accessible_ = is_accessible(last_);
             }
             if (!is_accessible_) {
-                return static_cast<CUcontext>(classify(address, length).context.handle);
+                return handle_of(classify(address, length).context);
             }
         }
         return own_;

@@ -11,7 +11,7 @@
 
 namespace weft::uct::cuda {
 
-/// Starts those of the copies, and returns the others, which may lie in `others`.
+/// Starts the copies that have such an end, and returns the rest, which it may store in `others`.
 /// `context` must be current.
 std::span<const Copy> start_peer_copies(const GpuContext& context, std::span<const Copy> copies,
                                         CUstream stream, std::vector<Copy>& others);

@@ -1,12 +1,12 @@
 #include "uct/cuda/cuda_copy/queue.h"
 
+#include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/cuda_copy/engines.h"
+#include "uct/cuda/cuda_copy/gather.h"
 #include "uct/cuda/cuda_copy/peer_copies.h"
 #include "uct/cuda/cuda_copy/pins.h"
-#include "uct/cuda/cuda_copy/stream.h"
-
-#include <sys/eventfd.h>
+#include "uct/gpu/kit/marked_queue.h"
 
 #include <algorithm>
 #include <memory>
@@ -15,23 +15,23 @@
 namespace weft::uct::cuda {
 namespace {
 
-/// When the kernel is the better way. On an H200 a whole list costs 9 µs and 2 ns an entry, where
+/// When the gather kernel is faster. On an H200 a whole list costs 9 µs and 2 ns an entry, where
 /// separate copies cost 3 µs each.
 struct KernelRule {
     std::size_t min_count;
     std::size_t max_length; ///< Longer copies are started separately even so.
 };
 
-/// Here separate copies need the compute engine too. They catch up at 16 MiB each.
+/// Within a GPU, separate copies need the compute engine too. They catch up at 16 MiB each.
 constexpr KernelRule within_gpus{2, 16 * mib};
 
-/// Here the kernel has to save what a turn on the compute engine may cost (see engines.h).
+/// With the host, the kernel must save what a turn on the compute engine may cost (see engines.h).
 constexpr KernelRule with_host{48, mib};
 
-/// The first copy stands for all. A wrong guess costs only time.
+/// The first copy tells whether the list involves the host. A wrong guess costs only time.
 ///
 /// Beside another process's long kernel each separate copy waits about 1 ms for a turn, and so does
-/// a whole list. So across the bus the separate copies that are `unfinished` count as this list's.
+/// a whole list. So with the host, the separate copies that are `unfinished` count as this list's.
 std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unfinished)
 {
     if (copies.empty() ||
@@ -53,80 +53,113 @@ std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unf
 constexpr std::size_t ring_entries = 32768;
 constexpr std::size_t max_launch_entries = ring_entries / 4;
 
-// Unlike a host function, a callback also runs after a fault, so no sleeper misses the failure.
-void CUDA_CB write_eventfd(CUstream, CUresult, void* descriptor)
-{
-    eventfd_write(static_cast<int>(address_of(descriptor)), 1);
-}
+constexpr std::size_t max_marks = 256;
 
-class Queue final : public DeviceQueue, NonMovable {
+/// Running totals of what has been given to the stream.
+struct Position {
+    std::uint64_t list_entries = 0;
+    std::uint64_t separate_copies = 0;
+};
+
+/// Events show how far the GPU has got. A word that the stream writes to host memory is only 0.4 µs
+/// sooner (H200), and says nothing of a fault.
+class Queue final : public kit::MarkedQueue {
 public:
-    Queue(const GpuContext& context, GatherKernels& kernels)
-        : context_(context), kernels_(kernels), stream_(context)
-    {}
-
-    Result submit(std::span<const Copy> copies) override
+    /// At the highest priority, the gather kernel goes ahead of the application's queued blocks.
+    explicit Queue(const GpuContext& context) : MarkedQueue(max_marks), context_(context)
     {
-        return settled(guarded([&] { start(copies); }), 1);
+        int lowest = 0;
+        int highest = 0;
+        check(driver.cuCtxGetStreamPriorityRange(&lowest, &highest),
+              "read CUDA's stream priorities");
+        check(driver.cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
+              "create a CUDA stream");
     }
 
-    Result poll(std::uint64_t& finished) override
-    {
-        const Result result = stream_.is_idle() ? Result{}
-                                                : settled(guarded([&] {
-                                                              const ContextScope scope(context_);
-                                                              stream_.advance();
-                                                          }),
-                                                          0);
-        finished = std::max(finished, stream_.reached().submissions);
-        return result;
-    }
-
+    /// Unlike a host function, a callback also runs after a fault, which a sleeper must hear of.
     Result signal_when_idle(int eventfd) override
     {
         return guarded([&] {
             const ContextScope scope(context_);
-            check(driver.cuStreamAddCallback(stream_.get(), write_eventfd, pointer_to(eventfd), 0),
+            check(driver.cuStreamAddCallback(stream_, kit::write_eventfd, pointer_to(eventfd), 0),
                   "ask CUDA for a wake-up");
         });
     }
 
-    void destroy() override
-    {
-        stream_.drain(given_);
-        delete this;
-    }
-
 private:
-    ~Queue() = default;
+    struct Mark {
+        CUevent event = nullptr;
+        Position position;
+    };
 
-    /// After a failure no mark can be trusted to follow what was started, so it waits here instead.
-    Result settled(Result result, std::uint64_t new_submissions)
+    ~Queue() override
     {
-        given_.submissions += new_submissions;
-        if (result.status != UCS_OK) {
-            stream_.drain(given_);
+        if (!is_alive(context_)) {
+            return;
         }
-        return result;
+        guarded_clean_up([&] {
+            const ContextScope scope(context_);
+            // These fail only after a fault, which has been reported and has ruined the context.
+            for (const Mark& used : marks_) {
+                if (used.event != nullptr) {
+                    driver.cuEventDestroy_v2(used.event);
+                }
+            }
+            driver.cuStreamDestroy_v2(stream_);
+        });
     }
 
-    void start(std::span<const Copy> copies)
+    void record(std::size_t slot) override
+    {
+        CUevent& event = marks_[slot].event;
+        if (event == nullptr) {
+            check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+        }
+        check(driver.cuEventRecord(event, stream_), "record a CUDA event");
+        marks_[slot].position = given_;
+    }
+
+    bool has_completed(std::size_t slot) override
+    {
+        const bool is_done = cuda::has_completed(marks_[slot].event, "finish a CUDA copy");
+        reached_ = is_done ? marks_[slot].position : reached_;
+        return is_done;
+    }
+
+    void advance() override
     {
         const ContextScope scope(context_);
-        copies = start_peer_copies(context_, copies, stream_.get(), direct_);
-        const std::size_t unfinished = given_.separate_copies - stream_.reached().separate_copies;
+        MarkedQueue::advance();
+    }
+
+    /// A stream names its own context. Any error but a capture's means that the GPU has stopped.
+    void drain() noexcept override
+    {
+        const RelaxedCaptureMode relaxed;
+        for (Backoff backoff;
+             is_alive(context_) && is_capture_error(driver.cuStreamSynchronize(stream_));) {
+            backoff.pause();
+        }
+        reached_ = given_;
+    }
+
+    void start(std::span<const Copy> copies) override
+    {
+        const ContextScope scope(context_);
+        copies = start_peer_copies(context_, copies, stream_, direct_);
+        const std::size_t unfinished = given_.separate_copies - reached_.separate_copies;
         if (const auto rule = rule_for(copies, unfinished); rule && prepare_kernel()) {
             gather(copies, rule->max_length);
-        } else if (copies.size() == 1 && stream_.is_idle() && deserves_bounce(copies.front())) {
-            // Only on an idle queue, since a busy one is after throughput.
+        } else if (copies.size() == 1 && is_idle() && deserves_bounce(copies.front())) {
+            // Bouncing gains latency and costs throughput, so a busy queue does not do it.
             start_bounce(copies.front());
         } else {
             for (const Copy& copy : copies) {
-                start_copy(copy, stream_.get());
+                start_copy(copy, stream_);
             }
             given_.separate_copies += copies.size();
         }
-        stream_.mark({given_.submissions + 1, given_.list_entries, given_.separate_copies});
+        mark();
     }
 
     void start_bounce(const Copy& copy)
@@ -134,15 +167,15 @@ private:
         if (!bounce_) {
             bounce_ = std::make_unique<PinnedPages>(context_, max_bounce_length);
         }
-        const std::uint64_t stop = address_of(bounce_->mapping().data());
-        start_copy({stop, copy.from, copy.length}, stream_.get());
-        start_copy({copy.to, stop, copy.length}, stream_.get());
+        const std::uint64_t buffer = address_of(bounce_->mapping().data());
+        start_copy({buffer, copy.from, copy.length}, stream_);
+        start_copy({copy.to, buffer, copy.length}, stream_);
     }
 
     bool prepare_kernel()
     {
         if (kernel_ == nullptr) {
-            kernel_ = kernels_.in(context_);
+            kernel_ = gather_kernel_in(context_);
         }
         if (kernel_ != nullptr && !ring_) {
             ring_ = std::make_unique<PinnedPages>(context_, ring_entries * sizeof(Copy));
@@ -156,13 +189,13 @@ private:
         std::size_t count = 0;
         for (const Copy& copy : copies) {
             if (copy.length > max_length) {
-                start_copy(copy, stream_.get());
+                start_copy(copy, stream_);
                 continue;
             }
             for (std::uint64_t done = 0; done < copy.length; done += gather_piece) {
                 if (count == list.size()) {
                     launch(list);
-                    stream_.mark(given_);
+                    mark(false);
                     list = claim_list();
                     count = 0;
                 }
@@ -179,8 +212,8 @@ private:
         const std::size_t index = given_.list_entries % ring_entries;
         const std::span<Copy> list(ring_->mapping().as<Copy>() + index,
                                    std::min(max_launch_entries, ring_entries - index));
-        while (given_.list_entries + list.size() - stream_.reached().list_entries > ring_entries) {
-            stream_.wait_for_next();
+        while (given_.list_entries + list.size() - reached_.list_entries > ring_entries) {
+            wait_for_next_mark();
         }
         return list;
     }
@@ -188,27 +221,28 @@ private:
     void launch(std::span<const Copy> list)
     {
         if (!list.empty()) {
-            launch_gather(kernel_, list, stream_.get());
+            launch_gather(kernel_, list, stream_);
             given_.list_entries += list.size();
         }
     }
 
     GpuContext context_;
-    GatherKernels& kernels_;
     CUfunction kernel_ = nullptr;
     std::unique_ptr<PinnedPages> ring_;
     std::unique_ptr<PinnedPages> bounce_;
     std::vector<Copy> direct_;
-    Stream stream_;
+    CUstream stream_ = nullptr;
+    std::array<Mark, max_marks> marks_;
     Position given_;
+    Position reached_;
 };
 
 } // namespace
 
-DeviceQueue* open_queue(const GpuContext& context, GatherKernels& kernels)
+DeviceQueue* open_queue(const GpuContext& context)
 {
     const ContextScope scope(context);
-    return new Queue(context, kernels);
+    return new Queue(context);
 }
 
 } // namespace weft::uct::cuda

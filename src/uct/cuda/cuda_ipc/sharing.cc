@@ -1,14 +1,11 @@
 #include "uct/cuda/cuda_ipc/sharing.h"
 
-#include "ucs/base/text.h"
-#include "ucs/os/fd.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 #include "uct/cuda/base/vmm.h"
 
 #include <fcntl.h>
 
-#include <algorithm>
 #include <memory>
 
 namespace weft::uct::cuda {
@@ -65,18 +62,6 @@ SharedPart export_part(std::uint64_t address, int& descriptor)
     return part;
 }
 
-void close_all(std::span<int> descriptors)
-{
-    for (int& descriptor : descriptors) {
-        const Fd closed(std::exchange(descriptor, -1));
-    }
-}
-
-[[noreturn]] void refuse(const char* why)
-{
-    throw Error(UCS_ERR_INVALID_PARAM, format("cannot import a peer's CUDA memory: %s", why));
-}
-
 void close_plain(CUdeviceptr base)
 {
     warn_on_failure(driver.cuIpcCloseMemHandle(base), "close a peer's CUDA memory");
@@ -90,7 +75,7 @@ Imported import_plain(const SharedPart& part)
           "import a peer's CUDA memory");
     try {
         if (!extent_at(base).covers(base, part.length)) {
-            refuse("it is shorter than the peer says");
+            kit::refuse_import("it is shorter than the peer says");
         }
     } catch (const Error&) {
         close_plain(base);
@@ -106,10 +91,10 @@ VmmHandle import_handle(const SharedPart& part, int descriptor)
         return {&handle.opaque, fabric_handle};
     }
     if (handle.kind != HandleKind::descriptor) {
-        refuse("its handle is damaged");
+        kit::refuse_import("its handle is damaged");
     }
     if (descriptor < 0) {
-        refuse("its descriptor is missing");
+        kit::refuse_import("its descriptor is missing");
     }
     return {pointer_to(descriptor), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
 }
@@ -119,7 +104,7 @@ std::size_t total_length(std::span<const SharedPart> parts)
     std::size_t total = 0;
     for (const SharedPart& part : parts) {
         if (part.length == 0 || __builtin_add_overflow(total, part.length, &total)) {
-            refuse("its length is impossible");
+            kit::refuse_import("its length is impossible");
         }
     }
     return total;
@@ -142,25 +127,14 @@ Imported import_vmm(std::span<const SharedPart> parts, std::span<const int> desc
 std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
                           std::span<int> descriptors)
 {
-    if (allocation.unshareable != nullptr) {
-        throw Error(UCS_ERR_UNSUPPORTED,
-                    format("cannot export CUDA memory: %s", allocation.unshareable));
-    }
     const ContextScope scope(allocation.context);
     require_unchanged(allocation);
-    std::fill(descriptors.begin(), descriptors.end(), -1);
     std::size_t count = 0;
-    try {
-        for (std::uint64_t done = 0; done < allocation.length; done += parts[count++].length) {
-            if (count == parts.size()) {
-                throw Error(UCS_ERR_EXCEEDS_LIMIT,
-                            "cannot export CUDA memory: it has too many parts");
-            }
-            parts[count] = export_part(allocation.base + done, descriptors[count]);
+    for (std::uint64_t done = 0; done < allocation.length; done += parts[count++].length) {
+        if (count == parts.size()) {
+            throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot export CUDA memory: it has too many parts");
         }
-    } catch (...) {
-        close_all(descriptors);
-        throw;
+        parts[count] = export_part(allocation.base + done, descriptors[count]);
     }
     return count;
 }
@@ -169,7 +143,7 @@ Imported import_memory(const GpuContext& context, std::span<const SharedPart> pa
                        std::span<const int> descriptors)
 {
     if (parts.empty()) {
-        refuse("it has no parts");
+        kit::refuse_import("it has no parts");
     }
     const ContextScope scope(context);
     const bool is_plain = parts.size() == 1 && handle_of(parts[0]).kind == HandleKind::legacy;

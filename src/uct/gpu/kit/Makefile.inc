@@ -8,6 +8,8 @@ libgpukit_la_SOURCES = \
     src/uct/gpu/kit/mappings.h \
     src/uct/gpu/kit/marked_queue.cc \
     src/uct/gpu/kit/marked_queue.h \
+    src/uct/gpu/kit/module.cc \
+    src/uct/gpu/kit/module.h \
     src/uct/gpu/kit/shared_pins.h
 libgpukit_la_CXXFLAGS = $(MODULE_CXXFLAGS)
 libgpukit_la_LDFLAGS =

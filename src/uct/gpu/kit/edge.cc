@@ -1,6 +1,7 @@
 #include "uct/gpu/kit/edge.h"
 
 #include "ucs/base/text.h"
+#include "uct/gpu/kit/module.h"
 
 #include <dlfcn.h>
 
@@ -10,8 +11,6 @@
 namespace weft::uct::kit {
 namespace {
 
-DeviceServices library;
-
 Result failure(Status status, const char* text)
 {
     thread_local std::array<char, 512> reason;
@@ -20,18 +19,6 @@ Result failure(Status status, const char* text)
 }
 
 } // namespace
-
-void log(ucs_log_level_t level, const char* text)
-{
-    if (library.log != nullptr) {
-        library.log(level, text);
-    }
-}
-
-unsigned long long count_libraries()
-{
-    return library.count_libraries();
-}
 
 Result current_failure() noexcept
 {
@@ -46,13 +33,11 @@ Result current_failure() noexcept
     }
 }
 
-void accept(const DeviceServices& services)
+void warn_on_failure(const Result& result) noexcept
 {
-    if (services.version != DeviceServices::current_version) {
-        throw Error(UCS_ERR_UNSUPPORTED,
-                    "a GPU module is from another release than libucp; install Weft again");
+    if (result.status != UCS_OK) {
+        log(UCS_LOG_LEVEL_WARN, result.reason);
     }
-    library = services;
 }
 
 Library Library::open(const char* name, const char* what, const char* remedy)
@@ -64,56 +49,54 @@ Library Library::open(const char* name, const char* what, const char* remedy)
     return {handle, name, remedy};
 }
 
-void* Library::find(const char* function) const
+void* Library::find(const char* function, bool is_required) const
 {
-    return dlsym(handle, function);
-}
-
-void* Library::require(const char* function) const
-{
-    void* found = find(function);
-    if (found == nullptr) {
+    void* found = dlsym(handle, function);
+    if (found == nullptr && is_required) {
         throw Error(UCS_ERR_UNSUPPORTED, format("%s lacks %s; %s", name, function, remedy));
     }
     return found;
 }
 
-void throw_overrun(const char* vendor, std::uint64_t address, std::size_t length,
-                   std::size_t available)
+void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available)
 {
     throw Error(UCS_ERR_INVALID_PARAM,
                 format("the %s buffer of %zu bytes at 0x%" PRIx64
                        " runs past the end of its allocation, which comes after %zu bytes",
-                       vendor, length, address, available));
+                       backend.name, length, address, available));
 }
 
-void require_within(const char* vendor, const Allocation& allocation, std::uint64_t address,
-                    std::size_t length)
+void require_within(const Allocation& allocation, std::uint64_t address, std::size_t length)
 {
     const std::uint64_t offset = address - allocation.base;
     if (length == 0 || offset >= allocation.length) {
-        throw Error(UCS_ERR_INVALID_PARAM,
-                    format("the range of %s memory is empty or outside its allocation", vendor));
+        throw Error(
+            UCS_ERR_INVALID_PARAM,
+            format("the range of %s memory is empty or outside its allocation", backend.name));
     }
     if (length > allocation.length - offset) {
-        throw_overrun(vendor, address, length, allocation.length - offset);
+        throw_overrun(address, length, allocation.length - offset);
     }
 }
 
-void require_unchanged(const char* vendor, const Allocation& allocation, const Allocation& now)
+void require_unchanged(const Allocation& allocation, const Allocation& now)
 {
     if (now.type != allocation.type || now.id != allocation.id) {
         throw Error(UCS_ERR_INVALID_ADDR, format("the %s memory at 0x%" PRIx64 " has been freed",
-                                                 vendor, allocation.base));
+                                                 backend.name, allocation.base));
     }
 }
 
-void require_plausible(const char* vendor, std::size_t length)
+void refuse_import(const char* why)
 {
-    if (length == 0 || length > std::size_t{1} << 56) {
-        throw Error(length == 0 ? UCS_ERR_INVALID_PARAM : UCS_ERR_NO_MEMORY,
-                    format("cannot allocate %zu bytes of %s memory", length, vendor));
-    }
+    throw Error(UCS_ERR_INVALID_PARAM,
+                format("cannot import a peer's %s memory: %s", backend.name, why));
+}
+
+void refuse_dmabuf(const std::string& why)
+{
+    throw Error(UCS_ERR_UNSUPPORTED,
+                format("cannot export %s memory as a DMA-BUF: %s", backend.name, why.c_str()));
 }
 
 } // namespace weft::uct::kit

@@ -6,7 +6,13 @@
 
 namespace weft::uct::kit {
 
-void log(ucs_log_level_t level, const char* text);
+/// The library's, from the moment that the module is opened.
+inline DeviceServices services;
+
+inline void log(ucs_log_level_t level, const char* text)
+{
+    services.log(level, text);
+}
 
 /// The exception that is being handled, in a form that may leave the module.
 Result current_failure() noexcept;
@@ -22,54 +28,47 @@ Result guarded(const Action& action) noexcept
     }
 }
 
-/// For clean-up, which has nobody to tell but the log.
+/// For clean-up, which has no caller to report a failure to.
+void warn_on_failure(const Result& result) noexcept;
+
 template <class Action>
 void guarded_clean_up(const Action& action) noexcept
 {
-    if (const Result result = guarded(action); result.status != UCS_OK) {
-        log(UCS_LOG_LEVEL_WARN, result.reason);
-    }
+    warn_on_failure(guarded(action));
 }
 
-/// Changes whenever the process has loaded a library.
-unsigned long long count_libraries();
-
-/// Throws if they are another release's.
-void accept(const DeviceServices& services);
-
-/// The whole of a module's entry point.
-template <class VendorsDevice>
-Result open_only(const DeviceServices& services, Device*& device) noexcept
+/// The module's one object of a type. It is never destroyed, since exit handlers and other threads
+/// may use it to the very end.
+template <class Object, class... Arguments>
+Object& singleton(const Arguments&... arguments)
 {
-    return guarded([&] {
-        // Never destroyed: exit handlers and other threads may use it to the very end.
-        // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it
-        static auto* const only = (accept(services), new VendorsDevice);
-        device = only;
-    });
+    static auto* const only = new Object(arguments...);
+    return *only;
 }
+
+// For each of a driver's calls: a member of `calls`, and its binding from `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define WEFT_DECLARE_CALL(name) decltype(&::name) name;
+#define WEFT_BIND_CALL(name) library.bind(#name, calls.name);
 
 /// A vendor's shared library, which is bound at run time so that the module loads without it.
 struct Library {
     /// Throws "cannot load `what`" if it is not there.
     static Library open(const char* name, const char* what, const char* remedy);
 
-    /// Null if it has no such function.
-    void* find(const char* function) const;
-
     template <class Function>
     void bind(const char* function_name, Function& function) const
     {
-        function = reinterpret_cast<Function>(require(function_name));
+        function = reinterpret_cast<Function>(find(function_name, true));
     }
 
     template <class Function>
     void bind_if_present(const char* function_name, Function& function) const
     {
-        function = reinterpret_cast<Function>(find(function_name));
+        function = reinterpret_cast<Function>(find(function_name, false));
     }
 
-    void* require(const char* function) const;
+    void* find(const char* function, bool is_required) const;
 
     void* handle;
     const char* name;
@@ -77,17 +76,14 @@ struct Library {
 };
 
 /// For a buffer of which its allocation holds only `available` bytes.
-[[noreturn]] void throw_overrun(const char* vendor, std::uint64_t address, std::size_t length,
-                                std::size_t available);
+[[noreturn]] void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available);
+[[noreturn]] void refuse_import(const char* why);
+[[noreturn]] void refuse_dmabuf(const std::string& why);
 
 /// Throws unless the allocation holds the whole range, and the range is not empty.
-void require_within(const char* vendor, const Allocation& allocation, std::uint64_t address,
-                    std::size_t length);
+void require_within(const Allocation& allocation, std::uint64_t address, std::size_t length);
 
 /// Throws unless what is at an allocation's address `now` is what was there.
-void require_unchanged(const char* vendor, const Allocation& allocation, const Allocation& now);
-
-/// Throws for a length that no GPU could allocate. Any other can be rounded up without overflow.
-void require_plausible(const char* vendor, std::size_t length);
+void require_unchanged(const Allocation& allocation, const Allocation& now);
 
 } // namespace weft::uct::kit

@@ -10,7 +10,7 @@
 
 namespace weft::uct::kit {
 
-/// It is one-to-one in each, so a change in any one mapping changes the ID of the whole.
+/// It is one-to-one in each argument, so a change in any mapping changes the ID of the whole.
 inline std::uint64_t joint_id(std::uint64_t so_far, std::uint64_t next)
 {
     return std::rotl(so_far * 0x9e3779b97f4a7c15, 31) ^ next;
@@ -19,14 +19,14 @@ inline std::uint64_t joint_id(std::uint64_t so_far, std::uint64_t next)
 /// Extends an allocation over the mappings that follow, until it holds the range. `mapping_at`
 /// gives the one that begins at an address, or nothing.
 template <class Finder>
-void span_mappings(const char* vendor, Allocation& allocation, std::uint64_t address,
-                   std::size_t length, const Finder& mapping_at)
+void span_mappings(Allocation& allocation, std::uint64_t address, std::size_t length,
+                   const Finder& mapping_at)
 {
     const std::uint64_t offset = address - allocation.base;
     while (allocation.length - offset < length) {
         const std::optional<Allocation> next = mapping_at(allocation.base + allocation.length);
         if (!next) {
-            throw_overrun(vendor, address, length, allocation.length - offset);
+            throw_overrun(address, length, allocation.length - offset);
         }
         allocation.length += next->length;
         allocation.id = joint_id(allocation.id, next->id);

@@ -8,19 +8,14 @@ namespace weft::uct::kit {
 
 Result MarkedQueue::submit(std::span<const Copy> copies)
 {
-    const Result result = guarded([&] {
-        for (Backoff backoff; submitted_ - finished_ == max_marks; backoff.pause()) {
-            advance();
-        }
-        start(copies, submitted_ % max_marks);
-    });
+    const Result result = guarded([&] { start(copies); });
     ++submitted_;
-    return settled(result);
+    return drain_on_failure(result);
 }
 
 Result MarkedQueue::poll(std::uint64_t& finished)
 {
-    const Result result = settled(guarded([this] { advance(); }));
+    const Result result = is_idle() ? Result{} : drain_on_failure(guarded([this] { advance(); }));
     finished = std::max(finished, finished_);
     return result;
 }
@@ -33,16 +28,34 @@ void MarkedQueue::destroy()
 
 void MarkedQueue::advance()
 {
-    while (!is_idle() && has_completed(finished_ % max_marks)) {
-        ++finished_;
+    while (!is_idle() && has_completed(completed_ % finished_at_.size())) {
+        finished_ = finished_at_[completed_++ % finished_at_.size()];
     }
 }
 
-/// After a failure no mark can be trusted to follow what was started, so it waits here instead.
-Result MarkedQueue::settled(Result result)
+void MarkedQueue::mark(bool ends_submission)
+{
+    if (marked_ - completed_ == finished_at_.size()) {
+        wait_for_next_mark();
+    }
+    record(marked_ % finished_at_.size());
+    finished_at_[marked_++ % finished_at_.size()] = submitted_ + (ends_submission ? 1 : 0);
+}
+
+void MarkedQueue::wait_for_next_mark()
+{
+    const std::uint64_t before = completed_;
+    for (Backoff backoff; completed_ == before; backoff.pause()) {
+        advance();
+    }
+}
+
+/// After a failure there may be no mark behind what was started, so only draining shows its end.
+Result MarkedQueue::drain_on_failure(Result result)
 {
     if (result.status != UCS_OK) {
         drain();
+        completed_ = marked_;
         finished_ = submitted_;
     }
     return result;

@@ -1,86 +1,94 @@
-// A driver pins a page only once in a process, so queues that want the same pages share a pin.
+// A driver pins a page only once in a process, so contexts that want the same pages share a pin.
 #pragma once
 
 #include "uct/gpu/kit/edge.h"
 
-#include <map>
+#include <algorithm>
+#include <list>
 #include <mutex>
+#include <vector>
 
 namespace weft::uct::kit {
 
-/// For a driver whose pins serve every GPU, and last until they are undone.
+/// `Pin` pins pages for every GPU, or returns false if they need no pin of the module's. `IsAlive`
+/// is for a driver whose pins end with the context that made them. Another user then pins again.
+template <auto Pin, auto Unpin, auto... IsAlive>
 class SharedPins {
 public:
-    /// Calls `pin`, which may throw, unless a pin already holds these pages.
-    template <class Action>
-    void add(MutableBytes pages, const Action& pin)
+    void add(const GpuContext& context, MutableBytes pages)
     {
         const std::lock_guard held(mutex_);
-        auto entry = holder_of(pages);
-        if (entry == pins_.end()) {
-            require_vacant(pages);
-            pin();
-            entry = pins_.emplace(pages.data(), Pin{pages.size(), 0}).first;
-        } else if (entry->second.users == 0) {
-            throw Error(UCS_ERR_BUSY, "cannot pin host memory: it is being unpinned");
+        if (const auto shared = holder_of(pages); shared != pins_.end()) {
+            if (shared->users.empty()) {
+                throw Error(UCS_ERR_BUSY, "cannot pin host memory: it is being unpinned");
+            }
+            revive(*shared, context);
+            return shared->users.push_back(context);
         }
-        ++entry->second.users;
+        for (const Entry& other : pins_) {
+            if (other.pages.data() < end_of(pages) && pages.data() < end_of(other.pages) &&
+                is_alive(other.owner)) {
+                throw Error(UCS_ERR_ALREADY_EXISTS, "cannot pin host memory: part of it is pinned");
+            }
+        }
+        std::list<Entry> fresh{{pages, context, {context}}}; // Nothing may fail after the pin.
+        if (Pin(context, pages)) {
+            pins_.splice(pins_.end(), fresh);
+        }
     }
 
-    /// Calls `unpin` with the start of the pin, if this was its last user. That may wait for a
-    /// kernel, which may wait for another thread's add(), so no lock is held meanwhile.
-    template <class Action>
-    void remove(MutableBytes pages, const Action& unpin)
+    /// Unpinning may wait for a kernel that waits for another thread's add(), so it holds no lock.
+    void remove(const GpuContext& context, MutableBytes pages)
     {
         std::unique_lock held(mutex_);
-        const auto entry = holder_of(pages);
-        if (entry == pins_.end() || entry->second.users == 0) {
+        const auto shared = holder_of(pages);
+        if (shared == pins_.end() || shared->users.empty()) {
             return;
         }
-        if (--entry->second.users != 0) {
-            return;
+        std::vector<GpuContext>& users = shared->users;
+        if (const auto user = std::find(users.begin(), users.end(), context); user != users.end()) {
+            users.erase(user);
         }
-        held.unlock();
-        guarded_clean_up([&] { unpin(entry->first); });
-        held.lock();
-        pins_.erase(entry);
+        if (users.empty()) {
+            held.unlock();
+            guarded_clean_up([&] { Unpin(shared->owner, shared->pages); });
+            held.lock();
+            pins_.erase(shared);
+        } else if (const auto heir = std::find_if(users.begin(), users.end(), is_alive);
+                   heir != users.end()) {
+            revive(*shared, *heir);
+        }
     }
 
 private:
-    struct Pin {
-        std::size_t length;
-        std::size_t users;
+    struct Entry {
+        MutableBytes pages;
+        GpuContext owner; ///< The context that the driver keeps it in. It may no longer be a user.
+        std::vector<GpuContext> users; ///< None while it is being unpinned.
     };
-    using Pins = std::map<std::byte*, Pin>;
 
-    /// The only pin that could overlap the pages without a later one doing so too.
-    Pins::iterator last_before_end_of(MutableBytes pages)
+    static bool is_alive([[maybe_unused]] const GpuContext& context)
     {
-        const auto next = pins_.lower_bound(pages.data() + pages.size());
-        return next == pins_.begin() ? pins_.end() : std::prev(next);
+        return (IsAlive(context) && ...);
+    }
+    static std::byte* end_of(MutableBytes pages) { return pages.data() + pages.size(); }
+
+    typename std::list<Entry>::iterator holder_of(MutableBytes pages)
+    {
+        return std::find_if(pins_.begin(), pins_.end(), [&](const Entry& entry) {
+            return entry.pages.data() <= pages.data() && end_of(pages) <= end_of(entry.pages);
+        });
     }
 
-    static std::byte* end_of(Pins::iterator entry) { return entry->first + entry->second.length; }
-
-    Pins::iterator holder_of(MutableBytes pages)
+    static void revive(Entry& shared, const GpuContext& heir)
     {
-        const auto entry = last_before_end_of(pages);
-        return entry != pins_.end() && entry->first <= pages.data() &&
-                       pages.data() + pages.size() <= end_of(entry)
-                   ? entry
-                   : pins_.end();
-    }
-
-    void require_vacant(MutableBytes pages)
-    {
-        if (const auto entry = last_before_end_of(pages);
-            entry != pins_.end() && end_of(entry) > pages.data()) {
-            throw Error(UCS_ERR_ALREADY_EXISTS, "cannot pin host memory: part of it is pinned");
+        if (!is_alive(shared.owner) && Pin(heir, shared.pages)) {
+            shared.owner = heir;
         }
     }
 
     std::mutex mutex_;
-    Pins pins_;
+    std::list<Entry> pins_;
 };
 
 } // namespace weft::uct::kit
