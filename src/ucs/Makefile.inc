@@ -1,10 +1,12 @@
 libweft_la_SOURCES += \
     src/ucs/base/bytes.h \
     src/ucs/base/error.h \
-    src/ucs/os/hash.cc \
-    src/ucs/os/hash.h \
     src/ucs/base/non_movable.h \
     src/ucs/base/quota.h \
+    src/ucs/base/status.cc \
+    src/ucs/base/status.h \
+    src/ucs/base/text.cc \
+    src/ucs/base/text.h \
     src/ucs/containers/block_pool.cc \
     src/ucs/containers/block_pool.h \
     src/ucs/containers/id_table.h \
@@ -29,6 +31,10 @@ libweft_la_SOURCES += \
     src/ucs/os/fd.h \
     src/ucs/os/fork.cc \
     src/ucs/os/fork.h \
+    src/ucs/os/hash.cc \
+    src/ucs/os/hash.h \
+    src/ucs/os/log.cc \
+    src/ucs/os/log.h \
     src/ucs/os/mapping.cc \
     src/ucs/os/mapping.h \
     src/ucs/os/network.cc \

@@ -1,7 +1,4 @@
 libweft_la_SOURCES += \
-    src/ucs/os/log.cc src/ucs/os/log.h \
-    src/ucs/base/status.cc src/ucs/base/status.h \
-    src/ucs/base/text.cc src/ucs/base/text.h \
     src/ucs/config/config.cc src/ucs/config/config.h \
     src/ucs/config/machine.cc src/ucs/config/machine.h \
     src/ucs/config/openucx_names.cc src/ucs/config/openucx_names.h \

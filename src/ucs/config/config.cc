@@ -50,6 +50,16 @@ private:
 
 } // namespace
 
+void log::configure(const Config& config)
+{
+    if (config.is_set(level_setting)) {
+        set_level(static_cast<int>(config.get(level_setting)));
+    }
+    if (config.is_set(file_setting)) {
+        redirect_to(config.get(file_setting));
+    }
+}
+
 Config Config::defaults(Tables tables)
 {
     Config config;

@@ -72,4 +72,26 @@ private:
     std::map<std::string, Value, std::less<>> values_;
 };
 
+namespace log {
+
+/// The choices are in the order of ucs_log_level_t.
+inline constexpr EnumSetting level_setting{
+    "LOG_LEVEL", "warn", "The least severe kind of message to log.",
+    "fatal|error|warn|diag|info|debug|trace|req|data|async|func|poll"};
+inline constexpr StringSetting file_setting{
+    "LOG_FILE", "stderr",
+    "Where the log goes: stdout, stderr, or a file to append to. In a file's name, %p stands for "
+    "the process ID and %h for the host name."};
+inline constexpr BoolSetting warn_unused_setting{"WARN_UNUSED_ENV_VARS", "y",
+                                                 "Warn about a UCX_ name that is not a setting."};
+
+inline constexpr const Setting* setting_list[] = {&level_setting, &file_setting,
+                                                  &warn_unused_setting};
+inline constexpr SettingTable settings{"Logging", setting_list};
+
+/// Applies the level and the file where `config` sets them. The log belongs to the whole process,
+/// so a configuration that is silent about them does not undo an earlier one.
+void configure(const Config& config);
+
+} // namespace log
 } // namespace weft

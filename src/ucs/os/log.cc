@@ -1,8 +1,8 @@
 #include "ucs/os/log.h"
 
 #include "ucs/base/text.h"
-#include "ucs/config/config.h"
 #include "ucs/os/fork.h"
+#include "ucs/os/signals.h"
 
 #include <fcntl.h>
 #include <sys/utsname.h>
@@ -12,7 +12,6 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
-#include <csignal>
 #include <cstdarg>
 #include <cstdio>
 #include <ctime>
@@ -22,7 +21,9 @@
 namespace weft::log {
 namespace {
 
-constinit std::atomic<ucs_log_level_t> threshold{UCS_LOG_LEVEL_WARN};
+enum Level { level_error = 1, level_warn, level_diag, level_info, level_debug, level_trace };
+
+constinit std::atomic<int> threshold{level_warn};
 constinit std::atomic<int> destination{STDERR_FILENO};
 
 utsname this_host()
@@ -32,77 +33,47 @@ utsname this_host()
     return host;
 }
 
-/// The log may be a pipe whose reader has gone. A signal that was already pending is not ours.
+/// The log may be a pipe whose reader has gone, so the SIGPIPE that this write raises is consumed.
+/// One that was already pending is the application's, and stays.
 void write_without_sigpipe(int fd, const char* text, size_t length)
 {
     sigset_t pipe_signal;
-    sigset_t before;
     sigset_t pending;
     sigemptyset(&pipe_signal);
     sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+    const SignalsBlocked blocked(pipe_signal);
     sigpending(&pending);
-    ssize_t result = 0;
-    do {
-        result = write(fd, text, length);
-    } while (result < 0 && errno == EINTR);
+    const ssize_t result = TEMP_FAILURE_RETRY(write(fd, text, length));
     if (result < 0 && errno == EPIPE && sigismember(&pending, SIGPIPE) == 0) {
         const timespec no_wait{};
         sigtimedwait(&pipe_signal, nullptr, &no_wait);
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-/// One line, no longer than a pipe takes in one piece.
-class Line {
-public:
-    explicit Line(const char* label)
-    {
-        timespec now{};
-        clock_gettime(CLOCK_REALTIME, &now);
-        grow(std::snprintf(text_, sizeof(text_), "[%lld.%06ld] [%s:%d] WEFT %-5s ",
-                           static_cast<long long>(now.tv_sec), now.tv_nsec / 1000,
-                           this_host().nodename, getpid(), label));
-    }
-
-    [[gnu::format(printf, 2, 0)]] void append(const char* fmt, va_list args)
-    {
-        grow(std::vsnprintf(text_ + length_, sizeof(text_) - length_, fmt, args));
-    }
-
-    void write_to(int fd)
-    {
-        // Messages quote users and peers, who must not be able to forge a line.
-        std::replace_if(
-            text_, text_ + length_, [](unsigned char c) { return c < ' '; }, ' ');
-        text_[length_] = '\n';
-        write_without_sigpipe(fd, text_, length_ + 1);
-    }
-
-private:
-    void grow(int wanted)
-    {
-        length_ += static_cast<size_t>(std::max(wanted, 0));
-        if (length_ >= sizeof(text_)) {
-            length_ = sizeof(text_) - 1;
-            std::fill_n(text_ + length_ - 3, 3, '.');
-        }
-    }
-
-    char text_[PIPE_BUF];
-    size_t length_ = 0;
-};
-
-[[gnu::format(printf, 3, 0)]] void emit(ucs_log_level_t level, const char* label, const char* fmt,
+/// A line is cut at PIPE_BUF, the most that a pipe takes without interleaving it with others.
+[[gnu::format(printf, 3, 0)]] void emit(Level level, const char* label, const char* fmt,
                                         va_list args)
 {
     if (!enabled(level)) {
         return;
     }
     const int saved_errno = errno;
-    Line line(label);
-    line.append(fmt, args);
-    line.write_to(destination);
+    timespec now{};
+    clock_gettime(CLOCK_REALTIME, &now);
+    char line[PIPE_BUF];
+    int length = std::snprintf(line, PIPE_BUF, "[%lld.%06ld] [%s:%d] WEFT %-5s ",
+                               static_cast<long long>(now.tv_sec), now.tv_nsec / 1000,
+                               this_host().nodename, getpid(), label);
+    length += std::max(std::vsnprintf(line + length, PIPE_BUF - length, fmt, args), 0);
+    if (length >= PIPE_BUF) {
+        length = PIPE_BUF - 1;
+        std::fill_n(line + length - 3, 3, '.');
+    }
+    // Messages quote users and peers, who must not be able to forge a line.
+    std::replace_if(
+        line, line + length, [](unsigned char c) { return c < ' '; }, ' ');
+    line[length] = '\n';
+    write_without_sigpipe(destination, line, length + 1);
     errno = saved_errno;
 }
 
@@ -150,7 +121,9 @@ void log_to_file(const std::string& path)
     }
 }
 
-void log_to(const std::string& target)
+} // namespace
+
+void redirect_to(const std::string& target)
 {
     if (target.empty() || equals_ignoring_case(target, "stderr")) {
         redirect(STDERR_FILENO);
@@ -161,19 +134,7 @@ void log_to(const std::string& target)
     }
 }
 
-} // namespace
-
-void configure(const Config& config)
-{
-    if (config.is_set(level_setting)) {
-        set_level(static_cast<ucs_log_level_t>(config.get(level_setting)));
-    }
-    if (config.is_set(file_setting)) {
-        log_to(config.get(file_setting));
-    }
-}
-
-ucs_log_level_t set_level(ucs_log_level_t level) noexcept
+int set_level(int level) noexcept
 {
     return threshold.exchange(level);
 }
@@ -183,7 +144,7 @@ int redirect(int fd) noexcept
     return destination.exchange(fd);
 }
 
-bool enabled(ucs_log_level_t level) noexcept
+bool enabled(int level) noexcept
 {
     return level <= threshold.load(std::memory_order_relaxed);
 }
@@ -203,7 +164,7 @@ bool first_mention(const std::string& topic)
     {                                                                                              \
         va_list args;                                                                              \
         va_start(args, fmt);                                                                       \
-        emit(UCS_LOG_LEVEL_##LEVEL, #LEVEL, fmt, args);                                            \
+        emit(level_##function, #LEVEL, fmt, args);                                                 \
         va_end(args);                                                                              \
     }
 

@@ -8,7 +8,8 @@
 
 namespace weft {
 
-/// Keeps the application's signals away from a thread that is started in its scope.
+/// Blocks signals on this thread while it lives. A thread that is started meanwhile inherits the
+/// mask, so blocking all of them keeps the application's signals away from it.
 class SignalsBlocked : NonMovable {
 public:
     SignalsBlocked()
@@ -17,6 +18,7 @@ public:
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before_);
     }
+    explicit SignalsBlocked(const sigset_t& some) { pthread_sigmask(SIG_BLOCK, &some, &before_); }
     ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
 private:

@@ -3,6 +3,7 @@
 #include "ucs/os/log.h"
 
 #include <sys/mman.h>
+#include <ucs/config/types.h>
 #include <unistd.h>
 
 #include <string>
@@ -41,7 +42,7 @@ public:
 private:
     int fd_;
     int old_fd_;
-    ucs_log_level_t old_level_;
+    int old_level_;
     off_t taken_ = 0;
 };
 
