@@ -10,7 +10,7 @@ nodist_EXTRA_libweft_storage_la_SOURCES = link-as-cxx.cc
 libweft_storage_la_CPPFLAGS = $(AM_CPPFLAGS)
 libweft_storage_la_CXXFLAGS = $(agent_cxxflags)
 libweft_storage_la_LDFLAGS =
-libweft_storage_la_LIBADD =
+libweft_storage_la_LIBADD = libucs_stateless.la
 
 # Libtool relinks it at installation, so it has to follow libucs in this list.
 lib_LTLIBRARIES += libweft_agent.la

@@ -1,5 +1,9 @@
 include src/tools/report/Makefile.inc
 
+# The command line of every tool. A tool links it before libweft.la or libucs_stateless.la.
+noinst_LTLIBRARIES += libcli.la
+libcli_la_SOURCES = src/tools/cli/command_line.cc src/tools/cli/command_line.h
+
 # Each tool's man page is made from its --help, so the two cannot disagree.
 summary_of_ucx_info = show what Weft can do on this machine, and why a transfer is slow
 summary_of_ucx_perftest = measure latency, bandwidth and message rate between two processes

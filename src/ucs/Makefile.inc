@@ -45,3 +45,14 @@ libweft_la_SOURCES += \
     src/ucs/os/socket.cc \
     src/ucs/os/socket.h \
     src/ucs/os/spin.h
+
+# The sources that keep no state, so that a second copy in a process does no harm. The agent and the
+# tools that do not link libweft.la compile them in. buildlib/check-includes.sh lists their headers.
+noinst_LTLIBRARIES += libucs_stateless.la
+libucs_stateless_la_SOURCES = \
+    src/ucs/base/text.cc \
+    src/ucs/config/text_file.cc \
+    src/ucs/os/events.cc \
+    src/ucs/os/fd.cc \
+    src/ucs/os/hash.cc
+libucs_stateless_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden

@@ -1,9 +1,8 @@
 #include "agent/storage/settings_reader.h"
 
-#include <strings.h>
+#include "ucs/base/text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
 namespace weft::agent {
@@ -11,10 +10,7 @@ namespace {
 
 std::string listed(std::initializer_list<std::string_view> names)
 {
-    std::string text;
-    for (const std::string_view name : names)
-        text.append(text.empty() ? "" : ", ").append(name);
-    return text;
+    return join(std::vector<std::string>(names.begin(), names.end()), ", ");
 }
 
 } // namespace
@@ -48,10 +44,9 @@ SettingsReader::Found find_variable(std::initializer_list<const char*> variables
 
 bool SettingsReader::Found::flag() const
 {
-    const bool is_true = strcasecmp(text.c_str(), "true") == 0;
-    if (!is_true && !text.empty() && strcasecmp(text.c_str(), "false") != 0)
+    if (!is_one_of(text, "true|false|"))
         reject("true or false");
-    return is_true;
+    return equals_ignoring_case(text, "true");
 }
 
 std::uint64_t SettingsReader::Found::number(std::uint64_t fallback, std::uint64_t min,
@@ -59,14 +54,10 @@ std::uint64_t SettingsReader::Found::number(std::uint64_t fallback, std::uint64_
 {
     if (text.empty())
         return fallback;
-    const std::size_t unit = std::string_view("KMG").find(text.back());
-    const unsigned shift = unit == std::string_view::npos ? 0 : 10 * (unit + 1);
-    const char* end = text.data() + text.size() - (shift ? 1 : 0);
-    std::uint64_t value = 0;
-    const auto [stop, error] = std::from_chars(text.data(), end, value);
-    if (error != std::errc() || stop != end || value > max >> shift || value << shift < min)
+    const std::optional<std::uint64_t> value = parse_amount(text, count_units, min, max);
+    if (!value)
         reject("a whole number from " + std::to_string(min) + " to " + std::to_string(max));
-    return value << shift;
+    return *value;
 }
 
 std::string_view

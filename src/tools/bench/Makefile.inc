@@ -16,4 +16,4 @@ weft_bench_SOURCES = \
     src/tools/bench/sweep.cc \
     src/tools/bench/sweep.h \
     src/tools/bench/target.h
-weft_bench_LDADD = libreport.la libtext.la libweft_agent.la
+weft_bench_LDADD = libcli.la libreport.la libucs_stateless.la libweft_agent.la

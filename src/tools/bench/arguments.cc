@@ -1,10 +1,7 @@
 #include "tools/bench/arguments.h"
 
-#include <strings.h>
-
-#include <charconv>
+#include <algorithm>
 #include <cstdio>
-#include <stdexcept>
 
 namespace weft::bench {
 namespace {
@@ -15,8 +12,6 @@ struct Option {
     const char* value; ///< Empty for a flag.
     const char* fallback;
     const char* help;
-
-    bool is_flag() const { return *value == '\0'; }
 };
 
 // clang-format off
@@ -68,50 +63,53 @@ constexpr Option table[] = {
 };
 // clang-format on
 
-const Option& option_named(const std::string& name)
+cli::Option syntax_of(const Option& option)
 {
-    for (const Option& option : table)
-        if (name == option.name)
-            return option;
-    // A secret may have run into its option's name.
+    const int key = cli::first_long_key + static_cast<int>(&option - table);
+    return {option.name == std::string_view("help") ? 'h' : key, option.name,
+            *option.value ? option.value : nullptr};
+}
+
+/// A secret may have run into its option's name, so only what looks like a name is shown.
+std::string describe_unknown(const std::string& word)
+{
+    const std::string name = word.substr(0, word.find('='));
+    if (!name.starts_with("--"))
+        return "options start with --";
     std::string shown = name.substr(0, name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-"));
-    for (const char* secret : {"obj_secret_key", "obj_session_token"})
+    for (const char* secret : {"--obj_secret_key", "--obj_session_token"})
         if (shown.starts_with(secret))
             shown = secret;
-    refuse("there is no option --" + shown + (shown == name ? "" : "...") + "; see --help");
+    return "there is no option " + shown + (shown == name ? "" : "...");
 }
 
 } // namespace
 
-void refuse(const std::string& reason)
-{
-    throw std::invalid_argument(reason);
-}
-
 Arguments::Arguments(const std::vector<std::string>& words)
 {
-    for (std::size_t i = 0; i < words.size(); i++) {
-        const std::string word = words[i] == "-h" ? "--help" : words[i];
-        if (!word.starts_with("--")) // It is not repeated, since it may be a stray secret.
-            refuse("argument " + std::to_string(i + 1) +
-                   " is not an option; options start with --, and a flag takes no value");
-        const std::size_t equals = word.find('=');
-        const std::string name = word.substr(0, equals).substr(2);
-        const Option& option = option_named(name);
-        if (equals != std::string::npos)
-            given_[name] = word.substr(equals + 1);
-        else if (option.is_flag())
-            given_[name] = "true";
-        else if (i + 1 < words.size() && !words[i + 1].starts_with("--"))
-            given_[name] = words[++i];
-        else
-            refuse(word + " needs a value: " + option.value);
+    std::vector<cli::Option> known(std::size(table));
+    std::transform(std::begin(table), std::end(table), known.begin(), syntax_of);
+    const cli::Grammar grammar{known, cli::Style::gflags, describe_unknown, "; see --help"};
+    std::string place = "the first argument";
+    for (const auto& [option, value] : cli::parse(grammar, words)) {
+        if (option.key == cli::operand) // It is not repeated, since it may be a stray secret.
+            refuse(place + " is not an option; options start with --, and a flag takes no value");
+        given_[option.long_name] = value;
+        place = "the argument after " + option.name();
     }
+}
+
+cli::Argument Arguments::argument(const std::string& name) const
+{
+    for (const Option& option : table)
+        if (name == option.name)
+            return {syntax_of(option), has(name) ? given_.at(name) : option.fallback};
+    throw std::logic_error("--" + name + " is missing from the table of options");
 }
 
 std::string Arguments::text(const std::string& name) const
 {
-    return has(name) ? given_.at(name) : option_named(name).fallback;
+    return argument(name).value;
 }
 
 bool Arguments::flag(const std::string& name) const
@@ -121,27 +119,13 @@ bool Arguments::flag(const std::string& name) const
 
 std::uint64_t Arguments::number(const std::string& name, std::uint64_t min, std::uint64_t max) const
 {
-    const std::string digits = text(name);
-    const std::size_t unit = std::string_view("KMG").find(digits.empty() ? ' ' : digits.back());
-    const unsigned shift = unit == std::string_view::npos ? 0 : 10 * (unit + 1);
-    const char* end = digits.data() + digits.size() - (shift ? 1 : 0);
-    std::uint64_t value = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), end, value);
-    if (error != std::errc() || stop != end || value > max >> shift || value << shift < min)
-        reject(name, "a whole number from " + std::to_string(min) + " to " + std::to_string(max));
-    return value << shift;
+    return argument(name).number(min, max, count_units);
 }
 
 std::size_t Arguments::choice(const std::string& name,
                               std::initializer_list<const char*> choices) const
 {
-    std::string listed;
-    for (const char* const& choice : choices) {
-        if (strcasecmp(choice, text(name).c_str()) == 0)
-            return &choice - choices.begin();
-        listed.append(listed.empty() ? "" : ", ").append(choice);
-    }
-    reject(name, "one of " + listed);
+    return argument(name).choice(choices);
 }
 
 void Arguments::require_only(std::string_view backend) const
@@ -150,11 +134,6 @@ void Arguments::require_only(std::string_view backend) const
         if (has(option.name) && !option.backend.empty() && option.backend != backend)
             refuse(std::string("--") + option.name + " needs --backend " +
                    std::string(option.backend));
-}
-
-void Arguments::reject(const std::string& name, const std::string& expected) const
-{
-    refuse("--" + name + " must be " + expected + ", not '" + text(name) + "'");
 }
 
 void print_usage()

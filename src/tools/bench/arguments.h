@@ -1,6 +1,8 @@
 // The syntax of the command line: which options exist, and how their values are spelt.
 #pragma once
 
+#include "tools/cli/command_line.h"
+
 #include <cstdint>
 #include <initializer_list>
 #include <map>
@@ -10,8 +12,7 @@
 
 namespace weft::bench {
 
-/// Throws the error for input that the user has to correct.
-[[noreturn]] void refuse(const std::string& reason);
+using cli::refuse;
 
 /// The options that were given, as `--name value` or `--name=value`. A flag needs no value. The
 /// readers take a name without its dashes, and fall back on the default that --help shows.
@@ -31,7 +32,7 @@ public:
     void require_only(std::string_view backend) const;
 
 private:
-    [[noreturn]] void reject(const std::string& name, const std::string& expected) const;
+    cli::Argument argument(const std::string& name) const;
 
     std::map<std::string, std::string> given_;
 };

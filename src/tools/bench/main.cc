@@ -66,7 +66,7 @@ int main(int argc, char** argv)
     using namespace weft::bench;
     try {
         run(Options({argv + 1, argv + argc}));
-    } catch (const std::invalid_argument& error) {
+    } catch (const weft::cli::UsageError& error) {
         return give_up(error, 2);
     } catch (const std::exception& error) {
         return give_up(error, 1);

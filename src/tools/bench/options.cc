@@ -1,8 +1,8 @@
 #include "tools/bench/options.h"
 
 #include "tools/bench/arguments.h"
+#include "ucs/base/text.h"
 
-#include <charconv>
 #include <cstdlib>
 
 namespace weft::bench {
@@ -62,14 +62,11 @@ std::optional<Address> address_of(const Arguments& arguments, const std::string&
         return std::nullopt;
     const std::string text = arguments.text(name);
     const std::size_t colon = text.rfind(':');
-    Address address{text.substr(0, colon), 0};
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + (colon + 1), end, address.port);
-    if (colon == std::string::npos || colon == 0 || error != std::errc() || stop != end)
+    const auto port = parse_integer<std::uint16_t>(text.substr(colon + 1));
+    if (colon == std::string::npos || colon == 0 || !port)
         refuse("--" + name + " must be HOST:PORT, not '" + text + "'");
-    if (address.host.starts_with('[') && address.host.ends_with(']'))
-        address.host = address.host.substr(1, colon - 2);
-    return address;
+    const bool has_brackets = text.starts_with('[') && text[colon - 1] == ']';
+    return Address{has_brackets ? text.substr(1, colon - 2) : text.substr(0, colon), *port};
 }
 
 void read_peers(const Arguments& arguments, Options& options)

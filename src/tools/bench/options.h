@@ -23,7 +23,7 @@ struct Point {
 };
 
 struct Options {
-    /// Throws std::invalid_argument for what the user has to correct.
+    /// Throws cli::UsageError for what the user has to correct.
     explicit Options(const std::vector<std::string>& words);
 
     /// How many transfers can be in flight. Each has a slot: its own buffer, and its own place in

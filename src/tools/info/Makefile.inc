@@ -17,6 +17,6 @@ ucx_info_SOURCES = \
     src/tools/info/siblings.h
 ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BIN_TO_PREFIX='"$(BIN_TO_PREFIX)"' \
     -DWEFT_BUILD_FLAGS='"$(strip $(CXXFLAGS) $(SANITIZER_FLAGS) $(LTO_FLAGS))"'
-ucx_info_LDADD = libweft.la
+ucx_info_LDADD = libcli.la libweft.la
 
 TESTS += test/install/ucx_info.sh

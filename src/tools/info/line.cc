@@ -10,7 +10,6 @@
 
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <cstdio>
 #include <memory>
 
@@ -148,22 +147,17 @@ std::string printable(std::string text)
 Place Place::parse(std::string_view text)
 {
     const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
-    std::string_view host = text.substr(0, colon);
-    Place place{{}, usual_port};
-    bool is_valid = true;
-    if (colon != std::string_view::npos) {
-        const char* end = text.data() + text.size();
-        const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, place.port);
-        is_valid = error == std::errc() && stop == end;
-    }
+    const std::string_view host = text.substr(0, colon);
+    const std::optional<std::uint16_t> port =
+        colon == std::string_view::npos ? usual_port
+                                        : parse_integer<std::uint16_t>(text.substr(colon + 1));
     const bool has_brackets = host.starts_with('[') && host.ends_with(']');
-    if (!is_valid || (!has_brackets && host.find(':') != std::string_view::npos)) {
+    if (!port || (!has_brackets && host.find(':') != std::string_view::npos)) {
         throw Error(UCS_ERR_INVALID_PARAM, "'" + std::string(text) +
                                                "' is not HOST or HOST:PORT, with an IPv6 address "
                                                "in brackets");
     }
-    place.host = has_brackets ? host.substr(1, host.size() - 2) : host;
-    return place;
+    return {std::string(has_brackets ? host.substr(1, host.size() - 2) : host), *port};
 }
 
 Line answer_at(const Place& place)

@@ -31,8 +31,8 @@ void print_endpoint(ucp_context_h context, bool handles_errors)
 void print_ucp(const Options& options, const ucp_config_t* config)
 {
     const Handle<ucp_context> context = make_context(config, options.features);
-    if (options.memory != nullptr) {
-        ucp_mem_print_info(options.memory, context.get(), stdout);
+    if (options.memory) {
+        ucp_mem_print_info(options.memory->c_str(), context.get(), stdout);
     }
     if (options.context) {
         ucp_context_print_info(context.get(), stdout);
@@ -147,7 +147,7 @@ int main(int argc, char** argv)
     using namespace weft;
     bool has_parsed = false;
     try {
-        const info::Options options = info::parse_options(argc, argv);
+        const info::Options options = info::parse_options({argv + 1, argv + argc});
         has_parsed = true;
         const int status = info::run(options);
         if (std::fflush(stdout) != 0) {

@@ -1,11 +1,10 @@
 #include "tools/info/options.h"
 
-#include "ucs/base/error.h"
+#include "tools/cli/command_line.h"
 #include "ucs/base/text.h"
 #include "ucs/config/secret.h"
 #include "ucs/memory/type_names.h"
 
-#include <getopt.h>
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
@@ -63,13 +62,25 @@ if --doctor finds a problem.
 
 namespace {
 
-/// Of the options that have no letter.
-enum Key { key_explain = 256, key_peer, key_scattered, key_allocated, key_serve, key_doctor };
+using cli::refuse;
 
-[[noreturn]] void refuse(const std::string& reason)
-{
-    throw Error(UCS_ERR_INVALID_PARAM, reason);
-}
+enum Key {
+    key_explain = cli::first_long_key,
+    key_peer,
+    key_scattered,
+    key_allocated,
+    key_serve,
+    key_doctor
+};
+
+// clang-format off
+constexpr cli::Option known_options[] = {
+    {'h', "help"}, {'v', "version"}, {'b'}, {'d'}, {'c'}, {'f'}, {'C'}, {'a'},
+    {'p'}, {'w'}, {'e'}, {'m', nullptr, "SIZE[,TYPE]"}, {'u', nullptr, "FEATURES"},
+    {key_explain, "explain"}, {key_peer, "peer", "HOST[:PORT]"}, {key_scattered, "scattered"},
+    {key_allocated, "allocated"}, {key_serve, "serve"}, {key_doctor, "doctor"},
+};
+// clang-format on
 
 std::uint64_t feature_of(char letter)
 {
@@ -111,65 +122,31 @@ void add_settings(unsigned flags, Options& options)
     options.print_flags |= UCS_CONFIG_PRINT_CONFIG | flags;
 }
 
-/// `word` is the argument that was read last.
-void apply(int letter, const char* word, Options& options)
+void apply(const cli::Argument& argument, Options& options, std::vector<std::string>& operands)
 {
-    switch (letter) {
-    case 'h':
-        options.help = true;
-        break;
-    case 'v':
-        options.version = true;
-        break;
-    case 'b':
-        options.build = true;
-        break;
-    case 'd':
-        options.devices = true;
-        break;
-    case 'p':
-        options.context = true;
-        break;
-    case 'w':
-        options.worker = true;
-        break;
-    case 'e':
-        options.endpoint = true;
-        break;
-    case 'm':
-        options.memory = optarg;
-        break;
-    case 'u':
-        return add_features(optarg, options);
-    case 'c':
-        return add_settings(0, options);
-    case 'f':
-        return add_settings(UCS_CONFIG_PRINT_HEADER | UCS_CONFIG_PRINT_DOC, options);
-    case 'C':
-        return add_settings(UCS_CONFIG_PRINT_COMMENT_DEFAULT, options);
-    case 'a':
-        return add_settings(UCS_CONFIG_PRINT_HIDDEN, options);
-    case key_explain:
-        options.explain = true;
-        break;
-    case key_peer:
-        options.place = Place::parse(optarg);
-        break;
-    case key_scattered:
-        options.question.flags |= WEFT_QUESTION_SCATTERED;
-        break;
-    case key_allocated:
-        options.question.flags |= WEFT_QUESTION_ALLOCATED;
-        break;
-    case key_serve:
-        options.serve = true;
-        break;
-    case key_doctor:
-        options.doctor = true;
-        break;
-    default:
-        const std::string name = optopt != 0 && optopt < key_explain ? format("-%c", optopt) : word;
-        refuse(letter == ':' ? name + " needs a value" : "unknown option " + name);
+    switch (argument.option.key) {
+    // clang-format off
+    case 'h': options.help = true; break;
+    case 'v': options.version = true; break;
+    case 'b': options.build = true; break;
+    case 'd': options.devices = true; break;
+    case 'p': options.context = true; break;
+    case 'w': options.worker = true; break;
+    case 'e': options.endpoint = true; break;
+    case 'm': options.memory = argument.value; break;
+    case 'u': add_features(argument.value, options); break;
+    case 'c': add_settings(0, options); break;
+    case 'f': add_settings(UCS_CONFIG_PRINT_HEADER | UCS_CONFIG_PRINT_DOC, options); break;
+    case 'C': add_settings(UCS_CONFIG_PRINT_COMMENT_DEFAULT, options); break;
+    case 'a': add_settings(UCS_CONFIG_PRINT_HIDDEN, options); break;
+    case key_explain: options.explain = true; break;
+    case key_peer: options.place = Place::parse(argument.value); break;
+    case key_scattered: options.question.flags |= WEFT_QUESTION_SCATTERED; break;
+    case key_allocated: options.question.flags |= WEFT_QUESTION_ALLOCATED; break;
+    case key_serve: options.serve = true; break;
+    case key_doctor: options.doctor = true; break;
+    default: operands.push_back(argument.value);
+        // clang-format on
     }
 }
 
@@ -193,8 +170,7 @@ weft_operation_t parse_operation(std::string_view name)
     refuse("--explain needs an operation: send, receive, put, get or atomic");
 }
 
-/// Reads the words that are not options.
-void apply(std::span<char*> words, Options& options)
+void apply_operands(const std::vector<std::string>& words, Options& options)
 {
     if (options.explain) {
         weft_question_t& question = options.question;
@@ -226,35 +202,24 @@ void check(const Options& options)
 
 } // namespace
 
-Options parse_options(int argc, char** argv)
+Options parse_options(const std::vector<std::string>& words)
 {
-    static constexpr std::array<option, 9> long_options{
-        {{"help", no_argument, nullptr, 'h'},
-         {"version", no_argument, nullptr, 'v'},
-         {"explain", no_argument, nullptr, key_explain},
-         {"peer", required_argument, nullptr, key_peer},
-         {"scattered", no_argument, nullptr, key_scattered},
-         {"allocated", no_argument, nullptr, key_allocated},
-         {"serve", no_argument, nullptr, key_serve},
-         {"doctor", no_argument, nullptr, key_doctor},
-         {}}};
-    if (std::any_of(argv, argv + argc, holds_secret)) {
+    if (std::any_of(words.begin(), words.end(), holds_secret)) {
         refuse(
             "an argument looks like a secret, so it is not shown; settings go in the environment");
     }
     Options options;
-    for (int letter = 0; (letter = getopt_long(argc, argv, ":hvbdcfCapwem:u:", long_options.data(),
-                                               nullptr)) != -1;) {
-        apply(letter, argv[optind - 1], options);
+    std::vector<std::string> operands;
+    for (const cli::Argument& argument : cli::parse({known_options}, words)) {
+        apply(argument, options, operands);
     }
     if (!options.help) {
-        const std::span words(argv + optind, argv + argc);
         const std::size_t most = options.explain ? 3 : options.serve ? 1 : 0;
-        if (words.size() > most) {
-            refuse(format("unexpected argument '%s'", words[most]));
+        if (operands.size() > most) {
+            refuse("unexpected argument '" + operands[most] + "'");
         }
         check(options);
-        apply(words, options);
+        apply_operands(operands, options);
     }
     return options;
 }

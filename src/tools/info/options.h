@@ -20,7 +20,7 @@ struct Options {
     bool context = false;
     bool worker = false;
     bool endpoint = false;
-    const char* memory = nullptr; ///< What to allocate.
+    std::optional<std::string> memory; ///< What to allocate.
 
     unsigned print_flags = 0;   ///< For ucp_config_print.
     std::uint64_t features = 0; ///< For ucp_init.
@@ -36,10 +36,10 @@ struct Options {
     {
         return version || build || devices || settings || needs_context();
     }
-    bool needs_context() const { return context || worker || endpoint || memory != nullptr; }
+    bool needs_context() const { return context || worker || endpoint || memory.has_value(); }
 };
 
-/// Throws UCS_ERR_INVALID_PARAM if the command line is wrong, or asks for nothing.
-Options parse_options(int argc, char** argv);
+/// Throws if the command line is wrong, or asks for nothing.
+Options parse_options(const std::vector<std::string>& words);
 
 } // namespace weft::info

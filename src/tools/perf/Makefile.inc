@@ -2,7 +2,7 @@ bin_PROGRAMS += ucx_perftest
 noinst_LTLIBRARIES += libperftest.la
 
 ucx_perftest_SOURCES = src/tools/perf/main.cc
-ucx_perftest_LDADD = libperftest.la libreport.la libweft.la -ldl
+ucx_perftest_LDADD = libperftest.la libcli.la libreport.la libweft.la -ldl
 
 # All but main(), for the tests to link too.
 libperftest_la_SOURCES = \

@@ -2,24 +2,19 @@
 
 #include "tools/perf/catalog.h"
 #include "tools/perf/failure.h"
-#include "ucs/base/text.h"
 
-#include <getopt.h>
-
-#include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <cmath>
 #include <cstdio>
 
 namespace weft::perf {
 namespace {
 
 struct Spelling {
-    char key;
+    int key;
     const char* value; ///< Null for a switch.
     const char* help;
     const char* long_name = nullptr;
+
+    cli::Option option() const { return {key, long_name, value}; }
 };
 
 struct Section {
@@ -110,61 +105,15 @@ constexpr Spelling refused_options[] = {
     {'A', "", "Weft's transports have one kind of background progress; leave it out"},
 };
 
-std::vector<Spelling> all_spellings()
+std::vector<cli::Option> all_options()
 {
-    std::vector<Spelling> all(std::begin(refused_options), std::end(refused_options));
-    for (const Section& section : sections)
-        all.insert(all.end(), section.options.begin(), section.options.end());
-    return all;
-}
-
-/// The options in the form that getopt_long() takes.
-struct Grammar {
-    std::string letters = "-:"; // Report other words in place, as key_host, and print nothing.
-    std::vector<option> long_options;
-
-    Grammar()
-    {
-        for (const Spelling& spelling : all_spellings())
-            add(spelling);
-        long_options.push_back({});
-    }
-
-    void add(const Spelling& spelling)
-    {
-        if (std::isalnum(spelling.key))
-            letters += spelling.key + std::string(spelling.value ? ":" : "");
-        if (spelling.long_name)
-            long_options.push_back({spelling.long_name,
-                                    spelling.value ? required_argument : no_argument, nullptr,
-                                    spelling.key});
-    }
-};
-
-void check_key(int key, const std::string& word)
-{
-    const char culprit = static_cast<char>(optopt);
-    if (key == ':')
-        refuse(option_name(culprit) + " needs a value; -h shows what it takes");
-    if (key == '?')
-        refuse("unknown option " + (word.starts_with("--") ? word : option_name(culprit)) +
-               "; -h lists the options");
+    std::vector<cli::Option> all;
     for (const Spelling& refused : refused_options)
-        if (key == refused.key)
-            refuse(option_name(refused.key) + " is not supported: " + refused.help);
-}
-
-/// The power of two that a suffix stands for, or -1.
-int suffix_shift(std::string_view suffix)
-{
-    const std::string upper = to_upper(suffix);
-    int shift = 0;
-    for (const std::string unit : {"", "K", "M", "G"}) {
-        if (upper == unit || upper == unit + "B" || (shift > 0 && upper == unit + "IB"))
-            return shift;
-        shift += 10;
-    }
-    return -1;
+        all.push_back(refused.option());
+    for (const Section& section : sections)
+        for (const Spelling& spelling : section.options)
+            all.push_back(spelling.option());
+    return all;
 }
 
 void print_tests(Api api, const char* title)
@@ -178,93 +127,25 @@ void print_tests(Api api, const char* title)
 void print_section(const Section& section)
 {
     std::printf("\n%s:\n", section.title);
-    for (const Spelling& option : section.options) {
-        const std::string form = option_name(option.key) + " " + (option.value ? option.value : "");
-        std::printf("  %-25s %s\n", form.c_str(), option.help);
+    for (const Spelling& spelling : section.options) {
+        const std::string form =
+            spelling.option().name() + " " + (spelling.value ? spelling.value : "");
+        std::printf("  %-25s %s\n", form.c_str(), spelling.help);
     }
 }
 
 } // namespace
 
-std::uint64_t Argument::number(std::uint64_t min, std::uint64_t max) const
-{
-    std::uint64_t digits = 0;
-    const char* end = value.data() + value.size();
-    const auto [rest, error] = std::from_chars(value.data(), end, digits);
-    const int shift = suffix_shift({rest, end});
-    if (error != std::errc() || shift < 0 || digits > max >> shift || digits << shift < min)
-        reject("a whole number from " + std::to_string(min) + " to " + std::to_string(max));
-    return digits << shift;
-}
-
-double Argument::real(double min, double max) const
-{
-    double result = 0;
-    const char* end = value.data() + value.size();
-    const auto [rest, error] = std::from_chars(value.data(), end, result);
-    if (error != std::errc() || rest != end || !std::isfinite(result) || result < min ||
-        result > max)
-        reject(format("a number from %g to %g", min, max));
-    return result;
-}
-
-std::size_t Argument::choice(std::span<const char* const> names) const
-{
-    std::string list;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-        if (value == names[i])
-            return i;
-        list += std::string(i ? ", " : "") + names[i];
-    }
-    reject("one of " + list);
-}
-
-std::vector<Argument> Argument::split(char separator, std::size_t max) const
-{
-    std::vector<Argument> parts{{key, ""}};
-    for (const char c : value) {
-        if (c == separator)
-            parts.push_back({key, ""});
-        else
-            parts.back().value += c;
-    }
-    if (parts.size() > max)
-        reject("at most " + std::to_string(max) + " parts between '" + separator + "'");
-    return parts;
-}
-
-void Argument::reject(const std::string& expected) const
-{
-    refuse("bad value '" + value + "' for " + option_name(key) + ": expected " + expected);
-}
-
 std::vector<Argument> parse_arguments(std::vector<std::string> words)
 {
-    words.insert(words.begin(), "ucx_perftest");
-    std::vector<char*> argv(words.size() + 1);
-    std::transform(words.begin(), words.end(), argv.begin(),
-                   [](auto& word) { return word.data(); });
-
-    const Grammar grammar;
-    const int argc = static_cast<int>(words.size());
-    std::vector<Argument> arguments;
-    optind = 0; // Starts afresh.
-    for (int key; (key = getopt_long(argc, argv.data(), grammar.letters.c_str(),
-                                     grammar.long_options.data(), nullptr)) != -1;) {
-        check_key(key, argv[optind - 1]);
-        arguments.push_back({static_cast<char>(key), optarg ? optarg : ""});
-    }
-    for (int i = optind; i < argc; ++i) // What follows "--".
-        arguments.push_back({key_host, argv[i]});
+    const std::vector<cli::Option> known = all_options();
+    std::vector<Argument> arguments =
+        cli::parse({.options = known, .advice = "; -h lists the options"}, std::move(words));
+    for (const Argument& argument : arguments)
+        for (const Spelling& refused : refused_options)
+            if (argument.option.key == refused.key)
+                refuse(argument.option.name() + " is not supported: " + refused.help);
     return arguments;
-}
-
-std::string option_name(char key)
-{
-    for (const Spelling& spelling : all_spellings())
-        if (spelling.key == key && !std::isalnum(key))
-            return std::string("--") + spelling.long_name;
-    return {'-', key};
 }
 
 void print_usage()

@@ -27,11 +27,6 @@ void announce(const std::string& reason)
 
 } // namespace
 
-void refuse(const std::string& reason)
-{
-    throw Error(UCS_ERR_INVALID_PARAM, reason);
-}
-
 void fail(const std::string& reason)
 {
     std::unique_lock lock(mutex);

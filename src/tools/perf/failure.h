@@ -4,6 +4,7 @@
 // other threads spin. So a failure is printed, passed to the peer, and ends the process at once.
 #pragma once
 
+#include "tools/cli/command_line.h"
 #include "ucs/base/error.h"
 
 #include <functional>
@@ -11,8 +12,7 @@
 
 namespace weft::perf {
 
-/// Throws the error for input that the user has to correct.
-[[noreturn]] void refuse(const std::string& reason);
+using cli::refuse;
 
 /// Ends the process over something that went wrong on this side. Any thread may call it.
 /// Connected code calls this rather than throw, since unwinding would break the connection before

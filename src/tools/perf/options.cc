@@ -116,7 +116,7 @@ Job with_batch_line(Job job, const std::vector<std::string>& words, PlanSize& pl
     plan.count(job.params);
     for (const Argument& argument : parse_arguments({words.begin() + 1, words.end()})) {
         job.params.set(argument);
-        if (argument.key == 's')
+        if (argument.option.key == 's')
             plan.count(job.params);
     }
     return job;
@@ -144,9 +144,9 @@ std::uint64_t sweep_iterations(const Params& params)
 
 Job with_size(Job job, std::size_t size)
 {
-    job.params.set({'s', std::to_string(size)});
+    job.params.set({{'s'}, std::to_string(size)});
     if (job.params.test && !job.params.given_iterations)
-        job.params.set({'n', std::to_string(sweep_iterations(job.params))});
+        job.params.set({{'n'}, std::to_string(sweep_iterations(job.params))});
     return job;
 }
 
@@ -191,7 +191,7 @@ Options::Options(const std::vector<std::string>& words)
 
 void Options::set(const Argument& argument)
 {
-    switch (argument.key) {
+    switch (argument.option.key) {
     // clang-format off
     case key_host: set_host(argument.value); break;
     case key_pair: pair = true; break;

@@ -112,12 +112,12 @@ void check_transport(const Params& params)
 
 void Params::set(const Argument& argument)
 {
-    if (!set_switch(argument.key))
+    if (!set_switch(argument.option.key))
         set_value(argument);
-    encoded_ += argument.key + argument.value + '\0';
+    encoded_ += static_cast<char>(argument.option.key) + argument.value + '\0';
 }
 
-bool Params::set_switch(char key)
+bool Params::set_switch(int key)
 {
     for (const auto& [letter, member] : switches)
         if (letter == key)
@@ -127,7 +127,7 @@ bool Params::set_switch(char key)
 
 void Params::set_value(const Argument& argument)
 {
-    switch (argument.key) {
+    switch (argument.option.key) {
     // clang-format off
     case 't': test = read_test(argument); break;
     case 's': pieces = read_pieces(argument); break;
@@ -146,7 +146,7 @@ void Params::set_value(const Argument& argument)
     case 'x': transport = argument.value; break;
     case 'd': device = argument.value; break;
     case key_host: refuse("'" + argument.value + "' is not an option");
-    default: refuse(option_name(argument.key) + " applies to the whole run, not to one test; "
+    default: refuse(argument.option.name() + " applies to the whole run, not to one test; "
                     "give it on the command line");
         // clang-format on
     }
@@ -200,9 +200,9 @@ std::size_t Params::slots() const
 Params Params::decode(const std::string& encoded)
 {
     Params params;
-    for (const Argument& entry : Argument{0, encoded}.split('\0'))
+    for (const Argument& entry : Argument{{}, encoded}.split('\0'))
         if (!entry.value.empty())
-            params.set({entry.value[0], entry.value.substr(1)});
+            params.set({{static_cast<unsigned char>(entry.value[0])}, entry.value.substr(1)});
     params.check();
     return params;
 }

@@ -70,7 +70,7 @@ public:
     static Params decode(const std::string& encoded);
 
 private:
-    bool set_switch(char key);
+    bool set_switch(int key);
     void set_value(const Argument& argument);
     std::size_t wanted_window() const;
 

@@ -1,13 +1,11 @@
 // weft-plot: draws saved results side by side.
+#include "tools/cli/command_line.h"
 #include "tools/report/chart.h"
 #include "ucs/base/text.h"
 
-#include <getopt.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
-#include <stdexcept>
 
 namespace weft::report {
 namespace {
@@ -42,39 +40,28 @@ struct Options {
     std::vector<std::string> inputs;
 };
 
-/// `word` is the argument that was read last.
-void apply(int letter, const std::string& word, Options& options)
+Options parse_options(const std::vector<std::string>& words)
 {
-    switch (letter) {
-    // clang-format off
-    case 'o': options.output = optarg; break;
-    case 't': options.wishes.title = optarg; break;
-    case 'x': options.wishes.x = optarg; break;
-    case 'y': options.wishes.y.emplace_back(optarg); break;
-    case 'h': options.help = true; break;
-    case ':': throw std::invalid_argument(word + " needs a value");
-    // clang-format on
-    default:
-        throw std::invalid_argument(
-            "unknown option " + (optopt != 0 ? std::string{'-', static_cast<char>(optopt)} : word));
-    }
-}
-
-Options parse_options(int argc, char** argv)
-{
-    static constexpr std::array<option, 4> long_options{
-        {{"output", required_argument, nullptr, 'o'},
-         {"title", required_argument, nullptr, 't'},
-         {"help", no_argument, nullptr, 'h'},
-         {}}};
+    constexpr cli::Option known[] = {{'o', "output", "FILE"},
+                                     {'t', "title", "TEXT"},
+                                     {'x', nullptr, "COLUMN"},
+                                     {'y', nullptr, "COLUMN[:SCALE]"},
+                                     {'h', "help"}};
     Options options;
-    for (int letter = 0;
-         (letter = getopt_long(argc, argv, ":o:t:x:y:h", long_options.data(), nullptr)) != -1;) {
-        apply(letter, argv[optind - 1], options);
+    for (const auto& [option, value] : cli::parse({known}, words)) {
+        switch (option.key) {
+        // clang-format off
+        case 'o': options.output = value; break;
+        case 't': options.wishes.title = value; break;
+        case 'x': options.wishes.x = value; break;
+        case 'y': options.wishes.y.push_back(value); break;
+        case 'h': options.help = true; break;
+        default: options.inputs.push_back(value);
+            // clang-format on
+        }
     }
-    options.inputs.assign(argv + optind, argv + argc);
     if (!options.help && (options.output.empty() || options.inputs.empty())) {
-        throw std::invalid_argument("name the picture with -o, and then the results to draw");
+        cli::refuse("name the picture with -o, and then the results to draw");
     }
     return options;
 }
@@ -88,7 +75,7 @@ Sheet load_labelled(const std::string& input, const std::string& output)
         start = input.find('=', start) + 1;
     }
     if (is_same_file(input.substr(start), output)) {
-        throw std::invalid_argument("the picture would overwrite the results in " + output);
+        cli::refuse("the picture would overwrite the results in " + output);
     }
     Sheet sheet = load(input.substr(start));
     sheet.label = start > 1 ? input.substr(0, start - 1) : sheet.label;
@@ -115,8 +102,8 @@ void run(const Options& options)
 int main(int argc, char** argv)
 {
     try {
-        weft::report::run(weft::report::parse_options(argc, argv));
-    } catch (const std::invalid_argument& error) {
+        weft::report::run(weft::report::parse_options({argv + 1, argv + argc}));
+    } catch (const weft::cli::UsageError& error) {
         std::fprintf(stderr, "weft-plot: %s ('weft-plot --help' lists the options)\n",
                      weft::printable(error.what()).c_str());
         return 2;

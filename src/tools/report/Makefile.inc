@@ -14,11 +14,6 @@ libreport_la_SOURCES = \
     src/tools/report/svg.cc
 libreport_la_CPPFLAGS = $(AM_CPPFLAGS) $(NLOHMANN_JSON_CFLAGS)
 
-# Those functions, for the tools that do not link libweft.la.
-noinst_LTLIBRARIES += libtext.la
-libtext_la_SOURCES = src/ucs/base/text.cc src/ucs/config/text_file.cc
-libtext_la_CXXFLAGS = $(AM_CXXFLAGS)
-
 bin_PROGRAMS += weft-plot
 weft_plot_SOURCES = src/tools/plot/main.cc
-weft_plot_LDADD = libreport.la libtext.la
+weft_plot_LDADD = libcli.la libreport.la libucs_stateless.la

@@ -7,8 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
-#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -45,14 +43,7 @@ std::optional<std::size_t> Sheet::find(std::string_view column) const
 
 std::optional<double> number_in(std::string_view cell)
 {
-    const std::size_t unit = std::string_view("kmgKMG").find(cell.empty() ? ' ' : cell.back());
-    const int shift = unit == std::string_view::npos ? 0 : 10 * static_cast<int>(unit % 3 + 1);
-    cell.remove_suffix(shift != 0 ? 1 : 0);
-    double value = 0;
-    const auto [stop, error] = std::from_chars(cell.begin(), cell.end(), value);
-    value = std::ldexp(value, shift);
-    return error == std::errc() && stop == cell.end() && std::isfinite(value) ? std::optional(value)
-                                                                              : std::nullopt;
+    return parse_quantity(cell, count_units);
 }
 
 void require_at_most(std::size_t limit, std::size_t count, const char* things)

@@ -8,4 +8,4 @@ weft_run_SOURCES = \
     src/tools/run/watcher.cc src/tools/run/watcher.h \
     src/tools/run/wheels.cc src/tools/run/wheels.h
 weft_run_CPPFLAGS = $(AM_CPPFLAGS) -DWEFT_BIN_TO_LIB='"$(BIN_TO_LIB)"'
-weft_run_LDADD = libtext.la
+weft_run_LDADD = libcli.la libucs_stateless.la

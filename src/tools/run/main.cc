@@ -1,4 +1,5 @@
 // weft-run: runs a program that is already built on Weft.
+#include "tools/cli/command_line.h"
 #include "tools/run/environment.h"
 #include "tools/run/mca.h"
 #include "tools/run/watcher.h"
@@ -11,7 +12,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <stdexcept>
 #include <string>
 
 namespace weft::run {
@@ -75,39 +75,40 @@ std::string shown(const std::string& word)
     return printable(equals == std::string::npos ? word : word.substr(0, equals) + "=...");
 }
 
-void apply(const std::string& option, Options& options)
-{
-    if (option == "--keep-ucs")
-        options.keep_ucs = true;
-    else if (option == "--wheels")
-        options.wheels = true;
-    else if (option == "--report")
-        options.report = true;
-    else if (option == "--nolocal")
-        options.nolocal = true;
-    else if (option == "--quiet" || option == "-q")
-        options.quiet = true;
-    else if (option == "--help" || option == "-h")
-        options.text = usage;
-    else if (option == "--version" || option == "-V")
-        options.text = "weft-run (Weft) " WEFT_VERSION "\n";
-    else
-        throw std::runtime_error("unknown option '" + shown(option) + "'; see 'weft-run --help'");
-}
+enum Key { key_keep_ucs = cli::first_long_key, key_wheels, key_report, key_nolocal };
 
-Options parse(char** arguments)
+constexpr cli::Option known_options[] = {{key_keep_ucs, "keep-ucs"},
+                                         {key_wheels, "wheels"},
+                                         {key_report, "report"},
+                                         {key_nolocal, "nolocal"},
+                                         {'q', "quiet"},
+                                         {'h', "help"},
+                                         {'V', "version"}};
+
+constexpr cli::Grammar grammar{
+    known_options, cli::Style::wrapper,
+    [](const std::string& word) { return "unknown option '" + shown(word) + "'"; },
+    "; see 'weft-run --help'"};
+
+Options parse(const std::vector<std::string>& words)
 {
     Options options;
-    while (*arguments != nullptr && **arguments == '-') {
-        const std::string option = *arguments++;
-        if (option == "--")
-            break;
-        apply(option, options);
+    for (const auto& [option, value] : cli::parse(grammar, words)) {
+        switch (option.key) {
+        // clang-format off
+        case key_keep_ucs: options.keep_ucs = true; break;
+        case key_wheels: options.wheels = true; break;
+        case key_report: options.report = true; break;
+        case key_nolocal: options.nolocal = true; break;
+        case 'q': options.quiet = true; break;
+        case 'h': options.text = usage; break;
+        case 'V': options.text = "weft-run (Weft) " WEFT_VERSION "\n"; break;
+        default: options.command.push_back(value);
+            // clang-format on
+        }
     }
-    if (*arguments == nullptr && options.text == nullptr)
-        throw std::runtime_error("no command to run; see 'weft-run --help'");
-    while (*arguments != nullptr)
-        options.command.emplace_back(*arguments++);
+    if (options.command.empty() && options.text == nullptr)
+        cli::refuse(std::string("no command to run") + grammar.advice);
     return options;
 }
 
@@ -169,10 +170,10 @@ int run(Options options)
 } // namespace
 } // namespace weft::run
 
-int main(int /*argc*/, char** argv)
+int main(int argc, char** argv)
 {
     try {
-        return weft::run::run(weft::run::parse(argv + 1));
+        return weft::run::run(weft::run::parse({argv + 1, argv + argc}));
     } catch (const std::exception& error) {
         std::fprintf(stderr, "weft-run: %s\n", error.what());
         return weft::run::exit_own_failure;

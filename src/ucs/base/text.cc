@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
@@ -177,6 +178,46 @@ bool consume_prefix(std::string_view& text, std::string_view prefix)
     const bool found = equals_ignoring_case(text.substr(0, prefix.size()), prefix);
     text.remove_prefix(found ? prefix.size() : 0);
     return found;
+}
+
+bool is_one_of(std::string_view word, std::string_view choices)
+{
+    for (size_t begin = 0; begin <= choices.size();) {
+        const size_t end = std::min(choices.find('|', begin), choices.size());
+        if (equals_ignoring_case(word, choices.substr(begin, end - begin))) {
+            return true;
+        }
+        begin = end + 1;
+    }
+    return false;
+}
+
+std::optional<double> parse_quantity(std::string_view text, std::span<const Unit> units)
+{
+    double number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    for (const auto& [spellings, scale] : units) {
+        const double quantity = number * static_cast<double>(scale);
+        if (error == std::errc() && is_one_of(trim({end, text.end()}), spellings) &&
+            std::isfinite(quantity)) {
+            return quantity;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<uint64_t> parse_amount(std::string_view text, std::span<const Unit> units,
+                                     uint64_t min, uint64_t max)
+{
+    // A fraction of the smallest unit is a forgotten unit, and "1.024" may well mean 1024.
+    const bool has_point = text.find('.') != std::string_view::npos;
+    const double quantity =
+        parse_quantity(text, has_point ? units.first(units.size() - 1) : units).value_or(-1);
+    if (quantity < 0 || quantity >= 0x1p63) {
+        return std::nullopt;
+    }
+    const auto amount = static_cast<uint64_t>(std::llround(quantity));
+    return amount >= min && amount <= max ? std::optional(amount) : std::nullopt;
 }
 
 size_t utf8_length(std::string_view bytes)

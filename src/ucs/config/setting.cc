@@ -4,24 +4,11 @@
 #include "ucs/base/text.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <optional>
 
 namespace weft {
 namespace {
 
-struct Unit {
-    std::string_view spellings; ///< The first is the one printed.
-    uint64_t scale;
-};
-
-// Largest first. An empty spelling is the unit of a bare number.
-constexpr Unit size_units[] = {{"T|TB|TiB", 1ULL << 40},
-                               {"G|GB|GiB", 1ULL << 30},
-                               {"M|MB|MiB", 1ULL << 20},
-                               {"K|KB|KiB", 1ULL << 10},
-                               {"|B|bytes", 1}};
 constexpr Unit time_units[] = {{"h", 3'600'000'000'000},   {"m|min", 60'000'000'000},
                                {"s||sec", 1'000'000'000},  {"ms|msec", 1'000'000},
                                {"us|usec|\u00b5s", 1'000}, {"ns|nsec", 1}};
@@ -31,18 +18,6 @@ constexpr const char* list_syntax =
     "all, names separated by commas, or ^ and the names to leave out";
 constexpr uint64_t longest_range = 1024;
 constexpr size_t longest_list = 4096;
-
-bool is_one_of(std::string_view word, std::string_view choices)
-{
-    for (size_t begin = 0; begin <= choices.size();) {
-        const size_t end = std::min(choices.find('|', begin), choices.size());
-        if (equals_ignoring_case(word, choices.substr(begin, end - begin))) {
-            return true;
-        }
-        begin = end + 1;
-    }
-    return false;
-}
 
 std::optional<bool> to_bool(std::string_view word)
 {
@@ -55,28 +30,7 @@ std::optional<bool> to_bool(std::string_view word)
 std::optional<uint64_t> to_number(std::string_view text)
 {
     const int base = consume_prefix(text, "0x") ? 16 : 10;
-    uint64_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
-    return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
-/// A number and its unit, as a count of the smallest unit that fits a signed 64-bit integer.
-std::optional<uint64_t> to_amount(std::string_view text, std::span<const Unit> units)
-{
-    double number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    const std::string_view suffix = trim({end, text.end()});
-    const auto unit = std::find_if(units.begin(), units.end(),
-                                   [&](const Unit& u) { return is_one_of(suffix, u.spellings); });
-    if (error != std::errc() || unit == units.end()) {
-        return std::nullopt;
-    }
-    // Half a byte is a forgotten unit, and "1.024" may well mean 1024.
-    const bool splits_smallest_unit = unit->scale == 1 && text.find('.') != std::string_view::npos;
-    const double amount = std::round(number * static_cast<double>(unit->scale));
-    const bool fits = number >= 0 && amount < 0x1p63;
-    return fits && !splits_smallest_unit ? std::optional(static_cast<uint64_t>(amount))
-                                         : std::nullopt;
+    return parse_integer<uint64_t>(text, base);
 }
 
 /// `amount` in the largest unit that divides it.
@@ -288,7 +242,7 @@ size_t QuantitySetting::parse_size(std::string_view value) const
     if (means_inf(value) || means_auto(value)) {
         return means_inf(value) ? size_inf : size_auto;
     }
-    const std::optional<uint64_t> size = to_amount(value, size_units);
+    const std::optional<uint64_t> size = parse_amount(value, size_units);
     if (!size) {
         reject();
     }
@@ -385,7 +339,7 @@ std::chrono::nanoseconds TimeSetting::parse(std::string_view value) const
     if (means_inf(value) || means_auto(value)) {
         return means_inf(value) ? time_inf : time_auto;
     }
-    const std::optional<uint64_t> count = to_amount(value, time_units);
+    const std::optional<uint64_t> count = parse_amount(value, time_units);
     if (!count) {
         reject();
     }
