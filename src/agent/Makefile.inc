@@ -5,7 +5,7 @@ pkginclude_HEADERS += src/weft/agent.hpp
 
 # The storage back ends add their sources, flags and libraries to this. Tests can link it alone.
 noinst_LTLIBRARIES += libweft_storage.la
-libweft_storage_la_SOURCES = src/agent/backend.h
+libweft_storage_la_SOURCES = src/agent/backend.h src/agent/thread.h
 nodist_EXTRA_libweft_storage_la_SOURCES = link-as-cxx.cc
 libweft_storage_la_CPPFLAGS = $(AM_CPPFLAGS)
 libweft_storage_la_CXXFLAGS = $(agent_cxxflags)
@@ -19,7 +19,6 @@ libweft_agent_la_SOURCES = \
     src/agent/agent.cc \
     src/agent/area.cc \
     src/agent/area.h \
-    src/agent/birthplace.h \
     src/agent/connection.cc \
     src/agent/connection.h \
     src/agent/core.cc \

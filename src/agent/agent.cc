@@ -11,7 +11,7 @@ T& checked(const std::shared_ptr<T>& self, const char* type)
 {
     if (!self) {
         throw Error(Errc::invalid_argument,
-                    detail::format("the %s is empty: it was never made, or was moved from", type));
+                    format("the %s is empty: it was never made, or was moved from", type));
     }
     return *self;
 }
@@ -26,6 +26,13 @@ detail::Job& own(const std::shared_ptr<detail::Job>& self)
 {
     checked(self, "Transfer").core->require_own();
     return *self;
+}
+
+Core* make_core(const std::string& name, const Options& options)
+try {
+    return new Core(name, options);
+} catch (const weft::Error&) {
+    throw detail::current_error();
 }
 
 void destroy_unless_inherited(const Core* core)
@@ -162,7 +169,7 @@ std::uint64_t Transfer::bytes() const
 }
 
 Agent::Agent(std::string name, const Options& options) // NOLINT(performance-*): public
-    : self_(new Core(name, options), destroy_unless_inherited)
+    : self_(make_core(name, options), destroy_unless_inherited)
 {}
 
 Agent& Agent::operator=(Agent&& other) noexcept

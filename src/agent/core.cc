@@ -1,5 +1,7 @@
 #include "agent/core.h"
 
+#include "ucs/os/hash.h"
+
 #include <algorithm>
 #include <cinttypes>
 

@@ -3,11 +3,11 @@
 // Locks are taken in this order: a registration's, a worker's, and then any one of the others.
 #pragma once
 
-#include "agent/birthplace.h"
 #include "agent/exchange.h"
 #include "agent/responder.h"
 #include "agent/staging.h"
 #include "agent/stores.h"
+#include "ucs/os/birthplace.h"
 
 #include <set>
 
@@ -91,6 +91,9 @@ private:
     Context context_; ///< The lock guards it.
 
 public:
+    /// A forked child has none of the agent's threads, finds locks held that nobody will release,
+    /// and shares every descriptor with its parent. So it neither uses nor frees an agent that it
+    /// has inherited.
     const Birthplace birthplace;
     Engine engine;
     Directory directory;

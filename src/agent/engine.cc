@@ -1,7 +1,8 @@
 #include "agent/engine.h"
 
+#include "agent/thread.h"
+
 #include <algorithm>
-#include <csignal>
 #include <future>
 
 namespace weft::agent::detail {
@@ -33,30 +34,6 @@ unsigned thread_number()
     return number;
 }
 
-/// Signals are the application's, so a new thread must inherit none.
-class SignalsBlocked : NonMovable {
-public:
-    SignalsBlocked()
-    {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
-
-template <class Work>
-std::thread start_engine_thread(Work work)
-{
-    const SignalsBlocked blocked;
-    std::thread thread(std::move(work));
-    pthread_setname_np(thread.native_handle(), "weft-agent");
-    return thread;
-}
-
 } // namespace
 
 Engine::Engine(const Context& context, const Identity& agent, const Options& options)
@@ -67,28 +44,29 @@ Engine::Engine(const Context& context, const Identity& agent, const Options& opt
                                                    max_workers, options.workers));
     }
     for (unsigned index = 0; index < options.workers; ++index) {
-        const Worker& worker = workers_.emplace_back(context, index, agent, work_bell_, abandoned_);
+        const Worker& worker =
+            workers_.emplace_back(context, index, agent, work_wakeup_, abandoned_);
         if (!has_thread_) {
-            events_.add(worker.fd());
+            events_.add(worker.fd(), EPOLLIN, 0);
         }
     }
-    events_.add(event_bell_.fd());
+    events_.add(loop_wakeup_.fd(), EPOLLIN, 0);
     if (!has_thread_) {
-        events_.add(work_bell_.fd());
+        events_.add(work_wakeup_.fd(), EPOLLIN, 0);
     }
 }
 
 void Engine::start()
 {
     if (has_thread_) {
-        thread_ = start_engine_thread([this] { run(); });
+        thread_ = start_thread("weft-agent", [this] { run(); });
     }
 }
 
 void Engine::stop()
 {
     is_stopping_ = true;
-    work_bell_.ring();
+    work_wakeup_.ring();
     if (thread_.joinable()) {
         thread_.join();
     }
@@ -117,10 +95,10 @@ void Engine::close(Clock::time_point deadline)
     std::packaged_task<void()> shutdown([remains] { remains->clear(); });
     const std::future<void> is_down = shutdown.get_future();
     try {
-        std::thread thread = start_engine_thread(std::move(shutdown));
+        std::jthread thread = start_thread("weft-agent", std::move(shutdown));
         const Clock::time_point limit = std::max(deadline, deadline_after(shutdown_grace));
         is_down.wait_until(limit) == std::future_status::ready ? thread.join() : thread.detach();
-    } catch (const std::system_error&) {
+    } catch (const Error&) {
         remains->clear(); // There is no thread to be had.
     }
 }
@@ -170,9 +148,9 @@ void Engine::run()
 
 void Engine::sleep_in_thread()
 {
-    work_bell_.silence();
+    work_wakeup_.silence();
     is_napping_ = true;
-    std::vector<int> fds{work_bell_.fd()};
+    std::vector<int> fds{work_wakeup_.fd()};
     bool may_sleep = !is_stopping_;
     for (Worker& worker : workers_) {
         if (Clock::now() - worker.last_attended() >= courtesy) {
@@ -197,7 +175,7 @@ void Engine::hand_over()
         worker.attend({});
     }
     if (is_napping_) {
-        work_bell_.ring();
+        work_wakeup_.ring();
     }
 }
 
@@ -277,7 +255,7 @@ void Engine::sleep_beside_thread(const std::function<bool()>& is_over, Clock::ti
 
 void Engine::sleep_alone(const std::function<bool()>& is_over, Clock::time_point deadline)
 {
-    std::vector<int> fds{work_bell_.fd()};
+    std::vector<int> fds{work_wakeup_.fd()};
     for (const Worker& worker : workers_) {
         fds.push_back(worker.fd());
     }
@@ -285,13 +263,13 @@ void Engine::sleep_alone(const std::function<bool()>& is_over, Clock::time_point
         wait_readable(fds, std::min<Duration>(deadline - Clock::now(), longest_shared_sleep));
     }
     if (is_loop_armed_.exchange(false)) {
-        event_bell_.ring(); // Its wake-up may have been taken here.
+        loop_wakeup_.ring(); // Its wake-up may have been taken here.
     }
 }
 
 bool Engine::arm_workers()
 {
-    work_bell_.silence();
+    work_wakeup_.silence();
     bool may_sleep = true;
     for (Worker& worker : workers_) {
         may_sleep = may_sleep && worker.arm();
@@ -302,20 +280,20 @@ bool Engine::arm_workers()
 void Engine::announce()
 {
     if (is_loop_armed_ && is_loop_armed_.exchange(false)) {
-        event_bell_.ring();
+        loop_wakeup_.ring();
     }
     if (sleepers_ != 0 && has_thread_) {
         const std::lock_guard held(mutex_);
         announced_.notify_all();
     } else if (sleepers_ != 0) {
-        work_bell_.ring();
+        work_wakeup_.ring();
     }
 }
 
 bool Engine::arm_event_loop()
 {
     const bool has_worked = drive({}, false);
-    event_bell_.silence();
+    loop_wakeup_.silence();
     is_loop_armed_ = true;
     if (has_thread_) {
         hand_over();

@@ -58,9 +58,9 @@ private:
     void stop();
 
     const bool has_thread_;
-    Bell work_bell_;  ///< For whoever sleeps on the workers.
-    Bell event_bell_; ///< For the event loop.
-    FdSet events_;
+    EventFd work_wakeup_; ///< For whoever sleeps on the workers.
+    EventFd loop_wakeup_; ///< For the event loop.
+    Epoll events_;
     AbandonedWrites abandoned_;
     std::deque<Worker> workers_;
     std::atomic<bool> is_loop_armed_ = false;
@@ -69,7 +69,7 @@ private:
     std::atomic<unsigned> sleepers_ = 0;
     std::mutex mutex_;
     std::condition_variable announced_;
-    std::thread thread_;
+    std::jthread thread_;
 };
 
 } // namespace weft::agent::detail

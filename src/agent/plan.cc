@@ -1,5 +1,7 @@
 #include "agent/plan.h"
 
+#include "ucs/base/bytes.h"
+
 #include <algorithm>
 #include <cinttypes>
 #include <numeric>
@@ -7,7 +9,6 @@
 namespace weft::agent::detail {
 namespace {
 
-constexpr std::uint64_t mib = 1 << 20;
 constexpr std::uint64_t slices_in_window = 4;
 
 /// Reads one side of a transfer, entry by entry.

@@ -1,6 +1,8 @@
 #include "agent/secret.h"
 
 #include "agent/system.h"
+#include "ucs/config/text_file.h"
+#include "ucs/os/hash.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -46,7 +48,7 @@ void make_secret_file(const std::string& path)
     const std::string action = "make the secret file " + path;
     const std::string line = format("%016" PRIx64 "%016" PRIx64 "\n", random_word(), random_word());
     std::string draft = path + ".XXXXXX";
-    const Fd file(mkostemp(draft.data(), O_CLOEXEC), action);
+    const Fd file = checked_fd(mkostemp(draft.data(), O_CLOEXEC), action);
     const std::unique_ptr<const char, int (*)(const char*)> remover(draft.c_str(), unlink);
     const bool is_written = fchmod(file.get(), S_IRUSR | S_IWUSR) == 0 &&
                             dprintf(file.get(), "%s", line.c_str()) >= 0 && fsync(file.get()) == 0;
@@ -67,20 +69,11 @@ try {
         make_secret_file(path);
         fd = ::open(path.c_str(), flags);
     }
-    return {fd, "read the secret file " + path};
-} catch (const Error& error) {
+    return checked_fd(fd, "read the secret file " + path);
+} catch (const std::runtime_error&) {
+    const Error error = current_error();
     throw Error(error.code(), format("%s; %s, or point XDG_CONFIG_HOME at a folder of your own",
                                      error.what(), other_remedy));
-}
-
-/// Without the byte-order mark and the white space that editors add.
-std::string_view trimmed(std::string_view text)
-{
-    constexpr std::string_view mark = "\xef\xbb\xbf";
-    constexpr std::string_view blanks = " \t\r\n";
-    text.remove_prefix(text.starts_with(mark) ? mark.size() : 0);
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
 [[noreturn]] void refuse_secret_file(const std::string& path, const std::string& fault)
@@ -118,21 +111,23 @@ std::string read_secret_file(const std::string& path)
                            "600' on it, or delete it to have a new one made",
                            path.c_str(), facts.st_mode & 0777));
     }
-    std::string contents(max_secret_file + 1, '\0');
-    const ssize_t length = read(file.get(), contents.data(), contents.size());
-    if (length < 0) {
-        throw_errno("read the secret file " + path);
-    }
-    contents.resize(static_cast<std::size_t>(length));
-    const std::string_view secret = trimmed(contents);
-    if (contents.size() > max_secret_file) {
+    const TextFile contents = read_text_file(file, max_secret_file);
+    if (contents.error == EFBIG) {
         refuse_secret_file(path, format("is longer than %zu bytes", max_secret_file));
     }
+    if (contents.error == EILSEQ) {
+        refuse_secret_file(path, "is not UTF-8 text");
+    }
+    if (contents.error != 0) {
+        errno = contents.error;
+        throw_errno("read the secret file " + path);
+    }
+    const std::string_view secret = trim(contents.text);
     if (secret.empty()) {
         refuse_secret_file(path, "is empty");
     }
     if (std::any_of(secret.begin(), secret.end(), [](unsigned char byte) { return byte < ' '; })) {
-        refuse_secret_file(path, "is not one line of ASCII or UTF-8 text");
+        refuse_secret_file(path, "is not one line of text");
     }
     return std::string(secret);
 }

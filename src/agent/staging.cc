@@ -1,6 +1,7 @@
 #include "agent/staging.h"
 
 #include "agent/stores.h"
+#include "ucs/base/bytes.h"
 
 #include <algorithm>
 
@@ -11,11 +12,6 @@ constexpr std::size_t chunk_size = 4 << 20;
 constexpr std::size_t chunks_under_way = 4;
 constexpr std::size_t max_spares = 8;
 constexpr std::size_t alignment = 4096; ///< As Backend::check() promises.
-
-std::size_t aligned(std::size_t size)
-{
-    return (size + alignment - 1) / alignment * alignment;
-}
 
 /// A segment, or part of one, and its place in a buffer.
 struct Piece {
@@ -31,7 +27,7 @@ struct Layout {
     void add(const weft_segment_t& segment, const Slice& slice)
     {
         pieces.push_back({segment, &slice, size});
-        size += aligned(segment.length);
+        size += round_up(segment.length, alignment);
     }
 };
 

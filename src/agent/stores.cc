@@ -27,7 +27,8 @@ int flags_of(int fd, const std::string& name)
 Fd open_path(const std::string& path, int flags, const std::string& name)
 {
     const std::string action = "open " + name + ((flags & O_DIRECT) != 0 ? " with O_DIRECT" : "");
-    Fd fd(::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600), action);
+    Fd fd =
+        checked_fd(::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600), action);
     if (fcntl(fd.get(), F_SETFL, flags) != 0) {
         throw_errno(action);
     }
@@ -49,7 +50,7 @@ Fd open_by_descriptor(const FileSpec& file, const std::string& name)
 {
     const int flags = flags_of(file.fd, name);
     if ((flags & (O_APPEND | O_PATH)) == 0 && (!file.direct || (flags & O_DIRECT) != 0)) {
-        return {fcntl(file.fd, F_DUPFD_CLOEXEC, 0), "duplicate " + name};
+        return checked_fd(fcntl(file.fd, F_DUPFD_CLOEXEC, 0), "duplicate " + name);
     }
     const int kept = flags & lasting_flags & ~(file.read_only ? O_ACCMODE : 0);
     return open_path("/proc/self/fd/" + std::to_string(file.fd),

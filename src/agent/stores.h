@@ -13,7 +13,7 @@ struct OpenStore {
     std::uint64_t device = 0;
     bool read_only = false;
     std::uint64_t size = unbounded; ///< Only a block device has a fixed one.
-    std::optional<Fd> fd = {};
+    Fd fd = {};
 };
 
 /// Any thread may call it.

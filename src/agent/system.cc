@@ -1,14 +1,9 @@
 #include "agent/system.h"
 
 #include <poll.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/random.h>
-#include <unistd.h>
 
-#include <cstdarg>
-#include <system_error>
+#include <cerrno>
 
 namespace weft::agent::detail {
 namespace {
@@ -48,33 +43,10 @@ Clock::time_point deadline_after(Duration timeout)
     return now + std::min(std::max(timeout, Duration::zero()), Clock::time_point::max() - now);
 }
 
-std::uint64_t random_word()
-{
-    std::uint64_t word = 0;
-    if (getrandom(&word, sizeof word, 0) != sizeof word) {
-        throw_errno("get random bytes");
-    }
-    return word;
-}
-
-std::string format(const char* pattern, ...)
-{
-    va_list arguments;
-    va_start(arguments, pattern);
-    const int length = std::vsnprintf(nullptr, 0, pattern, arguments);
-    va_end(arguments);
-    std::string text(static_cast<std::size_t>(std::max(length, 0)), '\0');
-    va_start(arguments, pattern);
-    std::vsnprintf(text.data(), text.size() + 1, pattern, arguments);
-    va_end(arguments);
-    return text;
-}
-
 void throw_errno(const std::string& action)
 {
     const int number = errno;
-    throw Error(code_of(number),
-                "cannot " + action + ": " + std::generic_category().message(number));
+    throw Error(code_of(number), "cannot " + action + ": " + errno_text(number));
 }
 
 Error current_error()
@@ -83,6 +55,10 @@ Error current_error()
         throw;
     } catch (const Error& error) {
         return error;
+    } catch (const weft::Error& error) {
+        const bool is_exhausted =
+            error.status() == UCS_ERR_NO_MEMORY || error.status() == UCS_ERR_EXCEEDS_LIMIT;
+        return {is_exhausted ? Errc::no_space : Errc::io, error.what()};
     } catch (const std::bad_alloc&) {
         return {Errc::no_space, "out of memory"};
     } catch (const std::exception& error) {
@@ -90,41 +66,12 @@ Error current_error()
     }
 }
 
-Fd::Fd(int result, const std::string& action) : fd_(result)
+Fd checked_fd(int result, const std::string& action)
 {
     if (result < 0) {
         throw_errno(action);
     }
-}
-
-Fd::~Fd()
-{
-    if (fd_ >= 0) {
-        close(fd_);
-    }
-}
-
-Bell::Bell() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd") {}
-
-void Bell::ring() const
-{
-    eventfd_write(fd(), 1);
-}
-
-void Bell::silence() const
-{
-    eventfd_t count = 0;
-    eventfd_read(fd(), &count);
-}
-
-FdSet::FdSet() : fd_(epoll_create1(EPOLL_CLOEXEC), "make an epoll set") {}
-
-void FdSet::add(int member) const
-{
-    epoll_event event{EPOLLIN, {}};
-    if (epoll_ctl(fd(), EPOLL_CTL_ADD, member, &event) != 0) {
-        throw_errno("add to an epoll set");
-    }
+    return Fd(result);
 }
 
 void wait_readable(std::span<const int> fds, Duration timeout)

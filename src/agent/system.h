@@ -1,5 +1,10 @@
-// The little that the agent needs of the operating system.
+// What the agent needs of the operating system beyond ucs, and its failures as the agent's Error.
 #pragma once
+
+#include "ucs/base/non_movable.h"
+#include "ucs/base/text.h"
+#include "ucs/os/clock.h"
+#include "ucs/os/fd.h"
 
 #include <weft/agent.hpp>
 
@@ -7,19 +12,16 @@
 
 namespace weft::agent::detail {
 
-using Clock = std::chrono::steady_clock;
-
 /// The time at which `timeout` runs out, however long that is.
 Clock::time_point deadline_after(Duration timeout);
-
-std::uint64_t random_word();
-
-[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
 
 /// Throws "cannot `action`: " and the reason in errno, with the code that fits it.
 [[noreturn]] void throw_errno(const std::string& action);
 
-/// For what the caller must get right.
+/// Takes the result of a call that makes a descriptor, or throws its error.
+Fd checked_fd(int result, const std::string& action);
+
+/// Throws Errc::invalid_argument unless the application's input `is_sound`.
 inline void require(bool is_sound, std::string_view complaint)
 {
     if (!is_sound) {
@@ -27,58 +29,15 @@ inline void require(bool is_sound, std::string_view complaint)
     }
 }
 
-/// The exception that is being handled, as an Error.
+/// The exception that is being handled, as the agent's Error. ucs throws a weft::Error, which the
+/// application cannot catch by name, so whatever calls ucs passes its failures through this.
 Error current_error();
-
-/// A base for what others point to.
-struct NonMovable {
-    NonMovable() = default;
-    NonMovable(const NonMovable&) = delete;
-    NonMovable& operator=(const NonMovable&) = delete;
-};
-
-class Fd {
-public:
-    /// Takes what a system call returned, and throws its error if that is negative.
-    Fd(int result, const std::string& action);
-    Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-    ~Fd();
-
-    int get() const { return fd_; }
-
-private:
-    int fd_;
-};
-
-/// A descriptor that is readable from ring() until silence().
-class Bell {
-public:
-    Bell();
-
-    int fd() const { return fd_.get(); }
-    void ring() const;
-    void silence() const;
-
-private:
-    Fd fd_;
-};
-
-/// A descriptor that is readable while any that was added to it is.
-class FdSet {
-public:
-    FdSet();
-
-    int fd() const { return fd_.get(); }
-    void add(int member) const;
-
-private:
-    Fd fd_;
-};
 
 /// Sleeps until one of `fds` is readable, or for `timeout`.
 void wait_readable(std::span<const int> fds, Duration timeout);
 
-/// Anonymous memory, which costs nothing until it is touched.
+/// Anonymous memory. Unlike ucs's Mapping it is reserved, so a size that the host cannot hold is an
+/// error now, and not a visit from the OOM killer later.
 class Pages : NonMovable {
 public:
     explicit Pages(std::size_t size);

@@ -51,9 +51,9 @@ private:
     std::shared_ptr<Passage> passage_;
 };
 
-Worker::Worker(Context context, unsigned index, const Identity& agent, const Bell& bell,
+Worker::Worker(Context context, unsigned index, const Identity& agent, const EventFd& wakeup,
                AbandonedWrites& abandoned)
-    : agent_name_(agent.name), bell_(bell), context_(std::move(context))
+    : agent_name_(agent.name), wakeup_(wakeup), context_(std::move(context))
 {
     worker_.reset(create_worker(context_.get()));
     address_ = address_of(worker_.get());
@@ -95,7 +95,7 @@ ucs_status_t Worker::deliver(void* route, const void* header, std::size_t header
 void Worker::wake_sleeper()
 {
     if (is_armed_ && is_armed_.exchange(false)) {
-        bell_.ring();
+        wakeup_.ring();
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/connection.h"
+#include "ucs/os/events.h"
 
 #include <mutex>
 
@@ -14,8 +15,8 @@ public:
     using Handler =
         std::function<void(std::string_view header, std::string_view body, Endpoint* from)>;
 
-    /// It rings `bell` when it is armed and is given work.
-    Worker(Context context, unsigned index, const Identity& agent, const Bell& bell,
+    /// It signals `wakeup` when it is armed and is given work.
+    Worker(Context context, unsigned index, const Identity& agent, const EventFd& wakeup,
            AbandonedWrites& abandoned);
 
     const std::string& address() const { return address_; }
@@ -81,7 +82,7 @@ private:
     bool advance_connections();
 
     const std::string agent_name_;
-    const Bell& bell_;
+    const EventFd& wakeup_;
     std::string address_;
     int fd_ = -1;
     std::atomic<bool> is_armed_ = false;

@@ -20,6 +20,7 @@ libweft_la_SOURCES += \
     src/ucs/memory/type_names.h \
     src/ucs/memory/unmap_watcher.cc \
     src/ucs/memory/unmap_watcher.h \
+    src/ucs/os/birthplace.h \
     src/ucs/os/clock.h \
     src/ucs/os/events.cc \
     src/ucs/os/events.h \

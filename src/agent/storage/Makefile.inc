@@ -5,9 +5,7 @@ libweft_storage_la_SOURCES += \
     src/agent/storage/posix/work.cc \
     src/agent/storage/posix/work.h \
     src/agent/storage/settings_reader.cc \
-    src/agent/storage/settings_reader.h \
-    src/agent/storage/thread.cc \
-    src/agent/storage/thread.h
+    src/agent/storage/settings_reader.h
 libweft_storage_la_CPPFLAGS += $(LIBURING_CFLAGS) $(LIBCURL_CFLAGS)
 libweft_storage_la_LIBADD += $(LIBURING_LIBS) $(LIBCURL_LIBS)
 

@@ -2,39 +2,29 @@
 
 #include "ucs/base/text.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
-#include <memory>
 
 namespace weft {
-namespace {
-
-struct FileCloser {
-    void operator()(FILE* file) const { (void)std::fclose(file); }
-};
-
-TextFile unreadable(int error)
-{
-    return {{}, error, errno_text(error)};
-}
-
-} // namespace
 
 TextFile read_text_file(const char* path, size_t limit)
 {
-    const std::unique_ptr<FILE, FileCloser> file(std::fopen(path, "re"));
-    if (!file) {
-        return unreadable(errno);
-    }
+    const Fd file(open(path, O_RDONLY | O_CLOEXEC));
+    return file ? read_text_file(file, limit) : TextFile{{}, errno, errno_text(errno)};
+}
+
+TextFile read_text_file(const Fd& file, size_t limit)
+{
     std::string bytes;
-    while (std::feof(file.get()) == 0 && bytes.size() <= limit) {
-        char chunk[1024];
-        const size_t length = std::fread(chunk, 1, sizeof(chunk), file.get());
-        if (std::ferror(file.get()) != 0) {
-            return unreadable(errno);
+    for (ssize_t length = 1; length != 0 && bytes.size() <= limit;) {
+        char chunk[4096];
+        if (length = TEMP_FAILURE_RETRY(read(file.get(), chunk, sizeof(chunk))); length < 0) {
+            return {{}, errno, errno_text(errno)};
         }
-        bytes.append(chunk, length);
+        bytes.append(chunk, static_cast<size_t>(length));
     }
     if (bytes.size() > limit) {
         return {std::move(bytes), EFBIG, "it is too large; the limit is " + size_text(limit)};

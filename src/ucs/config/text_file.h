@@ -1,6 +1,8 @@
 // Reading a text file of limited size.
 #pragma once
 
+#include "ucs/os/fd.h"
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -15,6 +17,7 @@ struct TextFile {
 
 /// Reads a file or a pipe of UTF-8, and gives up soon after `limit` bytes.
 TextFile read_text_file(const char* path, size_t limit);
+TextFile read_text_file(const Fd& file, size_t limit);
 
 /// Takes the first line off `text`, and returns it without its LF, CRLF or CR.
 std::string_view take_line(std::string_view& text);

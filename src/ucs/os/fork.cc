@@ -17,7 +17,6 @@ constexpr int forking = -1;
 /// How many threads are in a stretch that no fork may cut, or `forking`. Since any number may be,
 /// the mutexes need no order among themselves.
 constinit std::atomic<int> occupancy{0};
-constinit std::atomic<unsigned> fork_count{0};
 
 struct Inheritance {
     /// By descriptor. An entry outlives its socket, and then matches nothing that takes the number.
@@ -67,7 +66,6 @@ void give_up(Inheritance& inherited)
 
 void in_child()
 {
-    ++fork_count;
     if (the_inheritance != nullptr) {
         give_up(*the_inheritance);
     }
@@ -76,6 +74,7 @@ void in_child()
 
 void watch_forks()
 {
+    Birthplace::count_forks();
     static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] { pthread_atfork(before_fork, after_fork, in_child); });
 }
@@ -111,24 +110,6 @@ void ProcessMutex::unlock()
 {
     mutex_.unlock();
     ForkDelay::end();
-}
-
-Birthplace::Birthplace() : forks_(fork_count)
-{
-    watch_forks();
-}
-
-bool Birthplace::is_inherited() const
-{
-    return forks_ != fork_count.load(std::memory_order_relaxed);
-}
-
-void Birthplace::require_own() const
-{
-    if (is_inherited()) {
-        throw Error(UCS_ERR_INVALID_PARAM, "a forked child cannot use its parent's context or "
-                                           "workers; call ucp_init in the child");
-    }
 }
 
 InForkedChild::InForkedChild(std::function<void()> action) : action_(std::move(action))

@@ -6,6 +6,7 @@
 
 #include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
+#include "ucs/os/birthplace.h"
 #include "ucs/os/fd.h"
 
 #include <link.h>
@@ -23,20 +24,6 @@ public:
 
 private:
     std::mutex mutex_;
-};
-
-/// Remembers the process in which it was made.
-class Birthplace {
-public:
-    Birthplace();
-
-    /// Whether this is a forked child of that process.
-    bool is_inherited() const;
-    /// Throws if it is.
-    void require_own() const;
-
-private:
-    unsigned forks_;
 };
 
 /// While it lives, a forked child runs `action` before fork() returns. The parent's other threads

@@ -108,6 +108,8 @@ TEST_F(Secrets, InABadFileAreRefusedWithTheCause)
     EXPECT_REFUSED(listen(), invalid_argument, "not one line");
     write_secret_file({"\xff\xfeo\0p\0", 6});
     EXPECT_REFUSED(listen(), invalid_argument, "UTF-8");
+    write_secret_file("s\xe9same\n");
+    EXPECT_REFUSED(listen(), invalid_argument, "is not UTF-8 text");
     write_secret_file(std::string(4097, 'x'));
     EXPECT_REFUSED(listen(), invalid_argument, "longer than 4096");
     fs::remove(file);

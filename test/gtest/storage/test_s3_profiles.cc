@@ -150,6 +150,7 @@ TEST_F(S3Profile, NeverFallsBackOnAmazonOverAMistake)
         {"[profile work]\nhush\n", "line 2 of"},
         {"endpoint_url = a.test\n", "before any section"},
         {std::string("\xFF\xFE[\0p\0", 6), "save it as UTF-8"},
+        {"[profile work]\n# caf\xe9\n", "is not UTF-8 text"},
         {std::string(4 * mib + 1, '\n'), "limit of 4 MiB"}};
     for (const auto& [text, words] : cases) {
         config(text);

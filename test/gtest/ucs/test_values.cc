@@ -56,6 +56,20 @@ TEST(Text, TakesApart)
     EXPECT_EQ(join(std::vector<std::string>{"", "a", "b"}, "; "), "; a; b");
 }
 
+TEST(Text, ParsesNumbersWithUnits)
+{
+    EXPECT_EQ(parse_integer<uint16_t>("65535"), 65535);
+    EXPECT_EQ(parse_quantity("-0.5k", count_units), -512);
+    EXPECT_EQ(parse_amount("1.5 MiB", size_units), 3U << 19);
+    EXPECT_EQ(parse_amount("2K", count_units, 2048, 2048), 2048U);
+    for (const char* text : {"", "65536", "-1", "1x", "1K"}) {
+        EXPECT_FALSE(parse_integer<uint16_t>(text)) << text;
+    }
+    for (const char* text : {"", "K", "0", "-1", "1.024", "5K", "1KB", "inf", "nan", "1e308G"}) {
+        EXPECT_FALSE(parse_amount(text, count_units, 1, 4096)) << text;
+    }
+}
+
 TEST(Text, EditDistanceCountsASwapAsOne)
 {
     EXPECT_EQ(edit_distance("TLS", "TSL"), 1U);

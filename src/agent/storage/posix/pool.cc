@@ -1,6 +1,6 @@
 // The engine that works everywhere: threads that each make one blocking call at a time.
 #include "agent/storage/posix/work.h"
-#include "agent/storage/thread.h"
+#include "agent/thread.h"
 
 #include <cerrno>
 #include <condition_variable>
@@ -27,7 +27,7 @@ public:
 
     void add_thread()
     {
-        threads_.emplace_back() = start_storage_thread("weft-file", [this] { serve(); });
+        threads_.emplace_back() = start_thread("weft-file", [this] { serve(); });
     }
 
     void submit(WorkQueue work) noexcept override

@@ -4,15 +4,15 @@
 
 #ifdef WEFT_HAVE_LIBURING
 
-#include "agent/storage/thread.h"
+#include "agent/thread.h"
+#include "ucs/base/text.h"
+#include "ucs/os/fd.h"
 
 #include <liburing.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <future>
-#include <system_error>
 
 namespace weft::agent::posix {
 namespace {
@@ -21,12 +21,12 @@ void require(int result)
 {
     if (result < 0)
         throw Error(Errc::unsupported,
-                    "cannot use io_uring: " + std::generic_category().message(-result) +
+                    "cannot use io_uring: " + errno_text(-result) +
                         "; allow it on this machine, or set the POSIX setting 'engine' to 'auto'");
 }
 
 /// The kernel's queues.
-class Uring {
+class Uring : NonMovable {
 public:
     explicit Uring(unsigned entries)
     {
@@ -39,14 +39,12 @@ public:
         require(io_uring_queue_init(entries, &ring_, 0));
     }
 
-    Uring(const Uring&) = delete;
-    Uring& operator=(const Uring&) = delete;
     ~Uring()
     {
         io_uring_queue_exit(&ring_);
     }
 
-    /// There is always room, since the ring has an entry for each task and one for the bell.
+    /// There is always room, since the ring has an entry for each task and one for wake-ups.
     void queue(Task& task)
     {
         io_uring_sqe* entry = io_uring_get_sqe(&ring_);
@@ -60,11 +58,11 @@ public:
         io_uring_sqe_set_data(entry, &task);
     }
 
-    /// Its completion has no task.
-    void listen_to(int bell)
+    /// Queues a read of the eventfd. That is the one completion with no task.
+    void listen_to(int wakeup)
     {
         io_uring_sqe* entry = io_uring_get_sqe(&ring_);
-        io_uring_prep_read(entry, bell, &rings_heard_, sizeof rings_heard_, 0);
+        io_uring_prep_read(entry, wakeup, &wakeups_, sizeof wakeups_, 0);
         io_uring_sqe_set_data(entry, nullptr);
     }
 
@@ -86,21 +84,17 @@ public:
 
 private:
     io_uring ring_{};
-    eventfd_t rings_heard_ = 0;
+    eventfd_t wakeups_ = 0;
 };
 
-/// Wakes a ring's thread. It starts out rung.
-class Bell {
-public:
-    Bell() { require(fd < 0 ? -errno : 0); }
-    Bell(const Bell&) = delete;
-    Bell& operator=(const Bell&) = delete;
-    ~Bell() { close(fd); }
-
-    void ring() const { eventfd_write(fd, 1); }
-
-    const int fd = eventfd(1, EFD_CLOEXEC);
-};
+/// Wakes a ring's thread, and starts out readable for the probe. It cannot be an EventFd, which
+/// never blocks: the ring's read of that would fail at once instead of waiting.
+Fd make_wakeup()
+{
+    Fd wakeup(eventfd(1, EFD_CLOEXEC));
+    require(wakeup ? 0 : -errno);
+    return wakeup;
+}
 
 class Ring {
 public:
@@ -109,14 +103,14 @@ public:
         for (Task& task : tasks_)
             free_.push_back(&task);
         taken_.reserve(depth);
-        thread_ = start_storage_thread("weft-uring", [this] { run(); });
+        thread_ = start_thread("weft-uring", [this] { run(); });
         opened_.get_future().get();
     }
 
     ~Ring()
     {
         closing_ = true;
-        bell_.ring();
+        eventfd_write(wakeup_.get(), 1);
     }
 
     void submit(WorkQueue work) noexcept
@@ -126,7 +120,7 @@ public:
             queue_.splice(queue_.end(), work);
             busy_ = true;
         }
-        bell_.ring();
+        eventfd_write(wakeup_.get(), 1);
     }
 
     bool busy() const { return busy_; }
@@ -140,7 +134,7 @@ private:
         } catch (...) {
             return opened_.set_exception(std::current_exception());
         }
-        uring->listen_to(bell_.fd);
+        uring->listen_to(wakeup_.get());
         opened_.set_value();
         while (listening_ || busy_)
             turn(*uring);
@@ -149,7 +143,7 @@ private:
     /// A sandbox may allow a ring to be made and not to be used, and old kernels lack plain reads.
     void probe(Uring& uring)
     {
-        uring.listen_to(bell_.fd);
+        uring.listen_to(wakeup_.get());
         require(uring.submit_and_wait());
         uring.reap([](Task*, int result) { require(result); });
     }
@@ -164,7 +158,7 @@ private:
                 task->settle(result);
                 issue(uring, *task);
             } else if ((listening_ = !closing_)) {
-                uring.listen_to(bell_.fd);
+                uring.listen_to(wakeup_.get());
             }
         });
         while (take())
@@ -195,7 +189,7 @@ private:
     WorkQueue queue_;
     std::atomic<bool> busy_ = false;
     std::atomic<bool> closing_ = false;
-    Bell bell_;
+    const Fd wakeup_ = make_wakeup();
     std::promise<void> opened_;
 
     // The thread's own.

@@ -1,10 +1,11 @@
 #include "agent/storage/posix/work.h"
 
+#include "ucs/base/text.h"
+
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
 
 namespace weft::agent::posix {
 namespace {
@@ -141,8 +142,7 @@ Error Task::failure(int error) const
             return {Errc::io, action + "the file has only " + std::to_string(*size) + " bytes"};
     if (error == 0)
         return {Errc::io, action + "it ends there"};
-    return {code_of(error),
-            action + std::generic_category().message(error) + remedy_for(error, *store_)};
+    return {code_of(error), action + errno_text(error) + remedy_for(error, *store_)};
 }
 
 } // namespace weft::agent::posix

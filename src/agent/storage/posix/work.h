@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/backend.h"
+#include "ucs/base/non_movable.h"
 
 #include <sys/uio.h>
 
@@ -16,11 +17,9 @@ using StopFlag = std::atomic<bool>;
 
 /// One Operation's accesses. Its queue and its tasks own it, and the last to let go reports the
 /// end, which therefore cannot come while the kernel has a buffer.
-class Work {
+class Work : NonMovable {
 public:
     Work(Op op, std::span<const Access> accesses, std::shared_ptr<StopFlag> stop);
-    Work(const Work&) = delete;
-    Work& operator=(const Work&) = delete;
     ~Work();
 
     /// Comes after all that could throw in starting it.

@@ -1,5 +1,7 @@
 #include "agent/storage/s3/attempt.h"
 
+#include "ucs/base/text.h"
+
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -35,13 +37,9 @@ std::string quote(std::string text, const Credentials& credentials)
 /// Copies the value of a header line to `value`, if the line starts with `name`.
 bool take_header(std::string_view line, std::string_view name, std::string& value)
 {
-    const auto matches = [](char lower, char any) {
-        return any == lower || (any >= 'A' && any <= 'Z' && any - 'A' + 'a' == lower);
-    };
-    if (line.size() < name.size() || !std::equal(name.begin(), name.end(), line.begin(), matches))
+    if (!consume_prefix(line, name))
         return false;
-    line.remove_prefix(std::min(line.find_first_not_of(" \t", name.size()), line.size()));
-    value = line.substr(0, line.find_last_not_of(" \t\r\n") + 1);
+    value = trim(line);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/storage/s3/config.h"
+#include "ucs/base/non_movable.h"
 
 #include <curl/curl.h>
 
@@ -42,11 +43,9 @@ struct Reply {
 std::string xml_value(std::string_view document, const std::string& name);
 
 /// A libcurl handle that is ready to run, and all that it points to.
-class Attempt {
+class Attempt : NonMovable {
 public:
     Attempt(const Config& config, Request& request);
-    Attempt(const Attempt&) = delete;
-    Attempt& operator=(const Attempt&) = delete;
 
     CURL* handle() const { return handle_.get(); }
 

@@ -1,6 +1,6 @@
 #include "agent/storage/s3/client.h"
 
-#include "agent/storage/thread.h"
+#include "agent/thread.h"
 
 #include <algorithm>
 #include <utility>
@@ -40,7 +40,7 @@ Client::Client(const Settings& settings)
     : config_(settings), multi_(make_multi(), curl_multi_cleanup)
 {
     curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, long{config_.connections});
-    thread_ = start_storage_thread("weft-s3", [this] { run(); });
+    thread_ = start_thread("weft-s3", [this] { run(); });
 }
 
 Client::~Client()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/storage/s3/attempt.h"
+#include "ucs/os/clock.h"
 
 #include <atomic>
 #include <functional>
@@ -12,7 +13,6 @@
 
 namespace weft::agent::s3 {
 
-using Clock = std::chrono::steady_clock;
 using StopFlag = std::atomic<bool>;
 
 struct Call {

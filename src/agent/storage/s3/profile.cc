@@ -1,27 +1,22 @@
 #include "agent/storage/s3/profile.h"
 
+#include "ucs/base/text.h"
+#include "ucs/config/text_file.h"
+
 #include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <sstream>
-#include <system_error>
 
 namespace weft::agent::s3 {
 namespace {
 
 constexpr std::size_t max_file_size = 4 << 20;
 constexpr std::size_t max_key_size = 256;
-constexpr const char* blanks = " \t\r";
-
-std::string trimmed(std::string_view text)
-{
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return std::string(text.substr(0, text.find_last_not_of(blanks) + 1));
-}
+constexpr const char* blanks = " \t";
 
 std::string home_directory()
 {
@@ -39,20 +34,6 @@ std::string shared_file(const char* variable, const char* usual)
     const std::string named = find_variable({variable}).text;
     const std::string path = named.empty() ? usual : named;
     return path.starts_with("~/") ? home_directory() + path.substr(1) : path;
-}
-
-/// Stops soon after the limit. Throws std::system_error.
-std::string contents_of(const std::string& path)
-{
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-    std::string text;
-    std::array<char, 4096> block{};
-    while (file && !std::feof(file.get()) && !std::ferror(file.get()) &&
-           text.size() <= max_file_size)
-        text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
-    if (!file || std::ferror(file.get()))
-        throw std::system_error(errno, std::generic_category());
-    return text;
 }
 
 /// A comment starts a line, or follows a blank. Elsewhere a value may hold '#' or ';'.
@@ -80,16 +61,16 @@ class Parser {
 public:
     explicit Parser(const std::string& path) : path_(path) {}
 
-    std::map<std::string, Profile::Section> parse(const std::string& text)
+    std::map<std::string, Profile::Section> parse(const TextFile& file)
     {
-        if (text.size() > max_file_size)
-            refuse("it is longer than the limit of 4 MiB");
-        if (text.find('\0') != std::string::npos)
-            refuse("it is UTF-16, or not text; save it as UTF-8");
-        std::istringstream lines(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
-        for (std::string line; std::getline(lines, line);) {
+        if (file.error == EFBIG)
+            refuse("it is longer than the limit of " + size_text(max_file_size));
+        if (file.error == EILSEQ)
+            refuse("it is not UTF-8 text; save it as UTF-8");
+        for (std::string_view rest = file.text; !rest.empty();) {
+            const std::string_view line = take_line(rest);
             number_++;
-            if (const std::string words = trimmed(without_comment(line)); words.starts_with('['))
+            if (const std::string_view words = trim(without_comment(line)); words.starts_with('['))
                 begin_section(words);
             else if (!words.empty())
                 add_setting(words, line.find_first_not_of(blanks));
@@ -104,19 +85,19 @@ private:
         throw Error(Errc::invalid_argument, "cannot use " + line + path_ + ": " + cause);
     }
 
-    void begin_section(const std::string& line)
+    void begin_section(std::string_view line)
     {
         const std::size_t end = line.find(']');
-        if (end == std::string::npos || !trimmed(without_comment(line.substr(end + 1))).empty())
+        if (end == std::string::npos || !trim(without_comment(line.substr(end + 1))).empty())
             refuse("expected a section such as [default], alone on its line");
-        section_ = &sections_[section_name(line.substr(1, end - 1))];
+        section_ = &sections_[section_name(std::string(line.substr(1, end - 1)))];
         group_.clear();
     }
 
-    void add_setting(const std::string& line, std::size_t indent)
+    void add_setting(std::string_view line, std::size_t indent)
     {
         const std::size_t divide = line.find_first_of("=:");
-        std::string key = trimmed(line.substr(0, divide));
+        std::string key(trim(line.substr(0, divide)));
         if (divide == std::string::npos || key.empty() || key.size() > max_key_size ||
             key.find_first_of(blanks) != std::string::npos)
             refuse("expected NAME = VALUE");
@@ -124,7 +105,7 @@ private:
             refuse("it comes before any section; put a line such as [default] above it");
         std::transform(key.begin(), key.end(), key.begin(),
                        [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
-        const std::string value = trimmed(line.substr(divide + 1));
+        const std::string value(trim(line.substr(divide + 1)));
         const std::string source = key + " in " + path_;
         if (!group_.empty() && indent > group_indent_) {
             key = group_ + '.' + key;
@@ -184,17 +165,16 @@ Profile::Profile()
 
 Profile::Sections Profile::read(const std::string& path, bool must_exist)
 {
-    try {
-        return Parser(path).parse(contents_of(path));
-    } catch (const std::system_error& error) {
-        const bool is_absent = error.code().value() == ENOENT || error.code().value() == ENOTDIR;
-        if (must_exist || !is_absent)
-            unreadable_.emplace(is_absent ? Errc::not_found : Errc::denied,
-                                "cannot read " + path + ": " + error.code().message() +
-                                    "; name another file, or /dev/null for none, in "
-                                    "AWS_CONFIG_FILE or AWS_SHARED_CREDENTIALS_FILE");
-        return {};
-    }
+    const TextFile file = read_text_file(path.c_str(), max_file_size);
+    if (file.error == 0 || file.error == EFBIG || file.error == EILSEQ)
+        return Parser(path).parse(file);
+    const bool is_absent = file.error == ENOENT || file.error == ENOTDIR;
+    if (must_exist || !is_absent)
+        unreadable_.emplace(is_absent ? Errc::not_found : Errc::denied,
+                            "cannot read " + path + ": " + file.cause +
+                                "; name another file, or /dev/null for none, in "
+                                "AWS_CONFIG_FILE or AWS_SHARED_CREDENTIALS_FILE");
+    return {};
 }
 
 Profile::Found Profile::find(const std::string& key) const

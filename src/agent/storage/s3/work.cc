@@ -47,14 +47,12 @@ Request carrying(Request request, Extent extent)
 
 /// A multipart upload. A server keeps its parts, and charges for them, until it is completed or
 /// aborted, so one that is dropped half-way aborts itself.
-class Work::Upload {
+class Work::Upload : NonMovable {
 public:
     Upload(Client& client, const Store& store, std::vector<Extent> parts)
         : store(store), parts(std::move(parts)), etags(this->parts.size()), client_(client)
     {}
 
-    Upload(const Upload&) = delete;
-    Upload& operator=(const Upload&) = delete;
     ~Upload() { client_.send(std::move(abort_)); }
 
     void begun(std::string given_id)

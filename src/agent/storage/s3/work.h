@@ -3,6 +3,7 @@
 
 #include "agent/storage/s3/client.h"
 #include "agent/storage/s3/extents.h"
+#include "ucs/base/non_movable.h"
 
 namespace weft::agent::s3 {
 
@@ -11,11 +12,9 @@ inline constexpr std::uint64_t max_part_size = 5ULL << 30;
 
 /// One Operation. Its calls own it, and the last to go reports the end, which therefore cannot come
 /// while libcurl has a buffer. Once they are sent, only the client's thread uses it.
-class Work : public std::enable_shared_from_this<Work> {
+class Work : public std::enable_shared_from_this<Work>, NonMovable {
 public:
     Work(Client& client, Op op, std::shared_ptr<StopFlag> stop, const Versions& versions);
-    Work(const Work&) = delete;
-    Work& operator=(const Work&) = delete;
     ~Work();
 
     /// The first calls. Those of a multipart upload lead to more.
