@@ -17,8 +17,6 @@ lib_LTLIBRARIES += libweft_agent.la
 libweft_agent_la_SOURCES = \
     src/agent/abandoned_writes.h \
     src/agent/agent.cc \
-    src/agent/area.cc \
-    src/agent/area.h \
     src/agent/connection.cc \
     src/agent/connection.h \
     src/agent/core.cc \
@@ -39,11 +37,12 @@ libweft_agent_la_SOURCES = \
     src/agent/metadata.h \
     src/agent/outbox.cc \
     src/agent/outbox.h \
-    src/agent/passage.cc \
     src/agent/plan.cc \
     src/agent/plan.h \
     src/agent/protocol.h \
     src/agent/recent_map.h \
+    src/agent/region_record.cc \
+    src/agent/region_record.h \
     src/agent/responder.cc \
     src/agent/responder.h \
     src/agent/secret.cc \
@@ -54,6 +53,7 @@ libweft_agent_la_SOURCES = \
     src/agent/stores.h \
     src/agent/system.cc \
     src/agent/system.h \
+    src/agent/transfer_run.cc \
     src/agent/ucx.cc \
     src/agent/ucx.h \
     src/agent/worker.cc \

@@ -19,21 +19,22 @@ public:
     /// For each worker of this agent that has one, the serial of the latest such connection.
     using Serials = std::map<std::uint64_t, std::uint64_t>;
 
-    void add(std::uint64_t peer_life, const ConnectionId& connection)
+    void add(std::uint64_t peer_incarnation, const ConnectionId& connection)
     {
         const std::lock_guard held(mutex_);
-        std::uint64_t& serial = by_peer_[peer_life][connection.origin.worker];
+        std::uint64_t& serial = by_peer_[peer_incarnation][connection.origin.worker];
         serial = std::max(serial, connection.serial);
         ++version_;
     }
 
-    /// It starts at 0, and grows with each add().
+    /// Counts the calls of add(), so that a connection can see without the lock that nothing is
+    /// new.
     std::uint64_t version() const { return version_; }
 
-    Serials of(std::uint64_t peer_life)
+    Serials of(std::uint64_t peer_incarnation)
     {
         const std::lock_guard held(mutex_);
-        return by_peer_[peer_life];
+        return by_peer_[peer_incarnation];
     }
 
 private:

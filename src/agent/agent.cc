@@ -1,4 +1,4 @@
-// The public handles, each a thin face of something in core.h.
+// The public handles, each a thin wrapper of a class in core.h.
 #include "agent/core.h"
 
 namespace weft::agent {
@@ -42,8 +42,8 @@ void destroy_unless_inherited(const Core* core)
     }
 }
 
-/// For a call that a close in another thread can mislead, by taking away regions, connections or a
-/// wake-up. The close is then what the call reports.
+/// Runs `call`, and throws Errc::closed if another thread has closed the agent meanwhile. The close
+/// takes away regions and connections, so the call's own result or error would be misleading.
 template <class Call>
 auto while_open(const std::shared_ptr<Core>& self, const Call& call)
 {
@@ -90,12 +90,12 @@ Region::~Region()
 
 const RegionInfo& Region::info() const
 {
-    return checked(self_, "Region").area->info;
+    return checked(self_, "Region").record->info;
 }
 
 bool Region::is_registered() const noexcept
 {
-    return self_ && !self_->area->is_gone && !self_->core->birthplace.is_inherited();
+    return self_ && !self_->record->is_gone && !self_->core->birthplace.is_inherited();
 }
 
 void Region::deregister() noexcept
@@ -134,7 +134,7 @@ State Transfer::poll()
 {
     const detail::Job& job = own(self_);
     if (job.state == State::in_progress) {
-        job.core->engine.drive(job.help());
+        job.core->engine.drive(job.wait_target());
     }
     return job.state;
 }
@@ -146,7 +146,7 @@ bool Transfer::wait(Duration timeout)
         throw Error(Errc::invalid_argument, "the transfer has not been posted");
     }
     const bool is_over = job.core->engine.wait([&] { return job.state != State::in_progress; },
-                                               detail::deadline_after(timeout), job.help());
+                                               detail::deadline_after(timeout), job.wait_target());
     if (const std::optional<Error> failure = is_over ? error() : std::nullopt) {
         throw Error(*failure);
     }

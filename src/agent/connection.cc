@@ -1,4 +1,4 @@
-// A connection's life: its endpoints, and what it asks of the peer. passage.cc has the transfers.
+// Opening, fencing and replacing a connection's endpoint. transfer_run.cc has its transfers.
 #include "agent/connection.h"
 
 namespace weft::agent::detail {
@@ -52,7 +52,7 @@ void Connection::open()
                                "agent '" + peer_->name + "'");
     endpoint_->user = this;
     serial_ = ++shared_.last_number;
-    unreported_ = UCS_OK;
+    delivery_failure_ = UCS_OK;
     // The flush ends with the handshake. Sends queue behind it, and so never wait for a silent
     // peer.
     const auto on_connected = [](void* request, ucs_status_t status, void* self) {
@@ -64,7 +64,7 @@ void Connection::open()
     endpoint_->send(Message::greeting, encoded(ConnectionId{shared_.origin, serial_}));
     outbox_.use(endpoint_.get());
     if (!probes_.empty() || on_loss_) {
-        ask({});
+        send_fence({});
     }
 }
 
@@ -76,7 +76,7 @@ ucp_ep_h Connection::connected_endpoint()
 
 void Connection::notify(std::string message)
 {
-    const ucs_status_t earlier_failure = unreported_;
+    const ucs_status_t earlier_failure = delivery_failure_;
     open();
     if (earlier_failure != UCS_OK) {
         throw Error(Errc::disconnected,
@@ -95,9 +95,9 @@ void Connection::retry_notifications()
     }
 }
 
-void Connection::ask(const ConnectionId& fenced)
+void Connection::send_fence(const ConnectionId& fenced)
 {
-    ++questions_;
+    ++open_fences_;
     endpoint_->send(Message::fence, encoded(fenced));
 }
 
@@ -105,28 +105,29 @@ void Connection::probe(std::function<void(bool)> report)
 {
     open();
     probes_.push_back(std::move(report));
-    ask({});
+    send_fence({});
 }
 
 void Connection::watch(std::function<void()> on_loss)
 {
     open();
     on_loss_ = std::move(on_loss);
-    ask({});
+    send_fence({});
 }
 
-/// Returns whether a transfer may begin, and otherwise has asked the peer to make it so.
+/// Whether the peer has closed every connection with abandoned writes, so that a transfer may
+/// begin. It sends a fence for each one that it has not asked about.
 bool Connection::is_fenced()
 {
     if (const std::uint64_t version = shared_.abandoned.version(); version != abandoned_version_) {
         abandoned_version_ = version;
-        for (const auto& [worker, serial] : shared_.abandoned.of(peer_->life)) {
-            if (std::exchange(asked_[worker], serial) != serial) {
-                ask({{shared_.origin.life, worker}, serial});
+        for (const auto& [worker, serial] : shared_.abandoned.of(peer_->incarnation)) {
+            if (std::exchange(requested_[worker], serial) != serial) {
+                send_fence({{shared_.origin.incarnation, worker}, serial});
             }
         }
     }
-    return asked_ == fenced_;
+    return requested_ == fenced_;
 }
 
 void Connection::on_message(Message id, std::string_view header, std::string_view /*body*/)
@@ -134,11 +135,11 @@ void Connection::on_message(Message id, std::string_view header, std::string_vie
     reconnects_ = 0;
     if (id == Message::receipt) {
         outbox_.on_receipt(decoded<Receipt>(header));
-    } else if (id == Message::fenced && questions_ > 1) {
-        --questions_;
+    } else if (id == Message::fenced && open_fences_ > 1) {
+        --open_fences_;
     } else if (id == Message::fenced) {
-        questions_ = 0;
-        fenced_ = asked_;
+        open_fences_ = 0;
+        fenced_ = requested_;
         for (const auto& report : std::exchange(probes_, {})) {
             report(true);
         }
@@ -151,11 +152,11 @@ void Connection::on_end()
     activate();
 }
 
-void Connection::cut()
+void Connection::reset()
 {
     activate();
     disconnect(UCS_ERR_CONNECTION_RESET);
-    outbox_.fail_transfers(peer_->is_gone ? peer_->departure().what()
+    outbox_.fail_transfers(peer_->is_gone ? peer_->gone_error().what()
                                           : "agent '" + peer_->name + "' has not answered in time");
     reconnects_ = 0;
     reconnect(UCS_ERR_CONNECTION_RESET);
@@ -164,28 +165,28 @@ void Connection::cut()
 void Connection::sweep()
 {
     if (peer_->is_gone) {
-        return cut();
+        return reset();
     }
     if (const std::uint64_t gone = peer_->regions_gone;
         std::exchange(regions_gone_, gone) != gone) {
-        std::erase_if(keys_, [](const auto& entry) { return entry.second.area->is_gone.load(); });
+        std::erase_if(keys_, [](const auto& entry) { return entry.second.record->is_gone.load(); });
     }
 }
 
-/// Closing the endpoint completes the requests of the passages that have begun.
+/// Closing the endpoint completes the requests of the runs that have begun.
 void Connection::disconnect(ucs_status_t cause)
 {
-    fail_passages(cause);
+    fail_runs(cause);
     outbox_.use(nullptr);
     keys_.clear();
     if (endpoint_) {
         endpoint_->user = nullptr;
-        std::exchange(endpoint_, {})->cut();
+        std::exchange(endpoint_, {})->force_close();
     }
     end_finished();
     is_connected_ = false;
-    questions_ = 0;
-    asked_ = fenced_;
+    open_fences_ = 0;
+    requested_ = fenced_;
     abandoned_version_ = 0;
 }
 
@@ -205,7 +206,8 @@ void Connection::reconnect(ucs_status_t cause)
     }
 }
 
-/// For those who cannot wait for a peer that is out of reach to come back.
+/// Fails notified transfers and probes, which need an answer now. Plain notifications stay in the
+/// outbox, in case the peer comes back.
 void Connection::fail_waiters(ucs_status_t cause)
 {
     outbox_.fail_transfers(error_of(cause, "reach agent '" + peer_->name + "'").what());
@@ -218,7 +220,7 @@ void Connection::give_up(ucs_status_t cause)
 {
     fail_waiters(cause);
     reconnects_ = 0;
-    unreported_ = outbox_.size() != 0 ? cause : UCS_OK;
+    delivery_failure_ = outbox_.size() != 0 ? cause : UCS_OK;
     if (const auto on_loss = std::exchange(on_loss_, {})) {
         on_loss();
     }
@@ -236,7 +238,7 @@ bool Connection::advance()
         }
         is_out_of_reach(cause) && !was_connected ? give_up(cause) : reconnect(cause);
     }
-    while (!waiting_.empty() && is_usable() && take_turn(*waiting_.front())) {
+    while (!waiting_.empty() && is_usable() && issue_more(*waiting_.front())) {
         ending_.splice(ending_.end(), waiting_, waiting_.begin());
     }
     return end_finished() || has_worked;

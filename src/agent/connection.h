@@ -1,4 +1,4 @@
-// The UCX back end: one worker's way to one peer, and the transfers that pass through it.
+// The UCX back end: one worker's connection to one peer, and the transfers that run on it.
 #pragma once
 
 #include "agent/abandoned_writes.h"
@@ -9,19 +9,19 @@ namespace weft::agent::detail {
 
 class Connection;
 
-/// One run of a plan between memories.
-struct Passage {
+/// One post of a transfer whose sides are both memory.
+struct TransferRun {
     std::shared_ptr<const Plan> plan;
     std::optional<std::string> notification;
     Done done;
     std::atomic<bool> is_canceled = false;
 
-    // The connection's own.
-    using Queue = std::list<std::shared_ptr<Passage>>;
-    Connection* waits_in = nullptr; ///< Until it begins.
+    // Only the connection touches these.
+    using Queue = std::list<std::shared_ptr<TransferRun>>;
+    Connection* waits_in = nullptr; ///< Null once the run has begun.
     Queue::iterator position = {};
     std::size_t next_slice = 0;
-    std::size_t requests = 0; ///< That UCP has yet to complete.
+    std::size_t requests = 0; ///< Those that UCP has yet to complete.
     std::uint64_t bytes_in_flight = 0;
     std::optional<Error> error = {};
 };
@@ -29,9 +29,9 @@ struct Passage {
 /// Only the holder of its worker's lock calls it. It opens an endpoint when it needs one, and
 /// another after that has broken.
 ///
-/// Passages take turns, and each ends its turn with a flush. A flush reports whatever has failed
-/// on the endpoint since the last, so this is what keeps one from hearing of another's failure.
-/// A passage with a notification then waits in the outbox for the peer's receipt.
+/// Runs are issued one at a time, each followed by a flush. A flush reports every failure on the
+/// endpoint since the previous flush, so interleaved runs would see each other's failures.
+/// A run with a notification then waits in the outbox for the peer's receipt.
 class Connection final : Endpoint::User, NonMovable {
 public:
     /// What the connections of one worker share.
@@ -44,19 +44,19 @@ public:
         const std::string agent_name;
         AbandonedWrites& abandoned;
         Endpoints endpoints;
-        std::uint64_t last_number = 0;   ///< Of the endpoints' serials and the notifications.
+        std::uint64_t last_number = 0;   ///< Numbers both endpoints and notifications.
         std::vector<Connection*> active; ///< Those that need advance().
     };
 
     Connection(Shared& shared, std::shared_ptr<const Peer> peer);
-    /// Fails the passages that are left.
+    /// Fails the runs that are left.
     ~Connection();
 
     const Peer& peer() const { return *peer_; }
 
-    void submit(std::shared_ptr<Passage> passage);
-    /// Ends a canceled passage that has not begun.
-    void withdraw(Passage& passage);
+    void submit(std::shared_ptr<TransferRun> run);
+    /// Ends a canceled run that has not begun.
+    void withdraw(TransferRun& run);
     void notify(std::string message);
     /// Tells `report` whether the peer lives, once it has answered or cannot be reached.
     void probe(std::function<void(bool is_alive)> report);
@@ -66,15 +66,15 @@ public:
     ucp_ep_h connected_endpoint();
 
     /// Fails the transfers, and closes the endpoint.
-    void cut();
-    /// Frees the keys to regions that are gone, and cuts a peer that is.
+    void reset();
+    /// Frees the keys to regions that are gone. If the peer itself is gone, it calls reset().
     void sweep();
 
     /// Issues what can be issued, and ends what is over. Returns whether it did anything.
     bool advance();
     /// Whether advance() has more to do, with no event to announce it.
     bool has_work() const;
-    /// Says whether it has to stay among the active. If not, the caller takes it out.
+    /// Whether advance() is still needed. If not, the caller removes it from `Shared::active`.
     bool stays_active();
     bool is_over() const { return peer_->is_gone && !endpoint_; }
 
@@ -86,10 +86,10 @@ public:
 
 private:
     struct Key {
-        std::shared_ptr<const Area> area;
+        std::shared_ptr<const RegionRecord> record;
         std::unique_ptr<ucp_rkey, void (*)(ucp_rkey_h)> handle;
     };
-    struct Flight;
+    struct UcpRequest;
 
     void on_message(Message id, std::string_view header, std::string_view body) override;
     void on_end() override;
@@ -97,43 +97,43 @@ private:
     void activate();
     bool is_usable() const { return endpoint_ && endpoint_->status() == UCS_OK; }
     void open();
-    void ask(const ConnectionId& fenced);
-    void fail_passages(ucs_status_t cause);
+    void send_fence(const ConnectionId& fenced);
+    void fail_runs(ucs_status_t cause);
     void fail_waiters(ucs_status_t cause);
     void disconnect(ucs_status_t cause);
     void reconnect(ucs_status_t cause);
     void give_up(ucs_status_t cause);
 
     bool is_fenced();
-    ucp_rkey_h key_to(const Area& area);
-    bool take_turn(Passage& passage);
-    bool issue(Passage& passage);
-    void end(Passage& passage);
+    ucp_rkey_h key_to(const RegionRecord& record);
+    bool issue_more(TransferRun& run);
+    bool issue(TransferRun& run);
+    void end(TransferRun& run);
     bool end_finished();
 
     Shared& shared_;
     const std::shared_ptr<const Peer> peer_;
     bool is_active_ = false;
 
-    Passage::Queue waiting_; ///< It is the first one's turn.
-    Passage::Queue ending_;
+    TransferRun::Queue waiting_; ///< The first is being issued.
+    TransferRun::Queue ending_;  ///< Fully issued, and waiting for UCP to complete them.
     Outbox outbox_;
     std::vector<std::function<void(bool)>> probes_;
     std::function<void()> on_loss_;
-    unsigned reconnects_ = 0;          ///< Since the peer last answered.
-    ucs_status_t unreported_ = UCS_OK; ///< Why notifications were left in the outbox.
+    unsigned reconnects_ = 0;                ///< Since the peer last answered.
+    ucs_status_t delivery_failure_ = UCS_OK; ///< Why notifications were left in the outbox.
 
     // The present endpoint.
     std::shared_ptr<Endpoint> endpoint_;
     std::uint64_t serial_ = 0;
     bool is_connected_ = false;
-    std::map<const Area*, Key> keys_;
+    std::map<const RegionRecord*, Key> keys_;
     std::uint64_t regions_gone_ = 0; ///< As of the last sweep.
 
-    std::size_t questions_ = 0; ///< Fences that the endpoint has sent, and that have no answer yet.
+    std::size_t open_fences_ = 0; ///< Sent on this endpoint, and not yet answered.
     std::uint64_t abandoned_version_ = 0;
-    AbandonedWrites::Serials asked_;  ///< What those questions fence.
-    AbandonedWrites::Serials fenced_; ///< What the peer has confirmed.
+    AbandonedWrites::Serials requested_; ///< What the peer has been asked to fence.
+    AbandonedWrites::Serials fenced_;    ///< What the peer has confirmed.
 };
 
 } // namespace weft::agent::detail

@@ -9,7 +9,7 @@ namespace weft::agent::detail {
 namespace {
 
 constexpr std::size_t max_name = 1024;
-constexpr std::chrono::seconds explain_patience{2};
+constexpr std::chrono::seconds explain_timeout{2};
 
 std::string checked_name(std::string name)
 {
@@ -130,12 +130,12 @@ std::shared_ptr<Registration> Core::add_memory(Kind kind, const void* address, s
     made->keep_alive = options.keep_alive;
     made->memory =
         std::make_unique<MappedMemory>(context, kind, address, length, options.read_only);
-    made->area->info = {
+    made->record->info = {
         kind, made->memory->address(), length, options.device, options.read_only, options.label,
         {}};
-    made->area->key = made->memory->packed_key();
-    made->area->memory = made->memory->handle();
-    return enroll(std::move(made));
+    made->record->key = made->memory->packed_key();
+    made->record->memory = made->memory->handle();
+    return publish(std::move(made));
 }
 
 std::shared_ptr<Registration> Core::add_storage(std::shared_ptr<const OpenStore> store,
@@ -150,29 +150,29 @@ std::shared_ptr<Registration> Core::add_storage(std::shared_ptr<const OpenStore>
                            offset, store->store.name.c_str(), end));
     }
     auto made = std::make_shared<Registration>();
-    made->area->info = {store->store.kind,
-                        offset,
-                        std::min(length, end - offset),
-                        store->device,
-                        read_only || store->read_only,
-                        store->store.name,
-                        {}};
-    made->area->store = &store->store;
+    made->record->info = {store->store.kind,
+                          offset,
+                          std::min(length, end - offset),
+                          store->device,
+                          read_only || store->read_only,
+                          store->store.name,
+                          {}};
+    made->record->store = &store->store;
     made->store = std::move(store);
-    return enroll(std::move(made));
+    return publish(std::move(made));
 }
 
-std::shared_ptr<Registration> Core::enroll(std::shared_ptr<Registration> registration)
+std::shared_ptr<Registration> Core::publish(std::shared_ptr<Registration> registration)
 {
     registration->core = shared_from_this();
     const std::lock_guard held(mutex_);
     require_open();
     registrations_.insert(registration);
-    directory.add(registration->area);
+    directory.add(registration->record);
     return registration;
 }
 
-/// What was kept alive goes last and under no lock, since that runs the application's code.
+/// `keep_alive` is released last and under no lock, since its deleter is the application's code.
 void Core::remove(const std::shared_ptr<Registration>& registration)
 {
     if (birthplace.is_inherited()) {
@@ -180,12 +180,12 @@ void Core::remove(const std::shared_ptr<Registration>& registration)
     }
     std::shared_ptr<const void> kept;
     const std::lock_guard ending(registration->mutex);
-    if (registration->area->is_gone) {
+    if (registration->record->is_gone) {
         return;
     }
-    directory.remove(*registration->area);
+    directory.remove(*registration->record);
     std::unique_lock held(mutex_);
-    const std::vector jobs(registration->area->jobs.begin(), registration->area->jobs.end());
+    const std::vector jobs(registration->record->jobs.begin(), registration->record->jobs.end());
     held.unlock();
     drain(jobs, deadline_after(linger_));
     registration->memory.reset();
@@ -195,15 +195,16 @@ void Core::remove(const std::shared_ptr<Registration>& registration)
     registrations_.erase(registration);
 }
 
-/// Ends transfers that cannot be posted any more. After `deadline` it cuts their peers, all at once
-/// so that none waits for another, and again for a post that was still on its way to the worker.
+/// Cancels transfers and waits for them. After `deadline` it resets the connections of all that are
+/// left, together so that no silent peer delays the next. It repeats that every 100 ms, because a
+/// post may not have reached its worker yet.
 void Core::drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_point deadline)
 {
     for (const auto& job : jobs) {
         cancel(*job);
     }
     for (auto first = jobs.begin(); first != jobs.end();) {
-        if (engine.wait([&] { return has_ended(**first); }, deadline, (*first)->help())) {
+        if (engine.wait([&] { return has_ended(**first); }, deadline, (*first)->wait_target())) {
             ++first;
             continue;
         }
@@ -214,7 +215,7 @@ void Core::drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_poin
             }
         });
         for (const auto& [worker, peer] : silent) {
-            worker->cut(*peer);
+            worker->reset_connection(*peer);
         }
         deadline = deadline_after(std::chrono::milliseconds(100));
     }
@@ -226,12 +227,12 @@ void Core::check_current(const Plan& plan) const
 {
     require_open();
     if (plan.peer->is_gone) {
-        throw plan.peer->departure();
+        throw plan.peer->gone_error();
     }
-    for (const auto& area : plan.areas) {
-        if (area->is_gone) {
+    for (const auto& record : plan.regions) {
+        if (record->is_gone) {
             throw Error(Errc::not_registered,
-                        describe(area->info) + " has been deregistered; prepare the list again");
+                        describe(record->info) + " has been deregistered; prepare the list again");
         }
     }
 }
@@ -240,7 +241,7 @@ std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote
                                     const TransferOptions& options)
 {
     const std::shared_ptr<Peer>& self = directory.self();
-    require(local.list.preparer == self->life && remote.list.preparer == self->life,
+    require(local.list.preparer == self->incarnation && remote.list.preparer == self->incarnation,
             "a list of the transfer was prepared by another agent");
     require(local.list.owner == self && is_memory(local.list.kind),
             "the local side of a transfer must be this agent's own dram or vram");
@@ -272,9 +273,9 @@ void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_
         throw Error(Errc::busy, "the transfer is still in progress; wait for it before posting it");
     }
     running_.insert(job);
-    for (const auto& area : job->plan->areas) {
-        if (area->memory != nullptr || area->store != nullptr) {
-            job->uses.emplace_back(area.get(), area->jobs.insert(area->jobs.end(), job));
+    for (const auto& record : job->plan->regions) {
+        if (record->memory != nullptr || record->store != nullptr) {
+            job->uses.emplace_back(record.get(), record->jobs.insert(record->jobs.end(), job));
         }
     }
     if (new_notification) {
@@ -309,7 +310,7 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
 {
     const Plan& plan = *job->plan;
     const auto done = [job](std::optional<Error> error) {
-        // A copy, since this closure may go with its operation.
+        // end() gets a copy, since it destroys the operation that owns this closure.
         job->core->end(std::shared_ptr(job), std::move(error));
     };
     try {
@@ -330,7 +331,7 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
     }
 }
 
-/// The operation goes before the transfer is seen to end, after which its back end may be closed.
+/// The operation is destroyed before the state changes, since close() may then free its back end.
 void Core::end(const std::shared_ptr<Job>& job, std::optional<Error> error)
 {
     std::unique_lock held(mutex_);
@@ -345,8 +346,8 @@ void Core::end(const std::shared_ptr<Job>& job, std::optional<Error> error)
     ++job->runs_ended;
     job->state = !job->error ? State::done : is_canceled ? State::canceled : State::failed;
     running_.erase(job);
-    for (const auto& [area, entry] : job->uses) {
-        area->jobs.erase(entry);
+    for (const auto& [record, entry] : job->uses) {
+        record->jobs.erase(entry);
     }
     job->uses.clear();
     held.unlock();
@@ -372,7 +373,7 @@ std::optional<Error> Core::error_of(const Job& job) const
 
 // Peers.
 
-/// A listener forgets callers by itself, at a moment that the application cannot foresee.
+/// A listening agent drops departed callers at any moment, so there an unknown name is no error.
 void Core::remove_peer(std::string_view peer_name)
 {
     std::shared_ptr<const Peer> peer;
@@ -386,9 +387,9 @@ void Core::remove_peer(std::string_view peer_name)
     }
     require(peer != directory.self(), "agent '" + name() + "' cannot remove itself");
     directory.remove_peer(*peer);
-    exchange.hang_up(*peer);
+    exchange.close_calls(*peer);
     for (Worker& worker : engine.workers()) {
-        worker.cut(*peer);
+        worker.reset_connection(*peer);
     }
 }
 
@@ -408,7 +409,7 @@ std::string Core::explain(std::string_view peer, Op op, Kind local, Kind remote,
     const auto is_explained = [&] {
         return (text = worker.explain(known, op, local, remote)).has_value();
     };
-    if (!engine.poll_until(is_explained, deadline_after(explain_patience))) {
+    if (!engine.poll_until(is_explained, deadline_after(explain_timeout))) {
         throw detail::error_of(UCS_ERR_NOT_CONNECTED,
                                "explain the connection to agent '" + known->name + "'");
     }

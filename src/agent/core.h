@@ -13,17 +13,17 @@
 
 namespace weft::agent::detail {
 
-/// A transfer. The core's lock guards all that changes.
+/// The state behind a Transfer handle. The core's lock guards all that changes.
 class Job : NonMovable {
 public:
     Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
 
-    Engine::Help help() const { return {worker.load(), is_direct_storage}; }
+    Engine::WaitTarget wait_target() const { return {worker.load(), is_direct_storage}; }
 
     const std::shared_ptr<Core> core;
     const std::shared_ptr<const Plan> plan;
     const std::optional<unsigned> worker_id;
-    bool is_direct_storage = false; ///< No worker has a part in it.
+    bool is_direct_storage = false; ///< The back end uses the buffers, with no staging.
     std::vector<Access> accesses;   ///< For storage.
 
     std::optional<std::string> notification;
@@ -33,7 +33,7 @@ public:
     std::optional<Error> error;
     std::shared_ptr<Operation> operation;
     /// While it is in progress: its entries in the `jobs` of this agent's regions.
-    std::vector<std::pair<const Area*, std::list<std::shared_ptr<Job>>::iterator>> uses;
+    std::vector<std::pair<const RegionRecord*, std::list<std::shared_ptr<Job>>::iterator>> uses;
     bool is_cancelable = false; ///< From its post until its back end has finished.
     bool is_canceled = false;
 };
@@ -42,9 +42,9 @@ public:
 class Registration : NonMovable {
 public:
     std::shared_ptr<Core> core;
-    const std::shared_ptr<Area> area = std::make_shared<Area>();
+    const std::shared_ptr<RegionRecord> record = std::make_shared<RegionRecord>();
 
-    std::mutex mutex; ///< Held to end it.
+    std::mutex mutex; ///< Held while the region is being deregistered.
     std::shared_ptr<const void> keep_alive;
     std::unique_ptr<MappedMemory> memory;
     std::shared_ptr<const OpenStore> store;
@@ -79,7 +79,7 @@ public:
                         std::optional<unsigned> worker_id);
 
 private:
-    std::shared_ptr<Registration> enroll(std::shared_ptr<Registration> registration);
+    std::shared_ptr<Registration> publish(std::shared_ptr<Registration> registration);
     void check_current(const Plan& plan) const;
     std::shared_ptr<Operation> start(const std::shared_ptr<Job>& job,
                                      std::optional<std::string> notification);
@@ -88,7 +88,7 @@ private:
 
     const Identity identity_;
     const Duration linger_;
-    Context context_; ///< The lock guards it.
+    Context context_; ///< `mutex_` guards it.
 
 public:
     /// A forked child has none of the agent's threads, finds locks held that nobody will release,

@@ -5,58 +5,58 @@
 namespace weft::agent::detail {
 namespace {
 
-/// Regions that are still there keep their Area, and so their lists.
-void update(Peer& peer, const AreaTable& current)
+/// A region that is still there keeps its record, so that lists prepared on it stay valid.
+void update(Peer& peer, const RegionTable& current)
 {
-    AreaTable& known = peer.areas;
-    for (const auto before = known.all(); const auto& [id, area] : before) {
+    RegionTable& known = peer.regions;
+    for (const auto before = known.all(); const auto& [id, record] : before) {
         if (!current.find(id)) {
-            area->is_gone = true;
+            record->is_gone = true;
             ++peer.regions_gone;
-            known.erase(*area);
+            known.erase(*record);
         }
     }
-    for (const auto& [id, area] : current.all()) {
+    for (const auto& [id, record] : current.all()) {
         if (!known.find(id)) {
-            known.add(area);
+            known.add(record);
         }
     }
 }
 
-[[noreturn]] void refuse_descriptor(const Listing& listing, const Descriptor& descriptor,
+[[noreturn]] void refuse_descriptor(const PreparedList& list, const Descriptor& descriptor,
                                     const std::string& reason)
 {
     throw Error(Errc::not_registered,
-                format("descriptor %zu, %s, %s", listing.entries.size(),
-                       describe(listing.kind, descriptor).c_str(), reason.c_str()));
+                format("descriptor %zu, %s, %s", list.entries.size(),
+                       describe(list.kind, descriptor).c_str(), reason.c_str()));
 }
 
 } // namespace
 
-/// Ids count up from a random start, so that no two lives of one name share any.
+/// Ids count up from a random start, so that no two incarnations of one name share any.
 Directory::Directory(const Identity& identity, std::vector<std::string> addresses,
-                     std::function<void()> on_departure)
-    : self_(new Peer{identity.name, identity.life, std::move(addresses)}),
-      on_departure_(std::move(on_departure)), last_id_(self_->life / 4)
+                     std::function<void()> on_removal)
+    : self_(new Peer{identity.name, identity.incarnation, std::move(addresses)}),
+      on_removal_(std::move(on_removal)), last_id_(self_->incarnation / 4)
 {}
 
-void Directory::add(const std::shared_ptr<Area>& area)
+void Directory::add(const std::shared_ptr<RegionRecord>& record)
 {
     const std::lock_guard held(mutex_);
-    area->info.owner = self_->name;
-    area->info.id = ++last_id_;
-    self_->areas.add(area);
+    record->info.owner = self_->name;
+    record->info.id = ++last_id_;
+    self_->regions.add(record);
 }
 
-void Directory::remove(Area& area)
+void Directory::remove(RegionRecord& record)
 {
     {
         const std::lock_guard held(mutex_);
-        area.is_gone = true;
+        record.is_gone = true;
         ++self_->regions_gone;
-        self_->areas.erase(area);
+        self_->regions.erase(record);
     }
-    on_departure_();
+    on_removal_();
 }
 
 std::string Directory::metadata() const
@@ -65,27 +65,27 @@ std::string Directory::metadata() const
     return encode_metadata(*self_);
 }
 
-std::shared_ptr<const Peer> Directory::add_peer(const std::shared_ptr<Peer>& told,
+std::shared_ptr<const Peer> Directory::add_peer(const std::shared_ptr<Peer>& incoming,
                                                 const Peer* replaced)
 {
-    if (told->name == self_->name) {
-        require(told->life == self_->life,
-                "both agents are named '" + told->name + "'; give each a name of its own");
+    if (incoming->name == self_->name) {
+        require(incoming->incarnation == self_->incarnation,
+                "both agents are named '" + incoming->name + "'; give each a name of its own");
         return self_;
     }
     std::unique_lock held(mutex_);
-    std::shared_ptr<Peer>& known = peers_.try_emplace(told->name, told).first->second;
-    if (known == told) {
-        return told;
+    std::shared_ptr<Peer>& known = peers_.try_emplace(incoming->name, incoming).first->second;
+    if (known == incoming) {
+        return incoming;
     }
-    if (known->life == told->life) {
-        update(*known, told->areas);
+    if (known->incarnation == incoming->incarnation) {
+        update(*known, incoming->regions);
     } else if (known.get() == replaced) {
-        std::exchange(known, told)->is_gone = true;
+        std::exchange(known, incoming)->is_gone = true;
     }
     std::shared_ptr<const Peer> holder = known;
     held.unlock();
-    on_departure_();
+    on_removal_();
     return holder;
 }
 
@@ -100,7 +100,7 @@ void Directory::remove_peer(const Peer& peer)
         found->second->is_gone = true;
         peers_.erase(found);
     }
-    on_departure_();
+    on_removal_();
 }
 
 std::vector<std::string> Directory::peer_names() const
@@ -135,67 +135,66 @@ std::vector<RegionInfo> Directory::regions(std::string_view owner) const
 {
     const std::lock_guard held(mutex_);
     std::vector<RegionInfo> regions;
-    for (const auto& [id, area] : find_locked(owner)->areas.all()) {
-        regions.push_back(area->info);
+    for (const auto& [id, record] : find_locked(owner)->regions.all()) {
+        regions.push_back(record->info);
     }
     return regions;
 }
 
-std::shared_ptr<Listing> Directory::start_listing(std::string_view owner, Kind kind,
-                                                  std::size_t size) const
+std::shared_ptr<PreparedList> Directory::start_list(std::string_view owner, Kind kind,
+                                                    std::size_t size) const
 {
-    auto listing = std::make_shared<Listing>();
-    listing->preparer = self_->life;
-    listing->owner = find_locked(owner);
-    listing->kind = kind;
-    listing->entries.reserve(size);
-    return listing;
+    auto list = std::make_shared<PreparedList>();
+    list->preparer = self_->incarnation;
+    list->owner = find_locked(owner);
+    list->kind = kind;
+    list->entries.reserve(size);
+    return list;
 }
 
-std::shared_ptr<Listing> Directory::prepare(std::string_view owner, Kind kind,
-                                            std::span<const Descriptor> descriptors) const
+std::shared_ptr<PreparedList> Directory::prepare(std::string_view owner, Kind kind,
+                                                 std::span<const Descriptor> descriptors) const
 {
     const std::lock_guard held(mutex_);
-    const auto listing = start_listing(owner, kind, descriptors.size());
-    std::map<const Area*, std::size_t> indices;
+    const auto list = start_list(owner, kind, descriptors.size());
+    std::map<const RegionRecord*, std::size_t> indices;
     for (const Descriptor& descriptor : descriptors) {
-        const std::shared_ptr<Area>* area = listing->owner->areas.find(kind, descriptor);
-        if (area == nullptr) {
-            refuse_descriptor(*listing, descriptor,
+        const std::shared_ptr<RegionRecord>* record = list->owner->regions.find(kind, descriptor);
+        if (record == nullptr) {
+            refuse_descriptor(*list, descriptor,
                               "lies in no region of agent '" + std::string(owner) +
-                                  (listing->owner == self_
-                                       ? "'; register it first"
-                                       : "'; add newer metadata if it has one"));
+                                  (list->owner == self_ ? "'; register it first"
+                                                        : "'; add newer metadata if it has one"));
         }
-        const auto [known, is_new] = indices.try_emplace(area->get(), indices.size());
+        const auto [known, is_new] = indices.try_emplace(record->get(), indices.size());
         if (is_new) {
-            listing->areas.push_back(*area);
+            list->regions.push_back(*record);
         }
-        listing->entries.push_back({descriptor.address, descriptor.length, known->second});
+        list->entries.push_back({descriptor.address, descriptor.length, known->second});
     }
-    return listing;
+    return list;
 }
 
-std::shared_ptr<Listing> Directory::prepare(const RegionInfo& region,
-                                            std::span<const Descriptor> descriptors) const
+std::shared_ptr<PreparedList> Directory::prepare(const RegionInfo& region,
+                                                 std::span<const Descriptor> descriptors) const
 {
     const std::lock_guard held(mutex_);
-    const auto listing = start_listing(region.owner, region.kind, descriptors.size());
-    const auto& area = listing->areas.emplace_back(listing->owner->areas.find(region.id));
-    if (!area) {
+    const auto list = start_list(region.owner, region.kind, descriptors.size());
+    const auto& record = list->regions.emplace_back(list->owner->regions.find(region.id));
+    if (!record) {
         throw Error(Errc::not_registered,
                     describe(region) + " is deregistered, or is not in the metadata last added");
     }
-    listing->kind = area->info.kind;
+    list->kind = record->info.kind;
     for (const Descriptor& descriptor : descriptors) {
-        if (!area->covers(descriptor)) {
-            refuse_descriptor(*listing, descriptor,
+        if (!record->covers(descriptor)) {
+            refuse_descriptor(*list, descriptor,
                               "is outside " + describe(region) + ", which is " +
-                                  describe(region.kind, area->info.at(0, area->info.length)));
+                                  describe(region.kind, record->info.at(0, record->info.length)));
         }
-        listing->entries.push_back({descriptor.address, descriptor.length, 0});
+        list->entries.push_back({descriptor.address, descriptor.length, 0});
     }
-    return listing;
+    return list;
 }
 
 } // namespace weft::agent::detail

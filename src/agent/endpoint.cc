@@ -53,7 +53,7 @@ void Endpoint::end(ucs_status_t cause)
     }
 }
 
-void Endpoint::cut()
+void Endpoint::force_close()
 {
     const auto self = weak_from_this().lock();
     end(UCS_ERR_CONNECTION_RESET);
@@ -70,7 +70,7 @@ void Endpoint::cut()
 
 std::shared_ptr<Endpoint> Endpoints::open(ucp_ep_params_t params, const std::string& peer)
 {
-    cut_ended(); // Otherwise UCP could pair the new endpoint with one of them.
+    close_failed(); // Otherwise UCP could pair the new endpoint with one of them.
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     ucp_ep_h handle = nullptr;
@@ -99,19 +99,19 @@ std::shared_ptr<Endpoint> Endpoints::adopt(ucp_ep_h handle)
     return endpoint;
 }
 
-void Endpoints::cut_ended()
+void Endpoints::close_failed()
 {
     while (!ended_.empty()) {
         for (const auto& endpoint : std::exchange(ended_, {})) {
-            endpoint->cut();
+            endpoint->force_close();
         }
     }
 }
 
-void Endpoints::cut_all()
+void Endpoints::close_all()
 {
     while (!open_.empty()) {
-        open_.begin()->second->cut();
+        open_.begin()->second->force_close();
     }
     ended_.clear();
 }

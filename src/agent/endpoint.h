@@ -10,7 +10,7 @@ namespace weft::agent::detail {
 
 class Endpoints;
 
-/// Shared, since a message that is kept for sending again may still be with UCP.
+/// A payload. It is shared because the outbox keeps it for resending while UCP may still read it.
 using Body = std::shared_ptr<const std::string>;
 
 inline Body body_of(std::string text)
@@ -24,9 +24,9 @@ public:
     /// Whoever opened the endpoint. Both calls may come from within UCP's callbacks.
     class User {
     public:
-        /// A hello, or an answer to what the user sent.
+        /// A metadata request, or an answer to what the user sent.
         virtual void on_message(Message id, std::string_view header, std::string_view body) = 0;
-        /// The endpoint has failed, or is about to be cut. It is the user's last call.
+        /// The endpoint has failed, or is about to be closed. No call follows this one.
         virtual void on_end() = 0;
 
     protected:
@@ -35,14 +35,14 @@ public:
 
     explicit Endpoint(Endpoints& table) : table_(table) {}
 
-    /// Null once it is cut.
+    /// Null after force_close().
     ucp_ep_h handle() const { return handle_; }
     ucs_status_t status() const { return status_; }
 
     /// A message that cannot be sent ends the endpoint, so that none is missing between two others.
     void send(Message id, std::string_view header, Body body = {});
     /// Closes it at once. What is unfinished completes with UCS_ERR_CANCELED.
-    void cut();
+    void force_close();
 
     User* user = nullptr;
 
@@ -63,16 +63,16 @@ private:
 class Endpoints : NonMovable {
 public:
     explicit Endpoints(ucp_worker_h worker) : worker_(worker) {}
-    ~Endpoints() { cut_all(); }
+    ~Endpoints() { close_all(); }
 
     /// `peer` is for the error's text.
     std::shared_ptr<Endpoint> open(ucp_ep_params_t params, const std::string& peer);
     /// The endpoint that a message came by.
     std::shared_ptr<Endpoint> adopt(ucp_ep_h handle);
 
-    /// Cuts those that have failed.
-    void cut_ended();
-    void cut_all();
+    /// Closes the endpoints that have failed.
+    void close_failed();
+    void close_all();
     bool has_unsent() const;
 
 private:

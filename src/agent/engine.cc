@@ -15,7 +15,7 @@ constexpr Duration spin_time = 300us;
 
 /// How long the progress thread leaves alone a worker that the application has polled. Two threads
 /// on one worker would only take cores from each other, and from the peer.
-constexpr Duration courtesy = 500us;
+constexpr Duration poller_grace = 500us;
 constexpr Duration tight_loop = 20us;
 
 /// Without a progress thread, waiters share descriptors, and one can take another's wake-up.
@@ -84,7 +84,8 @@ void Engine::flush(Clock::time_point deadline)
     poll_until(is_flushed, deadline);
 }
 
-/// UCP waits for a silent peer to take what was sent to it, for longer than `linger` may allow.
+/// The UCP workers are destroyed on a thread of their own, which is left behind at the deadline,
+/// since UCP may wait for a silent peer for longer than `linger` allows.
 void Engine::close(Clock::time_point deadline)
 {
     stop();
@@ -131,7 +132,7 @@ void Engine::run()
         bool has_worked = false;
         bool has_any = false;
         for (Worker& worker : workers_) {
-            if (now - worker.last_attended() >= courtesy) {
+            if (now - worker.last_polled() >= poller_grace) {
                 has_any = true;
                 has_worked = worker.progress() || has_worked;
             }
@@ -149,32 +150,32 @@ void Engine::run()
 void Engine::sleep_in_thread()
 {
     work_wakeup_.silence();
-    is_napping_ = true;
+    is_sleep_partial_ = true;
     std::vector<int> fds{work_wakeup_.fd()};
     bool may_sleep = !is_stopping_;
     for (Worker& worker : workers_) {
-        if (Clock::now() - worker.last_attended() >= courtesy) {
+        if (Clock::now() - worker.last_polled() >= poller_grace) {
             may_sleep = may_sleep && worker.arm();
             fds.push_back(worker.fd());
         }
     }
     const bool watches_all = fds.size() > workers_.size();
-    is_napping_ = !watches_all;
+    is_sleep_partial_ = !watches_all;
     if (may_sleep) {
-        wait_readable(fds, watches_all ? forever : courtesy);
+        wait_readable(fds, watches_all ? forever : poller_grace);
     } else {
         std::this_thread::yield();
     }
-    is_napping_ = false;
+    is_sleep_partial_ = false;
 }
 
-/// For a thread that has polled, and is about to sleep.
+/// Gives all workers back to the progress thread at once, because the caller is about to sleep.
 void Engine::hand_over()
 {
     for (Worker& worker : workers_) {
-        worker.attend({});
+        worker.note_polled({});
     }
-    if (is_napping_) {
+    if (is_sleep_partial_) {
         work_wakeup_.ring();
     }
 }
@@ -186,26 +187,27 @@ void Engine::ask_for_sweep()
     }
 }
 
-/// A thread that polls only now and then must not keep the progress thread away.
-bool Engine::drive(Help help)
+/// Only a caller that polls in a tight loop claims the workers. One that polls now and then must
+/// not keep the progress thread away from them.
+bool Engine::drive(WaitTarget target)
 {
     thread_local Clock::time_point last_return;
-    const bool has_worked = drive(help, Clock::now() - last_return < tight_loop);
+    const bool has_worked = drive(target, Clock::now() - last_return < tight_loop);
     last_return = Clock::now();
     return has_worked;
 }
 
-bool Engine::drive(Help help, bool attends)
+bool Engine::drive(WaitTarget target, bool claims_workers)
 {
-    if (has_thread_ && help.is_useless) {
+    if (has_thread_ && target.is_storage) {
         return false;
     }
     const Clock::time_point now = Clock::now();
     bool has_worked = false;
     for (Worker& worker : workers_) {
-        if (!has_thread_ || help.worker == nullptr || help.worker == &worker) {
-            if (attends) {
-                worker.attend(now);
+        if (!has_thread_ || target.worker == nullptr || target.worker == &worker) {
+            if (claims_workers) {
+                worker.note_polled(now);
             }
             has_worked = worker.progress() || has_worked;
         }
@@ -213,18 +215,19 @@ bool Engine::drive(Help help, bool attends)
     return has_worked;
 }
 
-bool Engine::wait(const std::function<bool()>& is_over, Clock::time_point deadline, Help help)
+bool Engine::wait(const std::function<bool()>& is_over, Clock::time_point deadline,
+                  WaitTarget target)
 {
     Clock::time_point last_work = Clock::now();
     while (!is_over()) {
-        const bool has_worked = last_work >= deadline ? drive(help) : drive(help, true);
+        const bool has_worked = last_work >= deadline ? drive(target) : drive(target, true);
         const Clock::time_point now = Clock::now();
         if (now >= deadline) {
             return is_over();
         }
         if (has_worked) {
             last_work = now;
-        } else if (!help.is_useless && now - last_work < spin_time) {
+        } else if (!target.is_storage && now - last_work < spin_time) {
             std::this_thread::yield();
         } else {
             ++sleepers_;
@@ -263,7 +266,7 @@ void Engine::sleep_alone(const std::function<bool()>& is_over, Clock::time_point
         wait_readable(fds, std::min<Duration>(deadline - Clock::now(), longest_shared_sleep));
     }
     if (is_loop_armed_.exchange(false)) {
-        loop_wakeup_.ring(); // Its wake-up may have been taken here.
+        loop_wakeup_.ring(); // This wait may have consumed the event loop's wake-up.
     }
 }
 

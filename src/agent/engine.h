@@ -26,19 +26,19 @@ public:
     /// The one named, or else the calling thread's. Throws for a bad id.
     Worker& worker_for(std::optional<unsigned> id);
 
-    /// Has every worker look for what is gone.
+    /// Has every worker drop the peers and regions that are gone.
     void ask_for_sweep();
 
-    /// What a waiting thread can do to shorten its wait.
-    struct Help {
+    /// Which progress can end a wait.
+    struct WaitTarget {
         Worker* worker = nullptr; ///< The one to drive. By default, all.
-        bool is_useless = false;  ///< The wait is for a storage back end.
+        bool is_storage = false;  ///< A back end has its own threads, so polling is no use.
     };
 
     /// Makes progress without sleeping. Returns whether there was anything to do.
-    bool drive(Help help);
+    bool drive(WaitTarget target);
     /// False if `deadline` came first. Whoever makes `is_over` true must then call announce().
-    bool wait(const std::function<bool()>& is_over, Clock::time_point deadline, Help help);
+    bool wait(const std::function<bool()>& is_over, Clock::time_point deadline, WaitTarget target);
     /// The same for a condition that nobody announces, or that takes a worker's lock.
     bool poll_until(const std::function<bool()>& is_over, Clock::time_point deadline);
     /// Wakes those who wait, and the event loop.
@@ -48,7 +48,7 @@ public:
     int event_fd() const { return events_.fd(); }
 
 private:
-    bool drive(Help help, bool attends);
+    bool drive(WaitTarget target, bool claims_workers);
     void run();
     void sleep_in_thread();
     void hand_over();
@@ -64,7 +64,7 @@ private:
     AbandonedWrites abandoned_;
     std::deque<Worker> workers_;
     std::atomic<bool> is_loop_armed_ = false;
-    std::atomic<bool> is_napping_ = false; ///< The thread has left a worker to the application.
+    std::atomic<bool> is_sleep_partial_ = false; ///< Its sleep leaves out a worker that is polled.
     std::atomic<bool> is_stopping_ = false;
     std::atomic<unsigned> sleepers_ = 0;
     std::mutex mutex_;

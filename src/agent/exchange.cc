@@ -58,17 +58,17 @@ public:
 
     void on_message(Message id, std::string_view header, std::string_view body) override
     {
-        if (id == Message::hello && is_incoming && !caller && !peer) {
+        if (id == Message::metadata_request && is_incoming && !caller && !peer) {
             try {
                 caller = decode_metadata(body);
             } catch (const Error& error) {
-                return answer(Admittance::refused, error.what());
+                return answer(AdmitResult::refused, error.what());
             }
             exchange_.admit(shared_from_this());
-        } else if (id == Message::welcome && !is_incoming && !is_answered) {
-            admittance = decoded<Admittance>(header);
+        } else if (id == Message::metadata_reply && !is_incoming && !is_answered) {
+            result = decoded<AdmitResult>(header);
             text = body;
-            if (admittance != Admittance::delayed) {
+            if (result != AdmitResult::delayed) {
                 conclude(UCS_OK);
             }
         }
@@ -80,9 +80,9 @@ public:
         exchange_.worker_.defer([self = shared_from_this()] { self->exchange_.on_end(self); });
     }
 
-    void answer(Admittance given, std::string body) const
+    void answer(AdmitResult given, std::string body) const
     {
-        endpoint->send(Message::welcome, encoded(given), body_of(std::move(body)));
+        endpoint->send(Message::metadata_reply, encoded(given), body_of(std::move(body)));
     }
 
     void conclude(ucs_status_t outcome)
@@ -105,7 +105,7 @@ public:
     // Of an outgoing one.
     std::atomic<bool> is_answered = false;
     ucs_status_t status = UCS_OK;
-    std::optional<Admittance> admittance;
+    std::optional<AdmitResult> result;
     std::string text;
 
 private:
@@ -125,8 +125,8 @@ void Exchange::close()
         for (const CallPointer& call : std::exchange(calls_, {})) {
             call->endpoint->user = nullptr;
             call->conclude(UCS_ERR_CANCELED);
-            if (!call->peer) { // The others may have a welcome to send yet.
-                call->endpoint->cut();
+            if (!call->peer) { // An admitted call may have its reply still to send.
+                call->endpoint->force_close();
             }
         }
         delayed_.clear();
@@ -134,33 +134,34 @@ void Exchange::close()
     });
 }
 
-void Exchange::hang_up(const Peer& peer)
+void Exchange::close_calls(const Peer& peer)
 {
     worker_.with_lock([&](ucp_worker_h /*handle*/) {
         if (const auto found = by_peer_.find(&peer); found != by_peer_.end()) {
             for (const CallPointer& call : found->second) {
-                call->endpoint->cut();
+                call->endpoint->force_close();
             }
         }
     });
 }
 
-/// The application vouches for the newcomer, so a holder of the name that stays silent is replaced.
+/// The application itself passed this metadata, so it replaces a silent peer of the same name.
 std::shared_ptr<const Peer> Exchange::add_peer(std::string_view metadata)
 {
-    const std::shared_ptr<Peer> told = decode_metadata(metadata);
-    std::shared_ptr<const Peer> holder = directory_.add_peer(told, nullptr);
-    for (; holder->life != told->life; holder = directory_.add_peer(told, holder.get())) {
-        enum class Verdict { unknown, alive, dead };
-        const auto verdict = std::make_shared<std::atomic<Verdict>>(Verdict::unknown);
-        worker_.probe(holder, [this, verdict](bool is_alive) {
-            *verdict = is_alive ? Verdict::alive : Verdict::dead;
+    const std::shared_ptr<Peer> incoming = decode_metadata(metadata);
+    std::shared_ptr<const Peer> holder = directory_.add_peer(incoming, nullptr);
+    for (; holder->incarnation != incoming->incarnation;
+         holder = directory_.add_peer(incoming, holder.get())) {
+        enum class Liveness { unknown, alive, dead };
+        const auto liveness = std::make_shared<std::atomic<Liveness>>(Liveness::unknown);
+        worker_.probe(holder, [this, liveness](bool is_alive) {
+            *liveness = is_alive ? Liveness::alive : Liveness::dead;
             engine_.announce();
         });
-        engine_.wait([&] { return *verdict != Verdict::unknown; }, deadline_after(linger_),
+        engine_.wait([&] { return *liveness != Liveness::unknown; }, deadline_after(linger_),
                      {&worker_});
-        if (*verdict == Verdict::alive) {
-            throw Error(Errc::denied, name_is_taken(told->name, directory_.self()->name));
+        if (*liveness == Liveness::alive) {
+            throw Error(Errc::denied, name_is_taken(incoming->name, directory_.self()->name));
         }
     }
     return holder;
@@ -243,22 +244,23 @@ void Exchange::admit(const CallPointer& call)
     std::shared_ptr<const Peer> holder;
     try {
         holder = directory_.add_peer(call->caller, nullptr);
-        if (holder->life != call->caller->life && out_of_reach_.contains(holder.get())) {
+        if (holder->incarnation != call->caller->incarnation &&
+            out_of_reach_.contains(holder.get())) {
             holder = directory_.add_peer(call->caller, holder.get());
         }
     } catch (const Error& error) {
-        return call->answer(Admittance::refused, error.what());
+        return call->answer(AdmitResult::refused, error.what());
     }
-    if (holder->life == call->caller->life) {
+    if (holder->incarnation == call->caller->incarnation) {
         call->caller.reset();
         call->peer = holder;
         by_peer_[holder.get()].insert(call);
-        return call->answer(Admittance::admitted, directory_.metadata());
+        return call->answer(AdmitResult::admitted, directory_.metadata());
     }
     delayed_.insert(call);
     if (std::exchange(call->probed, holder) != holder) {
-        call->answer(Admittance::delayed, "its peer named '" + holder->name +
-                                              "' neither answers nor is known to have gone");
+        call->answer(AdmitResult::delayed, "its peer named '" + holder->name +
+                                               "' neither answers nor is known to have gone");
         worker_.probe(holder, [this, waiting = std::weak_ptr(call), holder](bool is_alive) {
             on_probed(waiting.lock(), *holder, is_alive);
         });
@@ -273,13 +275,14 @@ bool Exchange::has_call_from(const Peer& peer) const
                        [](const CallPointer& call) { return call->is_incoming; });
 }
 
-/// A holder whose call still stands may only be behind a firewall. The end of that call decides.
+/// A peer that fails the probe but whose call is open may only be behind a firewall, so it keeps
+/// its name until that call ends.
 void Exchange::on_probed(const CallPointer& call, const Peer& holder, bool is_alive)
 {
     if (!is_alive && (holder.is_gone || !has_call_from(holder))) {
         forget(holder);
     } else if (is_alive && delayed_.erase(call) != 0) {
-        call->answer(Admittance::refused, name_is_taken(holder.name, directory_.self()->name));
+        call->answer(AdmitResult::refused, name_is_taken(holder.name, directory_.self()->name));
     }
 }
 
@@ -340,13 +343,13 @@ Exchange::CallPointer Exchange::call(ucs_sock_addr_t address, const Secret& secr
         }
         secret.apply_to(handle);
         call = open_call(params, place);
-        call->endpoint->send(Message::hello, {}, body_of(directory_.metadata()));
+        call->endpoint->send(Message::metadata_request, {}, body_of(directory_.metadata()));
     });
     engine_.wait([&] { return call->is_answered.load(); }, deadline, {&worker_});
     worker_.with_lock([&](ucp_worker_h /*handle*/) {
         call->conclude(UCS_ERR_TIMED_OUT);
-        if (call->admittance != Admittance::admitted) {
-            call->endpoint->cut();
+        if (call->result != AdmitResult::admitted) {
+            call->endpoint->force_close();
         }
     });
     return call;
@@ -359,7 +362,7 @@ std::string Exchange::take_answer(const CallPointer& call)
     try {
         peer = add_peer(std::exchange(call->text, {}));
     } catch (const Error&) {
-        worker_.with_lock([&](ucp_worker_h /*handle*/) { call->endpoint->cut(); });
+        worker_.with_lock([&](ucp_worker_h /*handle*/) { call->endpoint->force_close(); });
         throw;
     }
     worker_.with_lock([&](ucp_worker_h /*handle*/) {
@@ -370,7 +373,7 @@ std::string Exchange::take_answer(const CallPointer& call)
         std::set<CallPointer>& calls = by_peer_[peer.get()];
         for (const CallPointer& earlier : calls) {
             if (!earlier->is_incoming) {
-                earlier->endpoint->cut();
+                earlier->endpoint->force_close();
             }
         }
         calls.insert(call);
@@ -378,7 +381,8 @@ std::string Exchange::take_answer(const CallPointer& call)
     return peer->name;
 }
 
-/// The listener may not be there yet, as when a job starts all its processes at once.
+/// It retries until the timeout, since the listener may not be there yet, as when a job starts all
+/// its processes at once.
 std::string Exchange::connect(const std::string& host, std::uint16_t port, Duration timeout,
                               Admission admission)
 {
@@ -391,7 +395,7 @@ std::string Exchange::connect(const std::string& host, std::uint16_t port, Durat
         for (const addrinfo* one = addresses.get(); one != nullptr; one = one->ai_next) {
             const ucs_sock_addr_t address{one->ai_addr, one->ai_addrlen};
             CallPointer ended = call(address, secret, place, deadline);
-            // A listener that closes rejects too, but once.
+            // A closing listener also rejects, so only a second rejection means a wrong secret.
             if (ended->status == UCS_ERR_REJECTED) {
                 ended = call(address, secret, place, deadline);
             }
@@ -402,13 +406,13 @@ std::string Exchange::connect(const std::string& host, std::uint16_t port, Durat
                         secret.source +
                         "; give both the same UCX_LISTENER_SECRET, or make both open to all");
             }
-            if (ended->admittance == Admittance::admitted) {
+            if (ended->result == AdmitResult::admitted) {
                 return take_answer(ended);
             }
-            if (ended->admittance == Admittance::refused) {
+            if (ended->result == AdmitResult::refused) {
                 throw Error(Errc::denied, "the agent at " + place + " refuses: " + ended->text);
             }
-            if (ended->admittance && ended->status == UCS_ERR_TIMED_OUT) {
+            if (ended->result && ended->status == UCS_ERR_TIMED_OUT) {
                 throw Error(Errc::timed_out,
                             "the agent at " + place + " has not admitted this one in time: " +
                                 ended->text + "; end that one, or give this one another name");

@@ -1,7 +1,7 @@
 // How agents become peers, and which agent has the right to a name.
 //
-// An exchange of metadata through a port is a call, with an endpoint of its own. The call then
-// stays open, and its end tells the listener that the caller may have gone.
+// A Call is the client-server endpoint over which connect() and listen() exchange metadata. It
+// stays open afterwards, so that its end tells the listener that the caller may have gone.
 #pragma once
 
 #include "agent/directory.h"
@@ -22,7 +22,7 @@ public:
     std::string connect(const std::string& host, std::uint16_t port, Duration timeout,
                         Admission admission);
     /// Ends the calls to and from a peer.
-    void hang_up(const Peer& peer);
+    void close_calls(const Peer& peer);
     /// Gives up the ports, and fails the calls that are under way.
     void close();
 
@@ -62,7 +62,7 @@ private:
     bool is_closed_ = false;
     std::vector<std::unique_ptr<ucp_listener, void (*)(ucp_listener_h)>> listeners_;
     std::set<CallPointer> calls_;
-    std::set<CallPointer> delayed_; ///< Incoming ones, whose name a silent peer has.
+    std::set<CallPointer> delayed_; ///< Incoming calls whose name a silent peer holds.
     std::map<const Peer*, std::set<CallPointer>> by_peer_;
     /// Callers whose hosts have fallen silent. They stay peers while they are being dialled, but
     /// have no claim to their names, since a restart on another host must not wait that long.

@@ -22,7 +22,7 @@ public:
 
     struct Taken {
         std::vector<Notification> notifications;
-        std::set<std::size_t> workers; ///< Those that they came by.
+        std::set<std::size_t> workers; ///< The workers that received them.
         bool was_full;                 ///< Some sender waits to be told that there is room.
     };
     Taken take();

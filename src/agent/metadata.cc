@@ -69,22 +69,22 @@ struct Reader {
     }
 };
 
-void write_area(Writer& out, const Area& area)
+void write_region(Writer& out, const RegionRecord& record)
 {
-    const RegionInfo& info = area.info;
+    const RegionInfo& info = record.info;
     for (const std::uint64_t value :
          {std::uint64_t{info.kind == Kind::vram}, info.address, info.length, info.device,
           std::uint64_t{info.read_only}, info.id}) {
         out.word(value);
     }
     out.text(info.label);
-    out.text(area.key);
+    out.text(record.key);
 }
 
-std::shared_ptr<Area> read_area(Reader& in, const std::string& owner)
+std::shared_ptr<RegionRecord> read_region(Reader& in, const std::string& owner)
 {
-    auto area = std::make_shared<Area>();
-    RegionInfo& info = area->info;
+    auto record = std::make_shared<RegionRecord>();
+    RegionInfo& info = record->info;
     info.kind = in.word() != 0 ? Kind::vram : Kind::dram;
     info.address = in.word();
     info.length = in.word();
@@ -94,8 +94,8 @@ std::shared_ptr<Area> read_area(Reader& in, const std::string& owner)
     info.id = in.word();
     info.label = in.text();
     info.owner = owner;
-    area->key = in.padded_text(max_key);
-    return area;
+    record->key = in.padded_text(max_key);
+    return record;
 }
 
 /// What follows the version, once the whole has been checked.
@@ -121,14 +121,14 @@ std::string encode_metadata(const Peer& agent)
     Writer out;
     out.word(version);
     out.text(agent.name);
-    out.word(agent.life);
+    out.word(agent.incarnation);
     out.word(agent.addresses.size());
     for (const std::string& address : agent.addresses) {
         out.text(address);
     }
-    for (const auto& [id, area] : agent.areas.all()) {
-        if (is_memory(area->info.kind)) {
-            write_area(out, *area);
+    for (const auto& [id, record] : agent.regions.all()) {
+        if (is_memory(record->info.kind)) {
+            write_region(out, *record);
         }
     }
     out.word(checksum(out.bytes));
@@ -140,14 +140,14 @@ std::shared_ptr<Peer> decode_metadata(std::string_view bytes)
     Reader in = open_body(bytes);
     auto peer = std::make_shared<Peer>();
     peer->name = in.text();
-    peer->life = in.word();
+    peer->incarnation = in.word();
     const std::uint64_t workers = in.word();
     require_sound(workers != 0 && workers <= max_workers);
     while (peer->addresses.size() < workers) {
         peer->addresses.push_back(in.padded_text(max_address));
     }
     while (!in.rest.empty()) {
-        peer->areas.add(read_area(in, peer->name));
+        peer->regions.add(read_region(in, peer->name));
     }
     return peer;
 }

@@ -1,7 +1,7 @@
 // What an agent tells its peers, as bytes.
 #pragma once
 
-#include "agent/area.h"
+#include "agent/region_record.h"
 
 namespace weft::agent::detail {
 

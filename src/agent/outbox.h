@@ -18,11 +18,11 @@ public:
     void reserve(std::string_view message);
     void release(std::string_view message) { cost_ -= cost_of(message); }
 
-    /// A transfer's notification has a `done`, and is dropped if that is told of a failure. Any
-    /// other waits for as long as it takes.
+    /// A transfer's notification has a `done`, and is dropped when the transfer fails. A plain
+    /// notification has none, and is kept until it is delivered.
     void add(std::uint64_t number, std::string message, Done done);
 
-    /// Sends on `endpoint` from now on, starting over, or with null on nothing.
+    /// Sends all that is unconfirmed again, on `endpoint`. With null it stops sending.
     void use(Endpoint* endpoint);
     void on_receipt(const Receipt& receipt);
     /// Fails the transfers, whose notifications the peer may or may not have. It follows use(null).
@@ -59,7 +59,7 @@ private:
     Entries entries_;
     Entries::iterator unsent_ = entries_.end();
     std::size_t in_flight_ = 0;
-    /// It is 0 while the peer is full, and 1 to find out whether it still is.
+    /// How many may be in flight: 0 while the peer's inbox is full, and 1 to ask if it still is.
     std::size_t window_ = max_in_flight;
     bool is_first_ = true;
     std::size_t transfers_ = 0; ///< The entries with a `done`.

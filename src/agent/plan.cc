@@ -12,9 +12,9 @@ namespace {
 constexpr std::uint64_t slices_in_window = 4;
 
 /// Reads one side of a transfer, entry by entry.
-class Picker {
+class SideReader {
 public:
-    Picker(const Side& side, const char* name)
+    SideReader(const Side& side, const char* name)
         : entries_(side.list.entries), name_(name),
           indices_(side.indices ? side.indices->data() : nullptr),
           size_(side.indices ? side.indices->size() : entries_.size())
@@ -22,7 +22,7 @@ public:
 
     std::size_t size() const { return size_; }
 
-    const Listing::Entry& operator[](std::size_t position) const
+    const PreparedList::Entry& operator[](std::size_t position) const
     {
         const std::size_t index = indices_ != nullptr ? indices_[position] : position;
         if (index >= entries_.size()) [[unlikely]] {
@@ -39,7 +39,7 @@ private:
                            static_cast<std::ptrdiff_t>(index), name_, entries_.size()));
     }
 
-    std::span<const Listing::Entry> entries_;
+    std::span<const PreparedList::Entry> entries_;
     const char* name_;
     const std::size_t* indices_;
     std::size_t size_;
@@ -53,10 +53,12 @@ private:
                        position, local, remote));
 }
 
-/// The positions in an order that keeps each pair of regions together, or nothing if they are.
-std::vector<std::size_t> group_by_regions(const Picker& local, const Picker& remote)
+/// The positions, sorted by their pair of regions. Empty if they are in that order already.
+std::vector<std::size_t> group_by_regions(const SideReader& local, const SideReader& remote)
 {
-    const auto pair_at = [&](std::size_t i) { return std::pair(local[i].area, remote[i].area); };
+    const auto pair_at = [&](std::size_t i) {
+        return std::pair(local[i].region, remote[i].region);
+    };
     std::size_t sorted = 1;
     while (sorted < local.size() && pair_at(sorted - 1) <= pair_at(sorted)) {
         ++sorted;
@@ -71,7 +73,8 @@ std::vector<std::size_t> group_by_regions(const Picker& local, const Picker& rem
 void check_writable(const Plan& plan)
 {
     for (const Slice& slice : plan.slices) {
-        if (const Area* to = plan.op == Op::read ? slice.local : slice.remote; to->info.read_only) {
+        if (const RegionRecord* to = plan.op == Op::read ? slice.local : slice.remote;
+            to->info.read_only) {
             throw Error(Errc::denied, "cannot write " + describe(to->info) + ": it is read-only");
         }
     }
@@ -91,15 +94,15 @@ PlanBuilder::PlanBuilder(Plan& plan)
       max_bytes_(is_memory(plan.remote_kind) ? plan.window() / slices_in_window : UINT64_MAX)
 {}
 
-void PlanBuilder::use(const std::shared_ptr<const Area>& local,
-                      const std::shared_ptr<const Area>& remote)
+void PlanBuilder::use(const std::shared_ptr<const RegionRecord>& local,
+                      const std::shared_ptr<const RegionRecord>& remote)
 {
     end_slice();
     if (std::exchange(slice_.local, local.get()) != local.get()) {
-        plan_.areas.push_back(local);
+        plan_.regions.push_back(local);
     }
     if (std::exchange(slice_.remote, remote.get()) != remote.get()) {
-        plan_.areas.push_back(remote);
+        plan_.regions.push_back(remote);
     }
 }
 
@@ -143,30 +146,30 @@ void PlanBuilder::finish()
 
 [[gnu::flatten]] Plan make_plan(Op op, const Side& local, const Side& remote)
 {
-    const Picker ours(local, "local");
-    const Picker theirs(remote, "remote");
+    const SideReader ours(local, "local");
+    const SideReader theirs(remote, "remote");
     if (ours.size() != theirs.size()) {
         throw Error(Errc::invalid_argument,
                     format("the transfer has %zu local entries and %zu remote ones; they must be "
                            "as many",
                            ours.size(), theirs.size()));
     }
-    const bool is_one_pair = local.list.areas.size() == 1 && remote.list.areas.size() == 1;
+    const bool is_one_pair = local.list.regions.size() == 1 && remote.list.regions.size() == 1;
     const auto order = is_one_pair ? std::vector<std::size_t>() : group_by_regions(ours, theirs);
     Plan plan{op, local.list.kind, remote.list.kind, remote.list.owner};
     plan.segments.reserve(ours.size());
     PlanBuilder builder(plan);
-    std::pair areas(SIZE_MAX, SIZE_MAX);
+    std::pair regions(SIZE_MAX, SIZE_MAX);
     for (std::size_t i = 0; i < ours.size(); ++i) {
         const std::size_t position = order.empty() ? i : order[i];
-        const Listing::Entry& here = ours[position];
-        const Listing::Entry& there = theirs[position];
+        const PreparedList::Entry& here = ours[position];
+        const PreparedList::Entry& there = theirs[position];
         if (here.length != there.length) [[unlikely]] {
             refuse_lengths(position, here.length, there.length);
         }
-        if (areas.first != here.area || areas.second != there.area) [[unlikely]] {
-            areas = {here.area, there.area};
-            builder.use(local.list.areas[here.area], remote.list.areas[there.area]);
+        if (regions.first != here.region || regions.second != there.region) [[unlikely]] {
+            regions = {here.region, there.region};
+            builder.use(local.list.regions[here.region], remote.list.regions[there.region]);
         }
         builder.add(here.address, there.address, here.length);
     }

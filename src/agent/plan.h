@@ -1,27 +1,29 @@
 // From two lists to the exact work of a transfer. Nothing here changes once it is made.
 #pragma once
 
-#include "agent/area.h"
+#include "agent/region_record.h"
 
 namespace weft::agent::detail {
 
-class Listing {
+/// The state behind a List handle: descriptors, each with the region that it was found in.
+class PreparedList {
 public:
     struct Entry {
         std::uint64_t address;
         std::uint64_t length;
-        std::size_t area; ///< An index into `areas`.
+        std::size_t region; ///< An index into `regions`.
     };
 
-    std::uint64_t preparer = 0; ///< The life of the agent that prepared it.
+    std::uint64_t preparer = 0; ///< The incarnation of the agent that prepared it.
     std::shared_ptr<const Peer> owner;
     Kind kind = Kind::dram;
-    std::vector<std::shared_ptr<const Area>> areas;
+    std::vector<std::shared_ptr<const RegionRecord>> regions;
     std::vector<Entry> entries;
 };
 
+/// The entries of a list that one side of a transfer uses. Without indices, all of them.
 struct Side {
-    const Listing& list;
+    const PreparedList& list;
     std::optional<std::span<const std::size_t>> indices;
 };
 
@@ -30,17 +32,17 @@ struct Slice {
     std::size_t first;
     std::size_t count;
     std::uint64_t bytes;
-    const Area* local;
-    const Area* remote;
+    const RegionRecord* local;
+    const RegionRecord* remote;
 };
 
 struct Plan {
     Op op = Op::read;
     Kind local_kind = Kind::dram;
     Kind remote_kind = Kind::dram;
-    std::shared_ptr<const Peer> peer = {};               ///< The owner of the remote side.
-    std::vector<std::shared_ptr<const Area>> areas = {}; ///< Those that its slices name.
-    std::vector<weft_segment_t> segments = {};           ///< None is empty.
+    std::shared_ptr<const Peer> peer = {}; ///< The owner of the remote side.
+    std::vector<std::shared_ptr<const RegionRecord>> regions = {}; ///< Those that its slices name.
+    std::vector<weft_segment_t> segments = {};                     ///< None is empty.
     std::vector<Slice> slices = {};
     std::uint64_t bytes = 0;
 
@@ -59,7 +61,8 @@ public:
     explicit PlanBuilder(Plan& plan);
 
     /// The regions of the segments that follow.
-    void use(const std::shared_ptr<const Area>& local, const std::shared_ptr<const Area>& remote);
+    void use(const std::shared_ptr<const RegionRecord>& local,
+             const std::shared_ptr<const RegionRecord>& remote);
     void add(std::uint64_t local, std::uint64_t remote, std::uint64_t length);
     void finish();
 

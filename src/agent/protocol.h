@@ -13,19 +13,19 @@
 namespace weft::agent::detail {
 
 enum class Message : unsigned {
-    notification, ///< The header is a NotificationHeader, and then the sender's name.
-    nudge,        ///< It only wakes the peer, which can then help with a copy.
-    hello,        ///< The metadata of an agent that has connected to a listener.
-    welcome,      ///< The listener's metadata, or the reason for another Admittance.
-    greeting,     ///< The header is the ConnectionId of the connection that carries it.
+    notification,     ///< The header is a NotificationHeader, and then the sender's name.
+    wake_up,          ///< It only wakes the peer, which can then help with a copy.
+    metadata_request, ///< The metadata of an agent that has connected to a listener.
+    metadata_reply,   ///< The listener's metadata, or why it has not admitted the caller.
+    greeting,         ///< The header is the ConnectionId of the connection that carries it.
     receipt,
     fence, ///< The header is the ConnectionId to end. Serial 0 is that of no connection.
     fenced
 };
 
-/// One worker of one life of an agent.
+/// One worker of one incarnation of an agent.
 struct Origin {
-    std::uint64_t life;
+    std::uint64_t incarnation;
     std::uint64_t worker;
 
     auto operator<=>(const Origin&) const = default;
@@ -39,7 +39,7 @@ struct ConnectionId {
 struct NotificationHeader {
     Origin origin;
     std::uint64_t number;   ///< Greater than that of the origin's earlier notifications.
-    std::uint64_t is_first; ///< Of its connection, or of those sent again after a refusal.
+    std::uint64_t is_first; ///< First on its connection, or first resent after a refusal.
 };
 
 struct Receipt {
@@ -54,8 +54,8 @@ struct Receipt {
     std::uint64_t number;
 };
 
-/// The header of a welcome.
-enum class Admittance : std::uint64_t { admitted, refused, delayed };
+/// The header of a metadata_reply.
+enum class AdmitResult : std::uint64_t { admitted, refused, delayed };
 
 template <class Header>
 std::string encoded(const Header& header)

@@ -30,12 +30,12 @@ void Responder::close()
     engine_.announce();
 }
 
-void Responder::cut_below(Sender& sender, std::uint64_t serial)
+void Responder::close_older_than(Sender& sender, std::uint64_t serial)
 {
     if (serial > sender.least_serial) {
         sender.least_serial = serial;
         if (const auto older = std::exchange(sender.endpoint, {}).lock()) {
-            older->cut();
+            older->force_close();
         }
     }
 }
@@ -44,9 +44,9 @@ void Responder::on_greeting(Senders& senders, const ConnectionId& id, Endpoint& 
 {
     Sender& sender = senders[id.origin];
     if (id.serial < sender.least_serial) {
-        return from.cut();
+        return from.force_close();
     }
-    cut_below(sender, id.serial);
+    close_older_than(sender, id.serial);
     sender.endpoint = from.weak_from_this();
 }
 
@@ -61,7 +61,7 @@ void Responder::on_fence(Worker& worker, const ConnectionId& id, Endpoint& from)
     }
     engine_.workers()[worker_of(id.origin)].defer(
         [this, &worker, id, asker = from.weak_from_this()] {
-            cut_below(senders_[worker_of(id.origin)][id.origin], id.serial + 1);
+            close_older_than(senders_[worker_of(id.origin)][id.origin], id.serial + 1);
             worker.defer([asker] {
                 if (const auto endpoint = asker.lock()) {
                     endpoint->send(Message::fenced, {});
@@ -73,25 +73,25 @@ void Responder::on_fence(Worker& worker, const ConnectionId& id, Endpoint& from)
 void Responder::on_notification(Senders& senders, std::string_view header, std::string_view message,
                                 Endpoint* from)
 {
-    const auto told = decoded<NotificationHeader>(header);
-    Sender& sender = senders[told.origin];
-    if (sender.is_refused && told.is_first == 0) {
+    const auto incoming = decoded<NotificationHeader>(header);
+    Sender& sender = senders[incoming.origin];
+    if (sender.is_refused && incoming.is_first == 0) {
         return;
     }
     const auto answer = [&](Receipt::Kind kind) {
         sender.is_refused = kind != Receipt::delivered;
         if (!sender.is_refused) {
-            sender.last_delivered = std::max(sender.last_delivered, told.number);
+            sender.last_delivered = std::max(sender.last_delivered, incoming.number);
         }
         if (from != nullptr) {
             sender.endpoint = from->weak_from_this();
-            from->send(Message::receipt, encoded(Receipt{kind, told.number}));
+            from->send(Message::receipt, encoded(Receipt{kind, incoming.number}));
         }
     };
-    if (told.number <= sender.last_delivered) {
+    if (incoming.number <= sender.last_delivered) {
         return answer(Receipt::delivered);
     }
-    inbox_.put(worker_of(told.origin), header.substr(sizeof told), message, answer);
+    inbox_.put(worker_of(incoming.origin), header.substr(sizeof incoming), message, answer);
     engine_.announce();
 }
 
@@ -122,7 +122,7 @@ std::vector<Notification> Responder::take_notifications(Clock::time_point deadli
         if (taken.was_full) {
             announce_room();
         }
-        // Another thread may have been quicker.
+        // An empty result only means that another thread took them first, so the wait goes on.
         if (!taken.notifications.empty() || !is_in_time || inbox_.is_closed()) {
             return std::move(taken.notifications);
         }

@@ -16,7 +16,8 @@ public:
     void close();
 
 private:
-    /// What is known of an Origin. It outlasts connections, since the next may repeat the last.
+    /// What is known of an Origin. It outlasts connections, since a new one may resend
+    /// notifications.
     struct Sender {
         std::uint64_t least_serial = 0; ///< Its connections below this are abandoned.
         std::weak_ptr<Endpoint> endpoint;
@@ -26,7 +27,7 @@ private:
     using Senders = RecentMap<Origin, Sender>;
 
     std::size_t worker_of(const Origin& origin) const { return origin.worker % senders_.size(); }
-    static void cut_below(Sender& sender, std::uint64_t serial);
+    static void close_older_than(Sender& sender, std::uint64_t serial);
 
     static void on_greeting(Senders& senders, const ConnectionId& id, Endpoint& from);
     void on_fence(Worker& worker, const ConnectionId& id, Endpoint& from);

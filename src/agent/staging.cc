@@ -80,18 +80,18 @@ public:
     Buffer(const Context& context, std::size_t size)
         : pages(size), memory_(context, Kind::dram, pages.data(), size, false)
     {
-        area->key = memory_.packed_key();
+        record->key = memory_.packed_key();
     }
-    ~Buffer() { area->is_gone = true; }
+    ~Buffer() { record->is_gone = true; }
 
     const Pages pages;
-    const std::shared_ptr<Area> area = std::make_shared<Area>();
+    const std::shared_ptr<RegionRecord> record = std::make_shared<RegionRecord>();
 
 private:
     MappedMemory memory_;
 };
 
-/// All of it runs as errands of one worker.
+/// One staged transfer. It runs only in one worker's deferred tasks, so it needs no lock.
 class Staging::Pipeline final : public Operation, public std::enable_shared_from_this<Pipeline> {
 public:
     Pipeline(Staging& staging, Worker& worker, std::shared_ptr<Backend> backend,
@@ -116,7 +116,7 @@ public:
     void advance()
     {
         while (!error_ && next_ < layouts_.size() && chunks_.size() < chunks_under_way) {
-            start_leg(chunks_.insert(chunks_.end(), Chunk{layouts_[next_++]}));
+            start_step(chunks_.insert(chunks_.end(), Chunk{layouts_[next_++]}));
         }
         if (chunks_.empty() && done_) {
             backend_.reset();
@@ -127,10 +127,10 @@ public:
 private:
     struct Chunk {
         const Layout& layout;
-        bool is_second_leg = false;
+        bool is_second_step = false;
         std::shared_ptr<Buffer> buffer = {};
         std::vector<Access> accesses = {};
-        std::shared_ptr<Operation> leg = {};
+        std::shared_ptr<Operation> step = {};
     };
     using Position = std::list<Chunk>::iterator;
 
@@ -138,23 +138,23 @@ private:
     {
         error_ = error_ ? error_ : error;
         for (const Chunk& chunk : chunks_) {
-            if (chunk.leg) {
-                chunk.leg->cancel();
+            if (chunk.step) {
+                chunk.step->cancel();
             }
         }
     }
 
-    void start_leg(Position chunk)
+    void start_step(Position chunk)
     {
         Done done = [self = shared_from_this(), chunk](const std::optional<Error>& error) {
-            self->worker_.defer([self, chunk, error] { self->end_leg(chunk, error); });
+            self->worker_.defer([self, chunk, error] { self->end_step(chunk, error); });
         };
         try {
             if (!chunk->buffer) {
                 chunk->buffer = staging_.take(chunk->layout.size);
             }
-            const bool is_copy = chunk->is_second_leg == (plan_->op == Op::read);
-            chunk->leg =
+            const bool is_copy = chunk->is_second_step == (plan_->op == Op::read);
+            chunk->step =
                 is_copy ? worker_.start(plan_copy(*chunk), {}, done)
                         : start_on(backend_, plan_->op, list_accesses(*chunk), done, versions_);
         } catch (const std::exception&) {
@@ -162,17 +162,17 @@ private:
         }
     }
 
-    void end_leg(Position chunk, const std::optional<Error>& error)
+    void end_step(Position chunk, const std::optional<Error>& error)
     {
-        chunk->leg.reset();
+        chunk->step.reset();
         if (error) {
             fail(*error);
         }
-        if (!error_ && !std::exchange(chunk->is_second_leg, true)) {
-            return start_leg(chunk);
+        if (!error_ && !std::exchange(chunk->is_second_step, true)) {
+            return start_step(chunk);
         }
         staging_.give_back(std::move(chunk->buffer));
-        ++plan_->peer->regions_gone; // For the key to a buffer that was not kept.
+        ++plan_->peer->regions_gone; // Frees the key of a buffer that was not kept.
         worker_.ask_for_sweep();
         chunks_.erase(chunk);
         advance();
@@ -184,10 +184,10 @@ private:
             std::make_shared<Plan>(Plan{plan_->op, Kind::vram, Kind::dram, plan_->peer});
         PlanBuilder builder(*copy);
         const auto host = reinterpret_cast<std::uintptr_t>(chunk.buffer->pages.data());
-        const Area* local = nullptr;
+        const RegionRecord* local = nullptr;
         for (const Piece& piece : chunk.layout.pieces) {
             if (std::exchange(local, piece.slice->local) != piece.slice->local) {
-                builder.use({plan_, local}, chunk.buffer->area);
+                builder.use({plan_, local}, chunk.buffer->record);
             }
             builder.add(reinterpret_cast<std::uintptr_t>(piece.segment.local), host + piece.place,
                         piece.segment.length);

@@ -1,6 +1,6 @@
 // GPU memory to and from storage, through host buffers.
 //
-// A transfer is cut into chunks, of which a few are under way at once. Each has two legs: a copy
+// A transfer is cut into chunks, of which a few are under way at once. Each has two steps: a copy
 // over the worker's connection to itself, which UCP does through its pinned fragments, and an
 // operation of the storage back end. So one chunk's copy overlaps the others' input or output.
 #pragma once

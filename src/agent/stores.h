@@ -7,7 +7,7 @@
 
 namespace weft::agent::detail {
 
-/// It closes with its last region.
+/// A store that regions share. It is closed when the last of them is deregistered.
 struct OpenStore {
     Store store;
     std::uint64_t device = 0;

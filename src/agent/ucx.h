@@ -20,7 +20,7 @@ inline void check(ucs_status_t status, const char* action)
     }
 }
 
-/// Whatever was made in it shares it.
+/// Shared, so that the context outlives its workers and memory handles.
 using Context = std::shared_ptr<ucp_context>;
 Context open_context(const Settings& settings);
 

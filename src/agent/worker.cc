@@ -28,19 +28,19 @@ std::string address_of(ucp_worker_h worker)
 
 } // namespace
 
-/// What the starter of a passage holds.
-class Worker::Ticket final : public Operation {
+/// The Operation through which a TransferRun is canceled.
+class Worker::RunHandle final : public Operation {
 public:
-    Ticket(Worker& worker, std::shared_ptr<Passage> passage)
-        : worker_(worker), passage_(std::move(passage))
+    RunHandle(Worker& worker, std::shared_ptr<TransferRun> run)
+        : worker_(worker), run_(std::move(run))
     {}
 
     void cancel() noexcept override
     {
-        if (!passage_->is_canceled.exchange(true)) {
-            worker_.defer([weak = std::weak_ptr(passage_)] {
-                if (const auto passage = weak.lock(); passage && passage->waits_in != nullptr) {
-                    passage->waits_in->withdraw(*passage);
+        if (!run_->is_canceled.exchange(true)) {
+            worker_.defer([weak = std::weak_ptr(run_)] {
+                if (const auto run = weak.lock(); run && run->waits_in != nullptr) {
+                    run->waits_in->withdraw(*run);
                 }
             });
         }
@@ -48,7 +48,7 @@ public:
 
 private:
     Worker& worker_;
-    std::shared_ptr<Passage> passage_;
+    std::shared_ptr<TransferRun> run_;
 };
 
 Worker::Worker(Context context, unsigned index, const Identity& agent, const EventFd& wakeup,
@@ -58,9 +58,10 @@ Worker::Worker(Context context, unsigned index, const Identity& agent, const Eve
     worker_.reset(create_worker(context_.get()));
     address_ = address_of(worker_.get());
     check(ucp_worker_get_efd(worker_.get(), &fd_), "get a worker's descriptor");
-    shared_.emplace(Origin{agent.life, index}, agent.name, abandoned, worker_.get());
-    handle(Message::nudge, [](auto /*header*/, auto /*body*/, Endpoint* /*from*/) {});
-    for (const Message id : {Message::hello, Message::welcome, Message::receipt, Message::fenced}) {
+    shared_.emplace(Origin{agent.incarnation, index}, agent.name, abandoned, worker_.get());
+    handle(Message::wake_up, [](auto /*header*/, auto /*body*/, Endpoint* /*from*/) {});
+    for (const Message id :
+         {Message::metadata_request, Message::metadata_reply, Message::receipt, Message::fenced}) {
         handle(id, [id](auto header, auto body, Endpoint* from) {
             if (from != nullptr && from->user != nullptr) {
                 from->user->on_message(id, header, body);
@@ -70,13 +71,13 @@ Worker::Worker(Context context, unsigned index, const Identity& agent, const Eve
 }
 
 /// A message that cannot be handled ends its connection, so that the sender does not wait in vain.
-ucs_status_t Worker::deliver(void* route, const void* header, std::size_t header_length, void* data,
+ucs_status_t Worker::deliver(void* entry, const void* header, std::size_t header_length, void* data,
                              std::size_t length, const ucp_am_recv_param_t* param)
 {
     if ((param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
         return UCS_ERR_UNSUPPORTED; // No agent sends these.
     }
-    const auto& [worker, handler] = *static_cast<Route*>(route);
+    const auto& [worker, handler] = *static_cast<HandlerEntry*>(entry);
     std::shared_ptr<Endpoint> from;
     try {
         if ((param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) {
@@ -86,7 +87,7 @@ ucs_status_t Worker::deliver(void* route, const void* header, std::size_t header
                 {static_cast<const char*>(data), length}, from.get());
     } catch (const std::exception&) {
         if (from) {
-            from->cut();
+            from->force_close();
         }
     }
     return UCS_OK;
@@ -114,12 +115,12 @@ void Worker::with_lock(const std::function<void(ucp_worker_h)>& work)
     wake_sleeper();
 }
 
-void Worker::defer(std::function<void()> errand)
+void Worker::defer(std::function<void()> task)
 {
     {
-        const std::lock_guard held(errands_mutex_);
-        errands_.push_back(std::move(errand));
-        has_errands_ = true;
+        const std::lock_guard held(deferred_mutex_);
+        deferred_.push_back(std::move(task));
+        has_deferred_ = true;
     }
     wake_sleeper();
 }
@@ -132,7 +133,7 @@ void Worker::handle(Message id, Handler handler)
                             UCP_AM_HANDLER_PARAM_FIELD_ARG;
         params.id = static_cast<unsigned>(id);
         params.cb = deliver;
-        params.arg = &routes_.emplace_back(Route{*this, std::move(handler)});
+        params.arg = &handlers_.emplace_back(HandlerEntry{*this, std::move(handler)});
         check(ucp_worker_set_am_recv_handler(worker, &params), "set a message handler");
     });
 }
@@ -141,7 +142,7 @@ Connection& Worker::connection_to(const std::shared_ptr<const Peer>& peer)
 {
     require_open();
     if (peer->is_gone) {
-        throw peer->departure();
+        throw peer->gone_error();
     }
     return connections_.try_emplace(peer.get(), *shared_, peer).first->second;
 }
@@ -149,16 +150,16 @@ Connection& Worker::connection_to(const std::shared_ptr<const Peer>& peer)
 std::shared_ptr<Operation> Worker::start(std::shared_ptr<const Plan> plan,
                                          std::optional<std::string> notification, Done done)
 {
-    const auto passage = std::make_shared<Passage>();
-    passage->plan = std::move(plan);
-    passage->notification = std::move(notification);
-    passage->done = std::move(done);
-    auto ticket = std::make_shared<Ticket>(*this, passage);
+    const auto run = std::make_shared<TransferRun>();
+    run->plan = std::move(plan);
+    run->notification = std::move(notification);
+    run->done = std::move(done);
+    auto operation = std::make_shared<RunHandle>(*this, run);
     const std::lock_guard held(mutex_);
-    Connection& connection = connection_to(passage->plan->peer);
-    connection.submit(passage);
+    Connection& connection = connection_to(run->plan->peer);
+    connection.submit(run);
     wake_sleeper();
-    return ticket;
+    return operation;
 }
 
 /// An agent without a progress thread may do nothing but notify, and has to read its receipts.
@@ -212,11 +213,11 @@ std::optional<std::string> Worker::explain(const std::shared_ptr<const Peer>& pe
     return text;
 }
 
-void Worker::cut(const Peer& peer)
+void Worker::reset_connection(const Peer& peer)
 {
     const std::lock_guard held(mutex_);
     if (const auto found = connections_.find(&peer); found != connections_.end()) {
-        found->second.cut();
+        found->second.reset();
     }
     wake_sleeper();
 }
@@ -232,7 +233,7 @@ bool Worker::progress()
     const std::unique_lock held(mutex_, std::try_to_lock);
     const bool has_worked = held && worker_ && progress_locked();
     if (has_worked) {
-        wake_sleeper(); // What it armed for has changed.
+        wake_sleeper(); // A sleeper armed the worker before this work, and must arm it anew.
     }
     return has_worked;
 }
@@ -240,12 +241,12 @@ bool Worker::progress()
 bool Worker::progress_locked()
 {
     bool has_worked = ucp_worker_progress(worker_.get()) != 0;
-    endpoints().cut_ended();
+    endpoints().close_failed();
     has_worked = advance_connections() || has_worked;
-    return run_errands() || has_worked;
+    return run_deferred() || has_worked;
 }
 
-/// Only the active ones are visited, so that idle peers cost a transfer nothing.
+/// Only active connections are visited, so that idle peers cost a transfer nothing.
 bool Worker::advance_connections()
 {
     bool has_worked = needs_sweep_ && needs_sweep_.exchange(false);
@@ -271,17 +272,17 @@ bool Worker::advance_connections()
     return has_worked;
 }
 
-bool Worker::run_errands()
+bool Worker::run_deferred()
 {
-    if (!has_errands_) {
+    if (!has_deferred_) {
         return false;
     }
-    std::unique_lock held(errands_mutex_);
-    const auto due = std::exchange(errands_, {});
-    has_errands_ = false;
+    std::unique_lock held(deferred_mutex_);
+    const auto due = std::exchange(deferred_, {});
+    has_deferred_ = false;
     held.unlock();
-    for (const auto& errand : due) {
-        errand();
+    for (const auto& task : due) {
+        task();
     }
     return true;
 }
@@ -291,7 +292,7 @@ bool Worker::arm()
     const std::lock_guard held(mutex_);
     is_armed_ = true;
     const auto has_work = [](const Connection* connection) { return connection->has_work(); };
-    return worker_ && !has_errands_ && !needs_sweep_ &&
+    return worker_ && !has_deferred_ && !needs_sweep_ &&
            std::none_of(shared_->active.begin(), shared_->active.end(), has_work) &&
            ucp_worker_arm(worker_.get()) == UCS_OK;
 }
@@ -330,7 +331,7 @@ std::shared_ptr<void> Worker::close()
     std::shared_ptr<void> remains(
         worker_.release(),
         [context = std::move(context_)](ucp_worker_h worker) { ucp_worker_destroy(worker); });
-    run_errands(); // A thread may wait for the end of a probe.
+    run_deferred(); // A thread may wait for the end of a probe.
     return remains;
 }
 

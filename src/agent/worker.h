@@ -24,9 +24,9 @@ public:
 
     /// Runs `work` under the lock. Throws if the worker is closed.
     void with_lock(const std::function<void(ucp_worker_h)>& work);
-    /// Runs `errand` under the lock, in a later progress call. It takes no lock of the agent's.
-    void defer(std::function<void()> errand);
-    /// The handler runs under the lock. If it throws, the message's endpoint is cut.
+    /// Runs `task` under the lock, in a later progress call. It may be called under any lock.
+    void defer(std::function<void()> task);
+    /// The handler runs under the lock. If it throws, the message's endpoint is closed.
     void handle(Message id, Handler handler);
     /// For the holder of the lock, while the worker is open.
     Endpoints& endpoints() { return shared_->endpoints; }
@@ -35,20 +35,20 @@ public:
     std::shared_ptr<Operation> start(std::shared_ptr<const Plan> plan,
                                      std::optional<std::string> notification, Done done);
     void notify(const std::shared_ptr<const Peer>& peer, std::string message);
-    /// Connection::probe() and Connection::watch(), whose callbacks run as errands.
+    /// Connection::probe() and Connection::watch(), whose callbacks are deferred.
     void probe(const std::shared_ptr<const Peer>& peer, std::function<void(bool is_alive)> report);
     void watch(const std::shared_ptr<const Peer>& peer, std::function<void()> on_loss);
     /// None while the endpoint is still connecting.
     std::optional<std::string> explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local,
                                        Kind remote);
     /// Fails the transfers with the peer. The next one connects anew.
-    void cut(const Peer& peer);
+    void reset_connection(const Peer& peer);
     /// Has a later progress call look for peers and regions that are gone.
     void ask_for_sweep();
 
     /// Returns whether there was anything to do. It gives way to a thread that has the lock.
     bool progress();
-    /// Returns once the one that another thread may be making has ended.
+    /// Waits for the end of any progress call that another thread is making.
     void wait_for_progress_call() { const std::lock_guard held(mutex_); }
     /// False if there is work to progress first.
     bool arm();
@@ -57,28 +57,29 @@ public:
     void retry_notifications();
     /// Whether a message has yet to leave, or a notification to be confirmed.
     bool has_unconfirmed();
-    /// Cuts all connections. The UCP worker and its hold on the context end with the result.
+    /// Closes all connections. The result owns the UCP worker, so the caller chooses where to wait
+    /// for its destruction.
     std::shared_ptr<void> close();
 
     /// While a thread of the application polls the worker, the progress thread leaves it alone.
-    void attend(Clock::time_point now) { attended_.store(now, std::memory_order_relaxed); }
-    Clock::time_point last_attended() const { return attended_.load(std::memory_order_relaxed); }
+    void note_polled(Clock::time_point now) { polled_at_.store(now, std::memory_order_relaxed); }
+    Clock::time_point last_polled() const { return polled_at_.load(std::memory_order_relaxed); }
 
 private:
-    class Ticket;
-    struct Route {
+    class RunHandle;
+    struct HandlerEntry {
         Worker& worker;
         Handler handler;
     };
 
-    static ucs_status_t deliver(void* route, const void* header, std::size_t header_length,
+    static ucs_status_t deliver(void* entry, const void* header, std::size_t header_length,
                                 void* data, std::size_t length, const ucp_am_recv_param_t* param);
 
     void wake_sleeper();
     void require_open() const;
     Connection& connection_to(const std::shared_ptr<const Peer>& peer);
     bool progress_locked();
-    bool run_errands();
+    bool run_deferred();
     bool advance_connections();
 
     const std::string agent_name_;
@@ -87,15 +88,15 @@ private:
     int fd_ = -1;
     std::atomic<bool> is_armed_ = false;
     std::atomic<bool> needs_sweep_ = false;
-    std::atomic<Clock::time_point> attended_{};
+    std::atomic<Clock::time_point> polled_at_{};
 
-    std::mutex errands_mutex_;
-    std::vector<std::function<void()>> errands_;
-    std::atomic<bool> has_errands_ = false;
+    std::mutex deferred_mutex_;
+    std::vector<std::function<void()>> deferred_;
+    std::atomic<bool> has_deferred_ = false;
 
-    std::recursive_mutex mutex_; ///< Errands start passages. It guards what follows.
+    std::recursive_mutex mutex_; ///< Guards what follows. Deferred tasks take it again.
     Context context_;
-    std::list<Route> routes_;
+    std::list<HandlerEntry> handlers_;
     std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
     std::optional<Connection::Shared> shared_;
     std::map<const Peer*, Connection> connections_;

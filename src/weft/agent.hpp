@@ -123,7 +123,7 @@ struct ObjectSpec {
 namespace detail {
 class Core;
 class Registration;
-class Listing;
+class PreparedList;
 class Job;
 } // namespace detail
 
@@ -162,7 +162,7 @@ public:
 
 private:
     friend class Agent;
-    std::shared_ptr<detail::Listing> self_;
+    std::shared_ptr<detail::PreparedList> self_;
 };
 
 /// One side of a transfer: a whole list, or the entries at `indices`, in that order. It refers to

@@ -13,35 +13,35 @@
 namespace weft::agent::posix {
 namespace {
 
-/// What a descriptor demands of an access.
-struct Demands {
-    std::uint64_t memory_alignment = 1;
+/// What O_DIRECT demands of an access.
+struct Alignment {
+    std::uint64_t memory = 1;
     std::uint64_t block_size = 1;
 };
 
-void learn_alignment(const Store& store, Demands& demands)
+void learn_alignment(const Store& store, Alignment& alignment)
 {
 #ifdef STATX_DIOALIGN
     struct statx status = {};
     if (statx(store.fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
         (status.stx_mask & STATX_DIOALIGN) && status.stx_dio_mem_align != 0) {
-        demands.memory_alignment = status.stx_dio_mem_align;
-        demands.block_size = status.stx_dio_offset_align;
+        alignment.memory = status.stx_dio_mem_align;
+        alignment.block_size = status.stx_dio_offset_align;
         return;
     }
 #endif
     int sector = 512; // The least that any disk needs. If it needs more, the kernel says so.
     if (store.kind == Kind::blk)
         ioctl(store.fd, BLKSSZGET, &sector);
-    demands.memory_alignment = demands.block_size = sector;
+    alignment.memory = alignment.block_size = sector;
 }
 
-Demands demands_of(const Store& store)
+Alignment alignment_of(const Store& store)
 {
-    Demands demands;
+    Alignment alignment;
     if (store.direct)
-        learn_alignment(store, demands);
-    return demands;
+        learn_alignment(store, alignment);
+    return alignment;
 }
 
 [[noreturn]] void refuse(Op op, const Access& access, const std::string& reason)
@@ -52,7 +52,7 @@ Demands demands_of(const Store& store)
                     std::to_string(access.offset) + " of " + access.store->name + ": " + reason);
 }
 
-/// Each run needs this, since the application can set the flag on a descriptor that it shares.
+/// Checked at each post, since the application can set O_APPEND on a descriptor that it shares.
 void refuse_appending(std::span<const Access> accesses)
 {
     const Store* last = nullptr;
@@ -65,21 +65,21 @@ void refuse_appending(std::span<const Access> accesses)
     }
 }
 
-void check_access(Op op, const Access& access, const Demands& demands)
+void check_access(Op op, const Access& access, const Alignment& alignment)
 {
     constexpr std::uint64_t max_offset = INT64_MAX;
     if (access.length > max_offset || access.offset > max_offset - access.length)
         refuse(op, access, "no file is that long");
     if (!access.store->direct)
         return;
-    if (access.offset % demands.block_size != 0 || access.length % demands.block_size != 0)
+    if (access.offset % alignment.block_size != 0 || access.length % alignment.block_size != 0)
         refuse(op, access,
                "O_DIRECT needs offsets and lengths that are multiples of " +
-                   std::to_string(demands.block_size) + "; align them, or do without it");
-    if (reinterpret_cast<std::uintptr_t>(access.host) % demands.memory_alignment != 0)
+                   std::to_string(alignment.block_size) + "; align them, or do without it");
+    if (reinterpret_cast<std::uintptr_t>(access.host) % alignment.memory != 0)
         refuse(op, access,
-               "O_DIRECT needs memory that is aligned to " +
-                   std::to_string(demands.memory_alignment) + "; align it, or do without O_DIRECT");
+               "O_DIRECT needs memory that is aligned to " + std::to_string(alignment.memory) +
+                   "; align it, or do without O_DIRECT");
 }
 
 std::unique_ptr<Engine> make_engine(const Settings& settings)
@@ -115,11 +115,11 @@ public:
     {
         if (op == Op::write)
             refuse_appending(accesses);
-        std::unordered_map<const Store*, Demands> known;
+        std::unordered_map<const Store*, Alignment> known;
         for (const Access& access : accesses) {
             const auto [entry, is_new] = known.try_emplace(access.store);
             if (is_new)
-                entry->second = demands_of(*access.store);
+                entry->second = alignment_of(*access.store);
             check_access(op, access, entry->second);
         }
     }

@@ -44,7 +44,7 @@ private:
     {
         for (Task task; take(task); task.release())
             while (!task.empty())
-                task.settle(call(task));
+                task.on_result(call(task));
     }
 
     bool take(Task& task)

@@ -155,7 +155,7 @@ private:
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
         uring.reap([&](Task* task, int result) {
             if (task) {
-                task->settle(result);
+                task->on_result(result);
                 issue(uring, *task);
             } else if ((listening_ = !closing_)) {
                 uring.listen_to(wakeup_.get());

@@ -108,7 +108,7 @@ bool Task::extend()
     return true;
 }
 
-void Task::settle(std::int64_t result)
+void Task::on_result(std::int64_t result)
 {
     if (result > 0)
         return consume(result);

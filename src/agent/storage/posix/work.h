@@ -22,7 +22,7 @@ public:
     Work(Op op, std::span<const Access> accesses, std::shared_ptr<StopFlag> stop);
     ~Work();
 
-    /// Comes after all that could throw in starting it.
+    /// Called once starting cannot throw, since a failed start must not call `done`.
     void report_to(Done done) noexcept { done_ = std::move(done); }
     /// Keeps the first error, and stops the rest of the work.
     void fail(const Error& error);
@@ -39,7 +39,7 @@ private:
     Done done_;
 };
 
-/// Works in line. Whoever has one guards it with a lock.
+/// Work that waits for a thread. The queue's owner guards it with a lock.
 using WorkQueue = std::list<std::shared_ptr<Work>>;
 
 /// One vectored read or write: accesses that follow each other in a file, or part of a long one.
@@ -57,7 +57,7 @@ public:
 
     /// Takes a call's result: a count of bytes, or a negated errno. Unless the task is then empty,
     /// the call is to be made again for the rest.
-    void settle(std::int64_t result);
+    void on_result(std::int64_t result);
 
     /// This may report the end of the work, so no lock may be held.
     void release() { work_.reset(); }

@@ -180,7 +180,7 @@ void Attempt::set_target()
                                     std::to_string(request_.offset + length_ - 1);
         signable.payload_hash = hash_payload({});
     } else if (!config_.tls || request_.method != "PUT") {
-        signable.payload_hash = hash_payload(memory_); // Under TLS, bulk data is safe without.
+        signable.payload_hash = hash_payload(memory_); // TLS protects bulk data without a hash.
     }
     const std::string url =
         config_.url_of(location) + (signable.query.empty() ? "" : "?") + signable.query;
@@ -191,7 +191,7 @@ void Attempt::set_target()
     for (const auto& [name, value] :
          sign(std::move(signable), config_.credentials, config_.region, std::time(nullptr)))
         add_header(std::string(name).append(": ").append(value));
-    add_header("Expect:"); // Asking for leave to send would cost a round trip.
+    add_header("Expect:"); // Expect: 100-continue would cost a round trip.
     set(CURLOPT_HTTPHEADER, headers_.get());
 }
 

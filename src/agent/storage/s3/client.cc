@@ -14,7 +14,7 @@ constexpr Clock::duration max_pause = 20s;
 
 CURLM* make_multi()
 {
-    // It is never undone, since the application may use libcurl too.
+    // curl_global_cleanup is never called, since the application may use libcurl too.
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     CURLM* multi = started == CURLE_OK ? curl_multi_init() : nullptr;
     if (!multi)
@@ -82,7 +82,7 @@ bool Client::has_calls()
 
 void Client::turn()
 {
-    curl_multi_poll(multi_.get(), nullptr, 0, patience_ms(), nullptr);
+    curl_multi_poll(multi_.get(), nullptr, 0, sleep_limit_ms(), nullptr);
     const bool must_sweep = must_sweep_.exchange(false);
     {
         const std::lock_guard lock(mutex_);
@@ -97,7 +97,7 @@ void Client::turn()
 }
 
 /// How long to sleep at most. libcurl's own timers, and any news, cut it short.
-int Client::patience_ms() const
+int Client::sleep_limit_ms() const
 {
     if (!ready_.empty() && running_.size() < config_.connections)
         return 0;
@@ -178,7 +178,7 @@ void Client::conclude(Calls one, Reply reply)
         call.then(std::move(reply));
 }
 
-/// It doubles each time. Half of it is random, so that clients that failed together part ways.
+/// The pause doubles each time. Half is random, so clients that failed together retry apart.
 Clock::duration Client::pause_after(const Call& call, const Reply& reply)
 {
     const Clock::duration full = std::min<Clock::duration>(

@@ -25,7 +25,8 @@ struct Call {
     /// gets its reply. The request must then point to no memory of the application.
     std::function<void(Reply)> undo = {};
 
-    // The client's own. The attempt comes last, so it ends before what `then` owns is let go.
+    // Only the client touches these. `attempt` is last, so that it is destroyed before the buffers
+    // that `then` owns.
     unsigned attempts = 0;
     Clock::time_point due = {};
     std::unique_ptr<Attempt> attempt = {};
@@ -55,7 +56,7 @@ private:
     void collect();
     void conclude(Calls one, Reply reply);
     Clock::duration pause_after(const Call& call, const Reply& reply);
-    int patience_ms() const;
+    int sleep_limit_ms() const;
 
     const Config config_;
     std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_;

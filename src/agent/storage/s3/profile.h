@@ -25,7 +25,7 @@ public:
 
     /// Throws if a file could not be read. That matters only to a caller that depends on it.
     void require_readable() const;
-    /// Comes before falling back on Amazon. Throws if the files may have meant another server.
+    /// Called before falling back on Amazon. Throws if the files may have meant another server.
     void require_no_stray_endpoint() const;
 
     /// Such as "a profile [work] to /home/me/.aws/credentials".

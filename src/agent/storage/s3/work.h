@@ -19,7 +19,7 @@ public:
 
     /// The first calls. Those of a multipart upload lead to more.
     Calls plan(std::span<const Access> accesses);
-    /// Comes after all that could throw in starting it.
+    /// Called once starting cannot throw, since a failed start must not call `done`.
     void report_to(Done done) noexcept { done_ = std::move(done); }
 
 private:

@@ -23,8 +23,9 @@ const char* name_of(Kind kind);
 std::string describe(const RegionInfo& region);
 std::string describe(Kind kind, const Descriptor& descriptor);
 
-/// A region of this agent or of a peer. It outlives its registration, which the pointers do not.
-struct Area : std::enable_shared_from_this<Area> {
+/// A region of this agent or of a peer. Lists may keep the record after the region is deregistered;
+/// `memory` and `store` are then no longer valid.
+struct RegionRecord : std::enable_shared_from_this<RegionRecord> {
     RegionInfo info;
     std::string key = {};         ///< For memory: the packed remote key.
     ucp_mem_h memory = nullptr;   ///< For this agent's memory.
@@ -41,40 +42,40 @@ struct Area : std::enable_shared_from_this<Area> {
     }
 };
 
-class AreaTable {
+class RegionTable {
 public:
-    void add(const std::shared_ptr<Area>& area);
-    void erase(const Area& area);
+    void add(const std::shared_ptr<RegionRecord>& record);
+    void erase(const RegionRecord& record);
 
-    /// The innermost that covers the descriptor, or null.
-    const std::shared_ptr<Area>* find(Kind kind, const Descriptor& descriptor) const;
-    std::shared_ptr<Area> find(std::uint64_t id) const;
+    /// The innermost region that covers the descriptor, or null.
+    const std::shared_ptr<RegionRecord>* find(Kind kind, const Descriptor& descriptor) const;
+    std::shared_ptr<RegionRecord> find(std::uint64_t id) const;
 
     /// By id, which puts the oldest first.
-    const std::map<std::uint64_t, std::shared_ptr<Area>>& all() const { return by_id_; }
+    const std::map<std::uint64_t, std::shared_ptr<RegionRecord>>& all() const { return by_id_; }
 
 private:
     std::map<std::pair<Kind, std::uint64_t>, IntervalTree> by_device_;
-    std::map<std::uint64_t, std::shared_ptr<Area>> by_id_;
+    std::map<std::uint64_t, std::shared_ptr<RegionRecord>> by_id_;
 };
 
 struct Identity {
     std::string name;
-    std::uint64_t life; ///< Random, to tell it from other agents of that name.
+    std::uint64_t incarnation; ///< Random, so that a restarted agent differs from the last.
 };
 
-/// One life of an agent. One that restarts becomes another Peer of the same name.
+/// One incarnation of an agent. After a restart it is another Peer with the same name.
 struct Peer {
     std::string name;
-    std::uint64_t life = 0;                  ///< Random.
+    std::uint64_t incarnation = 0;           ///< Random.
     std::vector<std::string> addresses = {}; ///< Of its workers. Never empty.
-    AreaTable areas = {};                    ///< The Directory's lock guards it.
+    RegionTable regions = {};                ///< The Directory's lock guards it.
     std::atomic<bool> is_gone = false;
-    /// It grows after a region is marked as gone, so that only then need keys be searched.
+    /// Rises after a region is marked as gone, so connections look for stale keys only then.
     mutable std::atomic<std::uint64_t> regions_gone = 0;
 
-    /// What a transfer to it fails with once it is gone.
-    Error departure() const;
+    /// The error of a transfer with this peer once it is gone.
+    Error gone_error() const;
 };
 
 } // namespace weft::agent::detail

@@ -1,4 +1,4 @@
-#include "agent/area.h"
+#include "agent/region_record.h"
 
 #include <array>
 #include <cinttypes>
@@ -26,17 +26,17 @@ std::string describe(Kind kind, const Descriptor& descriptor)
                   name_of(kind), descriptor.address, descriptor.device);
 }
 
-void AreaTable::add(const std::shared_ptr<Area>& area)
+void RegionTable::add(const std::shared_ptr<RegionRecord>& record)
 {
-    const RegionInfo& info = area->info;
-    if (by_id_.emplace(info.id, area).second) {
+    const RegionInfo& info = record->info;
+    if (by_id_.emplace(info.id, record).second) {
         by_device_[{info.kind, info.device}].insert({info.address, info.length, info.id});
     }
 }
 
-void AreaTable::erase(const Area& area)
+void RegionTable::erase(const RegionRecord& record)
 {
-    const RegionInfo& info = area.info;
+    const RegionInfo& info = record.info;
     const auto tree = by_device_.find({info.kind, info.device});
     tree->second.erase({info.address, info.length, info.id});
     if (tree->second.empty()) {
@@ -45,7 +45,8 @@ void AreaTable::erase(const Area& area)
     by_id_.erase(info.id);
 }
 
-const std::shared_ptr<Area>* AreaTable::find(Kind kind, const Descriptor& descriptor) const
+const std::shared_ptr<RegionRecord>* RegionTable::find(Kind kind,
+                                                       const Descriptor& descriptor) const
 {
     const auto tree = by_device_.find({kind, descriptor.device});
     const IntervalTree::Interval* found =
@@ -54,13 +55,13 @@ const std::shared_ptr<Area>* AreaTable::find(Kind kind, const Descriptor& descri
     return found != nullptr ? &by_id_.at(found->id) : nullptr;
 }
 
-std::shared_ptr<Area> AreaTable::find(std::uint64_t id) const
+std::shared_ptr<RegionRecord> RegionTable::find(std::uint64_t id) const
 {
     const auto found = by_id_.find(id);
     return found != by_id_.end() ? found->second : nullptr;
 }
 
-Error Peer::departure() const
+Error Peer::gone_error() const
 {
     return {Errc::disconnected,
             "agent '" + name +
