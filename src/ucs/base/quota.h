@@ -7,7 +7,7 @@
 
 namespace weft {
 
-/// One of the `count` that a process may have of some `Kind` of thing, once it has been taken.
+/// A claim on one of `count` slots, which all Quotas of one `Kind` in the process share.
 template <class Kind, unsigned count>
 class Quota : NonMovable {
 public:
@@ -15,7 +15,7 @@ public:
 
     bool is_held() const { return is_held_; }
 
-    /// Whether it is held now. Threads that race may take a few too many.
+    /// Returns whether it holds a slot now. Threads that race may take a few too many.
     bool take()
     {
         if (!is_held_ && taken.load(std::memory_order_relaxed) < count) {

@@ -1,16 +1,12 @@
 #include "ucs/base/status.h"
 
 #include <cstdio>
+#include <utility>
 
 namespace weft {
 namespace {
 
-struct NamedStatus {
-    ucs_status_t status;
-    const char* text;
-};
-
-constexpr NamedStatus named_statuses[] = {
+constexpr std::pair<ucs_status_t, const char*> named_statuses[] = {
     {UCS_OK, "Success"},
     {UCS_INPROGRESS, "Operation in progress"},
     {UCS_ERR_NO_MESSAGE, "No pending message"},
@@ -45,9 +41,9 @@ constexpr NamedStatus named_statuses[] = {
 
 const char* status_text(ucs_status_t status) noexcept
 {
-    for (const NamedStatus& named : named_statuses) {
-        if (named.status == status) {
-            return named.text;
+    for (const auto& [named, text] : named_statuses) {
+        if (named == status) {
+            return text;
         }
     }
     thread_local char unnamed[24];

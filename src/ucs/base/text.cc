@@ -11,6 +11,7 @@
 #include <memory>
 #include <new>
 #include <numeric>
+#include <utility>
 
 namespace weft {
 namespace {
@@ -28,21 +29,6 @@ constexpr Quotes quote_pairs[] = {
 char upper(char c)
 {
     return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-}
-
-/// Drops one space from either end. Says whether there was one.
-bool drop_a_space(std::string_view& text)
-{
-    for (const std::string_view space : spaces) {
-        if (text.ends_with(space)) {
-            text.remove_suffix(space.size());
-            return true;
-        }
-        if (consume_prefix(text, space)) {
-            return true;
-        }
-    }
-    return false;
 }
 
 class Utf8Reader {
@@ -120,7 +106,11 @@ std::string errno_text(int error)
 
 std::string_view trim(std::string_view text)
 {
-    while (drop_a_space(text)) {
+    for (size_t length = 0; std::exchange(length, text.size()) != text.size();) {
+        for (const std::string_view space : spaces) {
+            text.remove_prefix(text.starts_with(space) ? space.size() : 0);
+            text.remove_suffix(text.ends_with(space) ? space.size() : 0);
+        }
     }
     return text;
 }

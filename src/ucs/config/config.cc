@@ -11,7 +11,8 @@
 namespace weft {
 namespace {
 
-/// Of each kind. A file that is no ucx.conf at all would otherwise flood the log.
+/// For bad lines, and again for unknown names. A file that is no ucx.conf at all would otherwise
+/// flood the log.
 constexpr size_t most_warnings = 20;
 constexpr size_t longest_name = 100; ///< Well above that of any setting.
 
@@ -21,32 +22,21 @@ std::string excerpt(std::string_view text)
     return printable(text.substr(0, longest_name)) + (text.size() > longest_name ? "..." : "");
 }
 
-/// The name that is fewest edits from a misspelt one. The first offered wins a tie.
-class NearestName {
-public:
-    explicit NearestName(std::string_view name)
-        : name_(name), distance_(std::max<size_t>(2, name.size() / 3) + 1)
-    {}
-
-    void offer(std::string_view candidate)
-    {
+/// The first of the candidates that are fewest edits from a misspelt name. Empty if none is close.
+std::string nearest_name(std::string_view name, const std::vector<std::string>& candidates)
+{
+    std::string nearest;
+    size_t least = std::max<size_t>(2, name.size() / 3) + 1;
+    for (const std::string& candidate : candidates) {
         // A name that only lacks its transport, such as PORT_RANGE, is as good as a near miss.
-        const bool is_tail = candidate.ends_with(std::string("_").append(name_));
-        const size_t distance = is_tail ? 2 : edit_distance(name_, candidate);
-        if (distance < distance_) {
-            distance_ = distance;
-            nearest_ = candidate;
+        const bool is_tail = candidate.ends_with(std::string("_").append(name));
+        if (const size_t edits = is_tail ? 2 : edit_distance(name, candidate); edits < least) {
+            least = edits;
+            nearest = candidate;
         }
     }
-
-    /// Empty if nothing came close.
-    const std::string& result() const { return nearest_; }
-
-private:
-    std::string_view name_;
-    size_t distance_;
-    std::string nearest_;
-};
+    return nearest;
+}
 
 } // namespace
 
@@ -183,7 +173,7 @@ std::string_view Config::text_of(const Setting& setting) const
 void Config::take(const std::vector<Assignment>& source, const std::string& prefix)
 {
     const std::string inside = "UCX_" + prefix + "_";
-    // Weakest first. Each assignment counts under one of them at most.
+    // A later prefix overrides an earlier one. Each assignment matches at most one.
     const std::string leaders[] = {"UCX_", inside, prefix + "_UCX_"};
     for (const std::string& leader : std::span(leaders, prefix.empty() ? 1 : 3)) {
         for (const Assignment& assignment : source) {
@@ -254,17 +244,16 @@ std::vector<const Setting*> Config::settings_meant_by(const std::string& name) c
 
 std::string Config::advice_for(const std::string& name) const
 {
-    NearestName nearest(std::string_view(name).substr(0, longest_name));
+    std::vector<std::string> candidates;
     for (const SettingTable* table : tables_) {
         for (const Setting* setting : table->settings) {
-            nearest.offer(setting->name());
+            candidates.emplace_back(setting->name());
         }
     }
-    for (const std::string& candidate : openucx::all_names()) {
-        nearest.offer(candidate);
-    }
-    return nearest.result().empty() ? "'ucx_info -c -f' lists the settings"
-                                    : "did you mean UCX_" + nearest.result() + "?";
+    openucx::add_all_names(candidates);
+    const std::string nearest = nearest_name(name.substr(0, longest_name), candidates);
+    return nearest.empty() ? "'ucx_info -c -f' lists the settings"
+                           : "did you mean UCX_" + nearest + "?";
 }
 
 void Config::warn_of_unknown(const std::string& name, const std::string& origin) const

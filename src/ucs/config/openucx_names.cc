@@ -162,16 +162,15 @@ std::vector<std::string> with_transports(std::string_view name)
     return names;
 }
 
-std::vector<std::string> all_names()
+void add_all_names(std::vector<std::string>& names)
 {
     const std::vector<std::string_view> general = split(general_names, ' ');
-    std::vector<std::string> names(general.begin(), general.end());
+    names.insert(names.end(), general.begin(), general.end());
     for (const Family& family : families) {
         for (const std::string_view name : split(family.names, ' ')) {
             add_with_prefixes(family, name, names);
         }
     }
-    return names;
 }
 
 } // namespace weft::openucx

@@ -19,7 +19,7 @@ bool is_bystander(std::string_view name);
 /// ucp_config_modify allows: NODELAY gives TCP_NODELAY.
 std::vector<std::string> with_transports(std::string_view name);
 
-/// Every name that can be listed, to find the nearest to a misspelt one.
-std::vector<std::string> all_names();
+/// Appends every name that can be listed, to find the nearest to a misspelt one.
+void add_all_names(std::vector<std::string>& names);
 
 } // namespace weft::openucx

@@ -33,21 +33,17 @@ std::optional<uint64_t> to_number(std::string_view text)
     return parse_integer<uint64_t>(text, base);
 }
 
-/// `amount` in the largest unit that divides it.
-std::string amount_text(uint64_t amount, std::span<const Unit> units)
+/// `amount` in the largest unit that divides it. `inf` stands for "inf", and one less for "auto".
+std::string amount_text(uint64_t amount, std::span<const Unit> units = size_units,
+                        uint64_t inf = size_inf)
 {
+    if (amount >= inf - 1) {
+        return amount == inf ? "inf" : "auto";
+    }
     const auto unit = std::find_if(units.begin(), units.end(),
                                    [&](const Unit& u) { return amount % u.scale == 0; });
     const std::string_view spelling = unit->spellings.substr(0, unit->spellings.find('|'));
     return amount == 0 ? "0" : std::to_string(amount / unit->scale).append(spelling);
-}
-
-std::string canonical_size(size_t size)
-{
-    if (size == size_inf || size == size_auto) {
-        return size == size_inf ? "inf" : "auto";
-    }
-    return amount_text(size, size_units);
 }
 
 [[noreturn]] void reject_list(const std::string& expected = list_syntax)
@@ -65,17 +61,16 @@ void add_names(std::string_view name, std::vector<std::string>& names)
     }
     const size_t close = name.find(']', open);
     const auto bounds = split(name.substr(open + 1, close - open - 1), '-');
-    const bool is_pair = close != std::string_view::npos && bounds.size() == 2 &&
-                         to_number(bounds[0]) && to_number(bounds[1]);
-    const uint64_t first = is_pair ? to_number(bounds[0]).value_or(0) : 0;
-    const uint64_t last = is_pair ? to_number(bounds[1]).value_or(0) : 0;
-    if (!is_pair || first > last || last - first >= longest_range) {
+    const bool is_pair = close != std::string_view::npos && bounds.size() == 2;
+    const auto first = is_pair ? to_number(bounds[0]) : std::nullopt;
+    const auto last = is_pair ? to_number(bounds[1]) : std::nullopt;
+    if (!first || !last || *first > *last || *last - *first >= longest_range) {
         reject_list("a rising range of at most " + std::to_string(longest_range) +
                     " names, such as mlx5_[0-3]:1");
     }
-    for (uint64_t step = 0; step <= last - first; ++step) {
+    for (uint64_t step = 0; step <= *last - *first; ++step) {
         names.emplace_back(name.substr(0, open))
-            .append(std::to_string(first + step))
+            .append(std::to_string(*first + step))
             .append(name.substr(close + 1));
     }
 }
@@ -237,16 +232,21 @@ bool QuantitySetting::means_auto(std::string_view value) const
     return equals_ignoring_case(value, "auto") && takes(Allow::automatic, "auto");
 }
 
-size_t QuantitySetting::parse_size(std::string_view value) const
+uint64_t QuantitySetting::word_or_amount(std::string_view value, std::optional<uint64_t> amount,
+                                         uint64_t inf, uint64_t automatic) const
 {
     if (means_inf(value) || means_auto(value)) {
-        return means_inf(value) ? size_inf : size_auto;
+        return means_inf(value) ? inf : automatic;
     }
-    const std::optional<uint64_t> size = parse_amount(value, size_units);
-    if (!size) {
+    if (!amount) {
         reject();
     }
-    return *size;
+    return *amount;
+}
+
+size_t QuantitySetting::parse_size(std::string_view value) const
+{
+    return word_or_amount(value, parse_amount(value, size_units), size_inf, size_auto);
 }
 
 std::string QuantitySetting::with_words(const std::string& amount) const
@@ -256,14 +256,9 @@ std::string QuantitySetting::with_words(const std::string& amount) const
 
 uint64_t NumberSetting::parse(std::string_view value) const
 {
-    if (means_inf(value) || means_auto(value)) {
-        return means_inf(value) ? max_ : number_auto;
-    }
     const std::optional<uint64_t> number = to_number(value);
-    if (!number || *number < min_ || *number > max_) {
-        reject();
-    }
-    return *number;
+    const bool fits = number && *number >= min_ && *number <= max_;
+    return word_or_amount(value, fits ? number : std::nullopt, max_, number_auto);
 }
 
 std::string NumberSetting::canonical(std::string_view value) const
@@ -282,7 +277,7 @@ std::string NumberSetting::syntax() const
 
 std::string SizeSetting::canonical(std::string_view value) const
 {
-    return canonical_size(parse(value));
+    return amount_text(parse(value));
 }
 
 std::string SizeSetting::syntax() const
@@ -325,8 +320,8 @@ ScopedSize ScopedSizeSetting::parse(std::string_view value) const
 std::string ScopedSizeSetting::canonical(std::string_view value) const
 {
     const auto [intra, inter] = parse(value);
-    return intra == inter ? canonical_size(intra)
-                          : "intra:" + canonical_size(intra) + ",inter:" + canonical_size(inter);
+    return intra == inter ? amount_text(intra)
+                          : "intra:" + amount_text(intra) + ",inter:" + amount_text(inter);
 }
 
 std::string ScopedSizeSetting::syntax() const
@@ -336,23 +331,13 @@ std::string ScopedSizeSetting::syntax() const
 
 std::chrono::nanoseconds TimeSetting::parse(std::string_view value) const
 {
-    if (means_inf(value) || means_auto(value)) {
-        return means_inf(value) ? time_inf : time_auto;
-    }
-    const std::optional<uint64_t> count = parse_amount(value, time_units);
-    if (!count) {
-        reject();
-    }
-    return std::chrono::nanoseconds(*count);
+    return std::chrono::nanoseconds(word_or_amount(value, parse_amount(value, time_units),
+                                                   time_inf.count(), time_auto.count()));
 }
 
 std::string TimeSetting::canonical(std::string_view value) const
 {
-    const std::chrono::nanoseconds time = parse(value);
-    if (time == time_inf || time == time_auto) {
-        return time == time_inf ? "inf" : "auto";
-    }
-    return amount_text(static_cast<uint64_t>(time.count()), time_units);
+    return amount_text(parse(value).count(), time_units, time_inf.count());
 }
 
 std::string TimeSetting::syntax() const

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -160,6 +161,10 @@ public:
 protected:
     ~QuantitySetting() = default;
 
+    /// `inf` or `automatic` if `value` is that word and may be, and otherwise `amount`, which is
+    /// what `value` parses as. Throws if there is none.
+    uint64_t word_or_amount(std::string_view value, std::optional<uint64_t> amount, uint64_t inf,
+                            uint64_t automatic) const;
     bool means_inf(std::string_view value) const;
     bool means_auto(std::string_view value) const;
     size_t parse_size(std::string_view value) const;

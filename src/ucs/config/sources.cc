@@ -6,8 +6,8 @@
 #include "ucs/config/secret.h"
 #include "ucs/config/setting.h"
 #include "ucs/config/text_file.h"
-#include "ucs/os/fork.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,7 +46,7 @@ bool is_word(std::string_view key)
     });
 }
 
-/// A name that nearly is the secret's may have the secret itself in it.
+/// A misspelling of the secret's name is not shown, since the secret may have run into it.
 std::string origin_of_variable(std::string_view name)
 {
     const bool is_suspect = resembles_secret(name) && !is_secret_name(to_upper(name));
@@ -57,21 +57,12 @@ std::string origin_of_variable(std::string_view name)
 /// The path of the library or program that holds this code.
 std::string own_path()
 {
-    const char* library = "";
-    const auto visit = [](dl_phdr_info* object, size_t, void* result) {
-        const auto here = reinterpret_cast<uintptr_t>(&own_path) - object->dlpi_addr;
-        const bool found = std::any_of(
-            object->dlpi_phdr, object->dlpi_phdr + object->dlpi_phnum, [&](const auto& segment) {
-                return segment.p_type == PT_LOAD && here - segment.p_vaddr < segment.p_memsz;
-            });
-        if (found) {
-            *static_cast<const char**>(result) = object->dlpi_name;
-        }
-        return found ? 1 : 0;
-    };
-    visit_libraries(visit, static_cast<void*>(&library));
-    if (*library != '\0') {
-        return library;
+    Dl_info info{};
+    link_map* object = nullptr;
+    dladdr1(reinterpret_cast<void*>(&own_path), &info, reinterpret_cast<void**>(&object),
+            RTLD_DL_LINKMAP);
+    if (object != nullptr && *object->l_name != '\0') {
+        return object->l_name;
     }
     char program[PATH_MAX];
     const ssize_t length = readlink("/proc/self/exe", program, sizeof(program));
@@ -98,9 +89,19 @@ class FileParser {
 public:
     explicit FileParser(std::vector<std::string>& complaints) : complaints_(complaints) {}
 
+    std::vector<Assignment> parse(std::string_view text, const std::string& path)
+    {
+        for (size_t number = 1; !text.empty(); ++number) {
+            parse_line(trim(take_line(text)), path, number);
+        }
+        return std::move(assignments_);
+    }
+
+private:
+    enum class Section { none, applies, for_others, unknown };
+
     void parse_line(std::string_view whole, const std::string& path, size_t number)
     {
-        whole = trim(whole);
         const std::string_view line = trim(without_comment(whole));
         if (line.empty()) {
             return;
@@ -122,11 +123,6 @@ public:
             parse_pair(line, line.size() != whole.size());
         }
     }
-
-    std::vector<Assignment> finish() { return std::move(assignments_); }
-
-private:
-    enum class Section { none, applies, for_others, unknown };
 
     void parse_pair(std::string_view line, bool has_comment)
     {
@@ -171,13 +167,7 @@ private:
         complaints_.push_back(origin_ + ": ignoring this line: " + why);
     }
 
-    const Machine& machine()
-    {
-        if (!machine_) {
-            machine_ = Machine::detect();
-        }
-        return *machine_;
-    }
+    const Machine& machine() { return machine_ ? *machine_ : machine_.emplace(Machine::detect()); }
 
     std::vector<std::string>& complaints_;
     std::vector<Assignment> assignments_;
@@ -188,17 +178,7 @@ private:
     std::optional<size_t> empty_secret_line_; ///< Its value may have slipped onto the next line.
 };
 
-std::vector<Assignment> parse_config(std::string_view text, const std::string& path,
-                                     std::vector<std::string>& complaints)
-{
-    FileParser parser(complaints);
-    for (size_t number = 1; !text.empty(); ++number) {
-        parser.parse_line(take_line(text), path, number);
-    }
-    return parser.finish();
-}
-
-/// A pipe that nobody named may have no writer, and would stop the program for good.
+/// A pipe in one of the usual places may have no writer, and opening it would then block for ever.
 TextFile read_unless_pipe(const std::string& path, IfUnreadable policy)
 {
     struct stat status = {};
@@ -255,7 +235,7 @@ std::vector<Assignment> read_config_file(const std::string& path, IfUnreadable p
 {
     const TextFile file = read_unless_pipe(path, policy);
     if (file.error == 0) {
-        return parse_config(file.text, path, complaints);
+        return FileParser(complaints).parse(file.text, path);
     }
     // A closed directory, such as another user's home, hides whether there is a file at all.
     if (file.error == ENOENT || file.error == ENOTDIR ||

@@ -1,19 +1,15 @@
 #include "ucs/memory/memtype_cache.h"
 
 #include "ucs/base/text.h"
-#include "ucs/os/fd.h"
+#include "ucs/config/text_file.h"
 #include "ucs/os/fork.h"
 
-#include <fcntl.h>
 #include <link.h>
 #include <sys/auxv.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <charconv>
 #include <mutex>
 
 namespace weft {
@@ -23,7 +19,7 @@ struct Registrations {
     ProcessMutex mutex;
     std::multimap<std::uint64_t, std::size_t> lengths; ///< By start.
     std::atomic<std::size_t> count = 0;
-    std::atomic<std::uint64_t> epoch = 1; ///< Changes when one ends.
+    std::atomic<std::uint64_t> epoch = 1; ///< Rises when a registration ends.
 };
 
 /// Never destroyed, since registrations may outlive static destructors.
@@ -33,20 +29,14 @@ Registrations& registrations()
     return the_one;
 }
 
-/// The field start_brk of proc(5), or else an address that nothing is above.
+/// The field start_brk of proc(5). If it is unknown, the result puts no address in the heap.
 std::uint64_t find_heap_start()
 {
     constexpr std::size_t field_after_name = 47 - 3;
-    std::array<char, 2048> text{};
-    const Fd file(open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
-    const ssize_t length = file ? read(file.get(), text.data(), text.size()) : 0;
-    const std::string_view line(text.data(),
-                                static_cast<std::size_t>(std::max<ssize_t>(length, 0)));
-    const std::vector<std::string_view> fields = split(line.substr(line.rfind(')') + 1), ' ');
-    std::uint64_t start = 0;
-    if (fields.size() > field_after_name) {
-        std::from_chars(fields[field_after_name].begin(), fields[field_after_name].end(), start);
-    }
+    const std::string line = read_text_file("/proc/self/stat", 2 * kib).text;
+    const auto fields = split(std::string_view(line).substr(line.rfind(')') + 1), ' ');
+    const std::string_view field = fields.size() > field_after_name ? fields[field_after_name] : "";
+    const std::uint64_t start = parse_integer<std::uint64_t>(field).value_or(0);
     return start != 0 ? start : UINT64_MAX;
 }
 
@@ -94,7 +84,7 @@ MemtypeCache::Fixed MemtypeCache::find_fixed_ranges()
     return fixed;
 }
 
-/// Where registrations nest it may miss one, which only costs a question to the driver.
+/// Where registrations nest, the search may miss the outer one. That only costs a driver call.
 bool MemtypeCache::is_registered_host(const void* pointer)
 {
     Registrations& all = registrations();

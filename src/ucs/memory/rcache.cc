@@ -22,7 +22,7 @@ using Ref = RegistrationCache::Ref;
 constexpr std::size_t largest_growth = 4;
 
 /// The mappings that lately could not be watched. Before Linux 6.11, finding that out takes
-/// milliseconds in a large program. Nothing tells when one goes, so each is soon forgotten.
+/// milliseconds in a large program. No event reports their unmapping, so each expires.
 class Obstacles {
 public:
     void add(AddressRange extent)
@@ -75,10 +75,11 @@ struct RegistrationCache::Request {
     }
 };
 
-/// The regions, and the one lock.
+/// The cached regions, under the cache's only lock.
 class RegistrationCache::Table {
 public:
-    /// A registration, or else what to register, and when that was known to be right.
+    /// A hit, or else the range to register and the journal's mark from which to check it for
+    /// unmaps.
     struct Answer {
         Ref hit;
         Request merged{};
@@ -105,10 +106,15 @@ public:
         return {nullptr, merge(request), mark_, obstacles_.overlap(request.extent)};
     }
 
-    void note_obstacle(AddressRange extent)
+    /// It holds no lock while it asks the kernel.
+    bool watch(AddressRange pages)
     {
-        const Locked locked(*this);
-        obstacles_.add(extent);
+        const auto [is_watched, obstacle] = UnmapWatcher::instance().watch(pages);
+        if (!is_watched) {
+            const Locked locked(*this);
+            obstacles_.add(obstacle);
+        }
+        return is_watched;
     }
 
     void keep(const Request& made, const Ref& handle, UnmapWatcher::Mark mark)
@@ -173,8 +179,8 @@ private:
     /// By start. Regions may overlap, but none holds another, so their ends are in order too.
     using Index = std::map<std::uint64_t, Region>;
 
-    /// Holds the lock, over a table that is up to date. What leaves the table meanwhile is released
-    /// after the lock is.
+    /// Takes the lock, and drops the regions that were unmapped. Regions that are removed meanwhile
+    /// are deregistered only after the lock is released.
     class Locked : NonMovable {
     public:
         explicit Locked(Table& table) : table_(table), held_(table.mutex_) { table.catch_up(); }
@@ -336,8 +342,8 @@ Ref RegistrationCache::get_cached(const Request& request, const Registrar& regis
     if (handle) {
         return std::move(handle);
     }
-    // What merging adds is watched already.
-    if (request.is_host() && (is_obstructed || !watch(request))) {
+    // Only the request needs watching: what merging adds is cached, and so is watched already.
+    if (request.is_host() && (is_obstructed || !table_->watch(request.extent))) {
         return get_uncached(request, registrar);
     }
     if (made != request) {
@@ -352,15 +358,6 @@ Ref RegistrationCache::get_cached(const Request& request, const Registrar& regis
     }
     table_->keep(made, handle, mark);
     return std::move(handle);
-}
-
-bool RegistrationCache::watch(const Request& request)
-{
-    const auto [is_watched, obstacle] = UnmapWatcher::instance().watch(request.extent);
-    if (!is_watched) {
-        table_->note_obstacle(obstacle);
-    }
-    return is_watched;
 }
 
 Ref RegistrationCache::get_uncached(const Request& request, const Registrar& registrar)
@@ -379,7 +376,7 @@ Ref RegistrationCache::register_making_room(const Request& request, const Regist
             throw;
         }
     }
-    // Even if nothing goes now, another thread may just have made room.
+    // Even if nothing is evicted now, another thread may just have made room.
     evict_unused();
     return share(registrar(request.extent.bytes(), request.rights));
 }

@@ -54,7 +54,7 @@ public:
     bool can_watch();
     std::string why_not();
 
-    /// Makes room under the locked-memory limit. Returns whether anything went.
+    /// Makes room under the locked-memory limit. Returns whether anything was evicted.
     bool evict_unused();
 
     /// Drops the device regions that were not used since the previous call, because they keep
@@ -68,7 +68,6 @@ private:
     class Table;
 
     Ref get_cached(const Request& request, const Registrar& registrar);
-    bool watch(const Request& request);
     Ref get_uncached(const Request& request, const Registrar& registrar);
     Ref register_making_room(const Request& request, const Registrar& registrar);
 

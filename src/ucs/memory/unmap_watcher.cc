@@ -29,24 +29,16 @@ using namespace std::chrono_literals;
 /// learnt to leave pinned pages with the parent, so a fork costs the parent nothing.
 constexpr int user_mode_only = 1;
 constexpr auto longest_settling = 5ms;
+constexpr auto nap = 10us;
 
-/// Sleeps in the end, since the awaited thread may have a lower priority.
-void give_way(Backoff& backoff)
-{
-    if (backoff.is_long()) {
-        std::this_thread::sleep_for(10us);
-    } else {
-        backoff.pause();
-    }
-}
-
-struct Area {
+/// One of the kernel's mappings.
+struct Vma {
     AddressRange extent;
     bool is_private_anonymous = false;
 };
 
 /// Reads a line of /proc/self/maps.
-std::optional<Area> next_area(std::FILE* maps)
+std::optional<Vma> next_vma(std::FILE* maps)
 {
     AddressRange extent;
     char sharing = 0;
@@ -56,14 +48,14 @@ std::optional<Area> next_area(std::FILE* maps)
                     &extent.start, &extent.end, &sharing, &inode) != 4) {
         return std::nullopt;
     }
-    return Area{extent, sharing == 'p' && inode == 0};
+    return Vma{extent, sharing == 'p' && inode == 0};
 }
 
 /// PROCMAP_QUERY, which came with Linux 6.11, and spares reading a line for every lower mapping.
-struct AreaQuery {
+struct VmaQuery {
     static constexpr std::uint64_t shared = 0x08;
 
-    std::uint64_t size = sizeof(AreaQuery);
+    std::uint64_t size = sizeof(VmaQuery);
     std::uint64_t options = 0;
     std::uint64_t address = 0;
     AddressRange extent{};
@@ -74,31 +66,31 @@ struct AreaQuery {
 };
 
 /// Successive calls must ask for rising addresses.
-std::optional<Area> area_at(std::FILE* maps, std::uint64_t address)
+std::optional<Vma> vma_at(std::FILE* maps, std::uint64_t address)
 {
-    AreaQuery query{.address = address};
-    if (ioctl(fileno(maps), _IOWR('f', 17, AreaQuery), &query) == 0) {
-        return Area{query.extent, (query.flags & AreaQuery::shared) == 0 && query.inode == 0};
+    VmaQuery query{.address = address};
+    if (ioctl(fileno(maps), _IOWR('f', 17, VmaQuery), &query) == 0) {
+        return Vma{query.extent, (query.flags & VmaQuery::shared) == 0 && query.inode == 0};
     }
-    std::optional<Area> area = next_area(maps);
-    while (area && area->extent.end <= address) {
-        area = next_area(maps);
+    std::optional<Vma> vma = next_vma(maps);
+    while (vma && vma->extent.end <= address) {
+        vma = next_vma(maps);
     }
-    return area && area->extent.start <= address ? area : std::nullopt;
+    return vma && vma->extent.start <= address ? vma : std::nullopt;
 }
 
 /// The whole of the mappings that hold `pages`, or else the first that is of the wrong kind.
-Area areas_around(AddressRange pages)
+Vma vmas_around(AddressRange pages)
 {
     const auto close = [](std::FILE* file) { std::fclose(file); };
     const std::unique_ptr<std::FILE, decltype(close)> maps(std::fopen("/proc/self/maps", "re"));
     AddressRange found{pages.start, pages.start};
     while (found.end < pages.end) {
-        const std::optional<Area> area = maps ? area_at(maps.get(), found.end) : std::nullopt;
-        if (!area || !area->is_private_anonymous) {
-            return area.value_or(Area{});
+        const std::optional<Vma> vma = maps ? vma_at(maps.get(), found.end) : std::nullopt;
+        if (!vma || !vma->is_private_anonymous) {
+            return vma.value_or(Vma{});
         }
-        found = found.joined(area->extent);
+        found = found.joined(vma->extent);
     }
     return {found, true};
 }
@@ -160,7 +152,7 @@ void UnmapWatcher::start_thread()
     }
     // A thread that is still starting may need the allocator's lock, which an unmap can hold.
     for (Backoff backoff; turn_ == 0;) {
-        give_way(backoff);
+        backoff.pause_or_sleep(nap);
     }
 }
 
@@ -186,11 +178,11 @@ std::string UnmapWatcher::why_not() const
                       : "this process is a forked child";
 }
 
-UnmapWatcher::Verdict UnmapWatcher::watch(AddressRange pages) const
+UnmapWatcher::WatchResult UnmapWatcher::watch(AddressRange pages) const
 {
     // Watching part of a mapping would split it, and the program's mremap() of it would then fail.
     // That is the last resort, for when another thread has just changed the rest.
-    const Area whole = areas_around(pages);
+    const Vma whole = vmas_around(pages);
     return {whole.is_private_anonymous &&
                 (register_with_kernel(whole.extent) || register_with_kernel(pages)),
             whole.extent};
@@ -210,12 +202,13 @@ bool UnmapWatcher::settle() const
     // An unmap returns as soon as its event is read, which is before it is in the journal.
     const std::uint64_t turn = turn_;
     for (Backoff backoff; turn % 2 != 0 && turn_ == turn;) {
-        give_way(backoff);
+        backoff.pause_or_sleep(nap);
     }
     return true;
 }
 
-/// The kernel refuses to change protection from when an unmap begins until its event is read.
+/// The kernel answers EAGAIN to a change of protection from when an unmap begins until its event is
+/// read, so an empty change that succeeds shows that no unmap is unreported.
 bool UnmapWatcher::wait_for_unmaps() const
 {
     uffdio_writeprotect nothing{{address_of(idle_page_.data()), idle_page_.size()},
@@ -228,7 +221,7 @@ bool UnmapWatcher::wait_for_unmaps() const
         if (!is_busy || time - *began > longest_settling) {
             return false;
         }
-        give_way(backoff);
+        backoff.pause_or_sleep(nap);
     }
     return true;
 }

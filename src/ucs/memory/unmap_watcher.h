@@ -1,4 +1,4 @@
-// Learns from the kernel, through userfaultfd, when addresses stop meaning the pages that they did.
+// Learns from the kernel, through userfaultfd, when a range is unmapped, moved or emptied.
 #pragma once
 
 #include "ucs/base/non_movable.h"
@@ -46,9 +46,9 @@ public:
     using Mark = std::uint64_t;
     static constexpr std::size_t journal_length = 4096;
 
-    struct Verdict {
+    struct WatchResult {
         bool is_watched;
-        AddressRange obstacle; ///< If it is not: the mapping that is to blame, or nothing.
+        AddressRange obstacle; ///< After a failure: the mapping that cannot be watched, if known.
     };
 
     /// The first call starts it.
@@ -60,7 +60,7 @@ public:
 
     /// Watches these pages, which the caller keeps mapped meanwhile, until they are unmapped.
     /// All must be private and anonymous: a file can lose its pages with no event.
-    Verdict watch(AddressRange pages) const;
+    WatchResult watch(AddressRange pages) const;
 
     /// Waits until the journal has every unmap that has taken effect. The kernel frees an address
     /// before it reports that, so another thread may already have it again. False if it cannot

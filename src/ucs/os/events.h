@@ -29,13 +29,13 @@ private:
     Fd fd_;
 };
 
-/// A descriptor that any thread can make readable.
+/// A descriptor that is readable from ring(), which any thread may call, until silence().
 class EventFd {
 public:
     EventFd();
 
     void ring() const;
-    /// Returns whether it had been rung.
+    /// Returns whether it was readable.
     bool silence() const;
 
     int fd() const { return fd_.get(); }

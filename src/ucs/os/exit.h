@@ -12,7 +12,7 @@ public:
     enum class Delivery {
         done,
         unfinished,
-        unknown ///< A lock was taken, perhaps by the very thread that is exiting.
+        unknown ///< The check found a lock held, perhaps by the thread that is exiting.
     };
 
     /// `check` is polled while other threads may be anywhere, so it must never wait for a lock.

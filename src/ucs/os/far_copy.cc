@@ -15,7 +15,7 @@ namespace {
 
 constexpr unsigned timing_period = 64;
 
-/// The reader then finds the bytes in memory and not in a cache, which the writer's clock misses.
+/// Bypassing must win by this factor, since it also slows the reader, which the writer cannot time.
 /// On Zen 4 the ratio of the two costs is up to 1.2 under one cache, and 2 to 10 across two.
 constexpr float bypass_handicap = 1.8F;
 

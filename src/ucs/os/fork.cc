@@ -14,12 +14,12 @@ namespace {
 
 constexpr int forking = -1;
 
-/// How many threads are in a stretch that no fork may cut, or `forking`. Since any number may be,
-/// the mutexes need no order among themselves.
-constinit std::atomic<int> occupancy{0};
+/// How many ForkDelays exist, or `forking` during a fork. Any number of threads may delay a fork at
+/// once, so ProcessMutexes need no order among themselves.
+constinit std::atomic<int> fork_delays{0};
 
 struct Inheritance {
-    /// By descriptor. An entry outlives its socket, and then matches nothing that takes the number.
+    /// By descriptor. Entries are never removed: a descriptor that is reused has another inode.
     std::vector<ino_t> socket_inodes;
     List<InForkedChild> actions;
 };
@@ -28,7 +28,7 @@ constinit ProcessMutex inheritance_mutex;
 /// Never destroyed, since exit handlers may still fork.
 constinit Inheritance* the_inheritance = nullptr;
 
-/// Under the mutex.
+/// The caller holds `inheritance_mutex`.
 Inheritance& inheritance()
 {
     return *(the_inheritance = the_inheritance != nullptr ? the_inheritance : new Inheritance);
@@ -43,31 +43,27 @@ ino_t socket_inode(int fd)
 
 void before_fork()
 {
-    for (int nobody = 0; !occupancy.compare_exchange_weak(nobody, forking); nobody = 0) {
+    for (int nobody = 0; !fork_delays.compare_exchange_weak(nobody, forking); nobody = 0) {
         std::this_thread::yield();
     }
 }
 
 void after_fork()
 {
-    occupancy = 0;
-}
-
-void give_up(Inheritance& inherited)
-{
-    for (std::size_t fd = 0; fd < inherited.socket_inodes.size(); ++fd) {
-        const ino_t inode = std::exchange(inherited.socket_inodes[fd], 0);
-        if (inode != 0 && inode == socket_inode(static_cast<int>(fd))) {
-            close(static_cast<int>(fd));
-        }
-    }
-    inherited.actions.drain([](const InForkedChild& action) { action.run(); });
+    fork_delays = 0;
 }
 
 void in_child()
 {
     if (the_inheritance != nullptr) {
-        give_up(*the_inheritance);
+        std::vector<ino_t>& inodes = the_inheritance->socket_inodes;
+        for (std::size_t fd = 0; fd < inodes.size(); ++fd) {
+            const ino_t inode = std::exchange(inodes[fd], 0);
+            if (inode != 0 && inode == socket_inode(static_cast<int>(fd))) {
+                close(static_cast<int>(fd));
+            }
+        }
+        the_inheritance->actions.drain([](const InForkedChild& action) { action.run(); });
     }
     after_fork();
 }
@@ -88,14 +84,14 @@ public:
     static void begin()
     {
         watch_forks();
-        for (int seen = occupancy;
-             seen == forking || !occupancy.compare_exchange_weak(seen, seen + 1);
-             seen = occupancy) {
+        for (int seen = fork_delays;
+             seen == forking || !fork_delays.compare_exchange_weak(seen, seen + 1);
+             seen = fork_delays) {
             std::this_thread::yield();
         }
     }
 
-    static void end() { --occupancy; }
+    static void end() { --fork_delays; }
 };
 
 } // namespace

@@ -107,30 +107,21 @@ int adopt_as_log_file(int fd)
     return existing;
 }
 
-void log_to_file(const std::string& path)
-{
-    const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (fd >= 0) {
-        redirect(adopt_as_log_file(fd));
-        return;
-    }
-    const std::string cause = errno_text(errno);
-    if (first_mention(path)) {
-        warn("cannot open the log file %s: %s; set UCX_LOG_FILE to a path that can be written",
-             path.c_str(), cause.c_str());
-    }
-}
-
 } // namespace
 
 void redirect_to(const std::string& target)
 {
-    if (target.empty() || equals_ignoring_case(target, "stderr")) {
-        redirect(STDERR_FILENO);
-    } else if (equals_ignoring_case(target, "stdout")) {
-        redirect(STDOUT_FILENO);
-    } else {
-        log_to_file(expand_file_name(target));
+    if (is_one_of(target, "stdout|stderr|")) {
+        redirect(equals_ignoring_case(target, "stdout") ? STDOUT_FILENO : STDERR_FILENO);
+        return;
+    }
+    const std::string path = expand_file_name(target);
+    const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd >= 0) {
+        redirect(adopt_as_log_file(fd));
+    } else if (const std::string cause = errno_text(errno); first_mention(path)) {
+        warn("cannot open the log file %s: %s; set UCX_LOG_FILE to a path that can be written",
+             path.c_str(), cause.c_str());
     }
 }
 

@@ -84,7 +84,8 @@ std::uint64_t network_place()
     std::array<char, 64> machine{};
     const Fd boot_id(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
     if (!boot_id && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
-        throw_errno("identify this host"); // The host's name would make neighbours look far away.
+        // Falling back on the host's name would make this process look remote to its neighbours.
+        throw_errno("identify this host");
     }
     if (!boot_id || read(boot_id.get(), machine.data(), machine.size()) <= 0) {
         gethostname(machine.data(), machine.size());

@@ -46,8 +46,8 @@ std::vector<Fd> try_to_listen_on_each(const std::vector<Binding>& bindings)
     std::vector<Fd> sockets;
     std::uint16_t port = bindings.front().address.port();
     for (const auto& [address, device] : bindings) {
-        const bool is_last_hope = sockets.empty() && &address == &bindings.back().address;
-        if (device.empty() || is_last_hope || if_nametoindex(device.c_str()) != 0 ||
+        const bool is_last_chance = sockets.empty() && &address == &bindings.back().address;
+        if (device.empty() || is_last_chance || if_nametoindex(device.c_str()) != 0 ||
             errno != ENODEV) {
             sockets.push_back(listen_on(address.with_port(port), device));
             port = SocketAddress::local_of(sockets.back().get()).port();
@@ -197,11 +197,7 @@ std::string SocketAddress::text() const
 
 Fd open_socket(int family, int type)
 {
-    Fd socket = try_open_socket(family, type);
-    if (!socket) {
-        throw_errno("open a socket");
-    }
-    return socket;
+    return Fd::or_throw(try_open_socket(family, type).release(), "open a socket");
 }
 
 std::array<Fd, 2> open_socket_pair(int type)
@@ -213,7 +209,7 @@ std::array<Fd, 2> open_socket_pair(int type)
         pair[0] = Fd(ends[0]);
         return ends[1];
     };
-    // One within the other, so that no fork comes between them.
+    // The calls are nested so that no fork comes before both ends are recorded.
     pair[0] = unshared_socket([&] {
         pair[1] = unshared_socket(open_both);
         return pair[0].release();

@@ -116,7 +116,8 @@ private:
         served_.store(served_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     }
 
-    /// Even a look takes the lock's cache line from the thread that is working, so looks are rare.
+    /// Even a load takes the lock's cache line from its holder, so a poller backs off before it
+    /// retries.
     [[gnu::noinline]] bool stand_back_and_try(const void* self)
     {
         if (owner_.load(std::memory_order_relaxed) == self) {
@@ -132,7 +133,7 @@ private:
         }
         if (waiters_.load(std::memory_order_relaxed) != 0 &&
             served_.load(std::memory_order_relaxed) - served > 1) {
-            wait_and_take(self); // The queue moves and may never end, so join it.
+            wait_and_take(self); // Waiters keep coming, and would starve a mere poller.
             return true;
         }
         std::this_thread::yield();

@@ -129,7 +129,7 @@ protected:
     }
 
     Service service;
-    EventFd bell;
+    EventFd wakeup;
     std::atomic<int> calls = 0;
 };
 
@@ -165,8 +165,8 @@ TEST_F(ServiceThread, ATimerMayRestartOrDestroyItself)
 
 TEST_F(ServiceThread, AWatchHearsOnlyWhatItAsksFor)
 {
-    const Service::Watch watch(service, bell.fd(), 0, [&] { calls += bell.silence() ? 1 : 0; });
-    bell.ring();
+    const Service::Watch watch(service, wakeup.fd(), 0, [&] { calls += wakeup.silence() ? 1 : 0; });
+    wakeup.ring();
     let_pass(2ms);
     EXPECT_EQ(calls, 0);
     watch.change(EPOLLIN);
@@ -179,7 +179,7 @@ TEST_F(ServiceThread, AHandlerMayDestroyWatchesWhoseEventsAreDue)
     std::list<Service::Watch> watches;
     {
         const Service::Lock held = service.lock();
-        for (const EventFd* one : {&std::as_const(bell), &other}) {
+        for (const EventFd* one : {&std::as_const(wakeup), &other}) {
             one->ring();
             watches.emplace_back(service, one->fd(), EPOLLIN, [&] {
                 watches.clear();
