@@ -1,6 +1,6 @@
 #include "agent/interval_tree.h"
 
-#include "agent/system.h"
+#include "ucs/os/hash.h"
 
 #include <algorithm>
 #include <random>

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <ctime>
 #include <thread>
 
 namespace weft::test::agents {
@@ -237,36 +236,8 @@ TEST_P(Limits, SenderWithoutAProgressThreadCanDoNothingButNotify)
     }
 }
 
+/// test/hot_path counts the instructions of a backlog of notified transfers.
 using Growth = ApiTest;
-
-/// It compares the processor's time for each transfer in a short backlog and in a long one, so that
-/// neither a slow build nor a busy machine matters.
-TEST_F(Growth, OfABacklogOfNotifiedTransfersIsLinear)
-{
-    Agent a("a", over(shm, false));
-    Agent b("b", over(shm, false));
-    const Dram source(a, 8, 1);
-    const agent::Region target = b.allocate(Kind::dram, 8);
-    introduce(a, b);
-    const List local = whole(a, source.region);
-    const List remote = whole(a, target);
-    finish(a.write(local, remote));
-    const auto cost_of_each = [&](size_t count) {
-        const std::clock_t start = std::clock();
-        Transfer last;
-        for (size_t i = 0; i < count; ++i)
-            last = a.write(local, remote, {"x"});
-        size_t arrived = 0;
-        for (size_t due = 100; due <= count; due += 100)
-            wait_until([&] { return last.poll(), (arrived += b.notifications().size()) >= due; });
-        wait_until([&] { return b.progress(), last.poll() == State::done; });
-        EXPECT_EQ(arrived, count);
-        return static_cast<double>(std::clock() - start) / static_cast<double>(count);
-    };
-    cost_of_each(100); // The first also pays for the connection's buffers.
-    const double when_short = cost_of_each(500);
-    EXPECT_LT(cost_of_each(150'000), 10 * when_short);
-}
 
 /// It is so large that a cost which grew with the square would run into the deadline of the wait.
 TEST_F(Growth, OfPrepareAmongNestedRegionsIsLinear)
