@@ -68,8 +68,8 @@ std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question)
 /// The plan takes device memory to work, so this tries it.
 std::string caveats_of(ucp_ep_h endpoint, ucs_memory_type_t type)
 {
-    const ucp::LaneInfo& lanes = ucp::Endpoint::from(endpoint).session.config().lane();
-    return type == UCS_MEMORY_TYPE_HOST ? "" : doubts_about(type, lanes.adapter_takes(type));
+    const ucp::LaneInfo& lane = ucp::Endpoint::from(endpoint).session.config().lane();
+    return type == UCS_MEMORY_TYPE_HOST ? "" : doubts_about(type, lane.adapter_takes(type));
 }
 
 /// A question crosses the line as one letter for each field.

@@ -54,7 +54,9 @@ void print_tables(const EpConfig& config, FILE* stream)
     for (const Operation operation : {Operation::put, Operation::get, Operation::atomic}) {
         config.print({operation}, stream, "# ");
     }
-    config.print_remarks(stream, "# ");
+    for (const std::string& remark : config.remarks()) {
+        std::fprintf(stream, "# %s\n", remark.c_str());
+    }
 }
 
 } // namespace

@@ -35,10 +35,10 @@ void add_overlap(Table& whole, const Table& part, std::size_t first, std::size_t
     }
 }
 
-std::string title_of(const char* operation, const PlanKey& key, const LaneInfo& lanes)
+std::string title_of(const char* operation, const PlanKey& key, const LaneInfo& lane)
 {
     return format("%s over %s: %s %s memory, peer's %s%s memory", operation,
-                  std::string(lanes.transport).c_str(), key.contiguous ? "contiguous" : "scattered",
+                  std::string(lane.transport).c_str(), key.contiguous ? "contiguous" : "scattered",
                   weft::name_of(key.local_memory), key.remote_is_shared ? "shared " : "",
                   weft::name_of(key.remote_memory));
 }
@@ -116,17 +116,17 @@ void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
 
 } // namespace
 
-Table plan_whole(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+Table plan_whole(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
                  const Overrides& overrides)
 {
     if (!is_message(key)) {
-        return plan(key, lanes, costs, overrides);
+        return plan(key, lane, costs, overrides);
     }
     const PlanKey receiving = receivers_key(key);
     const ucs_memory_type_t source = receiving.remote_memory;
-    const Table sent = plan({Operation::send, key.contiguous, false, false, source, source}, lanes,
+    const Table sent = plan({Operation::send, key.contiguous, false, false, source, source}, lane,
                             costs, overrides);
-    const Table received = plan(receiving, lanes, costs, overrides);
+    const Table received = plan(receiving, lane, costs, overrides);
     Table whole{{},
                 sent.ranges.back().protocol == Protocol::rendezvous ? received.rejections
                                                                     : sent.rejections};
@@ -145,11 +145,11 @@ void add_rejection(Lines& lines, std::string_view path, const RejectReason& reas
     lines.push_back("    remedy: " + std::string(reason.remedy));
 }
 
-Lines explain(const PlanKey& key, const LaneInfo& lanes, const Table& table)
+Lines explain(const PlanKey& key, const LaneInfo& lane, const Table& table)
 {
     constexpr std::array operations{"send (tag, am, stream)", "rendezvous receive", "put", "get",
                                     "atomic"};
-    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], key, lanes)};
+    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], key, lane)};
     for (const Table::Range& range : table.ranges) {
         lines.push_back(span_of(table, range) + name_of(range.protocol) +
                         (is_staged(range.protocol) ? " (frag host)" : ""));
@@ -158,12 +158,12 @@ Lines explain(const PlanKey& key, const LaneInfo& lanes, const Table& table)
     return lines;
 }
 
-Lines explain_whole(const PlanKey& key, const LaneInfo& lanes, const Table& table)
+Lines explain_whole(const PlanKey& key, const LaneInfo& lane, const Table& table)
 {
     constexpr std::array operations{"send", "receive", "put", "get", "atomic"};
     PlanKey named = key;
     named.remote_is_shared = false; // The question has said as much.
-    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], named, lanes)};
+    Lines lines{title_of(operations[static_cast<std::size_t>(key.operation)], named, lane)};
     for (const Table::Range& range : table.ranges) {
         lines.push_back(span_of(table, range) +
                         format("%-15s %s", name_of(range.protocol), meaning_of(range, key)));

@@ -10,15 +10,15 @@ namespace weft::ucp {
 using Lines = std::vector<std::string>;
 
 /// As plan(), but a send or a receive is the whole message, with its rendezvous narrowed to what
-/// the receiver would choose. The peer's lanes and overrides are taken to be like this side's.
-Table plan_whole(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+/// the receiver would choose. The peer's lane and overrides are taken to be like this side's.
+Table plan_whole(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
                  const Overrides& overrides);
 
 /// A title, a line for each range, and two for each rejection.
-Lines explain(const PlanKey& key, const LaneInfo& lanes, const Table& table);
+Lines explain(const PlanKey& key, const LaneInfo& lane, const Table& table);
 
 /// The same for a table from plan_whole(), saying what each protocol does.
-Lines explain_whole(const PlanKey& key, const LaneInfo& lanes, const Table& table);
+Lines explain_whole(const PlanKey& key, const LaneInfo& lane, const Table& table);
 
 /// "  not PATH: CAUSE", and the remedy beneath.
 void add_rejection(Lines& lines, std::string_view path, const RejectReason& reason);

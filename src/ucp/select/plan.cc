@@ -62,30 +62,30 @@ bool is_host_only(const PlanKey& key)
     return key.local_memory == UCS_MEMORY_TYPE_HOST && key.remote_memory == UCS_MEMORY_TYPE_HOST;
 }
 
-RejectReason why_not_mapped(const PlanKey& key, const LaneInfo& lanes)
+RejectReason why_not_mapped(const PlanKey& key, const LaneInfo& lane)
 {
-    if (!lanes.maps_shared) {
+    if (!lane.maps_shared) {
         return reject::cannot_map;
     }
-    return lanes.maps_all || key.remote_is_shared ? RejectReason{} : reject::not_allocated;
+    return lane.maps_all || key.remote_is_shared ? RejectReason{} : reject::not_allocated;
 }
 
-RejectReason why_not_zcopy(const PlanKey& key, const LaneInfo& lanes, bool is_permitted)
+RejectReason why_not_zcopy(const PlanKey& key, const LaneInfo& lane, bool is_permitted)
 {
-    if (!is_host_only(key) && !lanes.adapter_takes(key.local_memory)) {
+    if (!is_host_only(key) && !lane.adapter_takes(key.local_memory)) {
         return reject::no_dmabuf;
     }
-    if (!key.contiguous && (is_permitted || lanes.adapter_types != 0)) {
+    if (!key.contiguous && (is_permitted || lane.adapter_types != 0)) {
         return reject::scattered;
     }
-    if (lanes.adapter_types != 0 && !(key.is_registered && is_permitted)) {
+    if (lane.adapter_types != 0 && !(key.is_registered && is_permitted)) {
         return reject::not_registered;
     }
     if (is_permitted) {
         return {};
     }
-    return lanes.copy_limit ? lanes.copy_limit.or_remedy(reject::use_shm_or_rc)
-                            : reject::peer_cannot_write;
+    return lane.copy_limit ? lane.copy_limit.or_remedy(reject::use_shm_or_rc)
+                           : reject::peer_cannot_write;
 }
 
 Candidate by_ipc(Protocol protocol, Cost cost, RejectReason rejection)
@@ -93,13 +93,13 @@ Candidate by_ipc(Protocol protocol, Cost cost, RejectReason rejection)
     return {protocol, cost, rejection, 0, endless, Engine::gpu_ipc};
 }
 
-RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lanes, bool is_shared)
+RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lane, bool is_shared)
 {
     if (key.local_memory != key.remote_memory) {
         return reject::different_types;
     }
-    if (!lanes.ipc_takes(key.local_memory)) {
-        return lanes.local ? reject::no_ipc : reject::another_host;
+    if (!lane.ipc_takes(key.local_memory)) {
+        return lane.local ? reject::no_ipc : reject::another_host;
     }
     if (!is_shared) {
         return reject::unshareable;
@@ -121,19 +121,19 @@ void force(Candidates& candidates, Protocol scheme)
     }
 }
 
-Candidates for_device_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
+Candidates for_device_receive(const PlanKey& key, const LaneInfo& lane, const Costs& costs)
 {
     Candidates candidates{by_ipc(Protocol::rndv_get, costs.device + latency_of(costs, 2),
-                                 why_not_ipc(key, lanes, key.remote_is_shared)),
+                                 why_not_ipc(key, lane, key.remote_is_shared)),
                           by_ipc(Protocol::rndv_put, costs.device + latency_of(costs, 3),
-                                 why_not_ipc(key, lanes, key.peer_can_put))};
-    if (lanes.adapter_types != 0) {
+                                 why_not_ipc(key, lane, key.peer_can_put))};
+    if (lane.adapter_types != 0) {
         // Device registrations are always cached. A copy on the device is taken where it can be.
         const Cost direct{costs.device.fixed, std::min(costs.zcopy.per_byte, costs.link.per_byte)};
         candidates.push_back({Protocol::rndv_get, direct + latency_of(costs, 4),
-                              why_not_zcopy(key, lanes, lanes.can_get)});
+                              why_not_zcopy(key, lane, lane.can_get)});
         candidates.push_back({Protocol::rndv_put, direct + latency_of(costs, 5),
-                              why_not_zcopy(key, lanes, key.peer_can_put)});
+                              why_not_zcopy(key, lane, key.peer_can_put)});
     }
     candidates.push_back(
         {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)});
@@ -142,27 +142,27 @@ Candidates for_device_receive(const PlanKey& key, const LaneInfo& lanes, const C
 
 /// Where the link is memory, its copies occupy both sides, and stop whenever the sender does.
 /// So they count twice against a copy that the receiver can finish alone.
-Candidates for_host_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
+Candidates for_host_receive(const PlanKey& key, const LaneInfo& lane, const Costs& costs)
 {
-    LaneInfo by_key = lanes;
+    LaneInfo by_key = lane;
     by_key.maps_all = false; // A sender's buffer has a key only if the library allocated it.
     const RejectReason unmapped = why_not_mapped(key, by_key);
-    return {{Protocol::rndv_mapped, costs.copy + latency_of(costs, 2),
-             !unmapped && !key.contiguous ? reject::scattered : unmapped},
-            {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
-             why_not_zcopy(key, lanes, lanes.can_get)},
-            {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
-             why_not_zcopy(key, lanes, key.peer_can_put)},
-            {Protocol::rndv_link, costs.link +
-                                      (lanes.in_memory ? costs.link : latency_of(costs, 1)) +
-                                      latency_of(costs, 1)}};
+    return {
+        {Protocol::rndv_mapped, costs.copy + latency_of(costs, 2),
+         !unmapped && !key.contiguous ? reject::scattered : unmapped},
+        {Protocol::rndv_get, costs.zcopy + latency_of(costs, 2),
+         why_not_zcopy(key, lane, lane.can_get)},
+        {Protocol::rndv_put, costs.zcopy + latency_of(costs, 3),
+         why_not_zcopy(key, lane, key.peer_can_put)},
+        {Protocol::rndv_link,
+         costs.link + (lane.in_memory ? costs.link : latency_of(costs, 1)) + latency_of(costs, 1)}};
 }
 
-Candidates for_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+Candidates for_receive(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
                        const Overrides& overrides)
 {
-    Candidates candidates = is_host_only(key) ? for_host_receive(key, lanes, costs)
-                                              : for_device_receive(key, lanes, costs);
+    Candidates candidates = is_host_only(key) ? for_host_receive(key, lane, costs)
+                                              : for_device_receive(key, lane, costs);
     if (overrides.rendezvous_scheme) {
         force(candidates, *overrides.rendezvous_scheme);
     }
@@ -170,9 +170,9 @@ Candidates for_receive(const PlanKey& key, const LaneInfo& lanes, const Costs& c
 }
 
 /// The target's part is a last resort at any cost, since it waits for the target to progress.
-Candidates for_access(const PlanKey& key, const LaneInfo& lanes, const Costs& costs)
+Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& costs)
 {
-    const RejectReason unmapped = why_not_mapped(key, lanes);
+    const RejectReason unmapped = why_not_mapped(key, lane);
     const Cost by_target = costs.link + latency_of(costs, 1);
     Candidates candidates;
     const bool is_put = key.operation == Operation::put;
@@ -181,26 +181,26 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lanes, const Costs& co
     }
     if (!is_host_only(key)) {
         const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
-        candidates = {by_ipc(zcopy, costs.device, why_not_ipc(key, lanes, key.remote_is_shared))};
-        if (lanes.adapter_types != 0) {
-            candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lanes, true)});
+        candidates = {by_ipc(zcopy, costs.device, why_not_ipc(key, lane, key.remote_is_shared))};
+        if (lane.adapter_types != 0) {
+            candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lane, true)});
         }
         candidates.push_back(
             {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging});
     } else if (key.operation == Operation::atomic) {
         candidates = {{Protocol::atomic_mapped, costs.copy, unmapped}};
-        if (lanes.adapter_types != 0) {
+        if (lane.adapter_types != 0) {
             candidates.push_back({Protocol::atomic_adapter, costs.zcopy,
                                   key.is_registered ? RejectReason{} : reject::unsuited_atomic});
         }
         candidates.push_back({Protocol::atomic_link, by_target});
     } else if (is_put) {
         candidates = {{Protocol::put_mapped, costs.copy, unmapped},
-                      {Protocol::put_zcopy, costs.zcopy, why_not_zcopy(key, lanes, lanes.can_put)},
+                      {Protocol::put_zcopy, costs.zcopy, why_not_zcopy(key, lane, lane.can_put)},
                       {Protocol::put_link, by_target}};
     } else {
         candidates = {{Protocol::get_mapped, costs.copy, unmapped},
-                      {Protocol::get_zcopy, costs.zcopy, why_not_zcopy(key, lanes, lanes.can_get)},
+                      {Protocol::get_zcopy, costs.zcopy, why_not_zcopy(key, lane, lane.can_get)},
                       {Protocol::get_link, by_target}};
     }
     const auto best = std::find_if(candidates.begin(), candidates.end(),
@@ -210,7 +210,7 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lanes, const Costs& co
 }
 
 /// The sender expects its receiver's buffer to be like its own.
-Candidates for_send(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+Candidates for_send(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
                     const Overrides& overrides)
 {
     const std::size_t segment = segment_size(costs, overrides);
@@ -229,7 +229,7 @@ Candidates for_send(const PlanKey& key, const LaneInfo& lanes, const Costs& cost
     receive.operation = Operation::receive;
     receive.remote_is_shared = !is_host_only(key);
     std::size_t first = 0;
-    for (const Table::Range& range : plan(receive, lanes, costs, overrides).ranges) {
+    for (const Table::Range& range : plan(receive, lane, costs, overrides).ranges) {
         candidates.push_back({Protocol::rendezvous,
                               range.cost,
                               {},
@@ -295,23 +295,22 @@ Table lower_envelope(const Candidates& candidates)
 
 } // namespace
 
-Costs Costs::typical_of(const LaneInfo& lanes)
+Costs Costs::typical_of(const LaneInfo& lane)
 {
     constexpr Cost copy{10, 1 / 30.0};
     constexpr Cost device{8000, 1 / 1000.0};
     constexpr Cost staging{16000, 1 / 40.0};
-    if (lanes.maps_all) {
+    if (lane.maps_all) {
         return {{30, 1 / 15.0}, copy, copy, device, staging, 8 * kib};
     }
-    if (lanes.adapter_types != 0) { // Not measured: a link of 200 Gb/s, and 0.15 µs to pin a page.
-        const Cost zcopy =
-            lanes.caches_registrations ? Cost{1500, 1 / 22.0} : Cost{30000, 1 / 12.0};
+    if (lane.adapter_types != 0) { // Not measured: a link of 200 Gb/s, and 0.15 µs to pin a page.
+        const Cost zcopy = lane.caches_registrations ? Cost{1500, 1 / 22.0} : Cost{30000, 1 / 12.0};
         return {{1500, 1 / 8.0}, zcopy, copy, device, staging, 8 * kib};
     }
-    if (lanes.in_memory) {
+    if (lane.in_memory) {
         return {{100, 1 / 15.0}, {1000, 1 / 11.0}, copy, device, staging, 8 * kib};
     }
-    return {{lanes.local ? 4000.0 : 15000.0, 1 / 4.0}, {}, copy, device, staging, 8 * kib};
+    return {{lane.local ? 4000.0 : 15000.0, 1 / 4.0}, {}, copy, device, staging, 8 * kib};
 }
 
 std::size_t segment_size(const Costs& costs, const Overrides& overrides)
@@ -319,16 +318,15 @@ std::size_t segment_size(const Costs& costs, const Overrides& overrides)
     return std::clamp(overrides.segment.value_or(costs.segment), min_segment, max_segment);
 }
 
-Table plan(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
-           const Overrides& overrides)
+Table plan(const PlanKey& key, const LaneInfo& lane, const Costs& costs, const Overrides& overrides)
 {
     switch (key.operation) {
     case Operation::send:
-        return lower_envelope(for_send(key, lanes, costs, overrides));
+        return lower_envelope(for_send(key, lane, costs, overrides));
     case Operation::receive:
-        return lower_envelope(for_receive(key, lanes, costs, overrides));
+        return lower_envelope(for_receive(key, lane, costs, overrides));
     default:
-        return lower_envelope(for_access(key, lanes, costs));
+        return lower_envelope(for_access(key, lane, costs));
     }
 }
 

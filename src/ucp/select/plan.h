@@ -75,7 +75,7 @@ struct Costs {
     std::size_t segment; ///< The longest payload that is best sent in one piece.
 
     /// Measured for the kinds of lane; docs/performance.md says where.
-    static Costs typical_of(const LaneInfo& lanes);
+    static Costs typical_of(const LaneInfo& lane);
 };
 
 struct Overrides {
@@ -116,7 +116,7 @@ struct Table {
 /// The longest payload of a single message.
 std::size_t segment_size(const Costs& costs, const Overrides& overrides);
 
-Table plan(const PlanKey& key, const LaneInfo& lanes, const Costs& costs,
+Table plan(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
            const Overrides& overrides);
 
 } // namespace weft::ucp

@@ -54,13 +54,6 @@ bool EpConfig::is_first_staging(const PlanKey& key)
     return is_first;
 }
 
-void EpConfig::print_remarks(FILE* stream, const char* prefix) const
-{
-    for (const std::string& text : remarks_) {
-        std::fprintf(stream, "%s%s\n", prefix, text.c_str());
-    }
-}
-
 void EpConfig::print(const PlanKey& key, FILE* stream, const char* prefix) const
 {
     for (const std::string& line : explain(key, lane_, plan(key, lane_, costs_, overrides_))) {

@@ -28,7 +28,6 @@ public:
 
     /// Records why some buffer missed a faster path, and says so once.
     void remark(std::string_view subject, std::string_view reason);
-    void print_remarks(FILE* stream, const char* prefix) const;
     const std::vector<std::string>& remarks() const { return remarks_; }
     /// True once for each pair of memory types.
     bool is_first_staging(const PlanKey& key);
