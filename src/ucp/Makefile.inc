@@ -3,6 +3,7 @@ libweft_la_SOURCES += \
     src/ucp/am/am.h \
     src/ucp/base/boundary.cc \
     src/ucp/base/boundary.h \
+    src/ucp/base/received_ranges.h \
     src/ucp/base/segments.cc \
     src/ucp/base/segments.h \
     src/ucp/base/settings.cc \

@@ -163,7 +163,7 @@ bool SharedFragments::on_ref(Session& session, const StagingFragRef& ref)
         unpack_unless_failed(request, bytes);
         release(session, ref.ticket, receiver);
     }
-    count_received(*receiver, ref.length);
+    count_received(*receiver, ref.data.offset, ref.length);
     return true;
 }
 

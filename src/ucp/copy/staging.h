@@ -18,6 +18,8 @@ public:
     /// The next bytes, in host memory: all that are left, or a fragment's worth. Null if the
     /// operation must wait, in which case its session will be resumed.
     const uct::gpu::Slice* next();
+    /// What next() has just given.
+    const uct::gpu::Slice& front() const { return slices_.front(); }
     /// Moves past the first `length` of them. `are_referenced`: the link may still refer to them.
     void consume(std::size_t length, bool are_referenced);
     /// Returns whether all of the buffer is now staged. Only one whose turn it is may evict.

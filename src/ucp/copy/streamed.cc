@@ -57,7 +57,7 @@ bool DataSender::pack(MutableBytes room)
     if (!op_.request.buffer.is_on_device() || room.empty()) {
         return op_.request.buffer.pack(room);
     }
-    copy_bytes(room.data(), staged().next()->bytes);
+    copy_bytes(room.data(), staged().front().bytes);
     staged().consume(room.size(), false);
     return true;
 }
@@ -143,10 +143,11 @@ SessionOp* receiver_of(Session& session, const DataHeader& header, std::size_t l
     if (length > total - op->received || header.offset > total - length) {
         return nullptr;
     }
-    if (op->request.result == UCS_OK) {
-        op->request.buffer.seek(header.offset);
+    if (op->request.result != UCS_OK) {
+        return op;
     }
-    return op;
+    op->request.buffer.seek(header.offset);
+    return op->ranges.lacks(header.offset, header.offset + length) ? op : nullptr;
 }
 
 void unpack_unless_failed(Request& request, Bytes bytes)
@@ -156,8 +157,11 @@ void unpack_unless_failed(Request& request, Bytes bytes)
     }
 }
 
-void count_received(SessionOp& op, std::size_t length)
+void count_received(SessionOp& op, std::size_t offset, std::size_t length)
 {
+    if (op.request.result == UCS_OK && length != 0) {
+        op.ranges.add(offset, offset + length);
+    }
     op.received += length;
     if (op.received == op.request.info.length) {
         op.request.finish(op.request.result);
@@ -169,7 +173,7 @@ bool on_data(Session& session, const DataHeader& header, Bytes payload)
     SessionOp* op = receiver_of(session, header, payload.size());
     if (op != nullptr) {
         unpack_unless_failed(op->request, payload);
-        count_received(*op, payload.size());
+        count_received(*op, header.offset, payload.size());
     }
     return op != nullptr;
 }
@@ -199,14 +203,15 @@ bool BulkLanding::on_data_landed(Session& session, const uct::Bulk& bulk, std::s
         return op != nullptr;
     }
     Buffer& buffer = op->request.buffer;
+    const std::size_t offset = buffer.position();
     const std::size_t earlier = bulk.offset % scratch_size;
     if (is_in_place_) {
         buffer.landed(length);
     } else if (earlier + length == scratch_size || bulk.offset + length == bulk.length) {
-        buffer.seek(buffer.position() - (op->request.result == UCS_OK ? earlier : 0));
+        buffer.seek(offset - (op->request.result == UCS_OK ? earlier : 0));
         unpack_unless_failed(op->request, {scratch_.get(), earlier + length});
     }
-    count_received(*op, length);
+    count_received(*op, offset, length);
     return true;
 }
 

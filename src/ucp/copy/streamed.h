@@ -48,7 +48,7 @@ private:
 SessionOp* receiver_of(Session& session, const DataHeader& header, std::size_t length);
 void unpack_unless_failed(Request& request, Bytes bytes);
 /// The last bytes finish the operation.
-void count_received(SessionOp& op, std::size_t length);
+void count_received(SessionOp& op, std::size_t offset, std::size_t length);
 
 bool on_data(Session& session, const DataHeader& header, Bytes payload);
 

@@ -166,7 +166,7 @@ void Endpoint::on_message(uct::MessageId message, Bytes data) noexcept
     receive_whole(*request, payload);
 }
 
-/// It must answer, so a failure here waits for on_landed.
+/// The link needs somewhere to read to even when memory has run out, so on_landed reports that.
 MutableBytes Endpoint::on_bulk(const uct::Bulk& bulk) noexcept
 {
     try {

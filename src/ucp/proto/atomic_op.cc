@@ -26,7 +26,7 @@ bool AtomicOp::start()
         return true;
     }
     if (protocol == Protocol::atomic_link && key_->mapping.takes_atomics && tracker().copies != 0) {
-        return false; // Nor may the target do one that could pass the adapter's.
+        return false; // It could overtake an earlier atomic that the adapter still has.
     }
     const bool writes_behind = protocol == Protocol::atomic_adapter && may_write_behind();
     const bool is_brief = writes_behind || protocol == Protocol::atomic_mapped ||

@@ -72,7 +72,7 @@ bool RemoteAccess::on_fin(const Fin& fin)
         return false;
     }
     request.result = request.result != UCS_OK ? request.result : fin.checked_status();
-    count_received(*this, fin.unsent);
+    count_received(*this, 0, fin.unsent);
     return true;
 }
 

@@ -45,11 +45,14 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
         session.status() != UCS_OK || member.has(Request::immediate) ||
         !(buffer.is_contiguous() || buffer.is_list()) ||
         !request.buffer.is_on_same_device(buffer) || !engine_->can_extend(copy_) ||
-        !key.may_be_current() || !engine_->prepare(copy_, *key_)) {
+        !key.may_be_current()) {
         return false;
     }
     copy_.segments = segments;
-    if (engine_->start(copy_, *key_) != UCS_INPROGRESS) {
+    const auto extend = [this] {
+        return engine_->prepare(copy_, *key_) ? engine_->start(copy_, *key_) : UCS_ERR_UNREACHABLE;
+    };
+    if (guarded(extend) != UCS_INPROGRESS) {
         return false;
     }
     member.protocol = request.protocol;

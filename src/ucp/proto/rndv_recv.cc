@@ -6,7 +6,8 @@
 namespace weft::ucp {
 namespace {
 
-/// Takes back what a choice was planned on. False if there is nothing left to take back.
+/// Clears the flag of the key that let selection make a choice which has failed. False if it was
+/// clear already, so that selection would only choose the same again.
 bool rule_out(const Table::Range& choice, const LaneInfo& lane, PlanKey& key)
 {
     if (choice.engine == Engine::rma && lane.adapter_types != 0) {

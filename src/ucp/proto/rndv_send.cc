@@ -41,8 +41,8 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
         lane.adapter_types == 0 || buffer.is_on_device() ||
         session.config().table({Operation::receive, true, false, true}).choose(buffer.length()) !=
             Protocol::rndv_link;
-    const bool has_mover = may_use_mover && engines()[Engine::rma]->expose(copy_, for_peer);
     engines()[Engine::mapped]->expose(copy_, for_peer);
+    const bool has_mover = may_use_mover && engines()[Engine::rma]->expose(copy_, for_peer);
     engines()[Engine::gpu_ipc]->expose(copy_, for_peer);
     SharedFragments::expose(*this, for_peer);
     for_peer.address = lane.local || has_mover ? address_of(buffer.run().data()) : 0;
@@ -131,7 +131,7 @@ void RndvSend::count_direct_copy(Protocol protocol, Engine engine)
 {
     const bool by_ipc = engine == Engine::gpu_ipc && request.buffer.is_on_device();
     request.protocol = protocol;
-    (by_ipc ? engines().gpu_ipc.traffic(copy_) : session.traffic())
+    (by_ipc ? engines()[engine]->traffic(copy_) : session.traffic())
         .count_outgoing(protocol, request.buffer.length());
 }
 

@@ -88,13 +88,6 @@ std::string span_of(const Table& table, const Table::Range& range)
     return format("  %10zu..%-10s ", first, last.c_str());
 }
 
-void add_rejections(Lines& lines, const Table& table)
-{
-    for (const Table::Rejection& rejection : table.rejections) {
-        add_rejection(lines, name_of(rejection.protocol), rejection);
-    }
-}
-
 /// Protocols with the same reason share its lines.
 void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
 {
@@ -154,7 +147,9 @@ Lines explain(const PlanKey& key, const LaneInfo& lane, const Table& table)
         lines.push_back(span_of(table, range) + name_of(range.protocol) +
                         (is_staged(range.protocol) ? " (frag host)" : ""));
     }
-    add_rejections(lines, table);
+    for (const Table::Rejection& rejection : table.rejections) {
+        add_rejection(lines, name_of(rejection.protocol), rejection);
+    }
     return lines;
 }
 

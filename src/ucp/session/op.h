@@ -2,6 +2,7 @@
 // clean-up: that runs exactly once, whether the operation succeeds, fails or is cancelled.
 #pragma once
 
+#include "ucp/base/received_ranges.h"
 #include "ucp/session/request.h"
 
 namespace weft::ucp {
@@ -35,14 +36,17 @@ public:
 
     /// By which the peer names it. It is given on first use.
     std::uint64_t id();
+    /// For when only its device copies are left. Its ID stays taken.
+    void stop_taking_messages();
+    bool takes_messages() const { return takes_messages_; }
     /// Calls on_complete once all that was sent on the session has left, perhaps at once.
     void await_departure();
 
     Request& request;
     Session& session;
-    std::size_t received = 0; ///< By `data`.
+    std::size_t received = 0; ///< By `data`, or refused by the peer.
+    ReceivedRanges ranges;    ///< Of `data`, for as long as the result is good.
     uct::Hint hint;           ///< For all that it sends or copies.
-    bool is_ending = false;   ///< Only its device copies are left, so no message may name it.
 
 protected:
     SessionOp(Request& owner, Session& with, uct::Hint urgency = uct::Hint::more);
@@ -53,6 +57,7 @@ protected:
     Status cancel_unsent();
 
 private:
+    bool takes_messages_ = true;
     std::uint64_t id_ = 0;
 };
 

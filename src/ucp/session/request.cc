@@ -39,8 +39,9 @@ void Request::call_back(Status outcome)
     }
 }
 
-/// False if the request is left to finish when they have. Otherwise it waits for them here, since
-/// nothing may touch the buffer afterwards.
+/// Nothing may touch the buffer once the request has ended. So a failure waits here for the
+/// buffer's device copies, and a success returns false and ends the request when they have
+/// finished.
 bool Request::settle_device_copies(Status& outcome)
 {
     if (buffer.end_device_copies(outcome != UCS_OK || has(immediate) || worker.is_closing())) {
@@ -48,7 +49,7 @@ bool Request::settle_device_copies(Status& outcome)
         return true;
     }
     if (is<SessionOp*>()) {
-        as<SessionOp*>()->is_ending = true;
+        as<SessionOp*>()->stop_taking_messages();
     }
     buffer.notify_after_device_copies(
         [](void* self) {
@@ -76,7 +77,7 @@ Request& Request::add_child()
 
 void Request::fan_out(const std::function<void()>& add_children)
 {
-    state = Parent{1}; // That one stands for those that are yet to be added.
+    state = Parent{1}; // The extra count keeps it from ending while children are added.
     on_child_done(nullptr, guarded(add_children), this);
 }
 

@@ -121,7 +121,7 @@ private:
     bool settle_device_copies(Status& outcome);
     void end_op();
 
-    alignas(void*) std::array<std::byte, 416> room_for_op_;
+    alignas(void*) std::array<std::byte, 432> room_for_op_;
 };
 
 /// Requests with the application's area behind them, which survives reuse.

@@ -51,10 +51,16 @@ SessionOp::~SessionOp()
     if (id_ != 0) {
         session.worker.op_ids.erase(id_);
     }
+    stop_taking_messages();
+    session.owner.on_op_ended();
+}
+
+void SessionOp::stop_taking_messages()
+{
+    takes_messages_ = false;
     if (session.assembly == this) {
         session.assembly = nullptr;
     }
-    session.owner.on_op_ended();
 }
 
 void SessionOp::on_complete(Status status)
@@ -233,7 +239,7 @@ void Session::reply(Message message, Bytes bytes, bool is_urgent)
 SessionOp* Session::find(std::uint64_t op_id) const
 {
     SessionOp* op = op_id == 0 ? assembly : worker.op_ids.find(op_id);
-    return op != nullptr && &op->session == this && !op->is_ending ? op : nullptr;
+    return op != nullptr && &op->session == this && op->takes_messages() ? op : nullptr;
 }
 
 void Session::fail(Status cause, std::string_view reason)

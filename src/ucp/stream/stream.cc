@@ -224,6 +224,7 @@ void Stream::take_data_from(Stream& other)
     consumed_ = std::exchange(other.consumed_, 0);
     while (RecvDesc* desc = other.descs_.pop_front()) {
         desc->source_id = session.local_id;
+        desc->listener = this;
         descs_.push_back(*desc);
     }
 }

@@ -67,6 +67,39 @@ TEST_P(FirstSend, OnAStreamReachesAnEndpointThatIsMadeAfterTheSenderHasGone)
     }
 }
 
+TEST_P(FirstSend, OnAStreamIsFollowedByAnErrorIfTheNextWasLeftAtASenderThatHasGone)
+{
+    Child sender([&](const Channel& channel) {
+        const Node node(GetParam());
+        channel.send(node.address());
+        ucp_ep_h ep = node.connect(channel.receive());
+        const Buffer words(small, 1);
+        const Buffer too_much(8 * mib, 2);
+        EXPECT_OK(stream_send(ep, words).wait());
+        const Request left = stream_send(ep, too_much);
+        settle();
+        end_sender(Ending::exit, ep);
+    });
+    Options options = quiet;
+    options.settings["UNEXPECTED_BUDGET"] = "4M";
+    Failures failures;
+    const Node node(GetParam(), options);
+    const std::string address = sender.receive();
+    {
+        const Pause busy(node);
+        sender.send(node.address());
+        EXPECT_TRUE(sender.succeeds());
+    }
+    ucp_ep_h ep = node.connect(address, &failures);
+    wait_until([&] { return failures.count == 1; });
+    settle();
+    Buffer words(small);
+    ASSERT_EQ(stream_recv_all(ep, words).wait(), UCS_OK);
+    EXPECT_TRUE(holds(words, 1));
+    EXPECT_ERROR(stream_recv(ep, words).wait());
+    EXPECT_OK(close_endpoint(ep).wait());
+}
+
 TEST_P(FirstSend, ToAStoppedPeerReturnsAndIsNotCompleteUntilThatResumes)
 {
     Child receiver([](const Channel& channel) {

@@ -56,6 +56,24 @@ TEST_P(GpuPaths, AreThoseThatTheEndpointForetells)
         }
 }
 
+TEST_P(GpuPaths, TakeAMessageWhileTheOneBeforeIsStillOnItsWayToTheDevice)
+{
+    Pair p(GetParam(), with_gpus(GetParam(), {{"RNDV_THRESH", "64k"}}));
+    const Area first(plain, medium, p.b);
+    const Area second(plain, medium, p.b);
+    const std::array receives{tag_recv(p.b, first.blanked(medium), 1),
+                              tag_recv(p.b, second.blanked(medium), 2)};
+    const Meter meter(p.a);
+    const std::array sends{sending(p.ab, medium, 1, 1), sending(p.ab, medium, 2, 2)};
+    for (const Request& receive : receives)
+        EXPECT_OK(receive.wait());
+    for (const Transfer& send : sends)
+        EXPECT_OK(send.wait());
+    EXPECT_TRUE(meter.started(GetParam(), "eager/multi", 2 * medium, 2));
+    EXPECT_TRUE(first.has(medium, 1) && second.has(medium, 2));
+    EXPECT_EQ(p.ba_failures.count, 0);
+}
+
 using GpuStaging = GpuTest;
 
 TEST_F(GpuStaging, AsAnErrorFailsTheEndpointAndSparesOtherPaths)

@@ -144,5 +144,27 @@ TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
     }
 }
 
+TEST_F(Nonsense, CannotCompleteAReceiveWithAPieceThatComesTwice)
+{
+    constexpr std::uint64_t half = size / 2;
+    for (const auto& [first, second] :
+         {std::pair(0UL, 0UL), {half, half}, {half, half - 1}, {0, half - 1}}) {
+        Endpoint& endpoint = connect();
+        const ucp_request_param_t plain{};
+        void* receive = ucp_tag_recv_nbx(worker, part(1), size, 0, 0, &plain);
+        endpoint.on_message(id_of(message_of(Channel::tag, Form::first)),
+                            bytes_of(std::array<std::uint64_t, 2>{0, size}));
+        for (const std::uint64_t offset : {first, second}) {
+            EXPECT_EQ(endpoint.session.status(), UCS_OK);
+            ByteVector piece(sizeof(DataHeader) + half);
+            store(piece.data(), DataHeader{0, offset});
+            endpoint.on_message(id_of(Message::data), piece);
+        }
+        ucp_worker_progress(worker);
+        EXPECT_EQ(ucp_request_check_status(receive), UCS_ERR_IO_ERROR);
+        end_work(endpoint, {receive});
+    }
+}
+
 } // namespace
 } // namespace weft::ucp
