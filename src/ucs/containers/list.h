@@ -45,7 +45,8 @@ public:
         Hook<Tag>* at_;
     };
 
-    List() { head_.next = head_.previous = &head_; }
+    /// A list of the whole process can be `constinit`, and then is never destroyed.
+    constexpr List() = default;
     List(const List&) = delete;
     List& operator=(const List&) = delete;
 
@@ -106,7 +107,7 @@ public:
 private:
     static Hook<Tag>& hook(T& item) { return item; }
 
-    Hook<Tag> head_;
+    Hook<Tag> head_{&head_, &head_};
 };
 
 } // namespace weft

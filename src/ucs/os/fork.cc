@@ -18,21 +18,11 @@ constexpr int forking = -1;
 /// once, so ProcessMutexes need no order among themselves.
 constinit std::atomic<int> fork_delays{0};
 
-struct Inheritance {
-    /// By descriptor. Entries are never removed: a descriptor that is reused has another inode.
-    std::vector<ino_t> socket_inodes;
-    List<InForkedChild> actions;
-};
-
+/// Guards the next two, which are never destroyed, since exit handlers may still fork.
 constinit ProcessMutex inheritance_mutex;
-/// Never destroyed, since exit handlers may still fork.
-constinit Inheritance* the_inheritance = nullptr;
-
-/// The caller holds `inheritance_mutex`.
-Inheritance& inheritance()
-{
-    return *(the_inheritance = the_inheritance != nullptr ? the_inheritance : new Inheritance);
-}
+constinit List<InForkedChild> child_actions;
+/// By descriptor. Entries are never removed: a descriptor that is reused has another inode.
+constinit std::vector<ino_t>* socket_inodes = nullptr;
 
 /// 0 for anything but a socket.
 ino_t socket_inode(int fd)
@@ -55,24 +45,14 @@ void after_fork()
 
 void in_child()
 {
-    if (the_inheritance != nullptr) {
-        std::vector<ino_t>& inodes = the_inheritance->socket_inodes;
-        for (std::size_t fd = 0; fd < inodes.size(); ++fd) {
-            const ino_t inode = std::exchange(inodes[fd], 0);
-            if (inode != 0 && inode == socket_inode(static_cast<int>(fd))) {
-                close(static_cast<int>(fd));
-            }
+    for (std::size_t fd = 0; socket_inodes != nullptr && fd < socket_inodes->size(); ++fd) {
+        const ino_t inode = std::exchange((*socket_inodes)[fd], 0);
+        if (inode != 0 && inode == socket_inode(static_cast<int>(fd))) {
+            close(static_cast<int>(fd));
         }
-        the_inheritance->actions.drain([](const InForkedChild& action) { action.run(); });
     }
+    child_actions.drain([](const InForkedChild& action) { action.run(); });
     after_fork();
-}
-
-void watch_forks()
-{
-    Birthplace::count_forks();
-    static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, [] { pthread_atfork(before_fork, after_fork, in_child); });
 }
 
 /// No fork happens while one lives.
@@ -83,7 +63,9 @@ public:
 
     static void begin()
     {
-        watch_forks();
+        Birthplace::count_forks();
+        static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, [] { pthread_atfork(before_fork, after_fork, in_child); });
         for (int seen = fork_delays;
              seen == forking || !fork_delays.compare_exchange_weak(seen, seen + 1);
              seen = fork_delays) {
@@ -111,7 +93,7 @@ void ProcessMutex::unlock()
 InForkedChild::InForkedChild(std::function<void()> action) : action_(std::move(action))
 {
     const std::lock_guard held(inheritance_mutex);
-    inheritance().actions.push_back(*this);
+    child_actions.push_back(*this);
 }
 
 InForkedChild::~InForkedChild()
@@ -134,9 +116,9 @@ Fd unshared_socket(const std::function<int()>& open)
         const auto index = static_cast<std::size_t>(socket.get());
         const ino_t inode = socket_inode(socket.get());
         const std::lock_guard held(inheritance_mutex);
-        std::vector<ino_t>& inodes = inheritance().socket_inodes;
-        inodes.resize(std::max(inodes.size(), index + 1));
-        inodes[index] = inode;
+        socket_inodes = socket_inodes != nullptr ? socket_inodes : new std::vector<ino_t>;
+        socket_inodes->resize(std::max(socket_inodes->size(), index + 1));
+        (*socket_inodes)[index] = inode;
     }
     return socket;
 }

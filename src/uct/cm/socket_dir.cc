@@ -20,13 +20,7 @@ constexpr std::size_t max_directory =
     sizeof sockaddr_un::sun_path - sizeof "/weft-0123456789abcdef-01234567";
 
 constinit ProcessMutex dirs_mutex;
-
-/// Under the mutex. Never destroyed, since contexts may outlive static destructors.
-List<SocketDir>& all_dirs()
-{
-    static auto& all = *new List<SocketDir>;
-    return all;
-}
+constinit List<SocketDir> all_dirs;
 
 std::string file_name(std::uint64_t name)
 {
@@ -113,7 +107,7 @@ SocketDir::SocketDir(Service& service, std::string directory)
       watch_(service, events_.get(), EPOLLIN, [this] { read_events(); })
 {
     const std::lock_guard held(dirs_mutex);
-    all_dirs().push_back(*this);
+    all_dirs.push_back(*this);
 }
 
 SocketDir::~SocketDir()
@@ -126,7 +120,7 @@ std::unique_ptr<SocketDir::Listener> SocketDir::listen(Service& service, std::ui
                                                        Handler handler)
 {
     std::unique_lock held(dirs_mutex);
-    for (SocketDir& dir : all_dirs()) {
+    for (SocketDir& dir : all_dirs) {
         if (&dir.service_ == &service) {
             held.unlock();
             return std::make_unique<Listener>(dir, name, std::move(handler));
@@ -139,7 +133,7 @@ SocketAddress SocketDir::find(std::uint64_t name)
 {
     const std::string listener = file_name(name);
     const std::lock_guard held(dirs_mutex);
-    for (const SocketDir& dir : all_dirs()) {
+    for (const SocketDir& dir : all_dirs) {
         if (has_listener(open_directory(dir.directory_), listener)) {
             return SocketAddress::of_path(dir.directory_ + "/" + listener);
         }

@@ -5,17 +5,8 @@
 namespace weft::uct::gpu {
 namespace {
 
-struct Process {
-    ProcessMutex mutex;
-    List<Stager> stagers;
-};
-
-/// Never destroyed, since workers may outlive static destructors.
-Process& process()
-{
-    static Process& the_one = *new Process;
-    return the_one;
-}
+constinit ProcessMutex stagers_mutex;
+constinit List<Stager> all_stagers;
 
 } // namespace
 
@@ -28,13 +19,13 @@ Stager::Stager(Service& service, std::size_t fragment_size, StagingHooks hooks)
         tell_worker();
         ticker_.start();
     };
-    const std::lock_guard held(process().mutex);
-    process().stagers.push_back(*this);
+    const std::lock_guard held(stagers_mutex);
+    all_stagers.push_back(*this);
 }
 
 Stager::~Stager()
 {
-    const std::lock_guard held(process().mutex);
+    const std::lock_guard held(stagers_mutex);
     unlink();
 }
 
@@ -106,8 +97,8 @@ Status Stager::synchronize_uploads()
 
 void Stager::synchronize_process()
 {
-    const std::lock_guard held(process().mutex);
-    for (Stager& stager : process().stagers) {
+    const std::lock_guard held(stagers_mutex);
+    for (Stager& stager : all_stagers) {
         stager.synchronize();
     }
 }
