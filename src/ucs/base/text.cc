@@ -170,10 +170,10 @@ bool consume_prefix(std::string_view& text, std::string_view prefix)
     return found;
 }
 
-bool is_one_of(std::string_view word, std::string_view choices)
+bool is_one_of(std::string_view word, std::string_view choices, char separator)
 {
     for (size_t begin = 0; begin <= choices.size();) {
-        const size_t end = std::min(choices.find('|', begin), choices.size());
+        const size_t end = std::min(choices.find(separator, begin), choices.size());
         if (equals_ignoring_case(word, choices.substr(begin, end - begin))) {
             return true;
         }

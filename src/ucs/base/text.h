@@ -39,7 +39,7 @@ bool equals_ignoring_case(std::string_view a, std::string_view b);
 bool consume_prefix(std::string_view& text, std::string_view prefix);
 
 /// Whether `word` is, in any letter case, one of `choices`, which are written "a|b|c".
-bool is_one_of(std::string_view word, std::string_view choices);
+bool is_one_of(std::string_view word, std::string_view choices, char separator = '|');
 
 /// The whole of `text` as an integer. Nothing if it is anything else, or does not fit.
 template <class Integer>

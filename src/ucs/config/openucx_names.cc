@@ -101,24 +101,12 @@ constexpr std::string_view bystanders =
 
 constexpr std::string_view client_prefixes = "MPI OSHMEM";
 
-bool has_word(std::string_view words, std::string_view word)
-{
-    for (size_t at = words.find(word); at != std::string_view::npos;
-         at = words.find(word, at + 1)) {
-        const size_t end = at + word.size();
-        if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /// Whether `name` is one of `prefixes`, an underscore, and something that `accepts` takes.
 template <typename Predicate>
 bool follows_prefix(std::string_view name, std::string_view prefixes, Predicate accepts)
 {
     for (size_t at = name.find('_'); at != std::string_view::npos; at = name.find('_', at + 1)) {
-        if (has_word(prefixes, name.substr(0, at)) && accepts(name.substr(at + 1))) {
+        if (is_one_of(name.substr(0, at), prefixes, ' ') && accepts(name.substr(at + 1))) {
             return true;
         }
     }
@@ -137,25 +125,25 @@ void add_with_prefixes(const Family& family, std::string_view name, std::vector<
 bool knows(std::string_view name)
 {
     const auto belongs_to = [&](const Family& family) {
-        return follows_prefix(name, family.prefixes,
-                              [&](std::string_view rest) { return has_word(family.names, rest); });
+        return follows_prefix(name, family.prefixes, [&](std::string_view rest) {
+            return is_one_of(rest, family.names, ' ');
+        });
     };
-    return has_word(general_names, name) ||
-           std::any_of(std::begin(families), std::end(families), belongs_to) ||
+    return is_one_of(name, general_names, ' ') || std::ranges::any_of(families, belongs_to) ||
            follows_prefix(name, vendor_prefixes,
                           [](std::string_view rest) { return !rest.empty(); });
 }
 
 bool is_bystander(std::string_view name)
 {
-    return has_word(bystanders, name) || follows_prefix(name, client_prefixes, knows);
+    return is_one_of(name, bystanders, ' ') || follows_prefix(name, client_prefixes, knows);
 }
 
 std::vector<std::string> with_transports(std::string_view name)
 {
     std::vector<std::string> names;
     for (const Family& family : families) {
-        if (has_word(family.names, name)) {
+        if (is_one_of(name, family.names, ' ')) {
             add_with_prefixes(family, name, names);
         }
     }

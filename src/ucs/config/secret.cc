@@ -19,9 +19,8 @@ bool is_within(size_t edits, std::string_view text, std::string_view wanted)
 std::string as_name(std::string_view text)
 {
     std::string name = to_upper(text);
-    std::replace_if(
-        name.begin(), name.end(),
-        [](char c) { return (c < 'A' || c > 'Z') && (c < '0' || c > '9'); }, '_');
+    std::ranges::replace_if(
+        name, [](char c) { return (c < 'A' || c > 'Z') && (c < '0' || c > '9'); }, '_');
     return name;
 }
 

@@ -93,11 +93,7 @@ Fd Fd::or_throw(int number, std::string_view action)
 bool wait_for(int fd, short events, int timeout_ms)
 {
     pollfd entry{fd, events, 0};
-    int ready = 0;
-    do {
-        ready = poll(&entry, 1, timeout_ms);
-    } while (ready < 0 && errno == EINTR);
-    return ready > 0;
+    return TEMP_FAILURE_RETRY(poll(&entry, 1, timeout_ms)) > 0;
 }
 
 } // namespace weft

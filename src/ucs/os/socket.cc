@@ -174,9 +174,7 @@ bool SocketAddress::is_path() const
 
 bool SocketAddress::has_ip_of(const SocketAddress& other) const
 {
-    const Bytes ours = ip();
-    const Bytes theirs = other.ip();
-    return std::equal(ours.begin(), ours.end(), theirs.begin(), theirs.end());
+    return std::ranges::equal(ip(), other.ip());
 }
 
 std::string SocketAddress::host_text() const
@@ -287,8 +285,7 @@ std::vector<Fd> listen_on_each(const std::vector<Binding>& bindings)
 std::vector<int> descriptors_of(const std::vector<Fd>& sockets)
 {
     std::vector<int> descriptors(sockets.size());
-    std::transform(sockets.begin(), sockets.end(), descriptors.begin(),
-                   [](const Fd& socket) { return socket.get(); });
+    std::ranges::transform(sockets, descriptors.begin(), &Fd::get);
     return descriptors;
 }
 

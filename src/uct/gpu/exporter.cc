@@ -67,7 +67,7 @@ bool Importers::Importer::has_gone()
 bool Importers::may_write(const Region& region)
 {
     const std::lock_guard held(mutex_);
-    return std::any_of(all_.begin(), all_.end(), [&](Importer& importer) {
+    return std::ranges::any_of(all_, [&](Importer& importer) {
         return importer.counts.as<WriteCount>()[region.key().name.index] != 0 &&
                !importer.has_gone();
     });
@@ -208,8 +208,7 @@ void Exporter::export_to(const Fd& answer, const ExportRequest& request)
 std::size_t Exporter::slot_for(const AllocationName& name)
 {
     const auto index_of = [&](const AllocationName& wanted) {
-        return static_cast<std::size_t>(std::find(exports_.begin(), exports_.end(), wanted) -
-                                        exports_.begin());
+        return static_cast<std::size_t>(std::ranges::find(exports_, wanted) - exports_.begin());
     };
     if (const std::size_t known = index_of(name); known != exports_.size()) {
         return known;

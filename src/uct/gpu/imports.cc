@@ -184,14 +184,11 @@ void ImportCache::drop_freed()
 /// A remote key uses its import without asking the cache, so those that keys hold are evicted last.
 void ImportCache::make_room()
 {
-    const auto worth = [](const Entry& entry) {
-        return std::pair(entry.import.use_count() > 1, entry.last_use);
+    const auto worth = [](const auto& known) {
+        return std::pair(known.second.import.use_count() > 1, known.second.last_use);
     };
     if (entries_.size() >= max_imports) {
-        entries_.erase(
-            std::min_element(entries_.begin(), entries_.end(), [&](const auto& a, const auto& b) {
-                return worth(a.second) < worth(b.second);
-            }));
+        entries_.erase(std::ranges::min_element(entries_, {}, worth));
     }
 }
 

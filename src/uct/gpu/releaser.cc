@@ -3,6 +3,7 @@
 #include "ucs/os/log.h"
 #include "ucs/os/signals.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace weft::uct::gpu {
@@ -36,12 +37,10 @@ void Releaser::wait_for(const GpuContext& context, Clock::duration timeout)
 
 Releaser::ReleaseQueue* Releaser::find(const GpuContext& context)
 {
-    for (ReleaseQueue& queue : queues_) {
-        if (queue.context == context && !queue.is_done) {
-            return &queue;
-        }
-    }
-    return nullptr;
+    const auto found = std::ranges::find_if(queues_, [&](const ReleaseQueue& queue) {
+        return queue.context == context && !queue.is_done;
+    });
+    return found != queues_.end() ? &*found : nullptr;
 }
 
 Releaser::ReleaseQueue& Releaser::start(Device& device, const GpuContext& context)

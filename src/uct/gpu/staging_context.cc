@@ -135,8 +135,7 @@ bool StagingContext::can_share(const Slice& slice) const
 {
     const auto is_shared = [](const Fragment& fragment) { return fragment.remote_refs != 0; };
     return is_shared(*slice.fragment) ||
-           std::count_if(downloads_.begin(), downloads_.end(), is_shared) <
-               std::ptrdiff_t{max_downloads / 2};
+           std::ranges::count_if(downloads_, is_shared) < std::ptrdiff_t{max_downloads / 2};
 }
 
 bool StagingContext::pin_peer_area(MutableBytes area, const std::shared_ptr<const void>& owner)

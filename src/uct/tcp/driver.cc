@@ -19,19 +19,13 @@ using namespace std::chrono_literals;
 
 constexpr auto closing_period = 2ms;
 
-std::optional<unsigned> parse_port(std::string_view text)
-{
-    std::uint16_t port = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-    return error == std::errc() && end == text.end() ? std::optional<unsigned>(port) : std::nullopt;
-}
-
 TcpDriver::PortRange parse_ports(std::string_view text)
 {
     const std::size_t dash = text.find('-');
-    const auto first = parse_port(trim(text.substr(0, dash)));
-    const auto last =
-        dash == std::string_view::npos ? first : parse_port(trim(text.substr(dash + 1)));
+    const auto first = parse_integer<std::uint16_t>(trim(text.substr(0, dash)));
+    const auto last = dash == std::string_view::npos
+                          ? first
+                          : parse_integer<std::uint16_t>(trim(text.substr(dash + 1)));
     if (!first || !last || *first > *last) {
         throw Error(UCS_ERR_INVALID_PARAM,
                     "expected a port from 0 to 65535, or a range FIRST-LAST");

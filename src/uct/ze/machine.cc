@@ -19,8 +19,7 @@ std::uint32_t find_copy_group(ze_device_handle_t handle)
         const bool computes = (group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) != 0;
         return std::pair((group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) != 0, !computes);
     };
-    const auto is_worse = [&](const auto& a, const auto& b) { return merit(a) < merit(b); };
-    return std::max_element(groups.begin(), groups.end(), is_worse) - groups.begin();
+    return std::ranges::max_element(groups, {}, merit) - groups.begin();
 }
 
 bool exports_dmabuf(ze_device_handle_t handle)

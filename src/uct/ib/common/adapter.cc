@@ -108,8 +108,7 @@ int distance_to([[maybe_unused]] const ibv_device& device)
 #ifdef WEFT_HAVE_LIBNUMA
         const std::string path = std::string(device.ibdev_path) + "/device/numa_node";
         const std::string text = read_text_file(path.c_str(), kib).text;
-        const int node =
-            text.empty() ? -1 : static_cast<int>(std::strtol(text.c_str(), nullptr, 10));
+        const int node = parse_integer<int>(trim(text)).value_or(-1);
         if (node >= 0 && loaded<Numa>().available() >= 0) {
             const int own = loaded<Numa>().node_of_cpu(sched_getcpu());
             return own == node ? 0 : std::max(loaded<Numa>().distance(own, node), 1);
