@@ -117,11 +117,6 @@ std::string BoolSetting::canonical(std::string_view value) const
     return parse(value) ? "y" : "n";
 }
 
-std::string BoolSetting::syntax() const
-{
-    return "y or n";
-}
-
 Ternary TernarySetting::parse(std::string_view value) const
 {
     if (const std::optional<bool> truth = to_bool(value)) {
@@ -137,21 +132,6 @@ std::string TernarySetting::canonical(std::string_view value) const
 {
     constexpr const char* words[] = {"n", "y", "try"};
     return words[static_cast<size_t>(parse(value))];
-}
-
-std::string TernarySetting::syntax() const
-{
-    return "y, n or try";
-}
-
-std::string StringSetting::canonical(std::string_view value) const
-{
-    return parse(value);
-}
-
-std::string StringSetting::syntax() const
-{
-    return "one line of text";
 }
 
 size_t EnumSetting::parse(std::string_view value) const

@@ -99,7 +99,7 @@ public:
 
     bool parse(std::string_view value) const;
     std::string canonical(std::string_view value) const override;
-    std::string syntax() const override;
+    std::string syntax() const override { return "y or n"; }
 };
 
 class TernarySetting final : public Setting {
@@ -108,7 +108,7 @@ public:
 
     Ternary parse(std::string_view value) const;
     std::string canonical(std::string_view value) const override;
-    std::string syntax() const override;
+    std::string syntax() const override { return "y, n or try"; }
 };
 
 class StringSetting final : public Setting {
@@ -116,8 +116,8 @@ public:
     using Setting::Setting;
 
     static std::string parse(std::string_view value) { return std::string(value); }
-    std::string canonical(std::string_view value) const override;
-    std::string syntax() const override;
+    std::string canonical(std::string_view value) const override { return parse(value); }
+    std::string syntax() const override { return "one line of text"; }
 };
 
 /// One of `choices`, written "a|b|c". The value is its index.
@@ -150,12 +150,8 @@ public:
 class QuantitySetting : public Setting {
 public:
     constexpr QuantitySetting(const char* name, const char* default_text, const char* help,
-                              Allow allow, Validator validator = nullptr)
+                              Allow allow = Allow::both, Validator validator = nullptr)
         : Setting(name, default_text, help, validator), allow_(allow)
-    {}
-    constexpr QuantitySetting(const char* name, const char* default_text, const char* help,
-                              Validator validator = nullptr)
-        : QuantitySetting(name, default_text, help, Allow::both, validator)
     {}
 
 protected:
@@ -181,16 +177,9 @@ private:
 class NumberSetting final : public QuantitySetting {
 public:
     constexpr NumberSetting(const char* name, const char* default_text, const char* help,
-                            uint64_t min, uint64_t max, Allow allow, Validator validator = nullptr)
-        : QuantitySetting(name, default_text, help, allow, validator), min_(min), max_(max)
-    {}
-    constexpr NumberSetting(const char* name, const char* default_text, const char* help,
-                            uint64_t min, uint64_t max = UINT64_MAX, Validator validator = nullptr)
-        : NumberSetting(name, default_text, help, min, max, Allow::none, validator)
-    {}
-    constexpr NumberSetting(const char* name, const char* default_text, const char* help,
+                            uint64_t min = 0, uint64_t max = UINT64_MAX, Allow allow = Allow::none,
                             Validator validator = nullptr)
-        : NumberSetting(name, default_text, help, 0, UINT64_MAX, validator)
+        : QuantitySetting(name, default_text, help, allow, validator), min_(min), max_(max)
     {}
 
     uint64_t parse(std::string_view value) const;
