@@ -65,7 +65,7 @@ private:
     std::vector<const Setting*> settings_meant_by(const std::string& name) const;
     std::string advice_for(const std::string& name) const;
     void warn_of_unknown(const std::string& name, const std::string& origin) const;
-    void print_unused(FILE* stream, ucs_config_print_flags_t flags) const;
+    std::string unused_lines(bool has_doc) const;
 
     std::vector<const SettingTable*> tables_;
     /// Only what a source has set, by name. Names that no table declares are here too.

@@ -9,11 +9,6 @@ namespace {
 
 constexpr size_t comment_width = 80;
 
-void put(FILE* stream, const std::string& text)
-{
-    (void)std::fputs(text.c_str(), stream);
-}
-
 std::string wrapped_comment(std::string_view paragraph)
 {
     std::string done;
@@ -64,25 +59,23 @@ std::string entry(const Setting& setting, std::string_view text, ucs_config_prin
 
 void Config::print(FILE* stream, const char* title, ucs_config_print_flags_t flags) const
 {
-    if ((flags & UCS_CONFIG_PRINT_HEADER) != 0 && title != nullptr) {
-        put(stream, banner(title));
-    }
-    if ((flags & UCS_CONFIG_PRINT_CONFIG) == 0) {
-        return;
-    }
-    for (const SettingTable* table : tables_) {
-        if ((flags & UCS_CONFIG_PRINT_DOC) != 0) {
-            put(stream, banner(table->title));
+    std::string text =
+        (flags & UCS_CONFIG_PRINT_HEADER) != 0 && title != nullptr ? banner(title) : "";
+    if ((flags & UCS_CONFIG_PRINT_CONFIG) != 0) {
+        const bool has_doc = (flags & UCS_CONFIG_PRINT_DOC) != 0;
+        for (const SettingTable* table : tables_) {
+            text += has_doc ? banner(table->title) : "";
+            for (const Setting* setting : table->settings) {
+                text += entry(*setting, text_of(*setting), flags);
+            }
         }
-        for (const Setting* setting : table->settings) {
-            put(stream, entry(*setting, text_of(*setting), flags));
-        }
+        text += unused_lines(has_doc);
     }
-    print_unused(stream, flags);
+    (void)std::fputs(text.c_str(), stream);
 }
 
 /// Clients read back what they have set, whether or not it matters to Weft.
-void Config::print_unused(FILE* stream, ucs_config_print_flags_t flags) const
+std::string Config::unused_lines(bool has_doc) const
 {
     std::string lines;
     for (const auto& [name, value] : values_) {
@@ -91,10 +84,9 @@ void Config::print_unused(FILE* stream, ucs_config_print_flags_t flags) const
             lines += assignment(name.c_str(), value.text.substr(0, value.text.find('\n')));
         }
     }
-    if (!lines.empty() && (flags & UCS_CONFIG_PRINT_DOC) != 0) {
-        put(stream, banner("OpenUCX settings that are set and have no effect on Weft"));
-    }
-    put(stream, lines);
+    return has_doc && !lines.empty()
+               ? banner("OpenUCX settings that are set and have no effect on Weft") + lines
+               : lines;
 }
 
 } // namespace weft

@@ -10,51 +10,38 @@
 namespace weft {
 namespace {
 
-class SipState {
-public:
-    explicit SipState(const Secret& key)
-        : a_(key[0] ^ 0x736f6d6570736575), b_(key[1] ^ 0x646f72616e646f6d),
-          c_(key[0] ^ 0x6c7967656e657261), d_(key[1] ^ 0x7465646279746573)
-    {}
-
+struct SipState {
     void absorb(std::uint64_t word)
     {
-        d_ ^= word;
+        d ^= word;
         mix(2);
-        a_ ^= word;
+        a ^= word;
     }
 
-    std::uint64_t finish()
-    {
-        c_ ^= 0xff;
-        mix(4);
-        return a_ ^ b_ ^ c_ ^ d_;
-    }
-
-private:
     void mix(int rounds)
     {
         while (rounds-- > 0) {
-            a_ += b_;
-            c_ += d_;
-            b_ = std::rotl(b_, 13) ^ a_;
-            d_ = std::rotl(d_, 16) ^ c_;
-            a_ = std::rotl(a_, 32) + d_;
-            c_ += b_;
-            b_ = std::rotl(b_, 17) ^ c_;
-            d_ = std::rotl(d_, 21) ^ a_;
-            c_ = std::rotl(c_, 32);
+            a += b;
+            c += d;
+            b = std::rotl(b, 13) ^ a;
+            d = std::rotl(d, 16) ^ c;
+            a = std::rotl(a, 32) + d;
+            c += b;
+            b = std::rotl(b, 17) ^ c;
+            d = std::rotl(d, 21) ^ a;
+            c = std::rotl(c, 32);
         }
     }
 
-    std::uint64_t a_, b_, c_, d_;
+    std::uint64_t a, b, c, d;
 };
 
 } // namespace
 
 std::uint64_t keyed_hash(const Secret& key, Bytes data)
 {
-    SipState state(key);
+    SipState state{key[0] ^ 0x736f6d6570736575, key[1] ^ 0x646f72616e646f6d,
+                   key[0] ^ 0x6c7967656e657261, key[1] ^ 0x7465646279746573};
     std::uint64_t last = std::uint64_t{data.size()} << 56;
     for (std::uint64_t word = 0; take(data, word);) {
         state.absorb(word);
@@ -63,7 +50,9 @@ std::uint64_t keyed_hash(const Secret& key, Bytes data)
         last |= std::to_integer<std::uint64_t>(data[i]) << (8 * i);
     }
     state.absorb(last);
-    return state.finish();
+    state.c ^= 0xff;
+    state.mix(4);
+    return state.a ^ state.b ^ state.c ^ state.d;
 }
 
 std::uint64_t random_word()

@@ -123,16 +123,6 @@ SocketAddress SocketAddress::ask(int socket, int (*call)(int, sockaddr*, socklen
     return known ? SocketAddress(address, length) : SocketAddress();
 }
 
-SocketAddress SocketAddress::local_of(int socket)
-{
-    return ask(socket, getsockname);
-}
-
-SocketAddress SocketAddress::peer_of(int socket)
-{
-    return ask(socket, getpeername);
-}
-
 Bytes SocketAddress::ip() const
 {
     const Bytes whole = bytes_at(&storage_, sizeof storage_);

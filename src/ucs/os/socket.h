@@ -27,8 +27,8 @@ public:
     /// A Unix socket in the file system.
     static SocketAddress of_path(std::string_view path);
     /// Empty if the socket has no such address.
-    static SocketAddress local_of(int socket);
-    static SocketAddress peer_of(int socket);
+    static SocketAddress local_of(int socket) { return ask(socket, getsockname); }
+    static SocketAddress peer_of(int socket) { return ask(socket, getpeername); }
 
     const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
     const sockaddr_storage& storage() const { return storage_; }

@@ -164,16 +164,14 @@ void MemoryDomain::end_accesses(const Key& key)
             subscriber.revoke({pointer_to(key.address), key.length});
         }
     }
-    for (Backoff backoff; is_written_by_peer(key.name);) {
+    const auto is_written = [&] {
+        const std::lock_guard held(subscribers_mutex_);
+        return std::ranges::any_of(
+            subscribers_, [&](const Subscriber& one) { return one.is_written_by_peer(key.name); });
+    };
+    for (Backoff backoff; is_written();) {
         backoff.pause_or_sleep();
     }
-}
-
-bool MemoryDomain::is_written_by_peer(RegionName name)
-{
-    const std::lock_guard held(subscribers_mutex_);
-    return std::ranges::any_of(subscribers_,
-                               [&](const Subscriber& one) { return one.is_written_by_peer(name); });
 }
 
 MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,

@@ -124,7 +124,6 @@ private:
     std::unique_ptr<Region> add(Key key, Mapping pages = {}, SharedFile file = {});
     void remove(const Region& region);
     void end_accesses(const Key& key);
-    bool is_written_by_peer(RegionName name);
 
     SharedFile table_file_;
     Mapping table_;

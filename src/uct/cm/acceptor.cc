@@ -15,11 +15,6 @@ constexpr std::size_t max_incoming = 128;
 constexpr auto max_age = 5s;
 constexpr auto max_age_when_full = 250ms;
 
-Fd make_spare()
-{
-    return Fd(eventfd(0, EFD_CLOEXEC));
-}
-
 /// A caller that is dropped may be a true peer that was stopped, or came in a crowd.
 void ask_to_dial_again(const Fd& socket)
 {
@@ -112,7 +107,7 @@ void Acceptor::refuse_one()
         log::error("refused a connection, since no descriptor is left; raise the limit with "
                    "'ulimit -n'");
     }
-    spare_ = make_spare();
+    spare_ = Fd(eventfd(0, EFD_CLOEXEC));
     if (!spare_) {
         listening_ = false;
         watch_.change(0);
@@ -189,7 +184,7 @@ void Acceptor::expire_incoming()
         ask_to_dial_again(incoming_.front().socket);
     }
     if (!spare_) {
-        spare_ = make_spare();
+        spare_ = Fd(eventfd(0, EFD_CLOEXEC));
     }
     listen_if_room();
     if (!incoming_.empty()) {

@@ -83,7 +83,10 @@ void Dial::take_step(Step step)
         outcome = Outcome::out_of_memory();
     }
     if (outcome) {
-        finish(std::move(*outcome));
+        attempts_.clear();
+        timer_.stop();
+        outcome->connection.route_errors = std::move(route_errors_);
+        std::exchange(done_, {})(std::move(*outcome));
     }
 }
 
@@ -334,14 +337,6 @@ Error Dial::failure_of_all() const
     const char* remedy =
         "if the peer is running, check that UCX_NET_DEVICES leaves both sides one network";
     return {status_, join(failures_, "; "), is_confined ? remedy : ""};
-}
-
-void Dial::finish(Outcome outcome)
-{
-    attempts_.clear();
-    timer_.stop();
-    outcome.connection.route_errors = std::move(route_errors_);
-    std::exchange(done_, {})(std::move(outcome));
 }
 
 } // namespace weft::uct

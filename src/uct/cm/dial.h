@@ -68,7 +68,6 @@ private:
     void note_failure(std::size_t route, const Error& error);
     std::optional<Outcome> on_timer();
     Error failure_of_all() const;
-    void finish(Outcome outcome);
 
     Service& service_;
     Call call_;

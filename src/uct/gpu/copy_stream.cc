@@ -10,13 +10,6 @@ namespace {
 /// Enough to hide a submission's cost, and few enough for the device to start while more come.
 constexpr std::size_t max_batch = 1024;
 
-DeviceQueue* open_queue(Device& device, const GpuContext& context)
-{
-    DeviceQueue* queue = nullptr;
-    check(device.open_queue(context, queue));
-    return queue;
-}
-
 bool continues(const Copy& first, const Copy& second)
 {
     return first.to + first.length == second.to && first.from + first.length == second.from;
@@ -26,8 +19,11 @@ bool continues(const Copy& first, const Copy& second)
 
 CopyStream::CopyStream(Device& device, const GpuContext& context,
                        const std::function<void()>& on_work)
-    : on_work_(on_work), queue_(open_queue(device, context))
+    : on_work_(on_work)
 {
+    DeviceQueue* queue = nullptr;
+    check(device.open_queue(context, queue));
+    queue_.reset(queue);
     held_.reserve(max_batch);
 }
 

@@ -71,12 +71,6 @@ std::string own_folder()
     return file.substr(0, file.rfind('/')) + (is_tool ? "/" WEFT_BIN_TO_LIB : "");
 }
 
-std::string given_folder()
-{
-    const std::lock_guard held(modules().mutex);
-    return modules().folder;
-}
-
 void log_for_module(ucs_log_level_t level, const char* text)
 {
     (level <= UCS_LOG_LEVEL_ERROR  ? log::error
@@ -118,7 +112,9 @@ Device& find_module(const Vendor& vendor)
 {
     const std::string file = format("/libweft_%s.so", vendor.name);
     const std::string own = own_folder() + "/weft" + file;
-    const std::string folder = given_folder();
+    std::unique_lock held(modules().mutex);
+    const std::string folder = modules().folder;
+    held.unlock();
     if (!folder.empty() && access((folder + file).c_str(), F_OK) == 0) {
         try {
             return open_module(vendor, folder + file);

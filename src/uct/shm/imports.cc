@@ -23,13 +23,6 @@ struct FileRequest {
     RegionName region; ///< All zeros for the table.
 };
 
-void send_file(const Fd& answer, int file)
-{
-    if (send_with_fd(answer.get(), bytes_of(Token::attached), file) < 0 && errno == ETOOMANYREFS) {
-        send_with_fd(answer.get(), bytes_of(Token::ask_again), -1);
-    }
-}
-
 } // namespace
 
 FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password)
@@ -39,11 +32,14 @@ FdServer::Handler file_handler(MemoryDomain& memory, std::uint64_t password)
         if (!take(bytes, request) || request.password != password) {
             return;
         }
-        if (request.region == RegionName{}) {
-            return send_file(answer, memory.file().get());
-        }
         const SharedFile file = memory.file_of(request.region);
-        send_file(answer, file ? file->get() : -1);
+        const int attached = request.region == RegionName{} ? memory.file().get()
+                             : file                         ? file->get()
+                                                            : -1;
+        if (send_with_fd(answer.get(), bytes_of(Token::attached), attached) < 0 &&
+            errno == ETOOMANYREFS) {
+            send_with_fd(answer.get(), bytes_of(Token::ask_again), -1);
+        }
     };
 }
 
