@@ -28,7 +28,7 @@ struct Hsa::PointerInfo {
 
 Hsa::Hsa(const kit::Library& library)
 {
-    library.bind_if_present("hsa_amd_portable_export_dmabuf", export_dmabuf);
+    library.bind("hsa_amd_portable_export_dmabuf", export_dmabuf, false);
     library.bind("hsa_system_get_info", system_get_info_);
     library.bind("hsa_agent_get_info", agent_get_info_);
     library.bind("hsa_amd_pointer_info", pointer_info_);

@@ -5,8 +5,6 @@
 #include "ucs/os/spin.h"
 #include "uct/rocm/stream.h"
 
-#include <map>
-#include <mutex>
 #include <utility>
 
 namespace weft::uct::rocm {
@@ -21,11 +19,7 @@ struct Follower {
     Event overdue; ///< The end of the work that a transfer has given up waiting for.
 };
 
-struct Followers {
-    std::mutex mutex;
-    std::map<std::uint64_t, Follower> by_gpu;
-    bool has_warned = false;
-};
+using Followers = kit::LockedMap<Follower>; ///< By GPU.
 
 /// Empty if the null stream is idle, or is still in work that has been given up on.
 /// The lowest priority keeps a mark that waits out of the hardware queues that Weft's copies use.
@@ -33,7 +27,7 @@ Event mark(const GpuContext& context)
 {
     auto& followers = kit::singleton<Followers>();
     const std::lock_guard held(followers.mutex);
-    Follower& follower = followers.by_gpu[context.id];
+    Follower& follower = followers.entries[context.id];
     if (follower.overdue && !has_completed(follower.overdue)) {
         return {};
     }
@@ -58,8 +52,8 @@ void give_up(const GpuContext& context, Event mark)
 {
     auto& followers = kit::singleton<Followers>();
     const std::lock_guard held(followers.mutex);
-    followers.by_gpu[context.id].overdue = std::move(mark);
-    if (!std::exchange(followers.has_warned, true)) {
+    followers.entries[context.id].overdue = std::move(mark);
+    if (static bool has_warned = false; !std::exchange(has_warned, true)) {
         kit::log(
             UCS_LOG_LEVEL_WARN,
             format("the null stream of ROCm GPU %d has been busy for %d s, so transfers go "

@@ -35,9 +35,9 @@ void bind_hip(const kit::Library& library)
     WEFT_HIP_CALLS(WEFT_BIND_CALL)
     WEFT_BIND_CALL(hipMalloc)
     WEFT_BIND_CALL(hipMallocManaged)
-    library.bind_if_present("hipMemGetAccess", calls.hipMemGetAccess);
-    library.bind_if_present("hipThreadExchangeStreamCaptureMode",
-                            calls.hipThreadExchangeStreamCaptureMode);
+    library.bind("hipMemGetAccess", calls.hipMemGetAccess, false);
+    library.bind("hipThreadExchangeStreamCaptureMode", calls.hipThreadExchangeStreamCaptureMode,
+                 false);
     calls.hsa = Hsa(library);
     static std::once_flag once;
     std::call_once(once, [&] { hip = calls; });
@@ -71,30 +71,14 @@ bool is_running()
     return has_started.load(std::memory_order_relaxed);
 }
 
-struct Meaning {
-    Status status;
-    const char* remedy = "";
-};
-
-Meaning meaning_of(hipError_t result)
-{
-    switch (result) {
-    case hipErrorOutOfMemory:
-        return {UCS_ERR_NO_MEMORY};
-    case hipErrorInvalidValue:
-        return {UCS_ERR_INVALID_PARAM};
-    case hipErrorNoDevice:
-        return {UCS_ERR_NO_DEVICE,
-                "; check rocminfo and HIP_VISIBLE_DEVICES, and that this user may open /dev/kfd"};
-    case hipErrorNotSupported:
-        return {UCS_ERR_UNSUPPORTED};
-    case hipErrorIllegalAddress:
-        return {UCS_ERR_IO_ERROR,
-                "; a kernel has faulted, or a buffer was freed during a transfer"};
-    default:
-        return {UCS_ERR_IO_ERROR};
-    }
-}
+constexpr kit::Meaning meanings[] = {
+    {hipErrorOutOfMemory, UCS_ERR_NO_MEMORY},
+    {hipErrorInvalidValue, UCS_ERR_INVALID_PARAM},
+    {hipErrorNoDevice, UCS_ERR_NO_DEVICE,
+     "check rocminfo and HIP_VISIBLE_DEVICES, and that this user may open /dev/kfd"},
+    {hipErrorNotSupported, UCS_ERR_UNSUPPORTED},
+    {hipErrorIllegalAddress, UCS_ERR_IO_ERROR,
+     "a kernel has faulted, or a buffer was freed during a transfer"}};
 
 } // namespace
 
@@ -157,9 +141,10 @@ hipError_t clear_last_error(hipError_t result)
 void check(hipError_t result, std::string_view action)
 {
     if (clear_last_error(result) != hipSuccess) [[unlikely]] {
-        const Meaning meaning = meaning_of(result);
-        throw Error(meaning.status, format("cannot %s: %s%s", std::string(action).c_str(),
-                                           hip.hipGetErrorName(result), meaning.remedy));
+        const kit::Meaning meaning = kit::meaning_of(result, meanings);
+        throw Error(meaning.status,
+                    "cannot " + std::string(action) + ": " + hip.hipGetErrorName(result),
+                    meaning.remedy);
     }
 }
 

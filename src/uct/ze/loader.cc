@@ -8,38 +8,26 @@ Loader loader;
 
 namespace {
 
-struct Meaning {
-    Status status;
-    const char* text;
-};
+constexpr const char* is_lost =
+    "the GPU has hung or faulted, perhaps on a buffer that was freed during a transfer";
+constexpr const char* is_unsupported = "the driver does not support that";
 
 /// Level Zero has no function that names a result.
-Meaning meaning_of(ze_result_t result)
-{
-    switch (result) {
-    case ZE_RESULT_ERROR_UNINITIALIZED:
-        return {UCS_ERR_NO_DEVICE, "no driver has found a GPU; check that Intel's compute runtime "
-                                   "is installed, and that this user may open /dev/dri"};
-    case ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY:
-        return {UCS_ERR_NO_MEMORY, "the host is out of memory"};
-    case ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY:
-        return {UCS_ERR_NO_MEMORY, "the GPU is out of memory"};
-    case ZE_RESULT_ERROR_UNSUPPORTED_SIZE:
-        return {UCS_ERR_NO_MEMORY, "that is more than the GPU gives in one allocation"};
-    case ZE_RESULT_ERROR_DEVICE_LOST:
-    case ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET:
-        return {UCS_ERR_IO_ERROR, "the GPU has hung or faulted, perhaps on a buffer that was freed "
-                                  "during a transfer"};
-    case ZE_RESULT_ERROR_UNSUPPORTED_FEATURE:
-    case ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION:
-    case ZE_RESULT_ERROR_UNSUPPORTED_VERSION:
-        return {UCS_ERR_UNSUPPORTED, "the driver does not support that"};
-    case ZE_RESULT_ERROR_INVALID_ARGUMENT:
-        return {UCS_ERR_INVALID_PARAM, "the driver refused an argument"};
-    default:
-        return {UCS_ERR_IO_ERROR, "the driver failed"};
-    }
-}
+constexpr kit::Meaning meanings[] = {
+    {ZE_RESULT_ERROR_UNINITIALIZED, UCS_ERR_NO_DEVICE,
+     "check that Intel's compute runtime is installed, and that this user may open /dev/dri",
+     "no driver has found a GPU"},
+    {ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, UCS_ERR_NO_MEMORY, "", "the host is out of memory"},
+    {ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, UCS_ERR_NO_MEMORY, "", "the GPU is out of memory"},
+    {ZE_RESULT_ERROR_UNSUPPORTED_SIZE, UCS_ERR_NO_MEMORY, "",
+     "that is more than the GPU gives in one allocation"},
+    {ZE_RESULT_ERROR_DEVICE_LOST, UCS_ERR_IO_ERROR, "", is_lost},
+    {ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET, UCS_ERR_IO_ERROR, "", is_lost},
+    {ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, UCS_ERR_UNSUPPORTED, "", is_unsupported},
+    {ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION, UCS_ERR_UNSUPPORTED, "", is_unsupported},
+    {ZE_RESULT_ERROR_UNSUPPORTED_VERSION, UCS_ERR_UNSUPPORTED, "", is_unsupported},
+    {ZE_RESULT_ERROR_INVALID_ARGUMENT, UCS_ERR_INVALID_PARAM, "",
+     "the driver refused an argument"}};
 
 } // namespace
 
@@ -53,9 +41,11 @@ void bind_loader()
 
 Error driver_error(ze_result_t result, std::string_view action)
 {
-    const Meaning meaning = meaning_of(result);
-    return {meaning.status, format("cannot %s: %s (ze_result_t 0x%x)", std::string(action).c_str(),
-                                   meaning.text, static_cast<unsigned>(result))};
+    const kit::Meaning meaning = kit::meaning_of(result, meanings);
+    const std::string cause = "cannot " + std::string(action) + ": " + meaning.cause;
+    const std::string code = format(" (ze_result_t 0x%x)", static_cast<unsigned>(result));
+    return *meaning.remedy != '\0' ? Error(meaning.status, cause, meaning.remedy + code)
+                                   : Error(meaning.status, cause + code);
 }
 
 } // namespace weft::uct::ze

@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <map>
 #include <tuple>
 
 namespace weft::uct::ze {
@@ -187,11 +186,8 @@ std::uint64_t length_of(const Fd& dmabuf)
     return std::max<off_t>(end, 0);
 }
 
-/// What the module has allocated.
-struct OwnMemory {
-    std::mutex mutex;
-    std::map<std::uint64_t, const char*> refusals; ///< By base, and null if it is exportable.
-};
+/// What the module has allocated, by base: why it cannot be exported, or null.
+using OwnMemory = kit::LockedMap<const char*>;
 
 const char* why_unexportable(const Allocation& allocation, bool is_vouched_for)
 {

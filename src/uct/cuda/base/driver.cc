@@ -8,41 +8,22 @@ Driver driver;
 
 namespace {
 
-struct Meaning {
-    Status status;
-    const char* remedy = "";
-};
-
-Meaning meaning_of(CUresult result)
-{
-    switch (result) {
-    case CUDA_ERROR_OUT_OF_MEMORY:
-        return {UCS_ERR_NO_MEMORY};
-    case CUDA_ERROR_INVALID_VALUE:
-        return {UCS_ERR_INVALID_PARAM};
-    case CUDA_ERROR_NO_DEVICE:
-        return {UCS_ERR_NO_DEVICE, "; check nvidia-smi and CUDA_VISIBLE_DEVICES"};
-    case CUDA_ERROR_STUB_LIBRARY:
-        return {UCS_ERR_NO_DEVICE, "; take the toolkit's stubs directory out of LD_LIBRARY_PATH"};
-    case CUDA_ERROR_NOT_SUPPORTED:
-    case CUDA_ERROR_NOT_PERMITTED:
-        return {UCS_ERR_UNSUPPORTED};
-    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
-        return {UCS_ERR_UNREACHABLE};
-    case CUDA_ERROR_ALREADY_MAPPED:
-        return {UCS_ERR_ALREADY_EXISTS,
-                "; first close the import of what the peer had there before"};
-    case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
-        return {UCS_ERR_ALREADY_EXISTS};
-    case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
-        return {UCS_ERR_BUSY, "; do this before or after capturing a graph"};
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-        return {UCS_ERR_IO_ERROR,
-                "; a kernel has faulted, or a buffer was freed during a transfer"};
-    default:
-        return {UCS_ERR_IO_ERROR};
-    }
-}
+constexpr kit::Meaning meanings[] = {
+    {CUDA_ERROR_OUT_OF_MEMORY, UCS_ERR_NO_MEMORY},
+    {CUDA_ERROR_INVALID_VALUE, UCS_ERR_INVALID_PARAM},
+    {CUDA_ERROR_NO_DEVICE, UCS_ERR_NO_DEVICE, "check nvidia-smi and CUDA_VISIBLE_DEVICES"},
+    {CUDA_ERROR_STUB_LIBRARY, UCS_ERR_NO_DEVICE,
+     "take the toolkit's stubs directory out of LD_LIBRARY_PATH"},
+    {CUDA_ERROR_NOT_SUPPORTED, UCS_ERR_UNSUPPORTED},
+    {CUDA_ERROR_NOT_PERMITTED, UCS_ERR_UNSUPPORTED},
+    {CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, UCS_ERR_UNREACHABLE},
+    {CUDA_ERROR_ALREADY_MAPPED, UCS_ERR_ALREADY_EXISTS,
+     "first close the import of what the peer had there before"},
+    {CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, UCS_ERR_ALREADY_EXISTS},
+    {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, UCS_ERR_BUSY,
+     "do this before or after capturing a graph"},
+    {CUDA_ERROR_ILLEGAL_ADDRESS, UCS_ERR_IO_ERROR,
+     "a kernel has faulted, or a buffer was freed during a transfer"}};
 
 } // namespace
 
@@ -52,8 +33,8 @@ void load_driver()
                                             "install a driver for CUDA 12.0 or newer");
     Driver& calls = driver;
     WEFT_CUDA_CALLS(WEFT_BIND_CALL)
-    library.bind_if_present("cuCtxSetFlags", driver.cuCtxSetFlags);
-    library.bind_if_present("cuCtxRecordEvent", driver.cuCtxRecordEvent);
+    library.bind("cuCtxSetFlags", driver.cuCtxSetFlags, false);
+    library.bind("cuCtxRecordEvent", driver.cuCtxRecordEvent, false);
 }
 
 Error driver_error(CUresult result, std::string_view action)
@@ -62,11 +43,11 @@ Error driver_error(CUresult result, std::string_view action)
     const char* name = nullptr;
     const bool is_known = driver.cuGetErrorString(result, &cause) == CUDA_SUCCESS &&
                           driver.cuGetErrorName(result, &name) == CUDA_SUCCESS;
-    const Meaning meaning = meaning_of(result);
+    const kit::Meaning meaning = kit::meaning_of(result, meanings);
     return {meaning.status,
             "cannot " + std::string(action) + ": " +
-                (is_known ? format("%s (%s)", cause, name) : format("CUDA error %d", result)) +
-                meaning.remedy};
+                (is_known ? format("%s (%s)", cause, name) : format("CUDA error %d", result)),
+            meaning.remedy};
 }
 
 bool is_capture_error(CUresult result)

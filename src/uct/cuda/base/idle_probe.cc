@@ -3,7 +3,6 @@
 #include "uct/cuda/base/context.h"
 
 #include <chrono>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -18,16 +17,13 @@ constexpr const char* empty_module = ".version 6.0\n.target sm_50\n.address_size
 /// that it found, and others may have been launched since.
 constexpr std::chrono::microseconds max_idle_unload{200};
 
-struct Pools {
-    std::mutex mutex;
-    std::map<std::uint64_t, std::vector<CUmodule>> by_context;
-};
+using Pools = kit::LockedMap<std::vector<CUmodule>>; ///< By context.
 
 CUmodule take(Pools& pools, const GpuContext& context)
 {
     const std::lock_guard held(pools.mutex);
-    const auto pool = pools.by_context.find(context.id);
-    if (pool == pools.by_context.end() || pool->second.empty()) {
+    const auto pool = pools.entries.find(context.id);
+    if (pool == pools.entries.end() || pool->second.empty()) {
         return nullptr;
     }
     CUmodule module = pool->second.back();
@@ -41,7 +37,7 @@ void refill(Pools& pools, const GpuContext& context, std::size_t count)
         CUmodule module = nullptr;
         check(driver.cuModuleLoadData(&module, empty_module), "load an empty CUDA module");
         const std::lock_guard held(pools.mutex);
-        pools.by_context[context.id].push_back(module);
+        pools.entries[context.id].push_back(module);
     }
 }
 
@@ -51,7 +47,7 @@ void prepare_idle_probe(const GpuContext& context)
 {
     auto& pools = kit::singleton<Pools>();
     std::unique_lock held(pools.mutex);
-    const bool is_new = pools.by_context.try_emplace(context.id).second;
+    const bool is_new = pools.entries.try_emplace(context.id).second;
     held.unlock();
     refill(pools, context, is_new ? pool_size : 0);
 }

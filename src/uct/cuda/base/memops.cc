@@ -5,7 +5,6 @@
 #include "uct/cuda/base/pointer.h"
 
 #include <chrono>
-#include <map>
 #include <memory>
 #include <mutex>
 
@@ -77,11 +76,8 @@ private:
     CUevent event_ = nullptr;
 };
 
-struct OverdueWork {
-    std::mutex mutex;
-    /// By context: the end of default-stream work that a transfer has given up waiting for.
-    std::map<std::uint64_t, std::shared_ptr<const Event>> ends;
-};
+/// By context: the end of default-stream work that a transfer has given up waiting for.
+using OverdueWork = kit::LockedMap<std::shared_ptr<const Event>>;
 
 /// Returns whether the default streams had work, all of which has now finished. The legacy stream
 /// stands for them all, since it waits for every blocking stream, the threads' own included.

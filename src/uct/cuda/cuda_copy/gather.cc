@@ -3,9 +3,6 @@
 #include "ucs/base/text.h"
 #include "uct/cuda/base/context.h"
 
-#include <map>
-#include <mutex>
-
 namespace weft::uct::cuda {
 namespace {
 
@@ -136,10 +133,7 @@ next:
 }
 )";
 
-struct Kernels {
-    std::mutex mutex;
-    std::map<std::uint64_t, CUfunction> by_context;
-};
+using Kernels = kit::LockedMap<CUfunction>; ///< By context.
 
 CUfunction load_kernel()
 {

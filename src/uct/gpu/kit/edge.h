@@ -4,6 +4,10 @@
 
 #include "uct/api/device.h"
 
+#include <algorithm>
+#include <map>
+#include <mutex>
+
 namespace weft::uct::kit {
 
 /// The library's, from the moment that the module is opened.
@@ -46,6 +50,13 @@ Object& singleton(const Arguments&... arguments)
     return *only;
 }
 
+/// What a module knows of each context or allocation. It is used as a singleton().
+template <class Value>
+struct LockedMap {
+    std::mutex mutex;
+    std::map<std::uint64_t, Value> entries;
+};
+
 // For each of a driver's calls: a member of `calls`, and its binding from `library`.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define WEFT_DECLARE_CALL(name) decltype(&::name) name;
@@ -56,16 +67,11 @@ struct Library {
     /// Throws "cannot load `what`" if it is not there.
     static Library open(const char* name, const char* what, const char* remedy);
 
+    /// A function that is not required is null if it is missing.
     template <class Function>
-    void bind(const char* function_name, Function& function) const
+    void bind(const char* function_name, Function& function, bool is_required = true) const
     {
-        function = reinterpret_cast<Function>(find(function_name, true));
-    }
-
-    template <class Function>
-    void bind_if_present(const char* function_name, Function& function) const
-    {
-        function = reinterpret_cast<Function>(find(function_name, false));
+        function = reinterpret_cast<Function>(find(function_name, is_required));
     }
 
     void* find(const char* function, bool is_required) const;
@@ -74,6 +80,20 @@ struct Library {
     const char* name;
     const char* remedy; ///< For one that lacks a function.
 };
+
+/// What one of a driver's codes tells the user.
+struct Meaning {
+    int code;
+    Status status;
+    const char* remedy = "";
+    const char* cause = "the driver failed"; ///< For a driver that has no texts of its own.
+};
+
+inline Meaning meaning_of(int code, std::span<const Meaning> known)
+{
+    const auto found = std::ranges::find(known, code, &Meaning::code);
+    return found != known.end() ? *found : Meaning{code, UCS_ERR_IO_ERROR};
+}
 
 /// For a buffer of which its allocation holds only `available` bytes.
 [[noreturn]] void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available);
