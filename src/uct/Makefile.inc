@@ -77,7 +77,6 @@ libweft_la_SOURCES += \
     src/uct/shm/transport.h \
     src/uct/tcp/driver.cc \
     src/uct/tcp/driver.h \
-    src/uct/tcp/frame.h \
     src/uct/tcp/inbox.cc \
     src/uct/tcp/inbox.h \
     src/uct/tcp/keepalive.cc \

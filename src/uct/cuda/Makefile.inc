@@ -19,10 +19,6 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/pointer.h \
     src/uct/cuda/base/vmm.cc \
     src/uct/cuda/base/vmm.h \
-    src/uct/cuda/cuda_copy/dmabuf.cc \
-    src/uct/cuda/cuda_copy/dmabuf.h \
-    src/uct/cuda/cuda_copy/engines.cc \
-    src/uct/cuda/cuda_copy/engines.h \
     src/uct/cuda/cuda_copy/gather.cc \
     src/uct/cuda/cuda_copy/gather.h \
     src/uct/cuda/cuda_copy/peer_copies.cc \

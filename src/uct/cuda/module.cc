@@ -5,7 +5,6 @@
 #include "uct/cuda/base/idle_probe.h"
 #include "uct/cuda/base/memops.h"
 #include "uct/cuda/base/pointer.h"
-#include "uct/cuda/cuda_copy/dmabuf.h"
 #include "uct/cuda/cuda_copy/gather.h"
 #include "uct/cuda/cuda_copy/pins.h"
 #include "uct/cuda/cuda_copy/queue.h"

@@ -14,8 +14,6 @@ weft_libweft_rocm_la_SOURCES = \
     src/uct/rocm/null_streams.h \
     src/uct/rocm/pointer.cc \
     src/uct/rocm/pointer.h \
-    src/uct/rocm/queue.cc \
-    src/uct/rocm/queue.h \
     src/uct/rocm/runtime.cc \
     src/uct/rocm/runtime.h \
     src/uct/rocm/stream.cc \

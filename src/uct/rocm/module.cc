@@ -4,7 +4,7 @@
 #include "uct/rocm/memory.h"
 #include "uct/rocm/null_streams.h"
 #include "uct/rocm/pointer.h"
-#include "uct/rocm/queue.h"
+#include "uct/rocm/stream.h"
 
 namespace weft::uct::rocm {
 namespace {

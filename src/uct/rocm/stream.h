@@ -28,4 +28,7 @@ void record(const Event& event, const Stream& stream);
 bool has_completed(const Event& event);
 bool is_idle(const Stream& stream);
 
+/// Copies on a private stream.
+DeviceQueue* open_queue(const GpuContext& context);
+
 } // namespace weft::uct::rocm

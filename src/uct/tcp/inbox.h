@@ -2,12 +2,29 @@
 #pragma once
 
 #include "ucs/containers/block_pool.h"
-#include "uct/tcp/frame.h"
+#include "uct/api/link.h"
 
 #include <array>
 #include <functional>
 
 namespace weft::uct::tcp {
+
+constexpr std::size_t max_bulk = 16 * mib;
+
+/// What precedes each message in the byte stream.
+struct Frame {
+    std::uint32_t length; ///< Of the message, or of a bulk message's header and payload together.
+    MessageId id;
+    std::uint8_t is_bulk;
+    std::uint16_t header_length;
+
+    bool is_sane() const
+    {
+        return is_bulk == 0 ? length <= max_message
+                            : header_length <= max_bulk_header && header_length <= length &&
+                                  length - header_length <= max_bulk;
+    }
+};
 
 /// Reads through a buffer that all of a worker's links share, and keeps only the start of an
 /// unfinished message. A long payload is read straight to where the sink wants it.

@@ -5,8 +5,6 @@ module_LTLIBRARIES += weft/libweft_ze.la
 endif
 
 weft_libweft_ze_la_SOURCES = \
-    src/uct/ze/alarm.cc \
-    src/uct/ze/alarm.h \
     src/uct/ze/loader.cc \
     src/uct/ze/loader.h \
     src/uct/ze/machine.cc \

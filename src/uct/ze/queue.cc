@@ -1,14 +1,17 @@
 #include "uct/ze/queue.h"
 
+#include "ucs/os/signals.h"
 #include "ucs/os/spin.h"
 #include "uct/gpu/kit/mappings.h"
 #include "uct/gpu/kit/marked_queue.h"
-#include "uct/ze/alarm.h"
 #include "uct/ze/machine.h"
 
 #include <sys/eventfd.h>
 
+#include <condition_variable>
+#include <deque>
 #include <optional>
+#include <thread>
 
 namespace weft::uct::ze {
 namespace {
@@ -55,6 +58,80 @@ Event create_event(const EventPool& pool, std::uint32_t index)
     check(loader.zeEventCreate(pool.get(), &description, &event), "create a Level Zero event");
     return Event(event);
 }
+
+/// Level Zero calls nobody back, so it takes a thread to turn an event into a wake-up. Only a queue
+/// whose worker sleeps has one.
+class Alarm : NonMovable {
+public:
+    Alarm()
+    {
+        const SignalsBlocked inherited;
+        thread_ = std::thread([this] { run(); });
+    }
+
+    ~Alarm()
+    {
+        std::unique_lock held(mutex_);
+        is_ending_ = true;
+        held.unlock();
+        changed_.notify_one();
+        thread_.join();
+    }
+
+    /// Has the eventfd written once the event is signalled, or the GPU has failed.
+    void set(ze_event_handle_t event, int eventfd)
+    {
+        const std::lock_guard held(mutex_);
+        wake_ups_.push_back({event, eventfd});
+        changed_.notify_one();
+    }
+
+    /// Writes the eventfds of the signalled events. Call it before a reset, or a signal is lost.
+    /// `is_all_due` is for a drained queue, whose events may never be signalled.
+    void wake(bool is_all_due)
+    {
+        const std::lock_guard held(mutex_);
+        wake_locked(is_all_due);
+    }
+
+private:
+    /// The driver's own wait may spin, which would cost the core that the worker's sleep saves.
+    static constexpr std::chrono::microseconds period{20};
+
+    struct WakeUp {
+        ze_event_handle_t event;
+        int eventfd;
+    };
+
+    void run()
+    {
+        std::unique_lock held(mutex_);
+        while (!is_ending_) {
+            wake_locked(false);
+            if (wake_ups_.empty()) {
+                changed_.wait(held);
+            } else {
+                changed_.wait_for(held, period);
+            }
+        }
+    }
+
+    void wake_locked(bool is_all_due)
+    {
+        while (!wake_ups_.empty() &&
+               (is_all_due ||
+                loader.zeEventQueryStatus(wake_ups_.front().event) != ZE_RESULT_NOT_READY)) {
+            eventfd_write(wake_ups_.front().eventfd, 1);
+            wake_ups_.pop_front();
+        }
+    }
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::deque<WakeUp> wake_ups_;
+    bool is_ending_ = false;
+    std::thread thread_;
+};
 
 /// A list's commands may overtake each other, so each mark is a barrier.
 class Queue final : public kit::MarkedQueue {
@@ -107,7 +184,7 @@ private:
     {
         Event& event = marks_[slot];
         if (alarm_) {
-            alarm_->ring_due();
+            alarm_->wake(false);
         }
         if (event) {
             check(loader.zeEventHostReset(event.get()), "reset a Level Zero event");
@@ -140,7 +217,7 @@ private:
             loader.zeEventHostSynchronize(end_.get(), UINT64_MAX);
         }
         if (alarm_) {
-            alarm_->ring_all();
+            alarm_->wake(true);
         }
     }
 

@@ -2,7 +2,7 @@
 
 #include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
-#include "uct/cuda/cuda_copy/engines.h"
+#include "uct/cuda/base/pointer.h"
 #include "uct/cuda/cuda_copy/gather.h"
 #include "uct/cuda/cuda_copy/peer_copies.h"
 #include "uct/cuda/cuda_copy/pins.h"
@@ -15,6 +15,64 @@
 namespace weft::uct::cuda {
 namespace {
 
+// Single copies, kept on the copy engines.
+//
+// Processes that share a GPU take turns on its compute engine, and a change of turn costs 135 µs
+// (H200, driver 580). The copy engines serve them all at once, in 7 µs for a short copy. Left to
+// itself the driver uses the compute engine for up to 24 KiB from the host, and for any copy within
+// a GPU, whatever the flags of cuMemcpyBatchAsync say.
+
+constexpr std::size_t max_inlined_length = 24 * kib;
+
+/// Within a GPU a copy of this much takes at most 20 µs by way of the host, and 8 or 143 directly.
+constexpr std::size_t max_bounce_length = 64 * kib;
+
+bool is_on_host(std::uint64_t address)
+{
+    return extent_at(address).is_host();
+}
+
+/// The driver gives a rectangle to a copy engine, unless it has only one row.
+void start_two_rows(std::uint64_t to, std::uint64_t from, std::size_t width, CUstream stream)
+{
+    CUDA_MEMCPY2D rows{};
+    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    rows.srcDevice = from;
+    rows.dstDevice = to;
+    rows.WidthInBytes = rows.srcPitch = rows.dstPitch = width;
+    rows.Height = 2;
+    check(driver.cuMemcpy2DAsync_v2(&rows, stream), "start a CUDA copy");
+}
+
+/// An odd length takes a second rectangle, which repeats one byte. It needs two bytes at least.
+void start_as_rows(const Copy& copy, CUstream stream)
+{
+    start_two_rows(copy.to, copy.from, copy.length / 2, stream);
+    if (copy.length % 2 != 0) {
+        start_two_rows(copy.to + copy.length - 2, copy.from + copy.length - 2, 1, stream);
+    }
+}
+
+/// Whether the copy is faster as two, through a bounce buffer on the host.
+bool deserves_bounce(const Copy& copy)
+{
+    if (copy.length < 2 || copy.length > max_bounce_length) {
+        return false;
+    }
+    const Extent from = extent_at(copy.from);
+    const Extent to = extent_at(copy.to);
+    return !from.is_host() && !to.is_host() && from.ordinal == to.ordinal;
+}
+
+void start_copy(const Copy& copy, CUstream stream)
+{
+    if (copy.length >= 2 && copy.length <= max_inlined_length && is_on_host(copy.from)) {
+        start_as_rows(copy, stream);
+    } else if (copy.length != 0) {
+        check(driver.cuMemcpyAsync(copy.to, copy.from, copy.length, stream), "start a CUDA copy");
+    }
+}
+
 /// When the gather kernel is faster. On an H200 a whole list costs 9 µs and 2 ns an entry, where
 /// separate copies cost 3 µs each.
 struct KernelRule {
@@ -25,7 +83,7 @@ struct KernelRule {
 /// Within a GPU, separate copies need the compute engine too. They catch up at 16 MiB each.
 constexpr KernelRule within_gpus{2, 16 * mib};
 
-/// With the host, the kernel must save what a turn on the compute engine may cost (see engines.h).
+/// With the host, the kernel must save what a turn on the compute engine may cost (see above).
 constexpr KernelRule with_host{48, mib};
 
 /// The first copy tells whether the list involves the host. A wrong guess costs only time.
@@ -38,7 +96,7 @@ std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unf
         (copies.size() < within_gpus.min_count && unfinished + 1 < with_host.min_count)) {
         return std::nullopt;
     }
-    const bool is_with_host = touches_host(copies.front());
+    const bool is_with_host = is_on_host(copies.front().from) || is_on_host(copies.front().to);
     const KernelRule rule = is_with_host ? with_host : within_gpus;
     std::size_t count = is_with_host ? unfinished : 0;
     for (const Copy& copy : copies) {
