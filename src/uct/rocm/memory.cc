@@ -9,11 +9,6 @@
 namespace weft::uct::rocm {
 namespace {
 
-void require_unchanged(const Allocation& allocation)
-{
-    kit::require_unchanged(allocation, allocation_at(allocation.base));
-}
-
 void free_memory(void* base)
 {
     warn_on_failure(hip.hipFree(base), "free ROCm memory");
@@ -73,7 +68,7 @@ std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> pa
                           std::span<int> /*descriptors*/)
 {
     const DeviceScope scope(allocation.context);
-    require_unchanged(allocation);
+    kit::require_unchanged(allocation, allocation_at(allocation.base));
     hipIpcMemHandle_t handle{};
     check(hip.hipIpcGetMemHandle(&handle, pointer_to(allocation.base)), "export ROCm memory");
     static_assert(sizeof(handle) <= sizeof(SharedPart::handle));
@@ -125,7 +120,7 @@ kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool /*is_v
         first != 0 && first < allocation.length) {
         kit::refuse_dmabuf("it spans several mappings of virtual memory");
     }
-    require_unchanged(allocation);
+    kit::require_unchanged(allocation, allocation_at(allocation.base));
     kit::DmaBuf made;
     if (const int status =
             hip.hsa.export_dmabuf(range.data(), range.size(), &made.descriptor, &made.offset)) {

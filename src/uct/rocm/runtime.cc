@@ -167,13 +167,6 @@ int ordinal_of(const GpuContext& context)
     return static_cast<int>(context.id);
 }
 
-int current_ordinal()
-{
-    int ordinal = 0;
-    check(hip.hipGetDevice(&ordinal), "read the thread's HIP device");
-    return ordinal;
-}
-
 // The exchange fails only if the runtime has shut down, which the next call will report.
 void RelaxedCaptureMode::exchange_mode() noexcept
 {
@@ -188,8 +181,10 @@ bool is_capture_error(hipError_t result)
 }
 
 DeviceScope::DeviceScope(const GpuContext& context)
-    : before_(current_ordinal()), has_changed_(before_ != ordinal_of(context))
+
 {
+    check(hip.hipGetDevice(&before_), "read the thread's HIP device");
+    has_changed_ = before_ != ordinal_of(context);
     if (has_changed_) {
         check(hip.hipSetDevice(ordinal_of(context)), "select a buffer's HIP device");
     }

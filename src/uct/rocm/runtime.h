@@ -94,7 +94,6 @@ void warn_on_failure(hipError_t result, std::string_view action) noexcept;
 /// HIP has one context for each GPU, so a GpuContext holds an ordinal.
 GpuContext context_of(int ordinal);
 int ordinal_of(const GpuContext& context);
-int current_ordinal();
 
 /// While this lives, the thread may make the calls that would ruin a graph capture, be that its own
 /// or another thread's.
@@ -120,7 +119,7 @@ public:
 
 private:
     RelaxedCaptureMode relaxed_;
-    int before_;
+    int before_ = 0;
     bool has_changed_;
 };
 

@@ -8,17 +8,6 @@ namespace {
 constinit std::atomic<std::uint64_t> first_id = UINT64_MAX;
 constinit std::atomic<bool> has_seen_another = false;
 
-void note_context(std::uint64_t id)
-{
-    std::uint64_t first = first_id;
-    if (first == UINT64_MAX && first_id.compare_exchange_strong(first, id)) {
-        return;
-    }
-    if (first != id && !has_seen_another) {
-        has_seen_another = true;
-    }
-}
-
 CUcontext current_handle()
 {
     CUcontext handle = nullptr;
@@ -42,7 +31,11 @@ GpuContext context_of(CUcontext handle)
 {
     unsigned long long id = 0;
     check(driver.cuCtxGetId(handle, &id), "identify a CUDA context");
-    note_context(id);
+    std::uint64_t first = first_id;
+    const bool is_first = first == UINT64_MAX && first_id.compare_exchange_strong(first, id);
+    if (!is_first && first != id && !has_seen_another) {
+        has_seen_another = true;
+    }
     return {handle, id};
 }
 

@@ -93,10 +93,8 @@ Extent allocate_on_device(std::size_t length, Ternary fabric)
     if (fabric == Ternary::yes) {
         return allocate_fabric(length);
     }
-    std::optional<Extent> extent;
-    if (fabric == Ternary::attempt) {
-        extent = attempt_vmm(length, fabric_handle);
-    }
+    std::optional<Extent> extent =
+        fabric == Ternary::attempt ? attempt_vmm(length, fabric_handle) : std::nullopt;
     if (!extent) {
         extent = attempt_vmm(length, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     }
