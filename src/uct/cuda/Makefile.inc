@@ -21,8 +21,6 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/vmm.h \
     src/uct/cuda/cuda_copy/gather.cc \
     src/uct/cuda/cuda_copy/gather.h \
-    src/uct/cuda/cuda_copy/peer_copies.cc \
-    src/uct/cuda/cuda_copy/peer_copies.h \
     src/uct/cuda/cuda_copy/pins.cc \
     src/uct/cuda/cuda_copy/pins.h \
     src/uct/cuda/cuda_copy/queue.cc \

@@ -11,7 +11,6 @@ weft_libweft_rocm_la_SOURCES = \
     src/uct/rocm/memory.h \
     src/uct/rocm/module.cc \
     src/uct/rocm/null_streams.cc \
-    src/uct/rocm/null_streams.h \
     src/uct/rocm/pointer.cc \
     src/uct/rocm/pointer.h \
     src/uct/rocm/runtime.cc \

@@ -2,7 +2,6 @@
 #include "ucs/base/text.h"
 #include "uct/gpu/kit/shared_pins.h"
 #include "uct/rocm/memory.h"
-#include "uct/rocm/null_streams.h"
 #include "uct/rocm/pointer.h"
 #include "uct/rocm/stream.h"
 

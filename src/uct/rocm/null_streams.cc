@@ -1,9 +1,12 @@
-#include "uct/rocm/null_streams.h"
+// hipMemset, and hipMemcpy within a GPU, may return while they are still on the null stream.
+//
+// HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS is no help: a copy heeds it only if both ends have it, and it
+// makes a fill return early even more often. So each use of device memory waits for that stream.
+#include "uct/rocm/stream.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/clock.h"
 #include "ucs/os/spin.h"
-#include "uct/rocm/stream.h"
 
 #include <utility>
 

@@ -28,6 +28,10 @@ void record(const Event& event, const Stream& stream);
 bool has_completed(const Event& event);
 bool is_idle(const Stream& stream);
 
+/// Waits for what the GPU's null stream has been given so far. Nothing tells a fill from a kernel
+/// that waits for a message, so it gives up, with a warning, on work that does not end.
+void synchronize_memops(const Allocation& allocation, Exposure exposure);
+
 /// Copies on a private stream.
 DeviceQueue* open_queue(const GpuContext& context);
 

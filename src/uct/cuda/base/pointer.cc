@@ -100,12 +100,13 @@ const char* why_unshareable(const Extent& extent)
     }
 }
 
-/// Adds the VMM mapping that follows. It is false if there is none.
-bool extend(Allocation& allocation, const Extent& first)
+/// The VMM mapping that follows an allocation, if any. It may make the allocation unshareable.
+std::optional<Allocation> next_mapping(Allocation& allocation, const Extent& first)
 {
-    const Extent next = extent_at(allocation.base + allocation.length);
+    const Extent next =
+        first.is_mapping() ? extent_at(allocation.base + allocation.length) : Extent{};
     if (!next.is_mapping()) {
-        return false;
+        return {};
     }
     // The driver picks the way to copy a range by its first byte, and may crash on the rest.
     if (next.kind != first.kind || next.is_located_on_host != first.is_located_on_host) {
@@ -113,13 +114,11 @@ bool extend(Allocation& allocation, const Extent& first)
                     "cannot use a CUDA VMM buffer that is host memory only in part; pass each "
                     "part on its own");
     }
-    allocation.length += next.length;
-    allocation.id = kit::joint_id(allocation.id, next.id);
     if (allocation.unshareable == nullptr) {
         allocation.unshareable = next.ordinal == first.ordinal ? why_unshareable(next)
                                                                : "it is spread over several GPUs";
     }
-    return true;
+    return allocation_of(next, {});
 }
 
 bool has_access_to_all(int ordinal, const Allocation& allocation)
@@ -213,14 +212,13 @@ Allocation classify(std::uint64_t address, std::size_t length)
         return {};
     }
     Allocation allocation = allocation_of(first, {});
-    const std::uint64_t offset = address - first.base;
-    for (std::size_t parts = 1; allocation.length - offset < length; ++parts) {
-        if (!first.is_mapping() || !extend(allocation, first)) {
-            kit::throw_overrun(address, length, allocation.length - offset);
-        }
-        if (parts == max_shared_parts) {
-            allocation.unshareable = "it spans too many cuMemCreate handles";
-        }
+    std::size_t parts = 1;
+    kit::span_mappings(allocation, address, length, [&](std::uint64_t /*base*/) {
+        ++parts;
+        return next_mapping(allocation, first);
+    });
+    if (parts > max_shared_parts) {
+        allocation.unshareable = "it spans too many cuMemCreate handles";
     }
     if (first.is_host()) {
         return {};

@@ -10,12 +10,6 @@
 
 namespace weft::uct::kit {
 
-/// It is one-to-one in each argument, so a change in any mapping changes the ID of the whole.
-inline std::uint64_t joint_id(std::uint64_t so_far, std::uint64_t next)
-{
-    return std::rotl(so_far * 0x9e3779b97f4a7c15, 31) ^ next;
-}
-
 /// Extends an allocation over the mappings that follow, until it holds the range. `mapping_at`
 /// gives the one that begins at an address, or nothing.
 template <class Finder>
@@ -29,7 +23,8 @@ void span_mappings(Allocation& allocation, std::uint64_t address, std::size_t le
             throw_overrun(address, length, allocation.length - offset);
         }
         allocation.length += next->length;
-        allocation.id = joint_id(allocation.id, next->id);
+        // One-to-one in each ID, so a change in any mapping changes the ID of the whole.
+        allocation.id = std::rotl(allocation.id * 0x9e3779b97f4a7c15, 31) ^ next->id;
     }
 }
 
