@@ -116,7 +116,6 @@ libweft_la_SOURCES += \
     src/uct/ib/rc/mover.cc \
     src/uct/ib/rc/mover.h \
     src/uct/ib/rc/path_probe.cc \
-    src/uct/ib/rc/path_probe.h \
     src/uct/ib/rc/queue_pair.cc \
     src/uct/ib/rc/queue_pair.h \
     src/uct/ib/rc/rail.cc \

@@ -18,12 +18,7 @@ namespace {
 
 constexpr std::string_view spaces[] = {" ", "\t", "\r", "\n", "\v", "\f", "\u00a0"};
 
-struct Quotes {
-    std::string_view open;
-    std::string_view close;
-};
-
-constexpr Quotes quote_pairs[] = {
+constexpr std::pair<std::string_view, std::string_view> quote_pairs[] = {
     {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
 
 char upper(char c)

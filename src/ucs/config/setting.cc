@@ -112,11 +112,6 @@ bool BoolSetting::parse(std::string_view value) const
     return *truth;
 }
 
-std::string BoolSetting::canonical(std::string_view value) const
-{
-    return parse(value) ? "y" : "n";
-}
-
 Ternary TernarySetting::parse(std::string_view value) const
 {
     if (const std::optional<bool> truth = to_bool(value)) {

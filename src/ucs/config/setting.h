@@ -98,7 +98,10 @@ public:
     using Setting::Setting;
 
     bool parse(std::string_view value) const;
-    std::string canonical(std::string_view value) const override;
+    std::string canonical(std::string_view value) const override
+    {
+        return parse(value) ? "y" : "n";
+    }
     std::string syntax() const override { return "y or n"; }
 };
 

@@ -95,11 +95,6 @@ Vma vmas_around(AddressRange pages)
     return {found, true};
 }
 
-AddressRange extent_of(const Mapping& mapping)
-{
-    return AddressRange::of({mapping.data(), mapping.size()});
-}
-
 } // namespace
 
 UnmapWatcher& UnmapWatcher::instance()
@@ -158,10 +153,10 @@ void UnmapWatcher::start_thread()
 
 void UnmapWatcher::probe() const
 {
-    if (!register_with_kernel(extent_of(idle_page_))) {
+    if (!register_with_kernel(AddressRange::of(idle_page_.bytes()))) {
         throw_errno("watch memory in userfaultfd's write-protect mode");
     }
-    if (!watch(extent_of(Mapping::of_zeros(page_size()))).is_watched) {
+    if (!watch(AddressRange::of(Mapping::of_zeros(page_size()).bytes())).is_watched) {
         throw Error(UCS_ERR_UNSUPPORTED, "cannot tell kinds of memory apart; mount /proc");
     }
     if (!settle() || now() == 0) {

@@ -43,15 +43,10 @@ Status status_of(int error)
 
 const char* remedy_for(int error)
 {
-    switch (error) {
-    case EMFILE:
-    case ETOOMANYREFS:
+    if (error == EMFILE || error == ETOOMANYREFS) {
         return "raise the descriptor limit with 'ulimit -n'";
-    case EFBIG:
-        return "raise the file-size limit with 'ulimit -f'";
-    default:
-        return "";
     }
+    return error == EFBIG ? "raise the file-size limit with 'ulimit -f'" : "";
 }
 
 } // namespace

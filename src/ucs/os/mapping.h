@@ -37,6 +37,7 @@ public:
     static Mapping of_file(const Fd& file, std::size_t offset, std::size_t length,
                            void* fixed = nullptr);
 
+    MutableBytes bytes() const { return bytes_; }
     std::byte* data() const { return bytes_.data(); }
     std::size_t size() const { return bytes_.size(); }
 

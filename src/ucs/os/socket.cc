@@ -310,6 +310,13 @@ ssize_t receive_with_fd(int socket, MutableBytes data, Fd& attached)
     return length;
 }
 
+pid_t peer_pid(int socket)
+{
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
+}
+
 bool has_hung_up(int socket)
 {
     return wait_for(socket, POLLRDHUP, 0);

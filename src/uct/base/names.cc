@@ -4,6 +4,7 @@
 #include "ucs/base/text.h"
 
 #include <optional>
+#include <utility>
 
 namespace weft::uct {
 namespace {
@@ -29,12 +30,7 @@ enum Part : unsigned {
 };
 
 /// Names that mean the same.
-struct Aliases {
-    std::string_view names;
-    unsigned parts;
-};
-
-constexpr Aliases known[] = {
+constexpr std::pair<std::string_view, unsigned> known[] = {
     {"all", everything},
     {"self", self},
     {"sm,shm", rings | cma},
@@ -65,10 +61,8 @@ std::optional<unsigned> find(std::string_view text)
     const std::string_view base = text.substr(0, text.find(':'));
     const bool is_auxiliary = equals_ignoring_case(text.substr(base.size()), ":aux");
     for (const auto& [names, parts] : known) {
-        for (const std::string_view name : split(names, ',')) {
-            if (equals_ignoring_case(name, is_auxiliary ? base : text)) {
-                return is_auxiliary ? elsewhere : parts;
-            }
+        if (is_one_of(is_auxiliary ? base : text, names, ',')) {
+            return is_auxiliary ? elsewhere : parts;
         }
     }
     return {};

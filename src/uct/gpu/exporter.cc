@@ -38,10 +38,7 @@ Location locate_export(const AllocationName& name)
 /// Whether the process at the other end has not exited. False too if the kernel cannot say.
 bool is_peer_running(const Fd& socket)
 {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    const Fd process(static_cast<int>(syscall(SYS_pidfd_open, peer.pid, 0)));
+    const Fd process(static_cast<int>(syscall(SYS_pidfd_open, peer_pid(socket.get()), 0)));
     return process && !wait_for(process.get(), POLLIN, 0);
 }
 

@@ -12,6 +12,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 namespace weft::uct::gpu {
 namespace {
@@ -21,19 +22,11 @@ constinit std::array<std::atomic<Device*>, max_vendors> devices{};
 constinit std::array<std::atomic<const std::string*>, max_vendors> failures{};
 constinit std::atomic<bool> are_all_loaded = false;
 
-struct Modules {
-    std::atomic<unsigned long long> libraries_seen = 0;
-    /// Guards `folder`. It is not held across the loader, which has its own lock.
-    ProcessMutex mutex;
-    std::string folder;
-};
+constinit std::atomic<unsigned long long> libraries_seen = 0;
 
-/// Never destroyed, like the modules.
-Modules& modules()
-{
-    static Modules& the_one = *new Modules;
-    return the_one;
-}
+/// It is not held across the loader, which has its own lock.
+constinit ProcessMutex folder_mutex;
+constinit const std::string* given_folder = nullptr; ///< Never destroyed, like the modules.
 
 std::size_t index_of(const Vendor& vendor)
 {
@@ -112,8 +105,8 @@ Device& find_module(const Vendor& vendor)
 {
     const std::string file = format("/libweft_%s.so", vendor.name);
     const std::string own = own_folder() + "/weft" + file;
-    std::unique_lock held(modules().mutex);
-    const std::string folder = modules().folder;
+    std::unique_lock held(folder_mutex);
+    const std::string folder = given_folder != nullptr ? *given_folder : "";
     held.unlock();
     if (!folder.empty() && access((folder + file).c_str(), F_OK) == 0) {
         try {
@@ -158,16 +151,16 @@ int survey_library(dl_phdr_info* library, std::size_t /*size*/, void* argument)
             survey.has_driver[i] |= driver != nullptr && file.starts_with(driver);
         }
     }
-    return survey.libraries == modules().libraries_seen ? 1 : 0;
+    return survey.libraries == libraries_seen ? 1 : 0;
 }
 
 } // namespace
 
 void set_module_folder(std::string folder)
 {
-    const std::lock_guard held(modules().mutex);
-    modules().folder = std::move(folder);
-    modules().libraries_seen = 0; // A module that could not be loaded may be there.
+    const std::lock_guard held(folder_mutex);
+    delete std::exchange(given_folder, new std::string(std::move(folder)));
+    libraries_seen = 0; // A module that could not be loaded may be there.
 }
 
 Device* Vendor::loaded() const
@@ -216,7 +209,7 @@ bool notice_drivers() noexcept
         }
         any = any || vendors()[i].loaded() != nullptr || failures[i] != nullptr;
     }
-    modules().libraries_seen = survey.libraries;
+    libraries_seen = survey.libraries;
     return any;
 }
 

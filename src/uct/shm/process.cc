@@ -1,10 +1,10 @@
 #include "uct/shm/process.h"
 
 #include "ucs/os/hash.h"
+#include "ucs/os/socket.h"
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -32,14 +32,6 @@ Probe& own_probe()
 {
     static Probe probe{random_word(), 0};
     return probe;
-}
-
-/// 0 if the peer is in a PID namespace that this process cannot see.
-pid_t peer_pid(int socket)
-{
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
 }
 
 /// Runs of memory, joined where they touch: the kernel pins each remote run separately.

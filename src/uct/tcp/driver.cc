@@ -9,9 +9,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include <algorithm>
-#include <charconv>
-
 namespace weft::uct::tcp {
 namespace {
 

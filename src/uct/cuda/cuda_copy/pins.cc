@@ -43,12 +43,12 @@ using Pins = kit::SharedPins<pin_unless_pinned, unpin, is_alive>;
 PinnedPages::PinnedPages(const GpuContext& context, std::size_t length)
     : context_(context), pages_(Mapping::of_zeros(length))
 {
-    pin(context_, {pages_.data(), pages_.size()});
+    pin(context_, pages_.bytes());
 }
 
 PinnedPages::~PinnedPages()
 {
-    guarded_clean_up([&] { unpin(context_, {pages_.data(), pages_.size()}); });
+    guarded_clean_up([&] { unpin(context_, pages_.bytes()); });
 }
 
 void pin_host(const GpuContext& context, MutableBytes pages)

@@ -6,13 +6,13 @@
 #include "ucs/os/mapping.h"
 #include "uct/cm/ip_devices.h"
 
+#include <dlfcn.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <set>
 
 namespace weft::uct::ib {
@@ -279,7 +279,7 @@ ibv_qp* Adapter::create_qp(ibv_qp_init_attr& wanted) const
 Adapters open_adapters(const Options& options)
 {
     if (access("/sys/class/infiniband_verbs/abi_version", F_OK) != 0 &&
-        !Library::is_loaded(Verbs::file)) {
+        dlopen(Verbs::file, RTLD_NOW | RTLD_NOLOAD) == nullptr) {
         throw Error(UCS_ERR_NO_DEVICE, "the kernel has no RDMA devices");
     }
     loaded<Verbs>();

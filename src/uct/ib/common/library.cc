@@ -15,11 +15,6 @@ Library::Library(const char* name) : name_(name), handle_(dlopen(name, RTLD_NOW 
     }
 }
 
-bool Library::is_loaded(const char* name)
-{
-    return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr;
-}
-
 void* Library::require(const char* symbol) const
 {
     void* found = dlsym(RTLD_DEFAULT, symbol);

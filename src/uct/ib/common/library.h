@@ -19,7 +19,6 @@ class Library {
 public:
     explicit Library(const char* name);
 
-    static bool is_loaded(const char* name);
     /// A preloaded replacement comes first, as it would in a program linked with the library.
     void* require(const char* symbol) const;
 

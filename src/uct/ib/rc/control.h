@@ -13,6 +13,7 @@
 // Then the socket belongs to an RcConnection, which proposes each of its queue pairs likewise.
 #pragma once
 
+#include "uct/ib/common/context.h"
 #include "uct/ib/rc/queue_pair.h"
 
 namespace weft::uct::ib {
@@ -33,5 +34,10 @@ struct Control {
     QpAddress queue = {};
     Path path = {}; ///< In a probe, as the caller sees it.
 };
+
+/// Finds the paths to a peer by sending over them, since a port that is up proves nothing. Its
+/// Result::paths points to Paths, one for each rail.
+std::unique_ptr<PathProbe> start_path_probe(IbContext& context, const Fd& socket, bool is_caller,
+                                            PathProbe::Done done);
 
 } // namespace weft::uct::ib

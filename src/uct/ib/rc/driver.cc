@@ -2,7 +2,7 @@
 #include "ucs/os/log.h"
 #include "uct/cm/ip_devices.h"
 #include "uct/ib/common/rdmacm.h"
-#include "uct/ib/rc/path_probe.h"
+#include "uct/ib/rc/control.h"
 #include "uct/ib/rc/transport.h"
 
 namespace weft::uct::ib {

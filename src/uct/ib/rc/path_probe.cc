@@ -1,9 +1,8 @@
-#include "uct/ib/rc/path_probe.h"
+#include "uct/ib/rc/control.h"
 
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
 #include "uct/cm/handshake.h"
-#include "uct/ib/rc/control.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

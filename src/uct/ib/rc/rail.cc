@@ -30,8 +30,8 @@ void Rail::grow(std::size_t count)
 {
     Slab slab{Mapping::of_zeros(count * Buffer::size), {}, std::vector<Buffer>(count)};
     slab.region = registry_.with_room([&] {
-        return adapter_.register_host({slab.pages.data(), slab.pages.size()},
-                                      address_of(slab.pages.data()), IBV_ACCESS_LOCAL_WRITE);
+        return adapter_.register_host(slab.pages.bytes(), address_of(slab.pages.data()),
+                                      IBV_ACCESS_LOCAL_WRITE);
     });
     Slab& kept = slabs_.emplace_back(std::move(slab));
     for (std::size_t i = 0; i < count; ++i) {
