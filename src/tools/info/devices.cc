@@ -52,7 +52,7 @@ bool print_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
             gpus.export_dmabuf(location, {pointer_to(location.allocation.base), 2 * mib});
         std::printf("#            IPC: %s\n#        DMA-BUF: %s\n",
                     unshareable != nullptr ? unshareable : "offered",
-                    exported.fd ? "works" : exported.refusal.c_str());
+                    exported.fd ? "works" : exported.refusal->what());
         return true;
     } catch (const Error& error) {
         std::printf("#    Unavailable: %s\n", error.what());

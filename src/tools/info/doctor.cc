@@ -37,12 +37,11 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-/// For a failure that arrives as one text, "CAUSE; REMEDY": from a GPU module or another process.
-Finding finding_of(Level level, std::string subject, std::string_view text, std::string_view usual)
+/// `usual` is the remedy if the reason has none of its own.
+Finding finding_of(Level level, std::string subject, RejectReason reason, std::string_view usual)
 {
-    const std::size_t gap = text.rfind("; ");
-    return {level, std::move(subject), std::string(text.substr(0, gap)),
-            std::string(gap == std::string_view::npos ? usual : text.substr(gap + 2))};
+    const auto [cause, remedy] = reason.or_remedy(usual);
+    return {level, std::move(subject), std::string(cause), std::string(remedy)};
 }
 
 Level problem_if(bool matters)
@@ -138,15 +137,15 @@ Finding check_copy()
         }
         return finding;
     } catch (const Error& error) {
-        return finding_of(Level::problem, subject, format("it cannot be tried: %s", error.what()),
-                          "mend the other findings first");
+        return {Level::problem, subject, format("it cannot be tried: %s", error.what()),
+                "mend the other findings first"};
     }
 }
 
 Finding check_userfaultfd(bool has_rdma)
 {
-    const std::string failure = UnmapWatcher::instance().why_not();
-    if (failure.empty()) {
+    const RejectReason failure = UnmapWatcher::instance().why_not();
+    if (!failure) {
         return {Level::ok, "userfaultfd", "works, so RDMA registrations can be cached"};
     }
     Finding finding = finding_of(problem_if(has_rdma), "userfaultfd", failure,
@@ -164,9 +163,8 @@ Finding check_absence(const uct::Catalog::Entry& entry, bool has_adapters)
                 entry.absence->what(), std::string(uct::Catalog::left_out.remedy)};
     }
     if (name != "rc") {
-        const auto [cause, remedy] =
-            entry.absence->reason().or_remedy("check UCX_NET_DEVICES against 'ip address'");
-        return {Level::problem, subject, std::string(cause), std::string(remedy)};
+        return finding_of(Level::problem, subject, entry.absence->reason(),
+                          "check UCX_NET_DEVICES against 'ip address'");
     }
     return {problem_if(has_adapters), subject, entry.absence->what(),
             has_adapters
@@ -220,8 +218,8 @@ Finding check_ipc(const uct::gpu::BackEnds& gpus, const uct::gpu::Location& tria
         return {Level::note, subject, "Weft has none, so local transfers are staged",
                 "reach local peers over rc, which takes device memory by DMA-BUF"};
     }
-    return finding_of(Level::problem, subject, why,
-                      format("add %s to UCX_TLS, or unset that", trial.vendor->ipc_name));
+    return {Level::problem, subject, why,
+            format("add %s to UCX_TLS, or unset that", trial.vendor->ipc_name)};
 }
 
 Finding check_dmabuf(const uct::gpu::BackEnds& gpus, const uct::gpu::Location& trial, bool has_rdma)
@@ -232,7 +230,7 @@ Finding check_dmabuf(const uct::gpu::BackEnds& gpus, const uct::gpu::Location& t
     if (exported.fd) {
         return {Level::ok, subject, "device memory can be exported to an adapter"};
     }
-    return finding_of(problem_if(has_rdma), subject, exported.refusal,
+    return finding_of(problem_if(has_rdma), subject, exported.refusal->reason(),
                       "it needs Linux 5.12, and a GPU and a kernel driver that offer it");
 }
 
@@ -254,7 +252,7 @@ bool check_vendor(const uct::gpu::BackEnds& gpus, const uct::gpu::Vendor& vendor
         findings.emplace_back(check_dmabuf(gpus, trial->location(), has_rdma)).is_of_dmabuf = true;
         return true;
     } catch (const Error& error) {
-        findings.push_back(finding_of(problem_if(has_compute_node(vendor)), subject, error.what(),
+        findings.push_back(finding_of(problem_if(has_compute_node(vendor)), subject, error.reason(),
                                       "if this machine has such a GPU, install its driver"));
         return false;
     }

@@ -388,7 +388,8 @@ bool RegistrationCache::can_watch()
 
 std::string RegistrationCache::why_not()
 {
-    return limits_.regions != 0 ? UnmapWatcher::instance().why_not() : "the cache is turned off";
+    return limits_.regions != 0 ? UnmapWatcher::instance().why_not().text()
+                                : "the cache is turned off";
 }
 
 bool RegistrationCache::evict_unused()

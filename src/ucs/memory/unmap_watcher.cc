@@ -17,7 +17,6 @@
 #include <cinttypes>
 #include <cstdio>
 #include <memory>
-#include <optional>
 #include <system_error>
 
 namespace weft {
@@ -111,7 +110,7 @@ UnmapWatcher::UnmapWatcher()
         probe();
         started_ = true;
     } catch (const Error& error) {
-        failure_ = error.what();
+        failure_ = error;
     }
 }
 
@@ -122,10 +121,8 @@ void UnmapWatcher::open()
                    UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_EVENT_REMOVE,
                    0};
     if (!events || ioctl(events.get(), UFFDIO_API, &api) != 0) {
-        throw Error(UCS_ERR_UNSUPPORTED,
-                    format("cannot use userfaultfd: %s; it needs Linux 5.11, and a seccomp profile "
-                           "that allows it",
-                           errno_text(errno).c_str()));
+        throw Error(UCS_ERR_UNSUPPORTED, "cannot use userfaultfd: " + errno_text(errno),
+                    "it needs Linux 5.11, and a seccomp profile that allows it");
     }
     idle_page_ = Mapping::of_zeros(page_size());
     wiped_page_ = Mapping::of_zeros(page_size());
@@ -142,8 +139,8 @@ void UnmapWatcher::start_thread()
         const SignalsBlocked blocked;
         std::thread([this] { run(); }).detach();
     } catch (const std::system_error& error) {
-        throw Error(UCS_ERR_NO_RESOURCE,
-                    format("cannot start a thread: %s; see 'ulimit -u'", error.what()));
+        throw Error(UCS_ERR_NO_RESOURCE, format("cannot start a thread: %s", error.what()),
+                    "see 'ulimit -u'");
     }
     // A thread that is still starting may need the allocator's lock, which an unmap can hold.
     for (Backoff backoff; turn_ == 0;) {
@@ -157,20 +154,21 @@ void UnmapWatcher::probe() const
         throw_errno("watch memory in userfaultfd's write-protect mode");
     }
     if (!watch(AddressRange::of(Mapping::of_zeros(page_size()).bytes())).is_watched) {
-        throw Error(UCS_ERR_UNSUPPORTED, "cannot tell kinds of memory apart; mount /proc");
+        throw Error(UCS_ERR_UNSUPPORTED, "cannot tell kinds of memory apart", "mount /proc");
     }
     if (!settle() || now() == 0) {
         throw Error(UCS_ERR_UNSUPPORTED, "this kernel's userfaultfd does not report unmapping");
     }
 }
 
-std::string UnmapWatcher::why_not() const
+RejectReason UnmapWatcher::why_not() const
 {
     if (!started_ || works()) {
-        return failure_;
+        return failure_ ? failure_->reason() : RejectReason{};
     }
-    return abandoned_ ? "the program has closed the userfaultfd descriptor"
-                      : "this process is a forked child";
+    return {abandoned_ ? "the program has closed the userfaultfd descriptor"
+                       : "this process is a forked child",
+            {}};
 }
 
 UnmapWatcher::WatchResult UnmapWatcher::watch(AddressRange pages) const

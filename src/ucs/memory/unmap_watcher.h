@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <string>
+#include <optional>
 
 namespace weft {
 
@@ -56,7 +56,7 @@ public:
 
     bool works() const { return started_ && *in_first_process_ && !abandoned_; }
     /// Empty if it works.
-    std::string why_not() const;
+    RejectReason why_not() const;
 
     /// Watches these pages, which the caller keeps mapped meanwhile, until they are unmapped.
     /// All must be private and anonymous: a file can lose its pages with no event.
@@ -108,7 +108,7 @@ private:
     Mapping wiped_page_;
     const bool* in_first_process_ = nullptr; ///< In `wiped_page_`, which a child sees as zeros.
     bool started_ = false;
-    std::string failure_;
+    std::optional<Error> failure_;
     std::atomic<bool> abandoned_ = false;
 
     std::atomic<std::uint64_t> turn_ = 0; ///< Odd while events may be read but not yet recorded.

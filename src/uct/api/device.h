@@ -27,7 +27,15 @@ namespace weft::uct {
 /// The text is valid until the thread's next call to the module.
 struct [[nodiscard]] Result {
     Status status = UCS_OK;
+    /// With a remedy, `reason` is "cause; remedy". Otherwise this is 0.
+    std::uint16_t cause_length = 0;
     const char* reason = "";
+
+    std::string_view cause() const
+    {
+        return cause_length != 0 ? std::string_view(reason, cause_length) : reason;
+    }
+    std::string_view remedy() const { return cause_length != 0 ? reason + cause_length + 2 : ""; }
 };
 
 /// The driver's context in which some memory is used.
@@ -177,7 +185,7 @@ protected:
 
 /// The library's functions that a module may call. They outlive the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 4;
+    static constexpr unsigned current_version = 5;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);

@@ -87,14 +87,18 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
 
 DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
 {
+    const auto refused = [](std::string_view cause, std::string_view remedy) {
+        return DmaBuf{.refusal = Error(UCS_ERR_UNSUPPORTED, cause, remedy)};
+    };
     const Vendor& vendor = *location.vendor;
     const Ternary setting = config_.get(vendor.dmabuf);
     if ((vendor.dmabuf_types >> location.allocation.type & 1) == 0) {
-        return {.refusal = format("%s memory cannot be exported as a DMA-BUF; use %s memory",
-                                  name_of(location.allocation.type), name_of(vendor.device_type))};
+        return refused(
+            format("%s memory cannot be exported as a DMA-BUF", name_of(location.allocation.type)),
+            format("use %s memory", name_of(vendor.device_type)));
     }
     if (setting == Ternary::no) {
-        return {.refusal = format("UCX_%s is no; set it to try", vendor.dmabuf.name())};
+        return refused(format("UCX_%s is no", vendor.dmabuf.name()), "set it to try");
     }
     int descriptor = -1;
     std::uint64_t offset = 0;
@@ -102,7 +106,7 @@ DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
         vendor.load().export_dmabuf(location.allocation, address_of(range.data()), range.size(),
                                     setting == Ternary::yes, descriptor, offset);
     return result.status == UCS_OK ? DmaBuf{Fd(descriptor), offset}
-                                   : DmaBuf{.refusal = result.reason};
+                                   : refused(result.cause(), result.remedy());
 }
 
 void BackEnds::check_dmabuf_support() const
@@ -134,7 +138,7 @@ void BackEnds::check_dmabuf(const Location& location, Bytes range) const
 {
     if (requires_dmabuf(*location.vendor, location.allocation.type)) {
         if (const DmaBuf exported = export_dmabuf(location, range); !exported.fd) {
-            throw_required(*location.vendor, exported.refusal.c_str());
+            throw_required(*location.vendor, exported.refusal->what());
         }
     }
 }

@@ -22,9 +22,9 @@ private:
 
 /// A range of GPU memory in the form in which a network adapter can reach it.
 struct DmaBuf {
-    Fd fd{};                  ///< Empty if the range must be staged.
-    std::uint64_t offset = 0; ///< Where the range begins in it.
-    std::string refusal{};    ///< Why there is no descriptor, and how to change that.
+    Fd fd{};                        ///< Empty if the range must be staged.
+    std::uint64_t offset = 0;       ///< Where the range begins in it.
+    std::optional<Error> refusal{}; ///< Why there is no descriptor, and how to change that.
 };
 
 /// Making it loads no driver. Any thread may call it.

@@ -15,7 +15,7 @@ inline Extent extent_of(const BackEnds& back_ends, const Location& location, Byt
     const auto export_dmabuf = [&back_ends, &location](Bytes range) {
         DmaBuf exported = back_ends.export_dmabuf(location, range);
         if (!exported.fd) {
-            throw Error(UCS_ERR_UNSUPPORTED, exported.refusal);
+            throw Error(*exported.refusal);
         }
         return Extent::File{std::move(exported.fd), exported.offset};
     };

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -91,12 +92,15 @@ Device& open_module(const Vendor& vendor, const std::string& path)
     void* entry = module != nullptr ? dlsym(module, device_entry_name) : nullptr;
     if (entry == nullptr) {
         throw Error(UCS_ERR_NO_DEVICE,
-                    format("cannot load the module for %s: %s; install it, or name its folder in "
-                           "UCX_MODULE_DIR",
-                           vendor.copy_name, dlerror()));
+                    format("cannot load the module for %s: %s", vendor.copy_name, dlerror()),
+                    "install it, or name its folder in UCX_MODULE_DIR");
     }
     Device* device = nullptr;
-    check(reinterpret_cast<DeviceEntry>(entry)(services, device));
+    Result opened = reinterpret_cast<DeviceEntry>(entry)(services, device);
+    if (opened.cause_length + 2U > std::strlen(opened.reason)) {
+        opened.cause_length = 0; // A module of another release may not have set it.
+    }
+    check(opened);
     return *device;
 }
 
@@ -174,7 +178,7 @@ Result Vendor::classify(std::uint64_t address, std::size_t length, Allocation& a
         return device->classify(address, length, allocation);
     }
     const std::string* failure = failures[index_of(*this)].load(std::memory_order_acquire);
-    return failure != nullptr ? Result{UCS_ERR_NO_DEVICE, failure->c_str()} : Result{};
+    return failure != nullptr ? Result{UCS_ERR_NO_DEVICE, 0, failure->c_str()} : Result{};
 }
 
 Device& Vendor::load() const

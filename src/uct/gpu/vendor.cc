@@ -168,7 +168,7 @@ void configure(const Config& config)
 void check(const Result& result)
 {
     if (result.status != UCS_OK) {
-        throw Error(result.status, result.reason);
+        throw Error(result.status, result.cause(), result.remedy());
     }
 }
 

@@ -124,8 +124,8 @@ kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool /*is_v
     kit::DmaBuf made;
     if (const int status =
             hip.hsa.export_dmabuf(range.data(), range.size(), &made.descriptor, &made.offset)) {
-        kit::refuse_dmabuf(format("hsa_status_t 0x%x; that needs a recent amdgpu kernel module",
-                                  static_cast<unsigned>(status)));
+        kit::refuse_dmabuf(format("hsa_status_t 0x%x", static_cast<unsigned>(status)),
+                           "that needs a recent amdgpu kernel module");
     }
     return made;
 }

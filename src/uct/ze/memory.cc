@@ -96,8 +96,9 @@ Gpu& gpu_numbered(std::size_t ordinal)
     if (ordinal >= gpus.size()) {
         throw Error(UCS_ERR_NO_DEVICE,
                     format("UCX_ZE_COPY_DEVICE_ORDINAL is %zu, and Level Zero has %zu GPUs, which "
-                           "are numbered from 0; see 'ucx_info -d'",
-                           ordinal, gpus.size()));
+                           "are numbered from 0",
+                           ordinal, gpus.size()),
+                    "see 'ucx_info -d'");
     }
     return *gpus[ordinal];
 }
@@ -244,9 +245,8 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptio
     ze_result_t result = try_allocate(gpu, type, length, refusal == nullptr, base);
     if (refusal == nullptr && may_be_refusal_of_export(result)) {
         if (options.exportable == Ternary::yes) {
-            throw Error(UCS_ERR_UNSUPPORTED,
-                        format("%s; set UCX_ZE_COPY_DMABUF=try to do without",
-                               driver_error(result, action + " for export").what()));
+            throw Error(UCS_ERR_UNSUPPORTED, driver_error(result, action + " for export").what(),
+                        "set UCX_ZE_COPY_DMABUF=try to do without");
         }
         refusal = "the driver refused to allocate it for export";
         result = try_allocate(gpu, type, length, false, base);

@@ -61,10 +61,9 @@ Extent allocate_fabric(std::size_t length)
         if (error.status() == UCS_ERR_NO_MEMORY) {
             throw;
         }
-        throw Error(UCS_ERR_UNSUPPORTED,
-                    format("%s; fabric memory needs CUDA 12.3 and an IMEX channel, so set those up "
-                           "or set UCX_CUDA_COPY_ENABLE_FABRIC=try",
-                           error.what()));
+        throw Error(UCS_ERR_UNSUPPORTED, error.what(),
+                    "fabric memory needs CUDA 12.3 and an IMEX channel, so set those up or set "
+                    "UCX_CUDA_COPY_ENABLE_FABRIC=try");
     }
 }
 

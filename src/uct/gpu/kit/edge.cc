@@ -11,11 +11,12 @@
 namespace weft::uct::kit {
 namespace {
 
-Result failure(Status status, const char* text)
+Result failure(Status status, const char* text, RejectReason parts = {})
 {
     thread_local std::array<char, 512> reason;
     std::snprintf(reason.data(), reason.size(), "%s", text);
-    return {status, reason.data()};
+    const bool has_remedy = !parts.remedy.empty() && parts.cause.size() + 2 < reason.size();
+    return {status, static_cast<std::uint16_t>(has_remedy ? parts.cause.size() : 0), reason.data()};
 }
 
 } // namespace
@@ -25,9 +26,9 @@ Result current_failure() noexcept
     try {
         throw;
     } catch (const Error& error) {
-        return failure(error.status(), error.what());
+        return failure(error.status(), error.what(), error.reason());
     } catch (const std::bad_alloc&) {
-        return {UCS_ERR_NO_MEMORY, "a GPU module has run out of host memory"};
+        return {UCS_ERR_NO_MEMORY, 0, "a GPU module has run out of host memory"};
     } catch (const std::exception& error) {
         return failure(UCS_ERR_IO_ERROR, error.what());
     }
@@ -53,7 +54,7 @@ void* Library::find(const char* function, bool is_required) const
 {
     void* found = dlsym(handle, function);
     if (found == nullptr && is_required) {
-        throw Error(UCS_ERR_UNSUPPORTED, format("%s lacks %s; %s", name, function, remedy));
+        throw Error(UCS_ERR_UNSUPPORTED, format("%s lacks %s", name, function), remedy);
     }
     return found;
 }
@@ -93,10 +94,11 @@ void refuse_import(const char* why)
                 format("cannot import a peer's %s memory: %s", backend.name, why));
 }
 
-void refuse_dmabuf(const std::string& why)
+void refuse_dmabuf(const std::string& why, const char* remedy)
 {
     throw Error(UCS_ERR_UNSUPPORTED,
-                format("cannot export %s memory as a DMA-BUF: %s", backend.name, why.c_str()));
+                format("cannot export %s memory as a DMA-BUF: %s", backend.name, why.c_str()),
+                remedy);
 }
 
 } // namespace weft::uct::kit

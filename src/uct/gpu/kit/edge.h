@@ -98,7 +98,7 @@ inline Meaning meaning_of(int code, std::span<const Meaning> known)
 /// For a buffer of which its allocation holds only `available` bytes.
 [[noreturn]] void throw_overrun(std::uint64_t address, std::size_t length, std::size_t available);
 [[noreturn]] void refuse_import(const char* why);
-[[noreturn]] void refuse_dmabuf(const std::string& why);
+[[noreturn]] void refuse_dmabuf(const std::string& why, const char* remedy = "");
 
 /// Throws unless the allocation holds the whole range, and the range is not empty.
 void require_within(const Allocation& allocation, std::uint64_t address, std::size_t length);

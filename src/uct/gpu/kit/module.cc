@@ -30,8 +30,8 @@ public:
     explicit BackendDevice(const DeviceServices& given)
     {
         if (given.version != DeviceServices::current_version) {
-            throw Error(UCS_ERR_UNSUPPORTED,
-                        "a GPU module is from another release than libucp; install Weft again");
+            throw Error(UCS_ERR_UNSUPPORTED, "a GPU module is from another release than libucp",
+                        "install Weft again");
         }
         services = given;
         backend.load_driver();
