@@ -73,7 +73,7 @@ private:
     }
     static std::byte* end_of(MutableBytes pages) { return pages.data() + pages.size(); }
 
-    typename std::list<Entry>::iterator holder_of(MutableBytes pages)
+    auto holder_of(MutableBytes pages)
     {
         return std::find_if(pins_.begin(), pins_.end(), [&](const Entry& entry) {
             return entry.pages.data() <= pages.data() && end_of(pages) <= end_of(entry.pages);
