@@ -262,20 +262,10 @@ std::vector<RegionInfo> Agent::regions(std::string_view owner) const
     return while_open(self_, [&](Core& core) { return core.directory.regions(owner); });
 }
 
-std::uint16_t Agent::listen(const std::string& host, std::uint16_t port)
-{
-    return listen(host, port, Admission::by_secret);
-}
-
 std::uint16_t Agent::listen(const std::string& host, std::uint16_t port, Admission admission)
 {
     return while_open(self_,
                       [&](Core& core) { return core.exchange.listen(host, port, admission); });
-}
-
-std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout)
-{
-    return connect(host, port, timeout, Admission::by_secret);
 }
 
 std::string Agent::connect(const std::string& host, std::uint16_t port, Duration timeout,

@@ -307,16 +307,15 @@ public:
 
     /// Exchanges metadata with the agents that connect to `host` and `port`, and returns the port,
     /// which the system picks if it is 0. A caller is a peer until it has gone, and until then no
-    /// other caller can have its name. The default is Admission::by_secret.
-    std::uint16_t listen(const std::string& host, std::uint16_t port = 0);
-    std::uint16_t listen(const std::string& host, std::uint16_t port, Admission admission);
+    /// other caller can have its name.
+    std::uint16_t listen(const std::string& host, std::uint16_t port = 0,
+                         Admission admission = Admission::by_secret);
     /// Exchanges metadata with an agent that listens, or that starts to within `timeout`. Each
     /// adds the other as a peer. Returns its name. Call it again to exchange newer regions.
     /// Another secret, or a name that is taken, is Errc::denied at once.
     std::string connect(const std::string& host, std::uint16_t port,
-                        Duration timeout = std::chrono::seconds(30));
-    std::string connect(const std::string& host, std::uint16_t port, Duration timeout,
-                        Admission admission);
+                        Duration timeout = std::chrono::seconds(30),
+                        Admission admission = Admission::by_secret);
 
     // Transfers.
 
