@@ -66,7 +66,7 @@ void Engine::start()
 void Engine::stop()
 {
     is_stopping_ = true;
-    work_wakeup_.ring();
+    work_wakeup_.signal();
     if (thread_.joinable()) {
         thread_.join();
     }
@@ -149,7 +149,7 @@ void Engine::run()
 
 void Engine::sleep_in_thread()
 {
-    work_wakeup_.silence();
+    work_wakeup_.reset();
     is_sleep_partial_ = true;
     std::vector<int> fds{work_wakeup_.fd()};
     bool may_sleep = !is_stopping_;
@@ -176,7 +176,7 @@ void Engine::hand_over()
         worker.note_polled({});
     }
     if (is_sleep_partial_) {
-        work_wakeup_.ring();
+        work_wakeup_.signal();
     }
 }
 
@@ -266,13 +266,13 @@ void Engine::sleep_alone(const std::function<bool()>& is_over, Clock::time_point
         wait_readable(fds, std::min<Duration>(deadline - Clock::now(), longest_shared_sleep));
     }
     if (is_loop_armed_.exchange(false)) {
-        loop_wakeup_.ring(); // This wait may have consumed the event loop's wake-up.
+        loop_wakeup_.signal(); // This wait may have consumed the event loop's wake-up.
     }
 }
 
 bool Engine::arm_workers()
 {
-    work_wakeup_.silence();
+    work_wakeup_.reset();
     bool may_sleep = true;
     for (Worker& worker : workers_) {
         may_sleep = may_sleep && worker.arm();
@@ -283,20 +283,20 @@ bool Engine::arm_workers()
 void Engine::announce()
 {
     if (is_loop_armed_ && is_loop_armed_.exchange(false)) {
-        loop_wakeup_.ring();
+        loop_wakeup_.signal();
     }
     if (sleepers_ != 0 && has_thread_) {
         const std::lock_guard held(mutex_);
         announced_.notify_all();
     } else if (sleepers_ != 0) {
-        work_wakeup_.ring();
+        work_wakeup_.signal();
     }
 }
 
 bool Engine::arm_event_loop()
 {
     const bool has_worked = drive({}, false);
-    loop_wakeup_.silence();
+    loop_wakeup_.reset();
     is_loop_armed_ = true;
     if (has_thread_) {
         hand_over();

@@ -96,7 +96,7 @@ ucs_status_t Worker::deliver(void* entry, const void* header, std::size_t header
 void Worker::wake_sleeper()
 {
     if (is_armed_ && is_armed_.exchange(false)) {
-        wakeup_.ring();
+        wakeup_.signal();
     }
 }
 

@@ -56,5 +56,5 @@ void ucp_worker_wait_mem(ucp_worker_h /*worker*/, void* /*address*/)
 
 ucs_status_t ucp_worker_signal(ucp_worker_h worker)
 {
-    return guarded([&] { Worker::from(worker).wakeup().event().ring(); });
+    return guarded([&] { Worker::from(worker).wakeup().event().signal(); });
 }

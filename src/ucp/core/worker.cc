@@ -169,7 +169,7 @@ Wakeup& Worker::wakeup()
 
 Status Worker::arm()
 {
-    bool is_idle = !wakeup().event().silence();
+    bool is_idle = !wakeup().event().reset();
     for (uct::Transport* transport : polled_) {
         is_idle = transport->arm() && is_idle;
     }

@@ -34,7 +34,7 @@ void WorkerBase::interrupt()
     is_interrupted_ = true;
     has_deferred_work_ = true;
     if (wakeup_) {
-        wakeup_->event().ring();
+        wakeup_->event().signal();
     }
 }
 

@@ -54,7 +54,7 @@ public:
     {
         if (armed_) [[unlikely]] {
             armed_ = false;
-            wakeup_->event().ring();
+            wakeup_->event().signal();
         }
     }
 

@@ -37,12 +37,12 @@ std::span<epoll_event> Epoll::wait(std::span<epoll_event> events, int timeout_ms
 EventFd::EventFd() : fd_(Fd::or_throw(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"))
 {}
 
-void EventFd::ring() const
+void EventFd::signal() const
 {
     eventfd_write(fd_.get(), 1);
 }
 
-bool EventFd::silence() const
+bool EventFd::reset() const
 {
     eventfd_t count = 0;
     return eventfd_read(fd_.get(), &count) == 0;

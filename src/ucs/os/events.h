@@ -29,14 +29,14 @@ private:
     Fd fd_;
 };
 
-/// A descriptor that is readable from ring(), which any thread may call, until silence().
+/// A descriptor that is readable from signal(), which any thread may call, until reset().
 class EventFd {
 public:
     EventFd();
 
-    void ring() const;
+    void signal() const;
     /// Returns whether it was readable.
-    bool silence() const;
+    bool reset() const;
 
     int fd() const { return fd_.get(); }
 

@@ -70,7 +70,7 @@ public:
         open_rings(sink);
         started_.push_back(*this);
         if (wakeup_ != nullptr) {
-            wakeup_->ring(); // A worker that is already asleep has not armed this link.
+            wakeup_->signal(); // A worker that is already asleep has not armed this link.
         }
     }
 
@@ -99,7 +99,7 @@ public:
 
 private:
     bool is_abandoned() const { return shared_->closed && !is_closed(); }
-    void wake_peer() override { wakeup_->ring(); }
+    void wake_peer() override { wakeup_->signal(); }
 
     std::shared_ptr<Shared> shared_;
     List<SelfLink>& started_;

@@ -261,7 +261,7 @@ bool SharedCopy::work_unattended(const EventFd* wakeup)
             post_chunks(0);
         } while ((retire() || copy_next()) && Clock::now() < limit);
         if (wakeup != nullptr && !chunker_->finished.empty()) {
-            wakeup->ring();
+            wakeup->signal();
         }
     }
     return !chunker_->is_copied();

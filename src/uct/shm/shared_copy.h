@@ -33,7 +33,7 @@ public:
     /// Whether transfers are unfinished. They need polling, since the peer does not signal.
     bool is_busy() const { return unfinished_ != 0; }
 
-    /// For the chore thread: copies if the worker has stopped doing so, and rings `wakeup`, if
+    /// For the chore thread: copies if the worker has stopped doing so, and signals `wakeup`, if
     /// there is one, when a transfer is over. True while work is left.
     bool work_unattended(const EventFd* wakeup);
 

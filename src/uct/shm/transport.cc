@@ -206,7 +206,7 @@ void ShmTransport::begin_polling(ShmLink& link, int socket)
 {
     if (sockets_) {
         sockets_->add(socket, EPOLLIN, address_of(&link));
-        wakeup_->ring(); // A worker that is already asleep has not armed this link.
+        wakeup_->signal(); // A worker that is already asleep has not armed this link.
     }
     link.position = polled_.size();
     polled_.push_back({&link});

@@ -166,7 +166,7 @@ void TcpTransport::retry_parked(RetrySome retry_some)
     if (has_unparked) {
         start_ticker();
         if (wakeup_ != nullptr) {
-            wakeup_->ring();
+            wakeup_->signal();
         }
     }
 }
@@ -202,7 +202,7 @@ bool TcpTransport::write_unattended()
         retry_timer_.start({});
     }
     if (moved && wakeup_ != nullptr) {
-        wakeup_->ring();
+        wakeup_->signal();
     }
     return some_are_left;
 }

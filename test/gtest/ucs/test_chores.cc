@@ -84,8 +84,8 @@ TEST_F(ChoreThread, ABlockedChoreHoldsUpNoHandlerAndNoTicker)
     ASSERT_TRUE(eventually([&] { return is_blocked.load(); }));
 
     const EventFd bell;
-    const Service::Watch watch(service, bell.fd(), EPOLLIN, [&] { calls += bell.silence(); });
-    bell.ring();
+    const Service::Watch watch(service, bell.fd(), EPOLLIN, [&] { calls += bell.reset(); });
+    bell.signal();
     EXPECT_TRUE(eventually([&] { return calls == 1; }));
     expect_timer_fires(Service::Thread::service);
     const auto count = [&] { return ++calls < 2; };

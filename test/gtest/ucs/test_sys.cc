@@ -165,8 +165,8 @@ TEST_F(ServiceThread, ATimerMayRestartOrDestroyItself)
 
 TEST_F(ServiceThread, AWatchHearsOnlyWhatItAsksFor)
 {
-    const Service::Watch watch(service, wakeup.fd(), 0, [&] { calls += wakeup.silence() ? 1 : 0; });
-    wakeup.ring();
+    const Service::Watch watch(service, wakeup.fd(), 0, [&] { calls += wakeup.reset() ? 1 : 0; });
+    wakeup.signal();
     let_pass(2ms);
     EXPECT_EQ(calls, 0);
     watch.change(EPOLLIN);
@@ -180,7 +180,7 @@ TEST_F(ServiceThread, AHandlerMayDestroyWatchesWhoseEventsAreDue)
     {
         const Service::Lock held = service.lock();
         for (const EventFd* one : {&std::as_const(wakeup), &other}) {
-            one->ring();
+            one->signal();
             watches.emplace_back(service, one->fd(), EPOLLIN, [&] {
                 watches.clear();
                 ++calls;

@@ -257,7 +257,7 @@ TEST_P(MoverTest, FinishesUnattendedAndWakesItsWorker)
 {
     uct::Bare& worker = workers->near();
     worker.transport().progress();
-    worker.wakeup().silence();
+    worker.wakeup().reset();
     ASSERT_TRUE(worker.transport().arm());
     const Operation& large = post(true, {segment(100, 100, target_size - 100)});
     const Operation& held = post(true, {segment(0, 0, 100)}, Hint::part);

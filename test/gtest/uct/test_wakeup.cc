@@ -21,7 +21,7 @@ bool sleep_until(uct::Bare& worker, const std::function<bool()>& condition)
     bool lost = false;
     return eventually([&] {
                worker.transport().progress();
-               worker.wakeup().silence();
+               worker.wakeup().reset();
                lost = !condition() && worker.transport().arm() && !is_woken(worker);
                return lost || condition();
            }) &&
@@ -33,7 +33,7 @@ bool fall_asleep(uct::Bare& worker)
 {
     return eventually([&] {
         worker.transport().progress();
-        worker.wakeup().silence();
+        worker.wakeup().reset();
         return worker.transport().arm() && !is_woken(worker, {});
     });
 }

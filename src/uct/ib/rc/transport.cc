@@ -283,7 +283,7 @@ void RcTransport::schedule_report(RcConnection& connection)
     to_report_.include(connection);
     has_reports_.store(true, std::memory_order_relaxed);
     if (std::exchange(is_armed_, false)) {
-        wakeup_->ring();
+        wakeup_->signal();
     }
 }
 
