@@ -39,8 +39,11 @@ void Parking::unpark(TcpLink& link)
 void Parking::retry_drained(const Retry& retry)
 {
     std::array<epoll_event, 32> events; // NOLINT: filled as it is used
-    for (const epoll_event& event : sockets_.wait(events, 0)) {
-        retry(*reinterpret_cast<TcpLink*>(pointer_to(event.data.u64)));
+    for (std::span<epoll_event> ready = events; ready.size() == events.size();) {
+        ready = sockets_.wait(events, 0);
+        for (const epoll_event& event : ready) {
+            retry(*reinterpret_cast<TcpLink*>(pointer_to(event.data.u64)));
+        }
     }
 }
 

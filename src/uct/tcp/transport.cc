@@ -13,10 +13,12 @@ constexpr unsigned parking_period = 64;
 
 TcpTransport::TcpTransport(TcpDriver& driver, const Host& host)
     : driver_(driver), wakeup_(host.wakeup), read_buffer_(Mapping::of_zeros(Inbox::buffer_size)),
-      retry_timer_(driver.service(), [this] { retry_due(); }),
+      retry_timer_(
+          driver.service(), [this] { retry_due(); }, Service::Thread::chores),
       ticker_(
           driver.service(), [this] { return write_unattended(); }, Service::Thread::chores),
-      drain_watch_(driver.service(), parking_.fd(), EPOLLIN, [this] { retry_drained(); })
+      drain_watch_(driver.service(), parking_.fd(), EPOLLIN | EPOLLET,
+                   [this] { retry_timer_.fire(); })
 {}
 
 unsigned TcpTransport::progress()
@@ -179,6 +181,7 @@ void TcpTransport::retry_drained()
 void TcpTransport::retry_due()
 {
     retry_parked([this] {
+        parking_.retry_drained([this](TcpLink& link) { retry(link); });
         if (const auto pause = parking_.retry_due([this](TcpLink& link) { retry(link); })) {
             retry_timer_.start(*pause);
         }
