@@ -158,11 +158,9 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
         }
         const std::size_t size =
             value_or(*param, UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, param->message_size);
-        if (has(*attr, UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME)) {
-            attr->estimated_time =
-                endpoint.session.config().table({Operation::send}).range_of(size).cost.of(size) *
-                1e-9;
-        }
+        const Cost cost = endpoint.session.config().table({Operation::send}).range_of(size).cost;
+        fill(*attr, UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, attr->estimated_time,
+             cost.of(size) * 1e-9);
         return UCS_OK;
     });
 }

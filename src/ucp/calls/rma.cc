@@ -31,14 +31,37 @@ template <class Access>
     return is_done;
 }
 
-void post_transfer(Request& request, const Target& target, Direction direction, uct::Hint hint)
+template <Direction direction>
+[[gnu::always_inline]] inline ucs_status_ptr_t
+transfer(const Target& target, void* buffer, std::size_t count, const ucp_request_param_t& params,
+         uct::Hint hint)
 {
-    const std::size_t length = request.buffer.length();
-    if (length == 0) {
-        return request.finish(UCS_OK);
+    constexpr bool is_put = direction == Direction::put;
+    Endpoint& endpoint = Endpoint::from(target.ep);
+    const Worker::Lock held(endpoint.worker());
+    std::size_t length = 0;
+    const auto access = [&](std::byte* place) {
+        is_put ? store_in_order(place, bytes_at(buffer, length))
+               : void(copy_bytes(static_cast<std::byte*>(buffer), {place, length}));
+    };
+    if (is_plain(endpoint.worker().devices, buffer, count, params, length) &&
+        try_mapped(target, is_put ? Protocol::put_mapped : Protocol::get_mapped, length,
+                   right_for(direction), params, access)) {
+        return nullptr;
     }
-    RemoteKey& key = RemoteKey::checked(target.rkey, target.address, length, right_for(direction));
-    RmaOp::post(request, Endpoint::from(target.ep), key, target.address, direction, hint);
+    return post(endpoint.worker(), params, [&](Request& request) {
+        if (is_put && datatype_of(params) == UCP_DATATYPE_SGL) {
+            return post_scatter_gather(request, endpoint, buffer, count, params);
+        }
+        open_buffer(request, buffer, count, params,
+                    is_put ? Buffer::Use::read : Buffer::Use::write);
+        if (request.buffer.length() == 0) {
+            return request.finish(UCS_OK);
+        }
+        RemoteKey& key = RemoteKey::checked(target.rkey, target.address, request.buffer.length(),
+                                            right_for(direction));
+        RmaOp::post(request, endpoint, key, target.address, direction, hint);
+    });
 }
 
 ucs_status_ptr_t transfer_list(ucp_ep_h ep, const weft_segment_t* segments, std::size_t count,
@@ -98,40 +121,13 @@ void flush_all(Worker& worker, Request& request)
 ucs_status_ptr_t put(const Target& target, const void* buffer, std::size_t count,
                      const ucp_request_param_t& params, uct::Hint hint)
 {
-    Worker& worker = Endpoint::from(target.ep).worker();
-    const Worker::Lock held(worker);
-    std::size_t length = 0;
-    if (is_plain(worker.devices, buffer, count, params, length) &&
-        try_mapped(target, Protocol::put_mapped, length, uct::may_write, params,
-                   [=](std::byte* place) { store_in_order(place, bytes_at(buffer, length)); })) {
-        return nullptr;
-    }
-    return post(worker, params, [&](Request& request) {
-        if (datatype_of(params) == UCP_DATATYPE_SGL) {
-            return post_scatter_gather(request, Endpoint::from(target.ep), buffer, count, params);
-        }
-        open_buffer(request, buffer, count, params, Buffer::Use::read);
-        post_transfer(request, target, Direction::put, hint);
-    });
+    return transfer<Direction::put>(target, const_cast<void*>(buffer), count, params, hint);
 }
 
 ucs_status_ptr_t get(const Target& target, void* buffer, std::size_t count,
                      const ucp_request_param_t& params, uct::Hint hint)
 {
-    Worker& worker = Endpoint::from(target.ep).worker();
-    const Worker::Lock held(worker);
-    std::size_t length = 0;
-    if (is_plain(worker.devices, buffer, count, params, length) &&
-        try_mapped(target, Protocol::get_mapped, length, uct::may_read, params,
-                   [=](const std::byte* place) {
-                       copy_bytes(static_cast<std::byte*>(buffer), {place, length});
-                   })) {
-        return nullptr;
-    }
-    return post(worker, params, [&](Request& request) {
-        open_buffer(request, buffer, count, params, Buffer::Use::write);
-        post_transfer(request, target, Direction::get, hint);
-    });
+    return transfer<Direction::get>(target, buffer, count, params, hint);
 }
 
 ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void* operand,

@@ -11,6 +11,9 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t*
 {
     return guarded([&] {
         Context::from(context).birthplace.require_own();
+        require(value_or(*params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, params->thread_mode) <
+                    unsigned{UCS_THREAD_MODE_LAST},
+                "the worker's thread mode is unknown");
         *worker_p = new Worker(Context::from(context).application_share, *params);
     });
 }

@@ -30,11 +30,6 @@ bool register_local(Copy& copy, std::uint32_t rights)
     return copy.mem_reg != nullptr;
 }
 
-bool has_adapter(const Copy& copy)
-{
-    return copy.op.session.config().lane().adapter_types != 0;
-}
-
 /// The kernel copies host memory, and needs only its address.
 bool suits_kernel(const Copy& copy)
 {
@@ -55,7 +50,7 @@ uct::Mover& address_to(Copy& copy, const RemoteMemory& remote)
 
 bool RmaEngine::expose(Copy& copy, Descriptor& for_peer)
 {
-    if (!has_adapter(copy)) {
+    if (!copy.op.session.config().lane().has_adapter()) {
         return suits_kernel(copy);
     }
     const bool is_source = copy.direction == Direction::put;
@@ -73,7 +68,7 @@ bool RmaEngine::prepare(Copy& copy, RemoteMemory& remote)
     if (!remote.is_promised && !remote.mapping.is_reachable()) {
         return false;
     }
-    if (!has_adapter(copy)) {
+    if (!copy.op.session.config().lane().has_adapter()) {
         return suits_kernel(copy) && !remote.is_on_device();
     }
     return (!remote.is_promised && !copy.op.request.buffer.is_on_device()) ||

@@ -26,11 +26,7 @@ class FragUpload final : public SessionOp {
 public:
     FragUpload(Request& owner, SessionOp& receiver, std::uint64_t ticket)
         : SessionOp(owner, receiver.session), receiver_(receiver.id()), ticket_(ticket)
-    {
-        done = [](uct::Completion& self, Status status) {
-            static_cast<SessionOp&>(self).on_complete(status);
-        };
-    }
+    {}
 
     void on_complete(Status /*status*/) override
     {

@@ -57,17 +57,13 @@ PassedOver why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint)
                             : failure->second.reason().or_remedy(usual_remedy(name)));
 }
 
-bool is_memory_type(ucs_memory_type_t type)
-{
-    return static_cast<unsigned>(type) < UCS_MEMORY_TYPE_LAST;
-}
-
 /// Waits for the connection, and throws unless the question can be answered.
 void prepare(Endpoint& endpoint, const weft_question_t* question)
 {
     constexpr unsigned known_flags = WEFT_QUESTION_SCATTERED | WEFT_QUESTION_ALLOCATED;
     require(question != nullptr && static_cast<unsigned>(question->operation) <= WEFT_OP_ATOMIC &&
-                is_memory_type(question->local_memory) && is_memory_type(question->remote_memory) &&
+                std::max<unsigned>(question->local_memory, question->remote_memory) <
+                    UCS_MEMORY_TYPE_LAST &&
                 (question->flags & ~known_flags) == 0,
             "a weft_question_t needs a known operation, two known memory types and known flags");
     if (question->local_memory != UCS_MEMORY_TYPE_HOST) {

@@ -8,25 +8,13 @@
 #include <algorithm>
 
 namespace weft::ucp {
-namespace {
-
-ucs_thread_mode_t thread_mode_of(const ucp_worker_params_t& params)
-{
-    const auto mode = value_or(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, params.thread_mode);
-    require(static_cast<unsigned>(mode) < UCS_THREAD_MODE_LAST,
-            "the worker's thread mode is unknown");
-    return mode;
-}
-
-} // namespace
-
 Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& params)
     : WorkerBase(std::move(context), params, [this](Bytes memory) { revoke(memory); }),
       identity(uct::Identity::create()),
       client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1),
                   held_descs),
-      thread_mode_(thread_mode_of(params)),
+      thread_mode_(value_or(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, params.thread_mode)),
       ignores_leaks_((value_or(params, UCP_WORKER_PARAM_FIELD_FLAGS, params.flags) &
                       UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK) != 0),
       transports_(context_->catalog.open({identity.uid, wakeup_ ? &wakeup_->event() : nullptr})),
@@ -184,7 +172,7 @@ void Worker::begin_polling(std::string_view transport_name)
 {
     uct::Transport* transport = wireup.manager.find_transport(transport_name)->transport.get();
     if (std::find(polled_.begin(), polled_.end(), transport) == polled_.end()) {
-        if (wakeup_) {
+        if (wakeup_ && transport->event_fd() >= 0) {
             wakeup_->add(transport->event_fd());
         }
         polled_.push_back(transport);

@@ -140,15 +140,6 @@ void populate(const Memory& memory, std::uint64_t address, std::size_t length)
     }
 }
 
-void pack_memory(ucp_mem_h memh, void** buffer_p, std::size_t* size_p)
-{
-    const ByteVector packed = pack_key(Memory::from(memh).region->key());
-    auto* copy = new std::byte[packed.size()];
-    copy_bytes(copy, packed);
-    *buffer_p = copy;
-    *size_p = packed.size();
-}
-
 void print_trial_mapping(std::string_view specification, Context& context, FILE* stream)
 {
     const std::vector<std::string_view> parts = split(specification, ',');
@@ -234,7 +225,13 @@ void ucp_mem_print_info(const char* mem_spec, ucp_context_h context, FILE* strea
 ucs_status_t ucp_rkey_pack(ucp_context_h /*context*/, ucp_mem_h memh, void** rkey_buffer_p,
                            size_t* size_p)
 {
-    return guarded([&] { pack_memory(memh, rkey_buffer_p, size_p); });
+    return guarded([&] {
+        const ByteVector packed = pack_key(Memory::from(memh).region->key());
+        auto* copy = new std::byte[packed.size()];
+        copy_bytes(copy, packed);
+        *rkey_buffer_p = copy;
+        *size_p = packed.size();
+    });
 }
 
 void ucp_rkey_buffer_release(void* rkey_buffer)
@@ -251,7 +248,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t* params,
              UCP_MEMH_PACK_FLAG_EXPORT) != 0) {
             refuse(UCS_ERR_UNSUPPORTED, "Weft does not offer exported memory handles");
         }
-        pack_memory(memh, buffer_p, buffer_size_p);
+        return ucp_rkey_pack(nullptr, memh, buffer_p, buffer_size_p);
     });
 }
 

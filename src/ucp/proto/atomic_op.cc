@@ -13,7 +13,7 @@ Protocol AtomicOp::choose() const
         (atomic_.opcode == UCP_ATOMIC_OP_ADD || atomic_.opcode == UCP_ATOMIC_OP_CSWAP) &&
         !tracker().has_unconfirmed_writes && tracker().reads == 0;
     PlanKey key{Operation::atomic, true, key_->is_shared()};
-    key.is_registered = session.config().lane().adapter_types == 0 || suits_adapter;
+    key.is_registered = !session.config().lane().has_adapter() || suits_adapter;
     return key_->mapping.is_reachable() ? session.config().table(key).choose(atomic_.size)
                                         : Protocol::atomic_link;
 }

@@ -84,7 +84,7 @@ Table::Range RmaOp::choose()
                 false,
                 buffer.memory_type(),
                 key_->memory_type(),
-                config.lane().adapter_types == 0 || key_->mapping.is_registered};
+                !config.lane().has_adapter() || key_->mapping.is_registered};
     Table::Range choice = config.table(key).range_of(buffer.length());
     if (choice.engine == Engine::gpu_ipc && !engines[choice.engine]->prepare(copy_, *key_)) {
         key.remote_is_shared = false;

@@ -10,7 +10,7 @@ namespace {
 /// clear already, so that selection would only choose the same again.
 bool rule_out(const Table::Range& choice, const LaneInfo& lane, PlanKey& key)
 {
-    if (choice.engine == Engine::rma && lane.adapter_types != 0) {
+    if (choice.engine == Engine::rma && lane.has_adapter()) {
         return std::exchange(key.is_registered, false);
     }
     if (choice.protocol == Protocol::rndv_put) {
@@ -45,7 +45,7 @@ void RndvRecv::start(const Rts& rts, Bytes body)
                           (rts.flags & Rts::can_put) != 0,
                           buffer.memory_type(),
                           remote.memory_type(),
-                          source.is_registered() || lane.adapter_types == 0};
+                          source.is_registered() || !lane.has_adapter()};
     copy_.set_range(source.address, request.info.length);
     // What this side's buffer allows costs a question to a driver, so that is asked last.
     for (PlanKey key = offered;;) {

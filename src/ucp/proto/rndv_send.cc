@@ -38,7 +38,7 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
     copy_.set_range(0, buffer.length());
     // Registering costs too much to be done for a message that is known to go by the link.
     const bool may_use_mover =
-        lane.adapter_types == 0 || buffer.is_on_device() ||
+        !lane.has_adapter() || buffer.is_on_device() ||
         session.config().table({Operation::receive, true, false, true}).choose(buffer.length()) !=
             Protocol::rndv_link;
     engines()[Engine::mapped]->expose(copy_, for_peer);

@@ -23,7 +23,7 @@ class Grouper {
 public:
     Grouper(const Session& session, std::size_t count, const ucp_request_param_t& params)
         : devices_(session.worker.devices), params_(params),
-          may_register_(!session.has_connected() || session.config().lane().adapter_types != 0)
+          may_register_(!session.has_connected() || session.config().lane().has_adapter())
     {
         segments->reserve(count);
     }

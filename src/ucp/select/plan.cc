@@ -75,10 +75,10 @@ RejectReason why_not_zcopy(const PlanKey& key, const LaneInfo& lane, bool is_per
     if (!is_host_only(key) && !lane.adapter_takes(key.local_memory)) {
         return reject::no_dmabuf;
     }
-    if (!key.contiguous && (is_permitted || lane.adapter_types != 0)) {
+    if (!key.contiguous && (is_permitted || lane.has_adapter())) {
         return reject::scattered;
     }
-    if (lane.adapter_types != 0 && !(key.is_registered && is_permitted)) {
+    if (lane.has_adapter() && !(key.is_registered && is_permitted)) {
         return reject::not_registered;
     }
     if (is_permitted) {
@@ -127,7 +127,7 @@ Candidates for_device_receive(const PlanKey& key, const LaneInfo& lane, const Co
                                  why_not_ipc(key, lane, key.remote_is_shared)),
                           by_ipc(Protocol::rndv_put, costs.device + latency_of(costs, 3),
                                  why_not_ipc(key, lane, key.peer_can_put))};
-    if (lane.adapter_types != 0) {
+    if (lane.has_adapter()) {
         // Device registrations are always cached. A copy on the device is taken where it can be.
         const Cost direct{costs.device.fixed, std::min(costs.zcopy.per_byte, costs.link.per_byte)};
         candidates.push_back({Protocol::rndv_get, direct + latency_of(costs, 4),
@@ -182,14 +182,14 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& cos
     if (!is_host_only(key)) {
         const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
         candidates = {by_ipc(zcopy, costs.device, why_not_ipc(key, lane, key.remote_is_shared))};
-        if (lane.adapter_types != 0) {
+        if (lane.has_adapter()) {
             candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lane, true)});
         }
         candidates.push_back(
             {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging});
     } else if (key.operation == Operation::atomic) {
         candidates = {{Protocol::atomic_mapped, costs.copy, unmapped}};
-        if (lane.adapter_types != 0) {
+        if (lane.has_adapter()) {
             candidates.push_back({Protocol::atomic_adapter, costs.zcopy,
                                   key.is_registered ? RejectReason{} : reject::unsuited_atomic});
         }
@@ -303,7 +303,7 @@ Costs Costs::typical_of(const LaneInfo& lane)
     if (lane.maps_all) {
         return {{30, 1 / 15.0}, copy, copy, device, staging, 8 * kib};
     }
-    if (lane.adapter_types != 0) { // Not measured: a link of 200 Gb/s, and 0.15 µs to pin a page.
+    if (lane.has_adapter()) { // Not measured: a link of 200 Gb/s, and 0.15 µs to pin a page.
         const Cost zcopy = lane.caches_registrations ? Cost{1500, 1 / 22.0} : Cost{30000, 1 / 12.0};
         return {{1500, 1 / 8.0}, zcopy, copy, device, staging, 8 * kib};
     }

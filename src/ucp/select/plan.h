@@ -48,6 +48,7 @@ struct LaneInfo {
     bool adapter_atomics =
         false; ///< This side's adapter has atomics that agree with the processor's.
 
+    bool has_adapter() const { return adapter_types != 0; }
     bool ipc_takes(ucs_memory_type_t type) const { return (ipc_types >> type & 1) != 0; }
     bool adapter_takes(ucs_memory_type_t type) const { return (adapter_types >> type & 1) != 0; }
 

@@ -44,16 +44,6 @@ std::vector<weft_counter_t> flatten(const std::vector<Traffic>& by_transport)
     return counters;
 }
 
-void report()
-{
-    if (process().reporter == getpid()) {
-        guarded([] {
-            Counters::print(Counters::read_process(), stderr,
-                            format("weft: pid %d ", getpid()).c_str());
-        });
-    }
-}
-
 } // namespace
 
 void Traffic::absorb(const Traffic& other)
@@ -128,7 +118,13 @@ void Counters::report_at_exit()
 {
     const std::lock_guard held(process().mutex);
     if (std::exchange(process().reporter, getpid()) == 0) {
-        std::atexit(report);
+        std::atexit([] {
+            if (process().reporter == getpid()) {
+                guarded([] {
+                    print(read_process(), stderr, format("weft: pid %d ", getpid()).c_str());
+                });
+            }
+        });
     }
 }
 

@@ -10,7 +10,7 @@ namespace weft::ucp {
 /// The kind of list for the operations that a session's failure will end.
 struct Active;
 
-/// It lies within its request: see Request::become.
+/// It lies within its request: see Request::become. As a uct::Completion it calls on_complete.
 class SessionOp : public uct::Completion, public Hook<Queued>, public Hook<Active>, NonMovable {
 public:
     virtual ~SessionOp();

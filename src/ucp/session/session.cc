@@ -40,6 +40,9 @@ private:
 SessionOp::SessionOp(Request& owner, Session& with, uct::Hint urgency)
     : request(owner), session(with), hint(owner.has(Request::immediate) ? uct::Hint::now : urgency)
 {
+    done = [](uct::Completion& self, Status /*status*/) {
+        static_cast<SessionOp&>(self).on_complete(UCS_OK);
+    };
     session.active.push_back(*this);
 }
 
@@ -81,9 +84,6 @@ std::uint64_t SessionOp::id()
 /// An immediate request has begun only because its message would leave at once.
 void SessionOp::await_departure()
 {
-    done = [](uct::Completion& self, Status /*status*/) {
-        static_cast<SessionOp&>(self).on_complete(UCS_OK);
-    };
     if (request.has(Request::immediate) || session.link().flush(*this) == UCS_OK) {
         on_complete(UCS_OK);
     }

@@ -24,11 +24,4 @@ Wakeup::~Wakeup()
     }
 }
 
-void Wakeup::add(int fd) const
-{
-    if (fd >= 0) {
-        epoll_.add(fd, EPOLLIN, 0);
-    }
-}
-
 } // namespace weft::ucp

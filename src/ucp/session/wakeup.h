@@ -13,8 +13,7 @@ public:
     explicit Wakeup(const ucp_worker_params_t& params);
     ~Wakeup();
 
-    /// A transport's descriptor, or -1.
-    void add(int fd) const;
+    void add(int fd) const { epoll_.add(fd, EPOLLIN, 0); }
 
     const EventFd& event() const { return event_; }
     int fd() const { return epoll_.fd(); }

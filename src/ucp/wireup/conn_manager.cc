@@ -207,8 +207,7 @@ void ConnManager::add_client(Listener& listener, uct::ConnRequest request)
         return request.refuse(uct::Answer::rejected);
     }
     unreported_.push_back(*new ConnectionRequest{{}, {}, std::move(request), &listener, service_});
-    has_events_ = true;
-    worker.interrupt();
+    notify_worker();
 }
 
 void ConnManager::on_request(uct::ConnRequest request, uct::Connector& connector)
@@ -328,19 +327,18 @@ void ConnManager::announce(Caller& caller, uct::Dial::Outcome outcome)
         outcome.error.emplace(UCS_ERR_REJECTED, "the other side's answer made no sense");
     }
     caller.event.front() = {caller.endpoint, {}, std::move(outcome)};
-    publish(caller.event);
+    events_.splice(events_.end(), caller.event);
+    notify_worker();
 }
 
 void ConnManager::announce(Event event)
 {
-    std::list<Event> one;
-    one.push_back(std::move(event));
-    publish(one);
+    events_.push_back(std::move(event));
+    notify_worker();
 }
 
-void ConnManager::publish(std::list<Event>& events)
+void ConnManager::notify_worker()
 {
-    events_.splice(events_.end(), events);
     has_events_ = true;
     worker.interrupt();
 }

@@ -124,7 +124,7 @@ private:
     void advance(std::uint64_t peer);
     void announce(Caller& caller, uct::Dial::Outcome outcome);
     void announce(Event event);
-    void publish(std::list<Event>& events);
+    void notify_worker();
 
     Service& service_;
     std::span<const uct::OpenTransport> transports_;
