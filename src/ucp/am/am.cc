@@ -70,7 +70,7 @@ void AmHandlers::on_arrived(RecvDesc& desc)
         desc.discard(UCS_ERR_INVALID_PARAM);
     } else if (desc.state == RecvDesc::State::rts && handler.legacy_function != nullptr) {
         desc.hand_over(held_); // So that it is not lost if there is no memory for its payload.
-        desc.make_container(alignment_).fill_from(desc);
+        desc.fetch_payload(alignment_);
     } else {
         run(handler, desc);
     }

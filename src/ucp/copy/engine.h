@@ -13,8 +13,8 @@ constexpr uct::Rights right_for(Direction direction)
     return direction == Direction::put ? uct::may_write : uct::may_read;
 }
 
-/// The copy between an operation's buffer and a peer's memory. It lies in that operation, whose
-/// on_complete hears of its end.
+/// The copy between an operation's buffer and a peer's memory. That operation owns it, and its
+/// on_complete hears of the end.
 struct Copy : uct::Transfer, NonMovable {
     Copy(SessionOp& of_op, Direction way) : op(of_op), direction(way) {}
     ~Copy() { unlink(); }

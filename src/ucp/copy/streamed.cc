@@ -1,8 +1,5 @@
 #include "ucp/copy/streamed.h"
 
-#include "ucp/copy/shared_fragments.h"
-#include "ucp/copy/staging.h"
-
 #include <algorithm>
 
 namespace weft::ucp {
@@ -28,18 +25,6 @@ DataSender::~DataSender()
     if (shared_fragments != nullptr) {
         shared_fragments->forget(op_);
     }
-    if (staged_) {
-        std::destroy_at(&staged());
-    }
-}
-
-StagedSlices& DataSender::staged()
-{
-    if (!staged_) {
-        staged_ = op_.session.worker.blocks.get(sizeof(StagedSlices));
-        new (staged_.get()) StagedSlices(op_);
-    }
-    return *std::launder(reinterpret_cast<StagedSlices*>(staged_.get()));
 }
 
 bool DataSender::prefetch()

@@ -2,12 +2,11 @@
 // gets that no copy engine can do. Device memory passes through pinned fragments at each end.
 #pragma once
 
+#include "ucp/copy/shared_fragments.h"
+#include "ucp/copy/staging.h"
 #include "ucp/session/posting.h"
 
 namespace weft::ucp {
-
-class SharedFragments;
-class StagedSlices;
 
 /// Sends the buffer of the operation that it lies in, from its position onwards. Where a function
 /// returns false there is no room or nothing is staged yet, and the session will be resumed.
@@ -34,11 +33,11 @@ public:
     SharedFragments* shared_fragments = nullptr; ///< Set if the receiver takes references.
 
 private:
-    StagedSlices& staged();
+    StagedSlices& staged() { return staged_.get(op_.session.worker.blocks, op_); }
     bool send_packed_piece(Message message, Bytes header, std::size_t room_size);
 
     SessionOp& op_;
-    BlockPool::Block staged_; ///< Holds the StagedSlices of a buffer on a device.
+    Pooled<StagedSlices> staged_; ///< Only for a buffer on a device.
 };
 
 // The receiving side. An operation takes `info.length` bytes, and drops them if its result is bad.

@@ -57,8 +57,8 @@ bool AtomicOp::start()
 
 void AtomicOp::offload()
 {
-    copy_.set_range(address_, request.buffer.length());
-    start_copying([this] { return RmaEngine::start_atomic(copy_, *key_, atomic_); });
+    copy().set_range(address_, request.buffer.length());
+    start_copying([this] { return RmaEngine::start_atomic(copy(), *key_, atomic_); });
 }
 
 bool AtomicOp::send()

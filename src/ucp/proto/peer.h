@@ -5,8 +5,6 @@
 
 namespace weft::ucp {
 
-class RmaOp;
-
 /// What a flush and a fence need to know of the one-sided operations that this side has begun.
 struct RmaTracker {
     /// Keeps the first failure, for the next flush.
@@ -18,9 +16,9 @@ struct RmaTracker {
     bool needs_flush = false; ///< To hear of a write that was reported complete and then failed.
     bool has_touched_devices = false; ///< Then not all writes are done in the link's order.
     Status failure = UCS_OK;
-    std::size_t reads = 0;  ///< Gets, fetches and flushes that the target has to answer.
-    std::size_t copies = 0; ///< Operations that an engine is working on.
-    RmaOp* burst = nullptr; ///< The latest of those, if more might join it.
+    std::size_t reads = 0;      ///< Gets, fetches and flushes that the target has to answer.
+    std::size_t copies = 0;     ///< Operations that an engine is working on.
+    SessionOp* burst = nullptr; ///< The latest of those, if it is an RmaOp that more might join.
 };
 
 struct Peer : SessionOwner {

@@ -114,7 +114,7 @@ RecvDesc& RecvDesc::keep(Session& session, const Arrival& arrival, Listener* lis
     return *desc.release();
 }
 
-RecvDesc& RecvDesc::make_container(std::size_t alignment) const
+void RecvDesc::fetch_payload(std::size_t alignment)
 {
     RecvDesc& container = create(worker, length, alignment);
     container.channel = channel;
@@ -122,12 +122,9 @@ RecvDesc& RecvDesc::make_container(std::size_t alignment) const
     container.length = container.body_length = length;
     container.source_id = source_id;
     container.listener = listener;
-    return container;
-}
-
-void RecvDesc::fill_from(RecvDesc& of_rts)
-{
-    of_rts.deliver_to(make_filler(*this));
+    container.link_before(*this);
+    container.charge(channel != Channel::am ? length : 0);
+    deliver_to(make_filler(container));
 }
 
 /// It leaves its list first, and is freed last, since finishing the request may run a callback.

@@ -68,10 +68,8 @@ struct RecvDesc : ucp_recv_desc, Hook<RecvDesc>, NonMovable {
     static RecvDesc& keep(Session& session, const Arrival& arrival, Listener* listener = nullptr,
                           std::size_t alignment = 1);
 
-    /// A new one for the payload of an RTS, which it does not yet ask for: fill_from does that,
-    /// and consumes the RTS.
-    RecvDesc& make_container(std::size_t alignment = 1) const;
-    void fill_from(RecvDesc& of_rts);
+    /// Replaces an RTS, in its list, by a descriptor that is getting its payload.
+    void fetch_payload(std::size_t alignment = 1);
 
     /// Each of these three consumes it.
     void deliver_to(Request& request);

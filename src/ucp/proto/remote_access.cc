@@ -4,8 +4,8 @@ namespace weft::ucp {
 
 RemoteAccess::RemoteAccess(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address,
                            Direction direction, uct::Hint urgency)
-    : SessionOp(owner, peer.session, urgency), key_(key.share()), address_(address),
-      copy_(*this, direction)
+    : SessionOp(owner, peer.session, urgency), direction_(direction), key_(key.share()),
+      address_(address)
 {
     request.info.length = request.buffer.length();
     session.worker.unfenced.include(session);
@@ -15,6 +15,7 @@ RemoteAccess::~RemoteAccess()
 {
     RmaTracker& rma = tracker();
     rma.note(request.has(Request::posting) ? UCS_OK : request.result);
+    rma.burst = rma.burst != this ? rma.burst : nullptr;
     rma.reads -= state_ == State::awaiting_reply ? 1 : 0;
     if (state_ == State::copying && --rma.copies == 0 && session.has_pending()) {
         session.worker.defer(session); // A flush or a fence may be waiting for this.

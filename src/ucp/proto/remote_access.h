@@ -51,13 +51,16 @@ protected:
     /// An internal copy of the operation goes on in its place, and a flush reports its failure.
     bool may_write_behind() const;
 
-    bool reads() const { return copy_.direction == Direction::get; }
+    bool reads() const { return direction_ == Direction::get; }
+    Copy& copy() { return copy_.get(session.worker.blocks, *this, direction_); }
     RmaTracker& tracker() const { return Peer::of(session).rma; }
 
     State state_ = State::queued;
+    const Direction direction_;
+    Engine engine_ = Engine::streamed;
     const RemoteKey::Ref key_;
     const std::uint64_t address_;
-    Copy copy_;
+    Pooled<Copy> copy_;
 };
 
 } // namespace weft::ucp

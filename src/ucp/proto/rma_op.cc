@@ -7,7 +7,8 @@ namespace weft::ucp {
 void RmaOp::post(Request& request, Peer& peer, RemoteKey& key, std::uint64_t address,
                  Direction direction, uct::Hint urgency, SegmentList list)
 {
-    if (RmaOp* burst = peer.rma.burst; burst != nullptr && urgency != uct::Hint::now) {
+    if (auto* burst = static_cast<RmaOp*>(peer.rma.burst);
+        burst != nullptr && urgency != uct::Hint::now) {
         Buffer& buffer = request.buffer;
         const uct::Segment only{address_of(buffer.run().data()), address, buffer.length()};
         if (burst->try_join(request, key, direction,
@@ -19,20 +20,12 @@ void RmaOp::post(Request& request, Peer& peer, RemoteKey& key, std::uint64_t add
         request.become<RmaOp>(peer, key, address, direction, urgency, std::move(list)));
 }
 
-RmaOp::RmaOp(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address, Direction direction,
-             uct::Hint urgency, SegmentList list)
-    : RemoteAccess(owner, peer, key, address, direction, urgency),
-      list_owner_(std::move(list.owner))
+bool RmaOp::prepare(Engine engine)
 {
-    copy_.set_range(address, request.buffer.length());
-    copy_.segments = request.buffer.is_list() ? list.segments : copy_.segments;
-}
-
-RmaOp::~RmaOp()
-{
-    if (tracker().burst == this) {
-        tracker().burst = nullptr;
-    }
+    copy().set_range(address_, request.buffer.length());
+    copy().segments = list_.segments.empty() ? copy().segments : list_.segments;
+    engine_ = engine;
+    return this->engine().prepare(copy(), *key_);
 }
 
 /// A member costs a few dozen nanoseconds, since it has no operation of its own. All share a key
@@ -41,16 +34,17 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
                      std::span<const uct::Segment> segments)
 {
     const Buffer& buffer = member.buffer;
-    if (&key != key_.get() || direction != copy_.direction || session.has_pending() ||
+    if (&key != key_.get() || direction != direction_ || session.has_pending() ||
         session.status() != UCS_OK || member.has(Request::immediate) ||
         !(buffer.is_contiguous() || buffer.is_list()) ||
-        !request.buffer.is_on_same_device(buffer) || !engine_->can_extend(copy_) ||
+        !request.buffer.is_on_same_device(buffer) || !engine().can_extend(copy()) ||
         !key.may_be_current()) {
         return false;
     }
-    copy_.segments = segments;
+    copy().segments = segments;
     const auto extend = [this] {
-        return engine_->prepare(copy_, *key_) ? engine_->start(copy_, *key_) : UCS_ERR_UNREACHABLE;
+        return engine().prepare(copy(), *key_) ? engine().start(copy(), *key_)
+                                               : UCS_ERR_UNREACHABLE;
     };
     if (guarded(extend) != UCS_INPROGRESS) {
         return false;
@@ -77,7 +71,6 @@ Table::Range RmaOp::choose()
 {
     const Buffer& buffer = request.buffer;
     EpConfig& config = session.config();
-    CopyEngines& engines = Peer::of(session).engines;
     PlanKey key{reads() ? Operation::get : Operation::put,
                 buffer.is_contiguous() || buffer.is_list(),
                 key_->is_shared(),
@@ -86,16 +79,16 @@ Table::Range RmaOp::choose()
                 key_->memory_type(),
                 !config.lane().has_adapter() || key_->mapping.is_registered};
     Table::Range choice = config.table(key).range_of(buffer.length());
-    if (choice.engine == Engine::gpu_ipc && !engines[choice.engine]->prepare(copy_, *key_)) {
+    if (choice.engine == Engine::gpu_ipc && !prepare(choice.engine)) {
         key.remote_is_shared = false;
         choice = config.table(key).range_of(buffer.length());
     }
     const bool has_device = buffer.is_on_device() || key_->is_on_device();
     tracker().has_touched_devices = tracker().has_touched_devices || has_device;
-    if (choice.engine != Engine::streamed && engines[choice.engine]->prepare(copy_, *key_)) {
+    if (choice.engine != Engine::streamed && prepare(choice.engine)) {
         return choice;
     }
-    choice.engine = Engine::streamed;
+    engine_ = choice.engine = Engine::streamed;
     choice.protocol = reads() ? Protocol::get_link : Protocol::put_link;
     if (has_device) {
         enforce_staging_policy(session, key);
@@ -121,11 +114,10 @@ bool RmaOp::start()
     if (!is_brief && refuse_if_immediate(request)) {
         return true;
     }
-    engine_ =
-        choice.engine != Engine::streamed ? Peer::of(session).engines[choice.engine] : nullptr;
-    traffic_ = engine_ != nullptr ? &engine_->traffic(copy_) : &session.traffic();
-    traffic_->count_outgoing(choice.protocol, length, copy_.segments.size());
-    if (engine_ == nullptr) {
+    traffic_ = engine_ != Engine::streamed ? &engine().traffic(copy()) : &session.traffic();
+    traffic_->count_outgoing(choice.protocol, length,
+                             std::max<std::size_t>(list_.segments.size(), 1));
+    if (engine_ == Engine::streamed) {
         return start_sending();
     }
     if (writes_behind) {
@@ -133,7 +125,7 @@ bool RmaOp::start()
         return true;
     }
     tracker().burst = choice.engine == Engine::gpu_ipc ? this : nullptr;
-    start_copying([this] { return engine_->start(copy_, *key_); });
+    start_copying([this] { return engine().start(copy(), *key_); });
     return true;
 }
 
@@ -144,8 +136,9 @@ void RmaOp::write_behind()
     stand_in.buffer.open({payload.get(), copy_bytes(payload.get(), request.buffer.run())});
     RmaOp& op = stand_in.become<RmaOp>(Peer::of(session), *key_, address_, Direction::put, hint);
     op.payload_ = std::move(payload);
+    op.prepare(engine_);
     tracker().needs_flush = true;
-    op.start_copying([&] { return engine_->start(op.copy_, *key_); });
+    op.start_copying([&] { return engine().start(op.copy(), *key_); });
     request.finish(UCS_OK);
 }
 
@@ -153,14 +146,16 @@ bool RmaOp::send()
 {
     Buffer& buffer = request.buffer;
     const std::uint32_t is_staged = ucp::is_staged(request.protocol) ? 1 : 0;
-    // Answers move the buffer's position, so a get keeps its own count.
-    for (; reads() && !copy_.segments.empty(); copy_.segments = copy_.segments.subspan(1)) {
-        const uct::Segment& next = copy_.segments.front();
+    // Answers move the buffer's position, so a get keeps its own.
+    for (auto& rest = list_.segments; reads() && asked_ != buffer.length();) {
+        const uct::Segment next =
+            rest.empty() ? uct::Segment{0, address_, buffer.length()} : rest[0];
         const GetRequest get{{id(), asked_}, key_->key.name, next.remote, next.length, is_staged};
         if (!session.try_send(Message::get, bytes_of(get), hint)) {
             return false;
         }
         asked_ += next.length;
+        rest = rest.subspan(rest.empty() ? 0 : 1);
     }
     while (!reads() && buffer.left() != 0) {
         const Segments::RemoteRun next = buffer.remote_run(address_);

@@ -20,8 +20,9 @@ public:
                      Direction direction, uct::Hint urgency, SegmentList list = {});
 
     RmaOp(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address, Direction direction,
-          uct::Hint urgency, SegmentList list = {});
-    ~RmaOp() override;
+          uct::Hint urgency, SegmentList list = {})
+        : RemoteAccess(owner, peer, key, address, direction, urgency), list_(std::move(list))
+    {}
 
     void on_complete(Status status) override;
     void abort(Status status) override { on_complete(status); }
@@ -31,13 +32,14 @@ private:
     bool start() override;
     bool send() override;
     Table::Range choose();
+    bool prepare(Engine engine);
+    CopyEngine& engine() const { return *Peer::of(session).engines[engine_]; }
     void write_behind();
     bool try_join(Request& member, const RemoteKey& key, Direction direction,
                   std::span<const uct::Segment> segments);
 
-    CopyEngine* engine_ = nullptr; ///< Null if it goes by the link.
     Traffic* traffic_ = nullptr;
-    std::shared_ptr<const void> list_owner_;
+    SegmentList list_;         ///< Empty for a single put or get.
     BlockPool::Block payload_; ///< If it writes behind.
     std::size_t asked_ = 0;    ///< How many bytes of a get.
     List<Request, Queued> members_;

@@ -46,7 +46,7 @@ void RndvRecv::start(const Rts& rts, Bytes body)
                           buffer.memory_type(),
                           remote.memory_type(),
                           source.is_registered() || !lane.has_adapter()};
-    copy_.set_range(source.address, request.info.length);
+    copy().set_range(source.address, request.info.length);
     // What this side's buffer allows costs a question to a driver, so that is asked last.
     for (PlanKey key = offered;;) {
         const Table::Range choice = session.config().table(key).range_of(request.info.length);
@@ -72,17 +72,17 @@ bool RndvRecv::try_engine(const Table::Range& choice, RemoteMemory& remote)
     engine_ = choice.engine;
     if (choice.protocol == Protocol::rndv_put) {
         Descriptor for_peer;
-        const bool is_exposed = engine().expose(copy_, for_peer);
+        const bool is_exposed = engine().expose(copy(), for_peer);
         if (is_exposed) {
             answer(State::sending_rtr, choice.protocol, engine_);
         }
         return is_exposed;
     }
-    if (!engine().prepare(copy_, remote)) {
+    if (!engine().prepare(copy(), remote)) {
         return false;
     }
     request.protocol = choice.protocol;
-    if (const Status status = engine().start(copy_, remote); status != UCS_INPROGRESS) {
+    if (const Status status = engine().start(copy(), remote); status != UCS_INPROGRESS) {
         on_complete(status);
     }
     return true;
@@ -130,8 +130,8 @@ bool RndvRecv::send_rtr()
 {
     Descriptor for_peer;
     if (engine_ != Engine::streamed) {
-        engine().expose(copy_, for_peer);
-        for_peer.address = copy_.segments.front().local;
+        engine().expose(copy(), for_peer);
+        for_peer.address = copy().segments.front().local;
     }
     const Rtr rtr{sender_, id(), request.buffer.memory_type(), takes_frag_refs_,
                   static_cast<std::uint16_t>(engine_)};
@@ -152,11 +152,6 @@ bool RndvRecv::on_fin(const Fin& fin)
     }
     request.finish(fin.checked_status());
     return true;
-}
-
-Traffic& RndvRecv::traffic() const
-{
-    return engine_ != Engine::streamed ? engine().traffic(copy_) : session.traffic();
 }
 
 } // namespace weft::ucp

@@ -38,14 +38,18 @@ private:
     bool try_engine(const Table::Range& choice, RemoteMemory& remote);
     void answer(State state, Protocol protocol, Engine engine);
     bool send_rtr();
+    Copy& copy() { return copy_.get(session.worker.blocks, *this, Direction::get); }
     CopyEngine& engine() const { return *Peer::of(session).engines[engine_]; }
-    Traffic& traffic() const;
+    Traffic& traffic()
+    {
+        return engine_ != Engine::streamed ? engine().traffic(copy()) : session.traffic();
+    }
 
     State state_ = State::getting;
     Engine engine_ = Engine::streamed;
     bool takes_frag_refs_ = false;
     const std::uint64_t sender_;
-    Copy copy_{*this, Direction::get};
+    Pooled<Copy> copy_;
 };
 
 } // namespace weft::ucp

@@ -35,15 +35,15 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
 {
     Buffer& buffer = request.buffer;
     const LaneInfo& lane = session.config().lane();
-    copy_.set_range(0, buffer.length());
+    copy().set_range(0, buffer.length());
     // Registering costs too much to be done for a message that is known to go by the link.
     const bool may_use_mover =
         !lane.has_adapter() || buffer.is_on_device() ||
         session.config().table({Operation::receive, true, false, true}).choose(buffer.length()) !=
             Protocol::rndv_link;
-    engines()[Engine::mapped]->expose(copy_, for_peer);
-    const bool has_mover = may_use_mover && engines()[Engine::rma]->expose(copy_, for_peer);
-    engines()[Engine::gpu_ipc]->expose(copy_, for_peer);
+    engines()[Engine::mapped]->expose(copy(), for_peer);
+    const bool has_mover = may_use_mover && engines()[Engine::rma]->expose(copy(), for_peer);
+    engines()[Engine::gpu_ipc]->expose(copy(), for_peer);
     SharedFragments::expose(*this, for_peer);
     for_peer.address = lane.local || has_mover ? address_of(buffer.run().data()) : 0;
     const bool can_put = (has_mover && lane.can_put) || lane.ipc_takes(buffer.memory_type());
@@ -88,8 +88,8 @@ bool RndvSend::on_rtr(const Rtr& rtr, Bytes descriptor)
     }
     receiver_ = rtr.receiver;
     RemoteMemory remote(target, rtr.memory_type);
-    copy_.set_range(target.address, request.buffer.length());
-    if (!is_put || !engines()[engine_]->prepare(copy_, remote)) {
+    copy().set_range(target.address, request.buffer.length());
+    if (!is_put || !engines()[engine_]->prepare(copy(), remote)) {
         const bool sends_refs = rtr.takes_frag_refs != 0 && request.buffer.is_on_device();
         data_.shared_fragments = sends_refs ? &engines().fragments : nullptr;
         stream(remote.memory_type());
@@ -97,7 +97,7 @@ bool RndvSend::on_rtr(const Rtr& rtr, Bytes descriptor)
     }
     state_ = State::putting;
     request.protocol = Protocol::rndv_put;
-    if (const Status status = engines()[engine_]->start(copy_, remote); status != UCS_INPROGRESS) {
+    if (const Status status = engines()[engine_]->start(copy(), remote); status != UCS_INPROGRESS) {
         on_complete(status);
     }
     return true;
@@ -131,7 +131,7 @@ void RndvSend::count_direct_copy(Protocol protocol, Engine engine)
 {
     const bool by_ipc = engine == Engine::gpu_ipc && request.buffer.is_on_device();
     request.protocol = protocol;
-    (by_ipc ? engines()[engine]->traffic(copy_) : session.traffic())
+    (by_ipc ? engines()[engine]->traffic(copy()) : session.traffic())
         .count_outgoing(protocol, request.buffer.length());
 }
 

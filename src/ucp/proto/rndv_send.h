@@ -40,6 +40,7 @@ private:
     std::uint32_t expose(Descriptor& for_peer);
     void stream(ucs_memory_type_t peer_memory);
     void count_direct_copy(Protocol protocol, Engine engine);
+    Copy& copy() { return copy_.get(session.worker.blocks, *this, Direction::put); }
     CopyEngines& engines() const { return Peer::of(session).engines; }
 
     State state_ = State::sending_rts;
@@ -48,7 +49,7 @@ private:
     std::uint64_t receiver_ = 0;
     const Envelope envelope_;
     BlockPool::Block header_;
-    Copy copy_{*this, Direction::put};
+    Pooled<Copy> copy_;
     DataSender data_{*this};
 };
 

@@ -9,11 +9,6 @@
 namespace weft::ucp {
 namespace {
 
-bool is_message(const PlanKey& key)
-{
-    return key.operation == Operation::send || key.operation == Operation::receive;
-}
-
 /// The key by which the receiver of a message plans, whichever side asks.
 PlanKey receivers_key(PlanKey key)
 {
@@ -112,7 +107,7 @@ void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
 Table plan_whole(const PlanKey& key, const LaneInfo& lane, const Costs& costs,
                  const Overrides& overrides)
 {
-    if (!is_message(key)) {
+    if (key.operation != Operation::send && key.operation != Operation::receive) {
         return plan(key, lane, costs, overrides);
     }
     const PlanKey receiving = receivers_key(key);

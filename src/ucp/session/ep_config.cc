@@ -46,14 +46,6 @@ void EpConfig::remark(std::string_view subject, std::string_view reason)
     }
 }
 
-bool EpConfig::is_first_staging(const PlanKey& key)
-{
-    auto seen = staged_pairs_[key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory];
-    const bool is_first = !seen;
-    seen = true;
-    return is_first;
-}
-
 void EpConfig::print(const PlanKey& key, FILE* stream, const char* prefix) const
 {
     for (const std::string& line : explain(key, lane_, plan(key, lane_, costs_, overrides_))) {

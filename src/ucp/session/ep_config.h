@@ -3,9 +3,9 @@
 
 #include "ucp/select/plan.h"
 
-#include <bitset>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace weft::ucp {
 
@@ -30,7 +30,10 @@ public:
     void remark(std::string_view subject, std::string_view reason);
     const std::vector<std::string>& remarks() const { return remarks_; }
     /// True once for each pair of memory types.
-    bool is_first_staging(const PlanKey& key);
+    bool is_first_staging(const PlanKey& key)
+    {
+        return !std::exchange(has_staged_[key.local_memory][key.remote_memory], true);
+    }
 
     /// Prints the table without keeping it, each line after `prefix`.
     void print(const PlanKey& key, FILE* stream, const char* prefix) const;
@@ -53,7 +56,7 @@ private:
     Overrides overrides_;
     bool announces_;
     std::vector<std::string> remarks_;
-    std::bitset<std::size_t{UCS_MEMORY_TYPE_LAST} * UCS_MEMORY_TYPE_LAST> staged_pairs_;
+    std::array<std::array<bool, UCS_MEMORY_TYPE_LAST>, UCS_MEMORY_TYPE_LAST> has_staged_{};
     std::vector<std::unique_ptr<const Table>> tables_;
 };
 

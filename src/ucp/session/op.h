@@ -46,7 +46,6 @@ public:
     Session& session;
     std::size_t received = 0; ///< By `data`, or refused by the peer.
     ReceivedRanges ranges;    ///< Of `data`, for as long as the result is good.
-    uct::Hint hint;           ///< For all that it sends or copies.
 
 protected:
     SessionOp(Request& owner, Session& with, uct::Hint urgency = uct::Hint::more);
@@ -57,8 +56,11 @@ protected:
     Status cancel_unsent();
 
 private:
-    bool takes_messages_ = true;
     std::uint64_t id_ = 0;
+    bool takes_messages_ = true;
+
+public:
+    const uct::Hint hint; ///< For all that it sends or copies.
 };
 
 } // namespace weft::ucp

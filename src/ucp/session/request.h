@@ -121,8 +121,10 @@ private:
     bool settle_device_copies(Status& outcome);
     void end_op();
 
-    alignas(void*) std::array<std::byte, 432> room_for_op_;
+    alignas(void*) std::array<std::byte, 264> room_for_op_;
 };
+
+static_assert(sizeof(Request) <= 512, "a program may have a million sends waiting");
 
 /// Requests with the application's area behind them, which survives reuse.
 class RequestPool : NonMovable {

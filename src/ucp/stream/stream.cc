@@ -36,15 +36,6 @@ bool finish_if_satisfied(Request& receive)
     return is_over;
 }
 
-/// Replaces an RTS by a descriptor that is getting its payload.
-void pull(RecvDesc& of_rts)
-{
-    RecvDesc& container = of_rts.make_container();
-    container.link_before(of_rts);
-    container.charge(of_rts.length);
-    container.fill_from(of_rts);
-}
-
 } // namespace
 
 /// The bytes that can be read now, counted no further than `enough`.
@@ -109,7 +100,7 @@ void Stream::fetch_first_rts()
     if (Request* filler = try_direct_filler(descs_.front().length)) {
         descs_.front().deliver_to(*filler);
     } else {
-        pull(descs_.front());
+        descs_.front().fetch_payload();
     }
 }
 
@@ -181,7 +172,7 @@ void Stream::on_message(Session& source, const Arrival& arrival)
     descs_.push_back(desc);
     // A sender does not expect to wait for the receive, so that happens only when room is short.
     if (desc.state == State::rts && session.worker.budget.has_room_for(desc.length)) {
-        pull(desc);
+        desc.fetch_payload();
     }
     feed();
 }

@@ -36,4 +36,36 @@ private:
     std::size_t kept_bytes_ = 0;
 };
 
+/// An object that is made on first use, in a block of a pool. Until then it costs one pointer.
+template <class T>
+class Pooled : NonMovable {
+public:
+    ~Pooled()
+    {
+        if (node_ != nullptr) {
+            const BlockPool::Block last = std::move(node_->block);
+            node_->~Node();
+        }
+    }
+
+    template <class... Arguments>
+    T& get(BlockPool& pool, Arguments&&... arguments)
+    {
+        if (node_ == nullptr) {
+            BlockPool::Block block = pool.get(sizeof(Node));
+            void* const place = block.get();
+            node_ = new (place) Node{std::move(block), T(std::forward<Arguments>(arguments)...)};
+        }
+        return node_->value;
+    }
+
+private:
+    struct Node {
+        BlockPool::Block block;
+        T value;
+    };
+
+    Node* node_ = nullptr;
+};
+
 } // namespace weft

@@ -27,7 +27,7 @@ public:
     MemtypeCache();
 
     /// Whether it is in the heap below the break, the main stack or the executable's data.
-    bool is_always_host(const void* pointer) const
+    [[gnu::always_inline]] bool is_always_host(const void* pointer) const
     {
         const std::uint64_t address = address_of(pointer);
         return (address >= fixed_.heap_start && address < heap_end()) ||

@@ -29,7 +29,7 @@ inline void synchronize_memops(Location& location, Exposure exposure)
 /// Answers for most host memory without asking a driver. One thread at a time calls it.
 class Locator {
 public:
-    bool is_always_host(const void* pointer, std::size_t length) const
+    [[gnu::always_inline]] bool is_always_host(const void* pointer, std::size_t length) const
     {
         return cache_.is_always_host(pointer) || length == 0;
     }
