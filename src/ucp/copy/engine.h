@@ -49,8 +49,8 @@ public:
     /// A region must outlive the copy, and a promised buffer's record only this call.
     [[nodiscard]] virtual Status start(Copy& copy, RemoteMemory& remote) = 0;
 
-    /// Whether start() can add further segments to a copy that is in progress, at no extra cost.
-    virtual bool can_extend(const Copy& /*copy*/) const { return false; }
+    /// Adds segments to a copy that is in progress, if that saves starting another.
+    virtual bool extend(Copy&, RemoteMemory&, std::span<const uct::Segment>) { return false; }
     /// What its bytes are counted under.
     virtual Traffic& traffic(const Copy& copy) const { return copy.op.session.traffic(); }
 

@@ -19,19 +19,40 @@ void on_copied(uct::Completion& completion, Status /*status*/)
     copy.op.on_complete(status);
 }
 
-/// False unless the import holds every segment.
-bool translate(const Copy& copy, const uct::gpu::Import& import, std::span<uct::Copy> copies)
+/// False, with nothing added, unless the import holds every segment and the peer still allows it.
+[[gnu::always_inline]] inline bool add_to_stream(Copy& copy, RemoteMemory& remote,
+                                                 std::span<const uct::Segment> segments,
+                                                 std::span<uct::Copy> room)
 {
     const bool is_put = copy.direction == Direction::put;
-    for (std::size_t i = 0; i < copies.size(); ++i) {
-        const auto [ours, remote, length] = copy.segments[i];
-        const std::uint64_t theirs = import.translate(remote, length);
+    for (std::size_t i = 0; i < room.size(); ++i) {
+        const auto [ours, address, length] = segments[i];
+        const std::uint64_t theirs = remote.import()->translate(address, length);
         if (theirs == 0) {
             return false;
         }
-        copies[i] = {is_put ? theirs : ours, is_put ? ours : theirs, length};
+        room[i] = {is_put ? theirs : ours, is_put ? ours : theirs, length};
+    }
+    Buffer& buffer = copy.op.request.buffer;
+    uct::gpu::CopyStream& stream = buffer.staging().d2d;
+    const std::uint64_t awaited = buffer.mark();
+    const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_put};
+    if (!buffer.add_copies(stream, [&] { return stream.add(room, access); })) {
+        return false;
+    }
+    if (buffer.mark() != awaited || !copy.is_linked()) {
+        stream.notify(copy, buffer.mark());
     }
     return true;
+}
+
+bool add_to_stream(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> segments)
+{
+    if (uct::Copy one{}; segments.size() == 1) {
+        return add_to_stream(copy, remote, segments, {&one, 1});
+    }
+    std::vector<uct::Copy> many(segments.size());
+    return add_to_stream(copy, remote, segments, many);
 }
 
 } // namespace
@@ -84,34 +105,24 @@ Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
     if (remote.is_promised && remote.import()->is_own() && !session.link().is_peer_open()) {
         return UCS_ERR_UNREACHABLE;
     }
-    uct::Copy one{};
-    std::vector<uct::Copy> many(copy.segments.size() > 1 ? copy.segments.size() : 0);
-    const std::span<uct::Copy> copies = many.empty() ? std::span(&one, 1) : many;
-    Buffer& buffer = copy.op.request.buffer;
-    uct::gpu::CopyStream& stream = buffer.staging().d2d;
-    const std::uint64_t awaited = buffer.mark();
-    const uct::gpu::PeerAccess access{remote.import(), remote.guard,
-                                      copy.direction == Direction::put};
-    if (!translate(copy, *remote.import(), copies) ||
-        !buffer.add_copies(stream, [&] { return stream.add(copies, access); })) {
+    copy.registered = remote.is_promised ? nullptr : &remote;
+    copy.stamp = session.stamp();
+    copy.done = on_copied;
+    if (!add_to_stream(copy, remote, copy.segments)) {
         return UCS_ERR_INVALID_ADDR;
     }
     if (copy.op.hint == uct::Hint::now) {
-        stream.submit();
-    }
-    if (!copy.is_linked() || buffer.mark() != awaited) {
-        copy.registered = remote.is_promised ? nullptr : &remote;
-        copy.stamp = session.stamp();
-        copy.done = on_copied;
-        stream.notify(copy, buffer.mark());
+        copy.op.request.buffer.staging().d2d.submit();
     }
     return UCS_INPROGRESS;
 }
 
-bool GpuIpcEngine::can_extend(const Copy& copy) const
+bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> more)
 {
     const Buffer& buffer = copy.op.request.buffer;
-    return buffer.staging().d2d.is_holding(buffer.mark());
+    return buffer.staging().d2d.is_holding(buffer.mark()) &&
+           remote.is_imported_into(buffer.staging().gpu_context()) &&
+           add_to_stream(copy, remote, more);
 }
 
 Traffic& GpuIpcEngine::traffic(const Copy& copy) const

@@ -124,6 +124,7 @@ public:
 
 private:
     struct Waiter : uct::Completion {
+        Waiter() {} // NOLINT: filled as it is used, since zeroing it slows each put
         void (*function)(void*);
         void* argument;
     };

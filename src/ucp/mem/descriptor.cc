@@ -2,8 +2,6 @@
 
 #include "uct/cm/address.h"
 
-#include <algorithm>
-
 namespace weft::ucp {
 namespace {
 
@@ -49,9 +47,10 @@ void require_sound(bool condition)
 
 std::byte* Descriptor::pack(std::byte* to) const
 {
+    static constexpr std::array<std::byte, sizeof key> zeros{};
     std::uint32_t tag = 0;
     for (const Bytes part : parts_of(*this)) {
-        if (std::any_of(part.begin(), part.end(), [](auto one) { return one != std::byte{}; })) {
+        if (std::memcmp(part.data(), zeros.data(), part.size()) != 0) {
             const PartHeader header{tag, static_cast<std::uint32_t>(part.size())};
             to = copy_bytes(store(to, header), part);
         }

@@ -40,8 +40,11 @@ public:
     /// Makes import() the peer's device memory as `gpu` sees it. False if it cannot be imported.
     bool import_into(Context& context, const uct::GpuContext& gpu)
     {
-        return (gpu == imported_into_ && import_ && !import_->is_closed()) ||
-               import_anew(context, gpu);
+        return is_imported_into(gpu) || import_anew(context, gpu);
+    }
+    bool is_imported_into(const uct::GpuContext& gpu) const
+    {
+        return gpu == imported_into_ && import_ && !import_->is_closed();
     }
     const std::shared_ptr<const uct::gpu::Import>& import() const { return import_; }
 

@@ -22,10 +22,13 @@ void RmaOp::post(Request& request, Peer& peer, RemoteKey& key, std::uint64_t add
 
 bool RmaOp::prepare(Engine engine)
 {
-    copy().set_range(address_, request.buffer.length());
-    copy().segments = list_.segments.empty() ? copy().segments : list_.segments;
+    Copy& made = copy();
+    made.segments = list_.segments;
+    if (list_.segments.empty()) {
+        made.set_range(address_, request.buffer.length());
+    }
     engine_ = engine;
-    return this->engine().prepare(copy(), *key_);
+    return this->engine().prepare(made, *key_);
 }
 
 /// A member costs a few dozen nanoseconds, since it has no operation of its own. All share a key
@@ -37,16 +40,8 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
     if (&key != key_.get() || direction != direction_ || session.has_pending() ||
         session.status() != UCS_OK || member.has(Request::immediate) ||
         !(buffer.is_contiguous() || buffer.is_list()) ||
-        !request.buffer.is_on_same_device(buffer) || !engine().can_extend(copy()) ||
-        !key.may_be_current()) {
-        return false;
-    }
-    copy().segments = segments;
-    const auto extend = [this] {
-        return engine().prepare(copy(), *key_) ? engine().start(copy(), *key_)
-                                               : UCS_ERR_UNREACHABLE;
-    };
-    if (guarded(extend) != UCS_INPROGRESS) {
+        !request.buffer.is_on_same_device(buffer) || !key.may_be_current() ||
+        !engine().extend(*copy_, *key_, segments)) {
         return false;
     }
     member.protocol = request.protocol;
@@ -114,7 +109,7 @@ bool RmaOp::start()
     if (!is_brief && refuse_if_immediate(request)) {
         return true;
     }
-    traffic_ = engine_ != Engine::streamed ? &engine().traffic(copy()) : &session.traffic();
+    traffic_ = engine_ != Engine::streamed ? &engine().traffic(*copy_) : &session.traffic();
     traffic_->count_outgoing(choice.protocol, length,
                              std::max<std::size_t>(list_.segments.size(), 1));
     if (engine_ == Engine::streamed) {
@@ -125,7 +120,7 @@ bool RmaOp::start()
         return true;
     }
     tracker().burst = choice.engine == Engine::gpu_ipc ? this : nullptr;
-    start_copying([this] { return engine().start(copy(), *key_); });
+    start_copying([this] { return engine().start(*copy_, *key_); });
     return true;
 }
 

@@ -58,6 +58,8 @@ public:
         }
         return node_->value;
     }
+    /// Once it has been made.
+    T& operator*() const { return node_->value; }
 
 private:
     struct Node {

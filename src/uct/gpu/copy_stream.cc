@@ -54,7 +54,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         }
         uses_.emplace_back(submitted_ + 1, std::move(use));
     }
-    held_.insert(held_.end(), copies.begin(), copies.end());
+    std::ranges::copy(copies, std::back_inserter(held_));
     return end_adding(held, is_first);
 }
 
