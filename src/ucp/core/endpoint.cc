@@ -60,7 +60,7 @@ void Endpoint::set_handle(Handle handle)
 /// After a close the peer may hang up at any moment, having done all that it was sent.
 bool Endpoint::may_need_flush() const
 {
-    return handle_ != Handle::unclaimed && !(handle_ == Handle::closed && said_goodbye_) &&
+    return handle_ != Handle::unclaimed && (handle_ != Handle::closed || !said_goodbye_) &&
            (!session.is_connecting() || session.has_pending());
 }
 

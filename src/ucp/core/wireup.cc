@@ -257,7 +257,7 @@ void Wireup::adopt(const uct::Intent& intent, uct::Connection connection)
     if (endpoint->origin.user_ep == 0) {
         unclaimed_.emplace(intent.uid, endpoint.get());
     }
-    static_cast<void>(endpoint.release()); // The worker has it in its list.
+    std::ignore = endpoint.release(); // The worker has it in its list.
 }
 
 unsigned Wireup::progress()

@@ -163,7 +163,7 @@ Status Worker::arm()
     }
     is_idle = devices.arm(wakeup_->event().fd()) && is_idle;
     is_idle = is_idle && deferred_.empty() && unreported_.empty() && !wireup.manager.has_events() &&
-              !(is_interrupted_ && !parked_.empty());
+              (!is_interrupted_ || parked_.empty());
     armed_ = armed_ || is_idle;
     return is_idle ? UCS_OK : UCS_ERR_BUSY;
 }

@@ -47,7 +47,7 @@ public:
 /// Once the request is an operation, a failure of the session is what finishes it.
 void start_rendezvous(Session& session, const Rts& rts, Bytes body, Request& request)
 {
-    RndvRecv& op = request.become<RndvRecv>(session, rts.sender);
+    auto& op = request.become<RndvRecv>(session, rts.sender);
     if (const Status status = guarded([&] { op.start(rts, body); })) {
         session.fail(status);
     }

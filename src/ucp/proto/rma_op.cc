@@ -129,7 +129,7 @@ void RmaOp::write_behind()
     BlockPool::Block payload = session.worker.blocks.get(request.buffer.length());
     Request& stand_in = make_internal(session.worker);
     stand_in.buffer.open({payload.get(), copy_bytes(payload.get(), request.buffer.run())});
-    RmaOp& op = stand_in.become<RmaOp>(Peer::of(session), *key_, address_, Direction::put, hint);
+    auto& op = stand_in.become<RmaOp>(Peer::of(session), *key_, address_, Direction::put, hint);
     op.payload_ = std::move(payload);
     op.prepare(engine_);
     tracker().needs_flush = true;

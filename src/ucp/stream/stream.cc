@@ -128,7 +128,7 @@ void Stream::post_receive(Request& request, const ucp_request_param_t& params)
         return request.finish(UCS_OK);
     }
     const bool is_first = receives_.empty();
-    if (!(is_first && ready_bytes(length) >= unit) && refuse_if_immediate(request)) {
+    if ((!is_first || ready_bytes(length) < unit) && refuse_if_immediate(request)) {
         return;
     }
     receives_.push_back(request);

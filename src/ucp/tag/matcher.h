@@ -50,7 +50,7 @@ private:
 
     static Request* matched(Request& request, ucp_tag_t tag)
     {
-        request.state.emplace<std::monostate>();
+        request.state = Request::State();
         request.info.sender_tag = tag;
         return &request;
     }

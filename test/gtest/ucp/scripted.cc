@@ -143,7 +143,7 @@ void ScriptedEnd::deliver()
 void ScriptedEnd::finish_job()
 {
     const auto chosen = jobs_.begin() + static_cast<std::ptrdiff_t>(random_() % jobs_.size());
-    const Job job = *chosen;
+    const Job job = std::exchange(*chosen, {});
     jobs_.erase(chosen);
     const Status status = peer_->is_closed_ ? UCS_ERR_CONNECTION_RESET
                           : copies_fail     ? UCS_ERR_IO_ERROR
