@@ -13,7 +13,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void* rkey_buffer, ucp_rkey_h
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    RemoteKey::Release()(&RemoteKey::from(rkey));
+    RemoteKey::from(rkey).release();
 }
 
 /// A mapping outlives its session's failure, since the application may still be using it.

@@ -109,16 +109,6 @@ private:
 /// handle while they run.
 class RemoteKey : public ucp_rkey, public RemoteMemory {
 public:
-    struct Release {
-        void operator()(RemoteKey* self) const
-        {
-            if (self->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-                delete self;
-            }
-        }
-    };
-    using Ref = std::unique_ptr<RemoteKey, Release>;
-
     /// Throws if the bytes are damaged.
     RemoteKey(const void* packed, ucp_worker_h of_worker, std::uint64_t session)
         : RemoteMemory(unpack_key(packed)), worker(of_worker), session_id(session)
@@ -136,10 +126,12 @@ public:
         return from(handle);
     }
 
-    Ref share()
+    void hold() { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release()
     {
-        references_.fetch_add(1, std::memory_order_relaxed);
-        return Ref(this);
+        if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            delete this;
+        }
     }
 
     bool allows(std::uint64_t address, std::size_t length, std::uint32_t rights) const

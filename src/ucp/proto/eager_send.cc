@@ -33,10 +33,12 @@ Protocol EagerSend::choose() const
 
 bool EagerSend::advance()
 {
-    if (state_ == State::queued) {
-        return !session.is_connecting() && start();
-    }
-    if (!data_.send_data({0, 0})) {
+    return state_ == State::queued ? !session.is_connecting() && start() : send_rest();
+}
+
+bool EagerSend::send_rest()
+{
+    if (request.buffer.left() != 0 && !data_.send_data({0, 0})) {
         return false;
     }
     depart();
@@ -74,7 +76,7 @@ bool EagerSend::start()
     session.credit.available -= charge;
     session.traffic().count_outgoing(protocol, length);
     state_ = State::streaming;
-    return advance();
+    return send_rest();
 }
 
 /// This operation is gone by the time that the other is made, so it passes on copies.

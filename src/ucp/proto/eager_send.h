@@ -32,6 +32,7 @@ public:
 private:
     Protocol choose() const;
     bool start();
+    bool send_rest();
     bool become_rendezvous(bool with_payload);
 
     State state_ = State::queued;

@@ -4,11 +4,13 @@ namespace weft::ucp {
 
 RemoteAccess::RemoteAccess(Request& owner, Peer& peer, RemoteKey& key, std::uint64_t address,
                            Direction direction, uct::Hint urgency)
-    : SessionOp(owner, peer.session, urgency), direction_(direction), key_(key.share()),
-      address_(address)
+    : SessionOp(owner, peer.session, urgency), direction_(direction), key_(&key), address_(address)
 {
     request.info.length = request.buffer.length();
     session.worker.unfenced.include(session);
+    if (session.has_pending() || session.is_connecting()) {
+        hold_key();
+    }
 }
 
 RemoteAccess::~RemoteAccess()
@@ -19,6 +21,9 @@ RemoteAccess::~RemoteAccess()
     rma.reads -= state_ == State::awaiting_reply ? 1 : 0;
     if (state_ == State::copying && --rma.copies == 0 && session.has_pending()) {
         session.worker.defer(session); // A flush or a fence may be waiting for this.
+    }
+    if (holds_key_) {
+        key_->release();
     }
 }
 
@@ -31,7 +36,11 @@ bool RemoteAccess::advance()
         return false;
     }
     key_->open(session.mover(), session.stamp());
-    return start();
+    if (start()) {
+        return true;
+    }
+    hold_key();
+    return false;
 }
 
 bool RemoteAccess::start_sending()

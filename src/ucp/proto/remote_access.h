@@ -51,6 +51,9 @@ protected:
     /// An internal copy of the operation goes on in its place, and a flush reports its failure.
     bool may_write_behind() const;
 
+    /// Holding takes two atomic instructions, so a copy that a mover has taken does without.
+    void hold_key() { std::exchange(holds_key_, true) ? void() : key_->hold(); }
+
     bool reads() const { return direction_ == Direction::get; }
     Copy& copy() { return copy_.get(session.worker.blocks, *this, direction_); }
     RmaTracker& tracker() const { return Peer::of(session).rma; }
@@ -58,7 +61,8 @@ protected:
     State state_ = State::queued;
     const Direction direction_;
     Engine engine_ = Engine::streamed;
-    const RemoteKey::Ref key_;
+    bool holds_key_ = false;
+    RemoteKey* const key_; ///< Once the call that posted it has returned, only if `holds_key_`.
     const std::uint64_t address_;
     Pooled<Copy> copy_;
 };

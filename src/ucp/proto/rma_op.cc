@@ -23,10 +23,8 @@ void RmaOp::post(Request& request, Peer& peer, RemoteKey& key, std::uint64_t add
 bool RmaOp::prepare(Engine engine)
 {
     Copy& made = copy();
-    made.segments = list_.segments;
-    if (list_.segments.empty()) {
-        made.set_range(address_, request.buffer.length());
-    }
+    made.set_range(address_, request.buffer.length());
+    made.segments = list_.segments.empty() ? made.segments : list_.segments;
     engine_ = engine;
     return this->engine().prepare(made, *key_);
 }
@@ -37,7 +35,7 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
                      std::span<const uct::Segment> segments)
 {
     const Buffer& buffer = member.buffer;
-    if (&key != key_.get() || direction != direction_ || session.has_pending() ||
+    if (&key != key_ || direction != direction_ || session.has_pending() ||
         session.status() != UCS_OK || member.has(Request::immediate) ||
         !(buffer.is_contiguous() || buffer.is_list()) ||
         !request.buffer.is_on_same_device(buffer) || !key.may_be_current() ||
@@ -119,7 +117,8 @@ bool RmaOp::start()
         write_behind();
         return true;
     }
-    tracker().burst = choice.engine == Engine::gpu_ipc ? this : nullptr;
+    tracker().burst = engine_ == Engine::gpu_ipc ? this : nullptr;
+    engine_ == Engine::gpu_ipc ? hold_key() : void();
     start_copying([this] { return engine().start(*copy_, *key_); });
     return true;
 }
@@ -165,7 +164,8 @@ bool RmaOp::send()
 
 bool RmaOp::prefetch()
 {
-    return !reads() && !key_->may_be_direct(session.config().lane()) && data_.prefetch();
+    const LaneInfo& lane = session.config().lane();
+    return !reads() && holds_key_ && !key_->may_be_direct(lane) && data_.prefetch();
 }
 
 } // namespace weft::ucp

@@ -45,8 +45,7 @@ struct LaneInfo {
     /// A bit for each type of memory that an adapter can be given. 0 if the mover uses none.
     std::uint32_t adapter_types = 0;
     bool caches_registrations = false;
-    bool adapter_atomics =
-        false; ///< This side's adapter has atomics that agree with the processor's.
+    bool adapter_atomics = false; ///< This side's adapter has some that agree with the processor's.
 
     bool has_adapter() const { return adapter_types != 0; }
     bool ipc_takes(ucs_memory_type_t type) const { return (ipc_types >> type & 1) != 0; }
@@ -90,8 +89,7 @@ struct Table {
         std::size_t last; ///< It begins after the previous one, and the final one is endless.
         Protocol protocol;
         Cost cost;
-        Engine engine =
-            Engine::streamed; ///< Also for a rendezvous that the receiver has yet to plan.
+        Engine engine = Engine::streamed; ///< Also where a rendezvous's receiver has yet to plan.
     };
 
     struct Rejection : RejectReason {

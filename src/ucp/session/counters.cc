@@ -79,10 +79,13 @@ Counters::~Counters()
     unlink();
 }
 
-Traffic& Counters::of(std::string_view transport)
+Traffic& Counters::of(const char* transport)
 {
-    const std::vector<const char*>& names = transport_names();
-    return by_transport_[std::find(names.begin(), names.end(), transport) - names.begin()];
+    if (std::exchange(last_name_, transport) != transport) {
+        const std::vector<const char*>& names = transport_names();
+        last_ = std::find(names.begin(), names.end(), std::string_view(transport)) - names.begin();
+    }
+    return by_transport_[last_];
 }
 
 std::vector<weft_counter_t> Counters::read() const

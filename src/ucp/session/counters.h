@@ -59,7 +59,7 @@ public:
     Counters();
     ~Counters();
 
-    Traffic& of(std::string_view transport);
+    Traffic& of(const char* transport); ///< By a name that is static.
 
     /// Those that are not zero.
     std::vector<weft_counter_t> read() const;
@@ -71,6 +71,8 @@ public:
 
 private:
     std::vector<Traffic> by_transport_;
+    const char* last_name_ = nullptr;
+    std::size_t last_ = 0;
 };
 
 /// Copies as many as fit, and returns how many there are.

@@ -96,8 +96,7 @@ private:
 
     std::size_t count_ = 0;
     List<RecvDesc> descs_;
-    std::vector<Index>
-        indexes_; ///< The live ones first. The others are empty, and keep their room.
+    std::vector<Index> indexes_; ///< The live ones first. The others are empty, but keep room.
     std::size_t live_ = 0;
     std::uint64_t changes_ = 0; ///< Messages that have left, and searches of an index.
 };

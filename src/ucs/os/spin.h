@@ -33,6 +33,7 @@ inline void load_fence()
 /// One turn of a wait. It spins at first, and then yields in case the other party needs this core.
 class Backoff {
 public:
+    bool is_long() const { return turns_ >= 128; }
     void pause()
     {
         if (is_long()) {
@@ -51,11 +52,6 @@ public:
     void pause_or_sleep(std::chrono::microseconds nap = std::chrono::milliseconds(1))
     {
         is_long() ? std::this_thread::sleep_for(nap) : pause();
-    }
-
-    bool is_long() const
-    {
-        return turns_ >= 128;
     }
 
 private:

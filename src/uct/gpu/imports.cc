@@ -97,14 +97,9 @@ ImportCache::ImportCache(Service& service, Releaser& releaser)
 std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_memory_type_t type,
                                                const GpuContext& context)
 {
-    const EntryKey key{name.fd_server,
-                       name.ticket,
-                       name.process,
-                       name.base,
-                       name.length,
-                       name.id,
-                       address_of(context.handle),
-                       context.id};
+    const auto& [fd_server, ticket, process, base, length, id] = name;
+    const auto handle = address_of(context.handle);
+    const EntryKey key{fd_server, ticket, process, base, length, id, handle, context.id};
     std::unique_lock held(mutex_);
     if (const auto known = entries_.find(key); known != entries_.end()) {
         known->second.last_use = ++uses_;

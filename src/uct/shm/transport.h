@@ -33,8 +33,7 @@ private:
     /// A glance reads only this and one word of the ring, and leaves the link out of the cache.
     struct Polled {
         ShmLink* link;
-        const std::atomic<std::uint64_t>* word =
-            nullptr; ///< These two are set while the link is idle.
+        const std::atomic<std::uint64_t>* word = nullptr; ///< These two only while it is idle.
         std::uint64_t seen = 0;
     };
 
