@@ -7,7 +7,6 @@ libweft_la_SOURCES += \
     src/ucs/base/status.h \
     src/ucs/base/text.cc \
     src/ucs/base/text.h \
-    src/ucs/containers/block_pool.cc \
     src/ucs/containers/block_pool.h \
     src/ucs/containers/id_table.h \
     src/ucs/containers/keyed_queues.h \

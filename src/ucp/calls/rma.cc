@@ -10,19 +10,21 @@
 namespace weft::ucp {
 namespace {
 
-/// Does an access at once, with no request, if plain loads and stores can.
+bool is_mapped(const Target& target)
+{
+    return target.rkey != nullptr && RemoteKey::from(target.rkey).mapping.base != nullptr;
+}
+
+/// After is_mapped(): does an access at once, with no request, if plain loads and stores can.
 template <class Access>
 [[gnu::always_inline]] inline bool try_mapped(const Target& target, Protocol protocol,
                                               std::size_t length, std::uint32_t rights,
                                               const ucp_request_param_t& params, Access access)
 {
-    if (target.rkey == nullptr) {
-        return false;
-    }
     const Session& session = Endpoint::from(target.ep).session;
     const RemoteKey& key = RemoteKey::from(target.rkey);
-    const bool is_done = key.mapping.base != nullptr && key.is_open_at(session.stamp()) &&
-                         !session.has_pending() && !has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
+    const bool is_done = key.is_open_at(session.stamp()) && !session.has_pending() &&
+                         !has(params, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
                          key.allows(target.address, length, rights) && key.may_be_current() &&
                          key.reach(target.address, (rights & uct::may_read) != 0, access);
     if (is_done) {
@@ -44,7 +46,7 @@ transfer(const Target& target, void* buffer, std::size_t count, const ucp_reques
         is_put ? store_in_order(place, bytes_at(buffer, length))
                : void(copy_bytes(static_cast<std::byte*>(buffer), {place, length}));
     };
-    if (is_plain(endpoint.worker().devices, buffer, count, params, length) &&
+    if (is_mapped(target) && is_plain(endpoint.worker().devices, buffer, count, params, length) &&
         try_mapped(target, is_put ? Protocol::put_mapped : Protocol::get_mapped, length,
                    right_for(direction), params, access)) {
         return nullptr;
@@ -144,7 +146,8 @@ ucs_status_ptr_t atomic(const Target& target, ucp_atomic_op_t opcode, const void
         const AtomicOperation operation =
             parse_atomic(opcode, operand, count, result, target, params);
         const std::uint32_t rights = uct::may_write | (result != nullptr ? uct::may_read : 0U);
-        if (try_mapped(target, Protocol::atomic_mapped, operation.size, rights, params,
+        if (is_mapped(target) &&
+            try_mapped(target, Protocol::atomic_mapped, operation.size, rights, params,
                        [&](std::byte* place) { execute(operation, place, result); })) {
             return nullptr;
         }

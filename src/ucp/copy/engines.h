@@ -60,6 +60,7 @@ private:
         Ticker ticker; ///< Watches the peer's writes, so that the worker may sleep meanwhile.
     };
 
+    uct::AllocationName named_{};       ///< The last, since making a name takes a keyed hash.
     std::unique_ptr<WriteGrant> grant_; ///< Once the peer has been asked to write a device.
 };
 

@@ -81,7 +81,11 @@ bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
         session.config().remark("peers cannot import some device memory", reason);
         return false;
     }
-    for_peer.key.allocation = gpus.exporter.name(allocation);
+    if (std::tie(named_.base, named_.length, named_.id) !=
+        std::tie(allocation.base, allocation.length, allocation.id)) {
+        named_ = gpus.exporter.name(allocation);
+    }
+    for_peer.key.allocation = named_;
     if (copy.direction == Direction::get) {
         grant_ = grant_ ? std::move(grant_) : std::make_unique<WriteGrant>(session);
         grant_->covered.include(copy);

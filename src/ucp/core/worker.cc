@@ -131,9 +131,8 @@ void Worker::revoke(Bytes memory)
 
 bool Worker::is_written_by_peer(uct::RegionName region) const
 {
-    return std::any_of(transports_.begin(), transports_.end(), [&](const auto& open) {
-        return open.transport->is_written_by_peer(region);
-    });
+    return std::ranges::any_of(
+        transports_, [&](const auto& open) { return open.transport->is_written_by_peer(region); });
 }
 
 void Worker::change_and_run_deferred(Endpoint& endpoint, const std::function<void()>& change)

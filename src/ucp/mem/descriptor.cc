@@ -47,10 +47,15 @@ void require_sound(bool condition)
 
 std::byte* Descriptor::pack(std::byte* to) const
 {
-    static constexpr std::array<std::byte, sizeof key> zeros{};
     std::uint32_t tag = 0;
+#pragma GCC unroll 8
     for (const Bytes part : parts_of(*this)) {
-        if (std::memcmp(part.data(), zeros.data(), part.size()) != 0) {
+        std::uint64_t any = 0;
+#pragma GCC unroll 8
+        for (std::size_t at = 0; at < part.size(); at += sizeof any) {
+            any |= load<std::uint64_t>(&part[at]);
+        }
+        if (any != 0) {
             const PartHeader header{tag, static_cast<std::uint32_t>(part.size())};
             to = copy_bytes(store(to, header), part);
         }

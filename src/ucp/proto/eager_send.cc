@@ -82,10 +82,9 @@ bool EagerSend::start()
 /// This operation is gone by the time that the other is made, so it passes on copies.
 bool EagerSend::become_rendezvous(bool with_payload)
 {
-    Session& with = session;
-    const Envelope envelope = envelope_;
     BlockPool::Block header = std::move(header_);
-    return request.become<RndvSend>(with, envelope, std::move(header), with_payload).advance();
+    return request.become<RndvSend>(session, Envelope(envelope_), std::move(header), with_payload)
+        .advance();
 }
 
 void EagerSend::depart()

@@ -50,9 +50,9 @@ constexpr auto needs_request = UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_F
                                                     const ucp_request_param_t& params)
 {
     std::size_t length = 0;
-    if (!is_plain(session.worker.devices, data, count, params, length) ||
+    if (session.has_pending() || !is_plain(session.worker.devices, data, count, params, length) ||
         length >= session.eager_limit() || has(params, needs_request) ||
-        envelope.mode > Envelope::eager || session.has_pending() ||
+        envelope.mode > Envelope::eager ||
         charge_for(envelope.channel, length) > session.credit.available) [[unlikely]] {
         return UCS_ERR_NO_RESOURCE;
     }

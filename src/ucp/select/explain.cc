@@ -3,7 +3,6 @@
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace weft::ucp {

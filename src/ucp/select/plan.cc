@@ -110,9 +110,8 @@ RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lane, bool is_share
 /// A scheme that cannot run falls back to the last candidate, which always can.
 void force(Candidates& candidates, Protocol scheme)
 {
-    const bool can_run =
-        std::any_of(candidates.begin(), candidates.end(),
-                    [&](const Candidate& one) { return one.protocol == scheme && !one.rejection; });
+    const bool can_run = std::ranges::any_of(
+        candidates, [&](const Candidate& one) { return one.protocol == scheme && !one.rejection; });
     const Protocol chosen = can_run ? scheme : candidates.back().protocol;
     for (Candidate& candidate : candidates) {
         if (!candidate.rejection && candidate.protocol != chosen) {
@@ -203,8 +202,7 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& cos
                       {Protocol::get_zcopy, costs.zcopy, why_not_zcopy(key, lane, lane.can_get)},
                       {Protocol::get_link, by_target}};
     }
-    const auto best = std::find_if(candidates.begin(), candidates.end(),
-                                   [](const Candidate& one) { return !one.rejection; });
+    const auto best = std::ranges::find_if(candidates, [](auto& one) { return !one.rejection; });
     candidates.erase(best + 1, candidates.end());
     return candidates;
 }

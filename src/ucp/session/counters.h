@@ -8,7 +8,6 @@
 #include <weft/ext.h>
 
 #include <atomic>
-#include <string_view>
 #include <vector>
 
 namespace weft::ucp {

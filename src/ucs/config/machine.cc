@@ -5,8 +5,6 @@
 
 #include <fnmatch.h>
 
-#include <algorithm>
-
 namespace weft {
 namespace {
 

@@ -58,6 +58,22 @@ private:
     unsigned turns_ = 0;
 };
 
+/// For a lock that another thread rarely wants. It takes half the atomic instructions of a mutex.
+class SpinLock : NonMovable {
+public:
+    bool try_lock() { return !is_held_.exchange(true, std::memory_order_acquire); }
+    void unlock() { is_held_.store(false, std::memory_order_release); }
+    void lock()
+    {
+        for (Backoff backoff; !try_lock();) {
+            backoff.pause_or_sleep(std::chrono::microseconds(20));
+        }
+    }
+
+private:
+    std::atomic<bool> is_held_ = false;
+};
+
 /// A spin lock that its holder may take again, as callbacks do.
 class RecursiveSpinLock : NonMovable {
 public:

@@ -1,7 +1,6 @@
 #include "uct/gpu/copy_stream.h"
 
 #include "ucs/os/log.h"
-#include "ucs/os/spin.h"
 #include "uct/gpu/vendor.h"
 
 namespace weft::uct::gpu {
@@ -58,7 +57,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
     return end_adding(held, is_first);
 }
 
-std::uint64_t CopyStream::end_adding(std::unique_lock<std::mutex>& held, bool is_first)
+std::uint64_t CopyStream::end_adding(std::unique_lock<SpinLock>& held, bool is_first)
 {
     const std::uint64_t mark = submitted_ + 1;
     if (held_.size() >= max_batch) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucs/os/service.h"
+#include "ucs/os/spin.h"
 #include "uct/api/device.h"
 #include "uct/api/link.h"
 #include "uct/gpu/imports.h"
@@ -66,7 +67,7 @@ private:
         void operator()(DeviceQueue* queue) const { queue->destroy(); }
     };
 
-    std::uint64_t end_adding(std::unique_lock<std::mutex>& held, bool is_first);
+    std::uint64_t end_adding(std::unique_lock<SpinLock>& held, bool is_first);
     void submit_locked();
     void poll_locked();
     void note(const Result& result);
@@ -80,7 +81,7 @@ private:
     std::atomic<std::uint32_t> failures_ = 0;
     std::atomic<Status> last_failure_ = UCS_OK;
 
-    std::mutex mutex_; ///< Guards what follows.
+    SpinLock mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
     std::atomic<std::uint64_t> submitted_ = 0;
     /// The imports that copies are using, each with its mark. Whichever thread polls ends these

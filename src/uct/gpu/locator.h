@@ -5,8 +5,6 @@
 #include "ucs/os/clock.h"
 #include "uct/gpu/vendor.h"
 
-#include <utility>
-
 namespace weft::uct::gpu {
 
 struct Location {

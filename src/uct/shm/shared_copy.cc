@@ -2,7 +2,6 @@
 
 #include "ucs/os/mapping.h"
 #include "ucs/os/socket.h"
-#include "ucs/os/spin.h"
 
 #include <algorithm>
 

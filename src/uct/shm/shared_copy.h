@@ -6,6 +6,7 @@
 // help, chunks may go through a BounceBuffer instead, with no system call.
 #pragma once
 
+#include "ucs/os/spin.h"
 #include "uct/shm/chunker.h"
 #include "uct/shm/gate.h"
 #include "uct/shm/imports.h"
@@ -81,7 +82,7 @@ private:
     const MemoryDomain& memory_;
     int socket_;
 
-    std::mutex mutex_; ///< Held for each copy by this side, and guards what follows.
+    SpinLock mutex_; ///< Held for each copy by this side, and guards what follows.
     bool has_progressed_ = false;
     std::uint64_t expected_claims_ = 0; ///< Any other count shows a claim by the peer.
     Clock::time_point last_claim_;      ///< When one was seen, or an idle queue was filled.
