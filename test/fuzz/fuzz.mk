@@ -11,7 +11,7 @@ common = ucs/os/hash ucs/os/log ucs/base/text ucs/config/config ucs/config/machi
 objects = $(patsubst %,objects/src/%.o,$(1))
 
 address: $(call objects,uct/cm/ip_devices)
-frame: $(call objects,ucs/containers/block_pool uct/tcp/inbox)
+frame: $(call objects,uct/tcp/inbox)
 key: $(call objects,ucp/mem/descriptor ucs/os/mapping uct/base/memory_domain)
 handshake: $(call objects,ucs/os/events ucs/os/service uct/cm/acceptor uct/cm/dial \
     uct/cm/handshake uct/cm/socket_dir)

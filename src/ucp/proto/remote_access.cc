@@ -22,9 +22,7 @@ RemoteAccess::~RemoteAccess()
     if (state_ == State::copying && --rma.copies == 0 && session.has_pending()) {
         session.worker.defer(session); // A flush or a fence may be waiting for this.
     }
-    if (holds_key_) {
-        key_->release();
-    }
+    holds_key_ ? key_->release() : void();
 }
 
 bool RemoteAccess::advance()

@@ -347,6 +347,31 @@ TEST_P(Rma, ManyAtomicsInFlightEachFetchADifferentValue)
     EXPECT_EQ(std::set(replies.begin(), replies.end()).size(), replies.size());
 }
 
+TEST_P(Rma, OperationsThatWaitOutliveTheirKeys)
+{
+    SKIP_ON_OPENUCX("needs a key until its operations are flushed");
+    const Region data(p.b, GetParam().memory, large);
+    const Region counter(p.b, GetParam().memory, 8);
+    ucp_ep_h ep = p.a.connect(p.b.address());
+    const auto key_of = [&](const Region& region) {
+        return unpack_key(ep, region.mapping().packed_key().data());
+    };
+    uint64_t one = 1;
+    // The first round waits for the handshake, and the second only for the fence.
+    for (const int round : {1, 2}) {
+        const Buffer from(large, round);
+        Buffer back(large);
+        const Request written = put(ep, from, {data.address(), key_of(data).get()});
+        ASSERT_OK(ucp_worker_fence(p.a.worker()));
+        const Request read = get(ep, back, {data.address(), key_of(data).get()});
+        const Request added = atomic(ep, UCP_ATOMIC_OP_ADD, bytes_of(one),
+                                     {counter.address(), key_of(counter).get()});
+        ASSERT_OK(flush(ep).wait());
+        EXPECT_TRUE(holds(back, round));
+        EXPECT_EQ(counter.word(), round);
+    }
+}
+
 TEST_P(Rma, MalformedAtomicIsRefused)
 {
     SKIP_ON_OPENUCX("may be built without parameter checks");
