@@ -47,6 +47,7 @@ void require_sound(bool condition)
 
 std::byte* Descriptor::pack(std::byte* to) const
 {
+    static_assert(sizeof key.adapters % 8 == 0, "each part is read in whole words");
     std::uint32_t tag = 0;
 #pragma GCC unroll 8
     for (const Bytes part : parts_of(*this)) {
