@@ -33,7 +33,6 @@ ON_UCP = {
     "OMPI_MCA_opal_common_ucx_devices": "any",
 }
 TIMES = ("us", "ms")
-NOISE = 0.1
 Figure = tuple[float, str]
 Run = tuple[list[str], dict[str, str]]
 Round = dict[str, Figure | None]
@@ -151,11 +150,7 @@ def runs_on_mpi(row: dict[str, str], args: argparse.Namespace, programs: Path) -
 
 def compare_row(row: dict[str, str], args: argparse.Namespace, programs: Path) -> bool:
     runs = (runs_on_mpi if row["group"] == "mpi" else runs_on_ucp)(row, args, programs)
-    goal, rounds = float(row["goal"]), run_rounds(runs, args.rounds)
-    if abs(score(complete_series(rounds)) / goal - 1) < NOISE:
-        rounds += run_rounds(runs, 2 * args.rounds)
-
-    series = complete_series(rounds)
+    goal, series = float(row["goal"]), complete_series(run_rounds(runs, args.rounds))
     ratio, unit = score(series), next((figures[0][1] for figures in series.values()), "")
     cells = [
         f"{statistics.median(value for value, _ in series[who]):9.4g}"

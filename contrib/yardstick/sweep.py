@@ -53,34 +53,27 @@ class Contender:
 
 
 def speed_against(rival: str, samples: Samples) -> float:
-    """A rival that was dropped has fewer samples, which pair with Weft's first ones."""
     return statistics.median(
-        theirs / ours for ours, theirs in zip(samples["Weft"], samples[rival], strict=False)
+        theirs / ours for ours, theirs in zip(samples["Weft"], samples[rival], strict=True)
     )
 
 
-def is_in_doubt(rival: str, samples: Samples) -> bool:
+def falls_short(rival: str, samples: Samples) -> bool:
     least = LEAST_OF_PEER if rival == "OpenUCX" else LEAST_OF_FORCED
     return speed_against(rival, samples) < least
 
 
 def sample(contenders: dict[str, Contender], case: str, size: int, rounds: int) -> Samples:
-    """A rival that seems to win gets more rounds, since among so many trials some are flukes."""
     samples: Samples = {name: [] for name in contenders}
-    names = list(contenders)
-    for count in (rounds, 2 * rounds, 4 * rounds):
-        for turn in range(count):
-            for name in reversed(names) if turn % 2 else names:
-                samples[name].append(contenders[name].seconds(case, size))
-        names = ["Weft", *(name for name in names[1:] if is_in_doubt(name, samples))]
-        if len(names) == 1:
-            break
+    for turn in range(rounds):
+        for name in reversed(contenders) if turn % 2 else contenders:
+            samples[name].append(contenders[name].seconds(case, size))
     return samples
 
 
 def report(transport: str, case: str, size: int, samples: Samples) -> bool:
     best = min(FORCED[transport], key=lambda name: speed_against(name, samples))
-    holds = not is_in_doubt("OpenUCX", samples) and not is_in_doubt(best, samples)
+    holds = not falls_short("OpenUCX", samples) and not falls_short(best, samples)
     ours, theirs = (figure(case, size, samples[name]) for name in ("Weft", "OpenUCX"))
     print(
         f"{transport:4}{case:10}{size:10}{ours:10.4g}{theirs:10.4g}"
