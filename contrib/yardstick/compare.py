@@ -14,15 +14,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import HERE, add_prefixes, build, enter_private_network, environment, on_library
+from harness import (
+    HERE,
+    TUNED,
+    add_prefixes,
+    build,
+    enter_private_network,
+    environment,
+    on_library,
+    orders,
+)
 
-TUNED = {
-    "UCX_TCP_TX_SEG_SIZE": "512k",
-    "UCX_TCP_RX_SEG_SIZE": "512k",
-    "UCX_POSIX_ERROR_HANDLING": "y",
-    "UCX_SYSV_ERROR_HANDLING": "y",
-    "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on",
-}
 ON_UCP = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -42,7 +44,7 @@ def pack(peer: Path, into: Path) -> None:
     """Copies this folder, and the parts of OpenUCX that it needs as INTO/peer."""
     shutil.copytree(HERE, into, dirs_exist_ok=True, copy_function=shutil.copyfile)
     into.chmod(0o755)
-    for program in ("compare.py", "sweep.py"):
+    for program in ("compare.py", "compare_jobs.py", "sweep.py"):
         (into / program).chmod(0o755)
     for folder in ("ucp", "ucs"):
         shutil.copytree(
@@ -101,10 +103,7 @@ def speedup(ours: Figure, theirs: Figure) -> float:
 
 
 def run_rounds(runs: dict[str, Run], count: int) -> list[Round]:
-    """Each round starts with a different run, so that none always goes first."""
-    names = list(runs)
-    orders = (names[i % len(names) :] + names[: i % len(names)] for i in range(count))
-    return [{who: measure(*runs[who]) for who in order} for order in orders]
+    return [{who: measure(*runs[who]) for who in order} for order in orders(list(runs), count)]
 
 
 def complete_series(rounds: list[Round]) -> dict[str, list[Figure]]:

@@ -1,4 +1,4 @@
-"""What compare.py and sweep.py share."""
+"""What compare.py, compare_jobs.py and sweep.py share."""
 
 import argparse
 import fcntl
@@ -10,6 +10,13 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+TUNED = {
+    "UCX_TCP_TX_SEG_SIZE": "512k",
+    "UCX_TCP_RX_SEG_SIZE": "512k",
+    "UCX_POSIX_ERROR_HANDLING": "y",
+    "UCX_SYSV_ERROR_HANDLING": "y",
+    "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on",
+}
 
 
 def add_prefixes(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +60,12 @@ def on_library(prefix: Path, transports: str) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": search, "UCX_TLS": transports, "UCX_WARN_UNUSED_ENV_VARS": "n"}
 
 
-def environment(settings: dict[str, str]) -> dict[str, str]:
+def environment(settings: dict[str, str], dropped: tuple[str, ...] = ("UCX_",)) -> dict[str, str]:
     """The caller's own settings would make the two libraries' runs differ."""
-    kept = {key: value for key, value in os.environ.items() if not key.startswith("UCX_")}
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
     return kept | settings
+
+
+def orders(names: list[str], rounds: int) -> list[list[str]]:
+    """Each round starts with a different run, so that none always goes first."""
+    return [names[i % len(names) :] + names[: i % len(names)] for i in range(rounds)]
