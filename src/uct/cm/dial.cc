@@ -271,8 +271,12 @@ void Dial::end_probe(Attempt& attempt, PathProbe::Result result)
 {
     attempt.probe.reset();
     attempt.paths = std::move(result.paths);
-    if (!result.error) {
-        return watch(attempt, attempt.socket.get());
+    try {
+        if (!result.error) {
+            return watch(attempt, attempt.socket.get());
+        }
+    } catch (const Error& error) {
+        result.error = error;
     }
     const OpenTransport* via = call_.routes[attempt.route].via;
     log::diag("transport %s cannot reach a peer: %s", via->component->name, result.error->what());
