@@ -67,10 +67,14 @@ libweft_la_SOURCES += \
     src/uct/shm/gate.h \
     src/uct/shm/imports.cc \
     src/uct/shm/imports.h \
+    src/uct/shm/job.cc \
+    src/uct/shm/job.h \
     src/uct/shm/link.cc \
     src/uct/shm/link.h \
     src/uct/shm/process.cc \
     src/uct/shm/process.h \
+    src/uct/shm/ptracer.cc \
+    src/uct/shm/ptracer.h \
     src/uct/shm/shared_copy.cc \
     src/uct/shm/shared_copy.h \
     src/uct/shm/transport.cc \

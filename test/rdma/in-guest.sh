@@ -44,10 +44,20 @@ without_tcp() {
     ip -4 rule del pref 1 && ip -6 rule del pref 1
 }
 
+# The copy between local processes, as on Ubuntu. The tests give up root's privileges themselves.
+under_yama() {
+    local scope=/proc/sys/kernel/yama/ptrace_scope before
+    before=$(<$scope)
+    echo 1 >$scope
+    gtest 'Yama.*' "$build/test/gtest/test_faults"
+    echo "$before" >$scope
+}
+
 check "rxe0 is up, with an IPv4 GID" has_rail 0
 check "rxe1 is up, with an IPv4 GID" has_rail 1
 [ -z "$all" ] || gtest 'Verbs.*' env LD_PRELOAD="$dmabuf" "$build/test/doubles/verbs/check_verbs"
 gtest 'Rcache*' "$build/test/gtest/test_ucs"
+under_yama
 
 export WEFT_TEST_RDMA=devices UCX_RC_RX_QUEUE_LEN=160 GTEST_COLOR=no
 check "ucx_info says why rc_mlx5 is absent" \

@@ -126,15 +126,14 @@ Finding check_copy()
     try {
         const CopyProbe probe = probe_copy();
         if (probe.can_get && probe.can_put) {
-            return {Level::ok, subject, "works between sibling processes"};
+            const bool is_limited = first_line("/proc/sys/kernel/yama/ptrace_scope") == "1";
+            return {Level::ok, subject,
+                    is_limited ? "works between the processes of one job, which under "
+                                 "kernel.yama.ptrace_scope=1 let that job trace them"
+                               : "works between sibling processes"};
         }
         Finding finding{Level::problem, subject, probe.cause, probe.remedy};
         finding.text += ", so puts, gets and long messages wait for both sides";
-        const std::string scope = first_line("/proc/sys/kernel/yama/ptrace_scope");
-        if (!scope.empty() && scope != "0") {
-            finding.remedy = "kernel.yama.ptrace_scope is " + scope +
-                             ": run 'sysctl kernel.yama.ptrace_scope=0'";
-        }
         return finding;
     } catch (const Error& error) {
         return {Level::problem, subject, format("it cannot be tried: %s", error.what()),

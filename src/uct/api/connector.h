@@ -88,7 +88,7 @@ public:
 
     // The rest runs under the service's lock, on any thread.
 
-    /// False if a socket that connects proves the path.
+    /// False if a socket that connects proves the path. The answerer decides for both sides.
     virtual bool needs_probe() const { return false; }
     virtual std::unique_ptr<PathProbe> start_probe(const Fd& /*socket*/, bool /*is_caller*/,
                                                    const PathProbe::Done& /*done*/)

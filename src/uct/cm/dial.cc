@@ -234,8 +234,8 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
         }
         throw Error(UCS_ERR_REJECTED, "the two sides do not hold the same secret");
     }
-    if (reply.answer == Answer::probing && connector != nullptr && connector->needs_probe()) {
-        begin_probe(attempt, *connector);
+    if (reply.answer == Answer::probing && connector != nullptr &&
+        begin_probe(attempt, *connector)) {
         return {};
     }
     if (reply.answer == Answer::crossed) {
@@ -254,7 +254,8 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
     return Outcome{std::move(connection), {}};
 }
 
-void Dial::begin_probe(Attempt& attempt, Connector& connector)
+/// False if the transport has no probe. Whether one is needed is for the answerer to say.
+bool Dial::begin_probe(Attempt& attempt, Connector& connector)
 {
     attempt.reader.clear();
     attempt.watch.reset();
@@ -264,6 +265,7 @@ void Dial::begin_probe(Attempt& attempt, Connector& connector)
             return std::optional<Outcome>();
         });
     });
+    return attempt.probe != nullptr;
 }
 
 /// If the transport has no path to the peer, its other routes would only find the same.

@@ -62,7 +62,7 @@ private:
     void give_up_on(const Attempt& attempt, const Error& error);
     void send_hello(Attempt& attempt, const Greeting& greeting);
     std::optional<Outcome> read_reply(Attempt& attempt);
-    void begin_probe(Attempt& attempt, Connector& connector);
+    bool begin_probe(Attempt& attempt, Connector& connector);
     void end_probe(Attempt& attempt, PathProbe::Result result);
     void retry_later(std::size_t route);
     void note_failure(std::size_t route, const Error& error);

@@ -1,6 +1,7 @@
 // The shared-memory transport's settings, and how its links are made.
 #include "ucs/os/hash.h"
 #include "uct/base/settings.h"
+#include "uct/shm/ptracer.h"
 #include "uct/shm/transport.h"
 
 namespace weft::uct::shm {
@@ -17,7 +18,12 @@ constexpr StringSetting directory_setting{
     "A directory through which processes in different network namespaces of one host find each "
     "other, so that they use shared memory. Both must name it, each by its own path.",
     SocketDir::check_directory};
-constexpr std::array<const Setting*, 1> setting_list{&directory_setting};
+constexpr BoolSetting ptracer_setting{
+    "SHM_PTRACER", "y",
+    "Where kernel.yama.ptrace_scope is 1, keep the cross-process copy by letting the nearest "
+    "ancestor that this process shares with its peers, and that one's descendants, trace it. Only "
+    "an ancestor within the job is named."};
+constexpr std::array<const Setting*, 2> setting_list{&directory_setting, &ptracer_setting};
 constexpr SettingTable setting_table{"Shared memory", setting_list};
 
 std::unique_ptr<SocketDir> open_socket_dir(const Environment& environment)
@@ -29,8 +35,9 @@ std::unique_ptr<SocketDir> open_socket_dir(const Environment& environment)
 
 class ShmConnector final : public Connector {
 public:
-    ShmConnector(ShmTransport& transport, const Host& host, const FileServer& file_server)
-        : transport_(transport), names_{random_word(), host.uid},
+    ShmConnector(ShmTransport& transport, const Host& host, const FileServer& file_server,
+                 const Ptracer& ptracer)
+        : transport_(transport), ptracer_(ptracer), names_{random_word(), host.uid},
           params_{file_server, transport.allows_copy() ? probe_address() : 0,
                   host.wakeup != nullptr ? 1U : 0U},
           listener_(listen_on(SocketAddress::abstract(names_.socket)))
@@ -56,6 +63,14 @@ public:
                                              "namespace with no UCX_SHM_SOCKET_DIR in common");
         }
         return {{route}};
+    }
+
+    bool needs_probe() const override { return ptracer_.needs_trial(); }
+
+    std::unique_ptr<PathProbe> start_probe(const Fd& socket, bool is_caller,
+                                           const PathProbe::Done& done) override
+    {
+        return ptracer_.start_trial(socket, is_caller, done);
     }
 
     ConnParams offer() const override
@@ -88,6 +103,7 @@ public:
 
 private:
     ShmTransport& transport_;
+    const Ptracer& ptracer_;
     Names names_;
     ShmParams params_;
     Fd listener_;
@@ -98,7 +114,8 @@ public:
     explicit ShmDriver(const Environment& environment)
         : environment_(environment), socket_dir_(open_socket_dir(environment)),
           file_server_(environment.service, file_handler(environment.memory, password_)),
-          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma"))
+          allows_copy_(is_allowed(environment.config.get(settings::transports), "cma")),
+          ptracer_(environment.service, allows_copy_, environment.config.get(ptracer_setting))
     {
         resources_ = {{"shm", "memory",
                        allows_copy_ ? "rings, mapped memory, cross-process copy where permitted"
@@ -108,8 +125,8 @@ public:
     OpenTransport open(const Host& host) override
     {
         auto transport = std::make_unique<ShmTransport>(environment_, host, allows_copy_);
-        auto connector = std::make_unique<ShmConnector>(*transport, host,
-                                                        FileServer{file_server_.name(), password_});
+        auto connector = std::make_unique<ShmConnector>(
+            *transport, host, FileServer{file_server_.name(), password_}, ptracer_);
         return {.transport = std::move(transport), .connector = std::move(connector)};
     }
 
@@ -119,6 +136,7 @@ private:
     std::uint64_t password_ = random_word();
     FdServer file_server_;
     bool allows_copy_;
+    Ptracer ptracer_;
 };
 
 } // namespace

@@ -2,6 +2,8 @@
 
 #include "ucs/os/hash.h"
 #include "ucs/os/socket.h"
+#include "uct/shm/job.h"
+#include "uct/shm/ptracer.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,7 +11,6 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <string_view>
 
 namespace weft::uct::shm {
@@ -20,8 +21,21 @@ constexpr RejectReason turned_off{"UCX_TLS leaves out cma on one side",
 constexpr RejectReason another_namespace{"the peer is in another PID namespace",
                                          "start both in one, as with 'docker run --pid'"};
 constexpr RejectReason refused{"the kernel refuses the cross-process copy",
-                               "run both as one user, with kernel.yama.ptrace_scope=0 and a "
-                               "seccomp profile that allows process_vm_readv"};
+                               "run both as one user, with a seccomp profile that allows "
+                               "process_vm_readv"};
+constexpr RejectReason not_granted{
+    "the kernel refuses the cross-process copy, and kernel.yama.ptrace_scope is 1",
+    "start both from one launcher or shell that is not process 1, as one user, with "
+    "UCX_SHM_PTRACER=y and a seccomp profile that allows process_vm_readv"};
+constexpr RejectReason forbidden{
+    "the kernel refuses the cross-process copy, and kernel.yama.ptrace_scope is above 1",
+    "run 'sysctl kernel.yama.ptrace_scope=1', or if it is 3, boot with that"};
+
+RejectReason why_refused()
+{
+    const int scope = ptrace_scope();
+    return scope == 0 ? refused : scope == 1 ? not_granted : forbidden;
+}
 
 struct Probe {
     std::uint64_t cookie;  ///< Peers read this,
@@ -85,14 +99,6 @@ bool is_halted(pid_t pid, const char* thread)
     return place == "do_freezer_trap" || place == "get_signal";
 }
 
-/// It may be that of another PID namespace, whose numbers name other processes.
-bool is_proc_our_own()
-{
-    ProcText text{};
-    return readlink("/proc/self", text.data(), text.size() - 1) > 0 &&
-           std::strtol(text.data(), nullptr, 10) == getpid();
-}
-
 } // namespace
 
 std::uint64_t probe_address()
@@ -117,7 +123,7 @@ Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
     RemoteRuns runs{};
     proof_ = copy({&cookie, 1}, false, runs) == UCS_OK ? word : 0;
     can_write_ = copy({&scratch, 1}, true, runs) == UCS_OK;
-    limit_ = can_read() && can_write() ? RejectReason{} : refused;
+    limit_ = can_read() && can_write() ? RejectReason{} : why_refused();
 }
 
 Status Process::copy(std::span<const Segment> segments, bool is_put, RemoteRuns& runs) const

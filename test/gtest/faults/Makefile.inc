@@ -24,7 +24,8 @@ test_gtest_test_faults_SOURCES = \
     test/gtest/faults/test_limits.cc \
     test/gtest/faults/test_net_devices.cc \
     test/gtest/faults/test_strangers.cc \
-    test/gtest/faults/test_unmapping.cc
+    test/gtest/faults/test_unmapping.cc \
+    test/gtest/faults/test_yama.cc
 test_gtest_test_faults_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_faults_LDADD = $(rig_libraries) $(GTEST_LIBS) -ldl
 

@@ -9,6 +9,7 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/test_address.cc \
     test/gtest/uct/test_bounce_buffer.cc \
     test/gtest/uct/test_handshake.cc \
+    test/gtest/uct/test_job.cc \
     test/gtest/uct/test_link.cc \
     test/gtest/uct/test_memory_domain.cc \
     test/gtest/uct/test_mover.cc \
