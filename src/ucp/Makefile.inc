@@ -89,12 +89,16 @@ libweft_la_SOURCES += \
     src/ucp/select/plan.h \
     src/ucp/select/protocol.h \
     src/ucp/select/reject_reasons.h \
+    src/ucp/select/send_tuner.cc \
+    src/ucp/select/send_tuner.h \
     src/ucp/session/counters.cc \
     src/ucp/session/counters.h \
     src/ucp/session/credit.cc \
     src/ucp/session/credit.h \
     src/ucp/session/ep_config.cc \
     src/ucp/session/ep_config.h \
+    src/ucp/session/idling.cc \
+    src/ucp/session/idling.h \
     src/ucp/session/op.h \
     src/ucp/session/policy.cc \
     src/ucp/session/policy.h \

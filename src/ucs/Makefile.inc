@@ -44,6 +44,8 @@ libweft_la_SOURCES += \
     src/ucs/os/signals.h \
     src/ucs/os/socket.cc \
     src/ucs/os/socket.h \
+    src/ucs/os/string_move.cc \
+    src/ucs/os/string_move.h \
     src/ucs/os/spin.h
 
 # The sources that keep no state, so that a second copy in a process does no harm. The agent and the

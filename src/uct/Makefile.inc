@@ -15,6 +15,8 @@ libweft_la_SOURCES += \
     src/uct/base/ring.h \
     src/uct/base/ring_link.cc \
     src/uct/base/ring_link.h \
+    src/uct/base/send_pool.cc \
+    src/uct/base/send_pool.h \
     src/uct/base/settings.h \
     src/uct/catalog.cc \
     src/uct/catalog.h \
@@ -77,6 +79,10 @@ libweft_la_SOURCES += \
     src/uct/shm/ptracer.h \
     src/uct/shm/shared_copy.cc \
     src/uct/shm/shared_copy.h \
+    src/uct/shm/skew.cc \
+    src/uct/shm/skew.h \
+    src/uct/shm/solo_copy.cc \
+    src/uct/shm/solo_copy.h \
     src/uct/shm/transport.cc \
     src/uct/shm/transport.h \
     src/uct/tcp/driver.cc \

@@ -91,7 +91,10 @@ typedef struct weft_path { /* NOLINT(modernize-use-using) */
     const char* protocol;
 } weft_path_t;
 
-/** The path for one size, for a program to read. Otherwise it is like weft_ep_explain(). */
+/**
+ * The path for one size, for a program to read. Otherwise it is like weft_ep_explain(). Over "shm",
+ * a tagged message for which it says "eager/multi" may go by rendezvous, as the traffic suggests.
+ */
 ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t size,
                           weft_path_t* path);
 

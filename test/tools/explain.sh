@@ -39,6 +39,7 @@ explains_a_message() {
     ucx_info --explain send >out
     says out 'transport shm on memory, to a peer on this host' 'send over shm' '0\.\.8192 +eager ' \
         '8193\.\.\d+ +eager/multi' '\d+\.\.inf +rndv/' 'not rndv/rkey_ptr' 'remedy: let ucp_mem_map'
+    says out 'tagged eager/multi becomes a rendezvous where'
     expect 0 'inf +rndv/rkey_ptr' ucx_info --explain recv --allocated
     expect 0 '0\.\.inf +put/am' ucx_info --explain put --scattered
 }

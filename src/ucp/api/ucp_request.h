@@ -65,7 +65,10 @@ typedef enum {
      * may then run, and even free the request, before the call returns.
      */
     UCP_OP_ATTR_FLAG_NO_IMM_CMPL = UCS_BIT(16),
-    /** Hint that Weft ignores: getting the buffer back soon matters more than early delivery. */
+    /**
+     * Getting the buffer back soon matters more than early delivery. Over shared memory, a tagged
+     * send of under 256 KiB is then eager whatever the traffic, while its receiver has room.
+     */
     UCP_OP_ATTR_FLAG_FAST_CMPL = UCS_BIT(17),
     /** Rather than return a request, do nothing and fail with UCS_ERR_NO_RESOURCE. */
     UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL = UCS_BIT(18),

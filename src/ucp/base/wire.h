@@ -67,7 +67,8 @@ struct Rts {
     enum Flags : std::uint32_t {
         has_payload = 1, ///< It follows, and the sender waits only to hear of a match.
         contiguous = 2,
-        can_put = 4
+        can_put = 4,
+        is_busy = 8 ///< The sender is receiving long messages too, so its help would be late.
     };
 
     std::uint64_t sender;

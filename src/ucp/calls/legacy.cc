@@ -235,8 +235,9 @@ ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void* buffer, size_t count,
 ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void* buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, void* req)
 {
-    return status_of(ucp_tag_send_nbx(ep, buffer, count, tag,
-                                      Params().with_type(datatype).with_request(req).get()));
+    return status_of(ucp_tag_send_nbx(
+        ep, buffer, count, tag,
+        Params().with_type(datatype).with_request(req).with(UCP_OP_ATTR_FLAG_FAST_CMPL).get()));
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void* buffer, size_t count,

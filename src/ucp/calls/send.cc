@@ -32,6 +32,10 @@ ucs_status_ptr_t send_by_request(Endpoint& endpoint, const Envelope& envelope, c
         if (envelope.header_length != 0 && (flags_of(params) & UCP_AM_SEND_FLAG_COPY_HEADER) != 0) {
             op.keep_header();
         }
+        if (has(params, UCP_OP_ATTR_FLAG_FAST_CMPL) &&
+            request.buffer.length() < SendTuner::max_length) {
+            op.prefer_eager();
+        }
         endpoint.session.submit(op);
     });
 }

@@ -56,21 +56,29 @@ bool must_report_later(const Request& request, ucp_tag_t mask, const ucp_request
     });
 }
 
-/// The usual receive: of plain memory, with no message waiting. Nothing in it can fail.
+/// Whether the buffer is plain memory, and a request for it cannot fail.
 template <bool at_a_glance>
-[[gnu::always_inline]] inline void* try_post_receive(Worker& worker, void* buffer, size_t count,
-                                                     ucp_tag_t tag, ucp_tag_t mask,
-                                                     const ucp_request_param_t& params)
+[[gnu::always_inline]] inline bool is_usual(Worker& worker, void* buffer, size_t count,
+                                            const ucp_request_param_t& params, std::size_t& length)
 {
-    std::size_t length = 0;
-    if (!is_plain<at_a_glance>(worker.devices, buffer, count, params, length) ||
-        has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || !worker.unexpected.empty() ||
-        !worker.requests.has_spare()) [[unlikely]] {
-        return nullptr;
-    }
+    return is_plain<at_a_glance>(worker.devices, buffer, count, params, length) &&
+           !has(params, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) && worker.requests.has_spare();
+}
+
+[[gnu::always_inline]] inline Request& make_usual(Worker& worker, void* buffer, size_t length,
+                                                  const ucp_request_param_t& params)
+{
     Request& request = make_request(worker, params, Request::Kind::tag_receive);
-    request.reset(Request::posting);
     request.buffer.open({static_cast<std::byte*>(buffer), length});
+    return request;
+}
+
+[[gnu::always_inline]] inline void* post_usual(Worker& worker, void* buffer, size_t length,
+                                               ucp_tag_t tag, ucp_tag_t mask,
+                                               const ucp_request_param_t& params)
+{
+    Request& request = make_usual(worker, buffer, length, params);
+    request.reset(Request::posting);
     worker.receives.post(request, tag, mask);
     return request.handle();
 }
@@ -81,8 +89,26 @@ template <bool at_a_glance>
                                                      const ucp_request_param_t& params)
 {
     const Worker::Lock held(worker);
-    void* handle = try_post_receive<false>(worker, buffer, count, tag, mask, params);
-    return handle != nullptr ? handle : receive_tagged(worker, buffer, count, tag, mask, params);
+    std::size_t length = 0;
+    if (!is_usual<false>(worker, buffer, count, params, length) || !worker.unexpected.are_few()) {
+        return receive_tagged(worker, buffer, count, tag, mask, params);
+    }
+    RecvDesc* desc = worker.unexpected.find_among_few(tag, mask);
+    if (desc == nullptr) {
+        return post_usual(worker, buffer, length, tag, mask, params);
+    }
+    if (!can_finish_at_once(desc)) {
+        return receive_tagged(worker, buffer, count, tag, mask, params);
+    }
+    Request& request = make_usual(worker, buffer, length, params);
+    request.info.sender_tag = desc->word;
+    worker.unexpected.remove(*desc);
+    receive_whole(request, {desc->data, desc->length});
+    desc->destroy();
+    if (must_report_later(request, mask, params)) {
+        worker.report_later(request);
+    }
+    return conclude_receive(request, params);
 }
 
 } // namespace
@@ -96,11 +122,11 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void* buffer, size_t coun
                                   ucp_tag_t tag_mask, const ucp_request_param_t* param)
 {
     Worker& self = Worker::from(worker);
-    void* handle = self.is_shared()
-                       ? nullptr
-                       : try_post_receive<true>(self, buffer, count, tag, tag_mask, *param);
-    return handle != nullptr ? handle
-                             : receive_otherwise(self, buffer, count, tag, tag_mask, *param);
+    std::size_t length = 0;
+    return !self.is_shared() && self.unexpected.empty() &&
+                   is_usual<true>(self, buffer, count, *param, length)
+               ? post_usual(self, buffer, length, tag, tag_mask, *param)
+               : receive_otherwise(self, buffer, count, tag, tag_mask, *param);
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,

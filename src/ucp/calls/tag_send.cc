@@ -8,8 +8,6 @@
 namespace weft::ucp {
 namespace {
 
-constexpr uct::MessageId eager_tagged = id_of(message_of(Channel::tag, Form::eager));
-
 // Each takes the arguments of ucp_tag_send_nbx in their order, so that a jump moves none of them.
 
 [[gnu::noinline]] ucs_status_ptr_t send_anyhow(Endpoint& endpoint, const void* data,
@@ -25,6 +23,45 @@ constexpr uct::MessageId eager_tagged = id_of(message_of(Channel::tag, Form::eag
 {
     return send_by_request(endpoint, {tag, nullptr, 0, Channel::tag, Envelope::any}, data, count,
                            params);
+}
+
+/// Gives a message to this same worker's matcher. One that would cost credit to keep is left to the
+/// link, whose far end grants that.
+bool deliver_to_self(Endpoint& endpoint, ucp_tag_t tag, Bytes payload)
+{
+    Worker& worker = endpoint.worker();
+    Request* request = worker.receives.match(tag);
+    if (request == nullptr && charge_for(Channel::tag, payload.size()) != 0) {
+        return false;
+    }
+    if (request == nullptr) {
+        worker.unexpected.add(RecvDesc::keep_whole(worker, tag, payload));
+    } else if (request->callback.recv == nullptr) {
+        receive_whole(*request, payload);
+    } else {
+        request->result = copy_into(*request, payload);
+        worker.finish_later(*request); // No send runs a receive's callback.
+    }
+    endpoint.session.traffic().count_outgoing(Protocol::eager, payload.size());
+    endpoint.session.traffic().count_incoming(Protocol::eager, payload.size());
+    return true;
+}
+
+[[gnu::noinline]] ucs_status_ptr_t send_to_self(Endpoint& endpoint, const void* data,
+                                                std::size_t count, ucp_tag_t tag,
+                                                const ucp_request_param_t& params) noexcept
+{
+    const Session& session = endpoint.session;
+    std::size_t length = 0;
+    const bool is_short = !has(params, needs_request) && !session.has_pending() &&
+                          session.loopback()->is_drained() &&
+                          is_plain(session.worker.devices, data, count, params, length) &&
+                          length < session.eager_limit();
+    return guarded([&] {
+        return is_short && deliver_to_self(endpoint, tag, bytes_at(data, length))
+                   ? nullptr
+                   : send_anyhow(endpoint, data, count, tag, params);
+    });
 }
 
 [[gnu::always_inline]] inline void account_for(Endpoint& endpoint, std::size_t length)
@@ -96,7 +133,9 @@ constexpr uct::MessageId eager_tagged = id_of(message_of(Channel::tag, Form::eag
 {
     if (endpoint.session.ring() == nullptr || has(params, needs_request) ||
         endpoint.session.has_pending()) [[unlikely]] {
-        return send_anyhow(endpoint, data, count, tag, params);
+        return endpoint.session.loopback() != nullptr
+                   ? send_to_self(endpoint, data, count, tag, params)
+                   : send_anyhow(endpoint, data, count, tag, params);
     }
     std::size_t length = 0;
     return is_plain<true>(endpoint.worker().devices, data, count, params, length)

@@ -39,7 +39,7 @@ Status MappedEngine::start(Copy& copy, RemoteMemory& remote)
                          : buffer.pack({place, local.size()}) ? UCS_OK
                                                               : UCS_ERR_IO_ERROR;
             } else if (is_get) {
-                copy_bytes(local.data(), {place, local.size()});
+                copy_many_bytes(local.data(), {place, local.size()});
             } else {
                 store_in_order(place, local);
             }

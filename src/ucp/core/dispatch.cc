@@ -1,6 +1,7 @@
 // Checks what a link delivers, and hands it to its protocol. A handler that returns false has
 // found the message malformed, which fails the session.
 #include "ucp/core/worker.h"
+#include "ucp/proto/envelope.h"
 
 namespace weft::ucp {
 namespace {
@@ -146,24 +147,42 @@ bool Endpoint::dispatch(uct::MessageId id, Bytes data)
     fail_unless(session, id, [&] { return dispatch(id, data); });
 }
 
+[[gnu::noinline]] void Endpoint::match_or_keep(ucp_tag_t tag, Bytes payload) noexcept
+{
+    fail_unless(session, eager_tagged, [&] {
+        if (session.assembly != nullptr) {
+            return false;
+        }
+        if (Request* request = worker().receives.match(tag)) {
+            receive_whole(*request, payload);
+            is_sated = worker().receives.empty();
+        } else {
+            worker().unexpected.add(RecvDesc::keep_whole(worker(), tag, payload));
+        }
+        return true;
+    });
+}
+
 /// The commonest message, an eager one for the oldest receive, takes the shortest way.
 void Endpoint::on_message(uct::MessageId message, Bytes data) noexcept
 {
     Bytes payload = data;
     ucp_tag_t tag = 0;
-    const bool is_eager =
-        message == id_of(message_of(Channel::tag, Form::eager)) && take(payload, tag);
+    const bool is_eager = message == eager_tagged && take(payload, tag);
     const std::size_t charge = charge_for(Channel::tag, payload.size());
-    const bool is_usual = is_eager && (charge == 0 || session.credit.has_slack_for(charge));
-    Request* request = is_usual ? worker().receives.match_oldest(tag) : nullptr;
-    if (request == nullptr) {
+    if (!is_eager || (charge != 0 && !session.credit.has_slack_for(charge))) {
         return handle_message(message, data);
     }
     if (charge != 0) {
         worker().budget.spend(session.credit, charge);
     }
     session.traffic().count_incoming(Protocol::eager, payload.size());
+    Request* request = worker().receives.match_oldest(tag);
+    if (request == nullptr) {
+        return match_or_keep(tag, payload);
+    }
     receive_whole(*request, payload);
+    is_sated = worker().receives.empty();
 }
 
 /// The link needs somewhere to read to even when memory has run out, so on_landed reports that.

@@ -87,6 +87,7 @@ private:
     void on_op_ended() override;
 
     void handle_message(uct::MessageId id, Bytes data) noexcept;
+    void match_or_keep(ucp_tag_t tag, Bytes payload) noexcept;
     bool dispatch(uct::MessageId id, Bytes data);
     bool on_envelope(uct::MessageId id, Bytes data);
 

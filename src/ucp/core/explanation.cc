@@ -3,6 +3,8 @@
 #include "ucp/core/worker.h"
 #include "ucs/base/text.h"
 
+#include <algorithm>
+
 namespace weft::ucp {
 namespace {
 
@@ -101,13 +103,16 @@ Table table_for(const Endpoint& endpoint, PlanKey key)
 
 Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question)
 {
-    const LaneInfo& lane = endpoint.session.config().lane();
-    const PlanKey key = key_of(question, lane);
+    const EpConfig& config = endpoint.session.config();
+    const PlanKey key = key_of(question, config.lane());
+    const Table table = table_for(endpoint, key);
     Lines lines = explain_link(endpoint);
-    for (std::string& line : explain_whole(key, lane, table_for(endpoint, key))) {
-        lines.push_back(std::move(line));
+    std::ranges::move(explain_whole(key, config.lane(), table), std::back_inserter(lines));
+    if (config.is_tuned() && key.contiguous &&
+        std::ranges::count(table.ranges, Protocol::eager_multi, &Table::Range::protocol) != 0) {
+        std::ranges::move(explain_tuning(config.findings()), std::back_inserter(lines));
     }
-    for (const std::string& remark : endpoint.session.config().remarks()) {
+    for (const std::string& remark : config.remarks()) {
         lines.push_back("seen so far: " + remark);
     }
     return lines;

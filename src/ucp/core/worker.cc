@@ -1,5 +1,6 @@
 #include "ucp/core/worker.h"
 
+#include "ucp/session/posting.h"
 #include "ucs/base/text.h"
 #include "ucs/os/log.h"
 
@@ -87,7 +88,7 @@ unsigned Worker::progress()
     }
     progressing_ = true;
     armed_ = armed_ && is_shared_; // With one thread, whoever slept is awake.
-    unsigned count = 0;
+    unsigned count = unfinished_.empty() ? 0 : finish_requests();
     // NOLINTNEXTLINE(modernize-loop-convert): it may grow
     for (std::size_t i = 0; i < polled_.size(); ++i) {
         count += polled_[i]->progress();
@@ -96,6 +97,21 @@ unsigned Worker::progress()
         count += run_deferred();
     }
     progressing_ = false;
+    if (count != 0) {
+        idle_.note_work();
+    } else if (idle_.is_look_due()) [[unlikely]] {
+        idle_.look(polled_, blocks);
+    }
+    return count;
+}
+
+[[gnu::noinline]] unsigned Worker::finish_requests()
+{
+    unsigned count = 0;
+    unfinished_.drain([&](Request& request) {
+        request.finish(request.result);
+        ++count;
+    });
     return count;
 }
 

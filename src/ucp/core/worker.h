@@ -53,6 +53,7 @@ private:
     unsigned progress_shared();
     unsigned progress_alone();
     unsigned run_deferred();
+    unsigned finish_requests();
     void disown();
     void revoke(Bytes memory);
     bool is_written_by_peer(uct::RegionName region) const;

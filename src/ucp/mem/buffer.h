@@ -3,6 +3,7 @@
 
 #include "ucp/base/segments.h"
 #include "ucp/mem/devices.h"
+#include "ucs/os/string_move.h"
 
 namespace weft::ucp {
 
@@ -84,7 +85,7 @@ public:
         if (!is_contiguous() || is_on_device()) [[unlikely]] {
             return unpack_other(from);
         }
-        copy_bytes(static_cast<std::byte*>(data_) + position_, from);
+        copy_many_bytes(static_cast<std::byte*>(data_) + position_, from);
         position_ += from.size();
         return UCS_OK;
     }

@@ -11,9 +11,9 @@ void EagerSend::keep_header()
     envelope_.header = header_.get();
 }
 
-Protocol EagerSend::choose() const
+Protocol EagerSend::choose()
 {
-    const Buffer& buffer = request.buffer;
+    Buffer& buffer = request.buffer;
     // MPICH cannot take an empty rendezvous.
     if (envelope_.mode == Envelope::rendezvous && buffer.length() != 0) {
         return Protocol::rendezvous;
@@ -26,9 +26,24 @@ Protocol EagerSend::choose() const
                                  .table({Operation::send, buffer.is_contiguous(), false, false,
                                          buffer.memory_type(), buffer.memory_type()})
                                  .choose(buffer.length());
+    if (planned == Protocol::eager_multi && is_tuned()) {
+        if (!is_tuned_eager_) {
+            is_tuned_eager_ =
+                session.config().tuner().is_eager(buffer.run(), session.worker.shares_core());
+        }
+        return *is_tuned_eager_ ? planned : Protocol::rendezvous;
+    }
     return envelope_.mode == Envelope::synchronous && planned != Protocol::eager
                ? Protocol::rendezvous
                : planned;
+}
+
+/// An active message's handler, and a stream's order, would show the difference to the program.
+bool EagerSend::is_tuned() const
+{
+    return !prefers_eager_ && envelope_.channel == Channel::tag &&
+           envelope_.mode == Envelope::any && request.buffer.is_contiguous() &&
+           !request.buffer.is_on_device() && session.config().is_tuned();
 }
 
 bool EagerSend::advance()
@@ -54,7 +69,7 @@ bool EagerSend::start()
         protocol != Protocol::rendezvous ? check_credit(session, charge) : CreditCheck::refused;
     // Waiting for credit takes another call by the sender, which a receiver that can get does not.
     const bool may_skip_the_wait =
-        protocol == Protocol::eager_multi && session.config().lane().can_get &&
+        protocol == Protocol::eager_multi && !prefers_eager_ && session.config().lane().can_get &&
         !session.config().has_forced_threshold() && envelope_.channel == Channel::tag;
     if (credit == CreditCheck::awaited && !may_skip_the_wait) {
         return false;
@@ -68,7 +83,7 @@ bool EagerSend::start()
     }
     const Status status = is_whole ? envelope_.send(*this, data_, Form::eager, {}, true, hint)
                                    : envelope_.send(*this, data_, Form::first, bytes_of(length),
-                                                    false, uct::Hint::part);
+                                                    false, uct::Hint::head);
     if (status != UCS_OK) {
         return end_unless_blocked(status);
     }

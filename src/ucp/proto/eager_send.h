@@ -21,6 +21,9 @@ public:
 
     /// For a caller that may reuse the header as soon as its call returns.
     void keep_header();
+    /// For a caller that has asked for an early completion. MPI's blocking send does, and programs
+    /// in which both sides send before they receive rely on that.
+    void prefer_eager() { prefers_eager_ = true; }
     /// In place of being submitted, for a message that is in the link already.
     void depart();
 
@@ -30,12 +33,15 @@ public:
     bool prefetch() override;
 
 private:
-    Protocol choose() const;
+    Protocol choose();
+    bool is_tuned() const;
     bool start();
     bool send_rest();
     bool become_rendezvous(bool with_payload);
 
     State state_ = State::queued;
+    bool prefers_eager_ = false;
+    std::optional<bool> is_tuned_eager_; ///< The tuner counts a send once, however long it waits.
     Envelope envelope_;
     BlockPool::Block header_;
     DataSender data_{*this};

@@ -5,6 +5,8 @@
 
 namespace weft::ucp {
 
+constexpr uct::MessageId eager_tagged = id_of(message_of(Channel::tag, Form::eager));
+
 /// All of a send but its payload.
 struct Envelope {
     /// What the caller has asked for.

@@ -57,7 +57,8 @@ struct Destroy {
     void operator()(RecvDesc* desc) const { desc->destroy(); }
 };
 
-RecvDesc& create(WorkerBase& worker, std::size_t capacity, std::size_t alignment)
+[[gnu::always_inline]] inline RecvDesc& create(WorkerBase& worker, std::size_t capacity,
+                                               std::size_t alignment)
 {
     if (capacity > impossible_size) {
         throw std::bad_alloc();
@@ -112,6 +113,16 @@ RecvDesc& RecvDesc::keep(Session& session, const Arrival& arrival, Listener* lis
         receive(session, arrival, make_filler(*desc));
     }
     return *desc.release();
+}
+
+RecvDesc& RecvDesc::keep_whole(WorkerBase& worker, ucp_tag_t tag, Bytes payload)
+{
+    RecvDesc& desc = create(worker, payload.size(), 1);
+    desc.word = tag;
+    desc.length = desc.body_length = payload.size();
+    copy_bytes(desc.data, payload);
+    desc.charge(charge_for(Channel::tag, payload.size()));
+    return desc;
 }
 
 void RecvDesc::fetch_payload(std::size_t alignment)

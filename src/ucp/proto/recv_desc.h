@@ -27,10 +27,16 @@ inline void note_length(Request& request, std::size_t length)
     }
 }
 
-[[gnu::always_inline]] inline void receive_whole(Request& request, Bytes payload)
+/// Returns what the request should finish with.
+[[gnu::always_inline]] inline Status copy_into(Request& request, Bytes payload)
 {
     note_length(request, payload.size());
-    request.finish(request.result == UCS_OK ? request.buffer.unpack(payload) : request.result);
+    return request.result == UCS_OK ? request.buffer.unpack(payload) : request.result;
+}
+
+[[gnu::always_inline]] inline void receive_whole(Request& request, Bytes payload)
+{
+    request.finish(copy_into(request, payload));
 }
 
 /// Finishes the request, now or when the rest has come.
@@ -67,6 +73,9 @@ struct RecvDesc : ucp_recv_desc, Hook<RecvDesc>, NonMovable {
     }
     static RecvDesc& keep(Session& session, const Arrival& arrival, Listener* listener = nullptr,
                           std::size_t alignment = 1);
+
+    /// The same for an eager tagged message.
+    static RecvDesc& keep_whole(WorkerBase& worker, ucp_tag_t tag, Bytes payload);
 
     /// Replaces an RTS, in its list, by a descriptor that is getting its payload.
     void fetch_payload(std::size_t alignment = 1);

@@ -19,10 +19,17 @@ RemoteAccess::~RemoteAccess()
     rma.note(request.has(Request::posting) ? UCS_OK : request.result);
     rma.burst = rma.burst != this ? rma.burst : nullptr;
     rma.reads -= state_ == State::awaiting_reply ? 1 : 0;
-    if (state_ == State::copying && --rma.copies == 0 && session.has_pending()) {
+    stop_counting_as_copy();
+    if (holds_key_) {
+        key_->release();
+    }
+}
+
+inline void RemoteAccess::stop_counting_as_copy()
+{
+    if (std::exchange(counts_as_copy_, false) && --tracker().copies == 0 && session.has_pending()) {
         session.worker.defer(session); // A flush or a fence may be waiting for this.
     }
-    holds_key_ ? key_->release() : void();
 }
 
 bool RemoteAccess::advance()
@@ -47,6 +54,7 @@ bool RemoteAccess::start_sending()
     if (!send()) {
         return false;
     }
+    stop_counting_as_copy();
     if (reads()) {
         state_ = State::awaiting_reply;
         ++tracker().reads;

@@ -10,7 +10,7 @@ class RemoteAccess : public SessionOp {
 public:
     enum class State : std::uint8_t {
         queued,
-        copying,       ///< By an engine. It counts in RmaTracker::copies.
+        copying,       ///< By an engine. If that loses its permission, sending follows.
         sending,       ///< To the target's worker.
         departing,     ///< A write is complete when it has left.
         awaiting_reply ///< A read. It counts in RmaTracker::reads.
@@ -41,6 +41,7 @@ protected:
     void start_copying(Begin begin)
     {
         state_ = State::copying;
+        counts_as_copy_ = true;
         ++tracker().copies;
         if (const Status status = begin(); status != UCS_INPROGRESS) {
             on_complete(status);
@@ -52,7 +53,12 @@ protected:
     bool may_write_behind() const;
 
     /// Holding takes two atomic instructions, so a copy that a mover has taken does without.
-    void hold_key() { std::exchange(holds_key_, true) ? void() : key_->hold(); }
+    void hold_key()
+    {
+        if (!std::exchange(holds_key_, true)) {
+            key_->hold();
+        }
+    }
 
     bool reads() const { return direction_ == Direction::get; }
     Copy& copy() { return copy_.get(session.worker.blocks, *this, direction_); }
@@ -62,9 +68,14 @@ protected:
     const Direction direction_;
     Engine engine_ = Engine::streamed;
     bool holds_key_ = false;
+    /// In RmaTracker::copies, from the start of a copy until it or what replaces it has been done.
+    bool counts_as_copy_ = false;
     RemoteKey* const key_; ///< Once the call that posted it has returned, only if `holds_key_`.
     const std::uint64_t address_;
     Pooled<Copy> copy_;
+
+private:
+    void stop_counting_as_copy();
 };
 
 } // namespace weft::ucp

@@ -51,6 +51,10 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
 
 void RmaOp::on_complete(Status status)
 {
+    if (status == uct::permission_lost && state_ == State::copying && engine_ == Engine::rma)
+        [[unlikely]] {
+        return send_instead();
+    }
     List<Request, Queued> members;
     members_.drain([&](Request& member) { members.push_back(member); });
     request.finish(status);
@@ -58,6 +62,19 @@ void RmaOp::on_complete(Status status)
         member->state = {};
         member->finish(status);
     }
+}
+
+/// It goes among the answers, since a flush at the head of the other queue may be waiting for it.
+void RmaOp::send_instead()
+{
+    guarded([this] {
+        session.config().remark("puts and gets go by messages",
+                                "the kernel no longer permits the cross-process copy");
+    });
+    state_ = State::sending;
+    engine_ = Engine::streamed;
+    request.protocol = reads() ? Protocol::get_link : Protocol::put_link;
+    session.submit_reply(*this);
 }
 
 Table::Range RmaOp::choose()
@@ -118,7 +135,9 @@ bool RmaOp::start()
         return true;
     }
     tracker().burst = engine_ == Engine::gpu_ipc ? this : nullptr;
-    engine_ == Engine::gpu_ipc ? hold_key() : void();
+    if (engine_ == Engine::gpu_ipc) {
+        hold_key();
+    }
     start_copying([this] { return engine().start(*copy_, *key_); });
     return true;
 }
@@ -140,11 +159,13 @@ bool RmaOp::send()
 {
     Buffer& buffer = request.buffer;
     const std::uint32_t is_staged = ucp::is_staged(request.protocol) ? 1 : 0;
+    // The key may have been destroyed since a copy began.
+    const uct::RegionName region = counts_as_copy_ ? copy().region : key_->key.name;
     // Answers move the buffer's position, so a get keeps its own.
     for (auto& rest = list_.segments; reads() && asked_ != buffer.length();) {
         const uct::Segment next =
             rest.empty() ? uct::Segment{0, address_, buffer.length()} : rest[0];
-        const GetRequest get{{id(), asked_}, key_->key.name, next.remote, next.length, is_staged};
+        const GetRequest get{{id(), asked_}, region, next.remote, next.length, is_staged};
         if (!session.try_send(Message::get, bytes_of(get), hint)) {
             return false;
         }
@@ -153,7 +174,7 @@ bool RmaOp::send()
     }
     while (!reads() && buffer.left() != 0) {
         const Segments::RemoteRun next = buffer.remote_run(address_);
-        const PutHeader header{key_->key.name, next.address, next.is_first ? 1U : 0U, is_staged};
+        const PutHeader header{region, next.address, next.is_first ? 1U : 0U, is_staged};
         if (!data_.send_piece(Message::put, bytes_of(header), next.length)) {
             return false;
         }

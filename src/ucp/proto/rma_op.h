@@ -35,6 +35,7 @@ private:
     bool prepare(Engine engine);
     CopyEngine& engine() const { return *Peer::of(session).engines[engine_]; }
     void write_behind();
+    void send_instead();
     bool try_join(Request& member, const RemoteKey& key, Direction direction,
                   std::span<const uct::Segment> segments);
 

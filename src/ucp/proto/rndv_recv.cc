@@ -47,6 +47,8 @@ void RndvRecv::start(const Rts& rts, Bytes body)
                           remote.memory_type(),
                           source.is_registered() || !lane.has_adapter()};
     copy().set_range(source.address, request.info.length);
+    copy().is_peer_busy = (rts.flags & Rts::is_busy) != 0;
+    session.worker.overlap.note_receive();
     // What this side's buffer allows costs a question to a driver, so that is asked last.
     for (PlanKey key = offered;;) {
         const Table::Range choice = session.config().table(key).range_of(request.info.length);
@@ -96,6 +98,7 @@ void RndvRecv::on_complete(Status status)
         request.finish(request.result);
     } else if (status == UCS_OK) {
         traffic().count_incoming(request.protocol, request.info.length);
+        session.worker.overlap.note_receive();
         answer(State::sending_fin, request.protocol, engine_);
     } else {
         answer(State::sending_rtr, streamed_protocol(*this, request.buffer.memory_type()),

@@ -47,7 +47,9 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
     SharedFragments::expose(*this, for_peer);
     for_peer.address = lane.local || has_mover ? address_of(buffer.run().data()) : 0;
     const bool can_put = (has_mover && lane.can_put) || lane.ipc_takes(buffer.memory_type());
-    return Rts::contiguous | (can_put ? Rts::can_put : 0U);
+    overlap_mark_ = session.worker.overlap.mark();
+    return Rts::contiguous | (can_put ? Rts::can_put : 0U) |
+           (session.worker.overlap.is_recent() ? Rts::is_busy : 0U);
 }
 
 bool RndvSend::send_rts()
@@ -143,6 +145,7 @@ bool RndvSend::on_fin(const Fin& fin)
     if (const auto protocol = static_cast<Protocol>(fin.protocol);
         protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped) {
         count_direct_copy(protocol, static_cast<Engine>(fin.engine));
+        session.worker.overlap.end_send(overlap_mark_);
     }
     request.finish(fin.checked_status());
     return true;

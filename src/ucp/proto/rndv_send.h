@@ -46,6 +46,7 @@ private:
     State state_ = State::sending_rts;
     const bool with_payload_;
     Engine engine_ = Engine::streamed;
+    std::uint16_t overlap_mark_ = 0;
     std::uint64_t receiver_ = 0;
     const Envelope envelope_;
     BlockPool::Block header_;

@@ -161,4 +161,21 @@ Lines explain_whole(const PlanKey& key, const LaneInfo& lane, const Table& table
     return lines;
 }
 
+Lines explain_tuning(std::span<const SendTuner::Finding> findings)
+{
+    constexpr std::array fits{"within", "just beyond", "far beyond"};
+    Lines lines{
+        "  tagged eager/multi becomes a rendezvous where the traffic would crowd the cache,",
+        "  and either way gives place to the other if timing shows that to be faster"};
+    for (const auto& [kind, is_eager, gain] : findings) {
+        lines.push_back(
+            format("seen so far: up to %zu KiB, %s bytes, %s the cache: %s, ",
+                   kind.max_length / kib, kind.is_unchanged ? "unchanged" : "new",
+                   fits[static_cast<std::size_t>(kind.fit)],
+                   is_eager ? name_of(Protocol::eager_multi) : "rendezvous") +
+            (gain == 0 ? "not yet timed" : format("at %.2f times the other's pace", gain)));
+    }
+    return lines;
+}
+
 } // namespace weft::ucp

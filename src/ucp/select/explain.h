@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/select/plan.h"
+#include "ucp/select/send_tuner.h"
 
 #include <string>
 
@@ -22,5 +23,8 @@ Lines explain_whole(const PlanKey& key, const LaneInfo& lane, const Table& table
 
 /// "  not PATH: CAUSE", and the remedy beneath.
 void add_rejection(Lines& lines, std::string_view path, const RejectReason& reason);
+
+/// How a SendTuner may depart from a table, and what it has settled on.
+Lines explain_tuning(std::span<const SendTuner::Finding> findings);
 
 } // namespace weft::ucp

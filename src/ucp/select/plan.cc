@@ -1,6 +1,7 @@
 #include "ucp/select/plan.h"
 
 #include "ucp/select/reject_reasons.h"
+#include "ucp/select/send_tuner.h"
 #include "ucs/base/bytes.h"
 
 #include <algorithm>
@@ -15,6 +16,7 @@ constexpr std::size_t max_segment = 56 * kib;
 
 /// An unexpected message is kept whole, so a longer one is never eager unless that is forced.
 constexpr std::size_t max_buffered = 256 * kib;
+static_assert(max_buffered <= SendTuner::max_length);
 
 /// The share of eager messages that are taken to arrive before their receive, and be copied again.
 constexpr double unexpected_share = 0.5;
@@ -164,6 +166,9 @@ Candidates for_receive(const PlanKey& key, const LaneInfo& lane, const Costs& co
                                               : for_device_receive(key, lane, costs);
     if (overrides.rendezvous_scheme) {
         force(candidates, *overrides.rendezvous_scheme);
+    } else if (is_host_only(key) && lane.in_memory && !why_not_zcopy(key, lane, lane.can_get)) {
+        // A sender that wanted its message to pass through the link would have sent it eagerly.
+        candidates.back().last = costs.segment;
     }
     return candidates;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/select/plan.h"
+#include "ucp/select/send_tuner.h"
 
 #include <memory>
 #include <string>
@@ -24,6 +25,18 @@ public:
     {
         const std::size_t index = index_of(key);
         return index < tables_.size() && tables_[index] ? *tables_[index] : add_table(key);
+    }
+
+    /// Whether a tagged message that the table calls eager/multi may go by rendezvous instead.
+    bool is_tuned() const
+    {
+        return lane_.in_memory && lane_.can_get && !lane_.maps_all && !has_forced_threshold() &&
+               !overrides_.rendezvous_scheme;
+    }
+    SendTuner& tuner() { return tuner_ ? *tuner_ : *(tuner_ = std::make_unique<SendTuner>()); }
+    std::vector<SendTuner::Finding> findings() const
+    {
+        return tuner_ ? tuner_->findings() : std::vector<SendTuner::Finding>();
     }
 
     /// Records why some buffer missed a faster path, and says so once.
@@ -55,6 +68,7 @@ private:
     Costs costs_;
     Overrides overrides_;
     bool announces_;
+    std::unique_ptr<SendTuner> tuner_;
     std::vector<std::string> remarks_;
     std::array<std::array<bool, UCS_MEMORY_TYPE_LAST>, UCS_MEMORY_TYPE_LAST> has_staged_{};
     std::vector<std::unique_ptr<const Table>> tables_;

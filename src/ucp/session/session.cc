@@ -128,7 +128,7 @@ void Session::add_lane(std::unique_ptr<uct::Link> link, uct::Sink& sink,
     if (lanes_.empty()) {
         state_ = State::up;
         link_ = link.get();
-        ring_ = link->as_ring();
+        (config.lane().maps_all && !worker.may_sleep() ? loopback_ : ring_) = link->as_ring();
         mover_ = link->mover();
         config_ = &config;
         eager_limit_ = limit;
@@ -279,7 +279,7 @@ void Session::drop_lanes()
 {
     worker.budget.forget(*this);
     link_ = &no_link_;
-    ring_ = nullptr;
+    ring_ = loopback_ = nullptr;
     mover_ = nullptr;
     for (Lane& lane : lanes_) {
         lane.link.reset();

@@ -81,9 +81,11 @@ public:
         return stamp == stamp_ && link_->is_peer_open();
     }
 
-    // The first lane. Without one the link has no room, and the two pointers are null.
+    // The first lane. Without one the link has no room, and the pointers are null.
     uct::Link& link() const { return *link_; }
     uct::RingLink* ring() const { return ring_; }
+    /// In place of ring(), if the far end is this same worker, and that needs no event to wake it.
+    uct::RingLink* loopback() const { return loopback_; }
     uct::Mover* mover() const { return mover_; }
     /// A contiguous message below this size is eager. 0 unless the session is up.
     std::size_t eager_limit() const { return eager_limit_; }
@@ -169,6 +171,7 @@ private:
     State state_ = State::connecting;
     Status status_ = UCS_OK;
     Queue replies_;
+    uct::RingLink* loopback_ = nullptr;
     uct::Mover* mover_ = nullptr;
     EpConfig* config_ = nullptr;
     std::vector<Lane> lanes_;

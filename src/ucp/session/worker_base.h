@@ -2,6 +2,7 @@
 // endpoints, and the state of each family of calls.
 #pragma once
 
+#include "ucp/session/idling.h"
 #include "ucp/session/session.h"
 #include "ucp/session/wakeup.h"
 #include "ucs/containers/block_pool.h"
@@ -11,6 +12,25 @@
 #include <deque>
 
 namespace weft::ucp {
+
+/// Notices when a worker's rendezvous sends overlap its receives, as in most collectives. It then
+/// has no time to help its receivers, and would only take their lines away if it did.
+class Overlap {
+public:
+    void note_receive() { ++receives_; }
+    /// What a send notes as it begins, and shows as it ends.
+    std::uint16_t mark() const { return receives_; }
+    void end_send(std::uint16_t mark)
+    {
+        constexpr int memory = 8;
+        recent_ = mark != receives_ ? memory : std::max(recent_ - 1, 0);
+    }
+    bool is_recent() const { return recent_ != 0; }
+
+private:
+    std::uint16_t receives_ = 0;
+    int recent_ = 0;
+};
 
 class WorkerBase : public ucp_worker, NonMovable {
 public:
@@ -45,8 +65,11 @@ public:
 
     /// Whether its calls need the lock.
     bool is_shared() const { return is_shared_; }
+    bool may_sleep() const { return wakeup_ != nullptr; }
     /// While the worker is being destroyed, none of the application's callbacks runs.
     bool is_closing() const { return closing_; }
+    /// Whether a peer has lately had to take turns with it on one core.
+    bool shares_core() const { return idle_.shares_core(); }
     Context& context() const { return *context_; }
 
     /// For new work that no transport would signal.
@@ -67,6 +90,9 @@ public:
     /// The next progress call will report a request that has already finished.
     void report_later(Request& request);
 
+    /// The next progress call will finish a request with its `result`.
+    void finish_later(Request& request) { unfinished_.push_back(request); }
+
     EpConfig& config_for(const LaneInfo& lane);
 
 protected:
@@ -81,9 +107,11 @@ protected:
     bool progressing_ = false;
     bool armed_ = false;
     bool closing_ = false;
+    Idling idle_;
     std::atomic<bool> has_deferred_work_ = false;
     std::atomic<bool> is_interrupted_ = false;
     RecursiveSpinLock lock_;
+    List<Request, Queued> unfinished_;
     std::vector<uct::Transport*> polled_; ///< Those that have had a link.
 
     std::shared_ptr<Context> context_;
@@ -102,6 +130,7 @@ public:
     BlockPool blocks;
     Devices devices;
     UnexpectedBudget budget;
+    Overlap overlap;
 
 private:
     template <class Body>

@@ -18,7 +18,7 @@ constexpr std::size_t max_indexes = 32;
 
 } // namespace
 
-Request* PostedReceives::match(ucp_tag_t tag)
+Request* PostedReceives::search(ucp_tag_t tag)
 {
     if (Request* request = match_hashed(tag)) {
         return request;

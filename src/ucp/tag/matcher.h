@@ -16,6 +16,8 @@ public:
         recent_.push_back(request);
     }
 
+    bool empty() const { return hashed_ == 0 && recent_.empty(); }
+
     /// Takes out the oldest receive if it accepts `tag`. It cannot fail.
     Request* match_oldest(ucp_tag_t tag)
     {
@@ -26,7 +28,11 @@ public:
     }
 
     /// Takes out the oldest receive that accepts `tag`, if there is one.
-    Request* match(ucp_tag_t tag);
+    Request* match(ucp_tag_t tag)
+    {
+        Request* oldest = match_oldest(tag);
+        return oldest != nullptr || empty() ? oldest : search(tag);
+    }
 
     void withdraw(Request& request);
 
@@ -55,6 +61,7 @@ private:
         return &request;
     }
 
+    Request* search(ucp_tag_t tag);
     Request* match_hashed(ucp_tag_t tag);
     void hash_recent();
     Queues& table_for(ucp_tag_t mask);
@@ -80,6 +87,17 @@ public:
     {
         return count_ == 0 ? nullptr : search(tag, mask);
     }
+    /// The same where there are few, which cannot fail.
+    bool are_few() const { return count_ <= few; }
+    RecvDesc* find_among_few(ucp_tag_t tag, ucp_tag_t mask)
+    {
+        for (RecvDesc& desc : descs_) {
+            if (((desc.word ^ tag) & mask) == 0) {
+                return &desc;
+            }
+        }
+        return nullptr;
+    }
     void remove(RecvDesc& desc);
     void clear();
     /// If the RTS still waits for a receive, it is dropped and its sender told. Otherwise the
@@ -88,6 +106,8 @@ public:
 
 private:
     struct Index;
+
+    static constexpr std::size_t few = 16;
 
     RecvDesc* search(ucp_tag_t tag, ucp_tag_t mask);
     Index& index_for(ucp_tag_t mask);

@@ -48,7 +48,26 @@ public:
 
     static std::size_t size_of(const Block& block) { return block ? block.get_deleter().size : 0; }
 
+    bool may_keep_long_blocks() const { return kept_bytes_ >= min_long_block; }
+
+    /// Frees the long blocks of each size that has not been used since the previous call, after
+    /// showing each to `before_free`.
+    void trim(void (*before_free)(MutableBytes block))
+    {
+        for (SizeClass fit = class_of(min_long_block); fit.size <= max_kept_block;
+             fit = class_of(fit.size + 1)) {
+            const bool was_used = std::exchange(was_used_[fit.index], false);
+            while (std::byte* block = was_used ? nullptr : free_[fit.index]) {
+                free_[fit.index] = load<std::byte*>(block);
+                kept_bytes_ -= fit.size;
+                before_free({block, fit.size});
+                ::operator delete(block);
+            }
+        }
+    }
+
 private:
+    static constexpr std::size_t min_long_block = 16 * kib;
     static constexpr std::size_t max_kept_bytes = 8 * mib;
     static constexpr std::size_t max_kept_block = 2 * mib;
 
@@ -74,11 +93,14 @@ private:
         if (size > max_kept_block || kept_bytes_ + size > max_kept_bytes) {
             return ::operator delete(block);
         }
-        store(block, std::exchange(free_[class_of(size).index], block));
+        const std::size_t index = class_of(size).index;
+        store(block, std::exchange(free_[index], block));
+        was_used_[index] = true;
         kept_bytes_ += size;
     }
 
     std::array<std::byte*, 128> free_{}; ///< By size class; each block starts with the next.
+    std::array<bool, 128> was_used_{};
     std::size_t kept_bytes_ = 0;
 };
 

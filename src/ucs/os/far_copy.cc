@@ -1,6 +1,7 @@
 #include "ucs/os/far_copy.h"
 
 #include "ucs/os/spin.h"
+#include "ucs/os/string_move.h"
 
 #include <algorithm>
 #include <chrono>
@@ -19,9 +20,19 @@ constexpr unsigned timing_period = 64;
 /// On Zen 4 the ratio of the two costs is up to 1.2 under one cache, and 2 to 10 across two.
 constexpr float bypass_handicap = 1.8F;
 
+/// Stores take their lines from another core one after another, and prefetches many at once.
+void copy_through_caches(std::byte* to, Bytes from)
+{
+    const std::byte* fetched = to;
+    copy_in_steps(to, from, [&](MutableBytes rest, std::size_t step) {
+        const std::byte* end = rest.data() + std::min(2 * step, rest.size());
+        prefetch_to_write({std::exchange(fetched, end), end});
+    });
+}
+
 void copy_one_way(std::byte* to, Bytes from, bool bypasses)
 {
-    bypasses ? copy_past_caches(to, from) : void(copy_bytes(to, from));
+    bypasses ? copy_past_caches(to, from) : copy_through_caches(to, from);
 }
 
 } // namespace

@@ -21,6 +21,13 @@ inline void prefetch_to_write(const std::byte* line)
 #endif
 }
 
+inline void prefetch_to_write(Bytes bytes)
+{
+    for (std::size_t at = 0; at < bytes.size(); at += cache_line) {
+        prefetch_to_write(bytes.data() + at);
+    }
+}
+
 /// As memcpy, with stores that go straight to memory where the processor has such.
 void copy_past_caches(std::byte* to, Bytes from);
 

@@ -17,6 +17,12 @@ inline std::uint64_t checksum(Bytes data)
     return keyed_hash({}, data);
 }
 
+/// A place in a table of `size` entries. Addresses with a regular stride are spread evenly.
+inline std::size_t index_by_address(const void* address, std::size_t size)
+{
+    return (address_of(address) / cache_line * 0x9e3779b97f4a7c15 >> 32) * size >> 32;
+}
+
 /// Unpredictable, and never zero.
 std::uint64_t random_word();
 

@@ -32,12 +32,21 @@ std::size_t page_size()
     return static_cast<std::size_t>(getpagesize());
 }
 
-void free_shared_pages(MutableBytes bytes)
+static void advise_whole_pages(MutableBytes bytes, int advice)
 {
     const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
     const std::uint64_t end = address_of(bytes.data()) + bytes.size();
-    madvise(pointer_to(start), (std::max(end, start) - start) / page_size() * page_size(),
-            MADV_REMOVE);
+    madvise(pointer_to(start), (std::max(end, start) - start) / page_size() * page_size(), advice);
+}
+
+void free_shared_pages(MutableBytes bytes)
+{
+    advise_whole_pages(bytes, MADV_REMOVE);
+}
+
+void discard_pages(MutableBytes bytes)
+{
+    advise_whole_pages(bytes, MADV_DONTNEED);
 }
 
 Fd create_shared_file(const char* name)
@@ -87,6 +96,13 @@ Mapping::~Mapping()
 Mapping Mapping::of_zeros(std::size_t length)
 {
     return {nullptr, length, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0};
+}
+
+void Mapping::confine_to_reading_here() const
+{
+    if (madvise(data(), size(), MADV_DONTFORK) != 0 || mprotect(data(), size(), PROT_READ) != 0) {
+        throw_errno("protect shared memory");
+    }
 }
 
 Mapping Mapping::of_file(const Fd& file, std::size_t offset, std::size_t length, void* fixed)

@@ -11,6 +11,9 @@ std::size_t page_size();
 /// Frees the pages that lie wholly within part of a shared mapping. They then read as zeros.
 void free_shared_pages(MutableBytes bytes);
 
+/// The same for private memory, which free() might otherwise keep resident.
+void discard_pages(MutableBytes bytes);
+
 /// An empty file in memory that can grow but never shrink, so that no mapping of it can fault.
 Fd create_shared_file(const char* name);
 /// The most that a file may grow to, which 'ulimit -f' may have set.
@@ -46,6 +49,9 @@ public:
     {
         return reinterpret_cast<T*>(data());
     }
+
+    /// Makes it read-only, and leaves it out of a forked child.
+    void confine_to_reading_here() const;
 
 private:
     Mapping(void* address, std::size_t length, int flags, int file, std::size_t offset);

@@ -65,13 +65,27 @@ Service::Timer::Timer(Service& service, Handler handler, Thread thread)
 void Service::Timer::start(Clock::duration delay)
 {
     const TimersLock held(service_.timers_mutex_);
+    schedule(delay);
+    if (entry_->first < service_.alarm_time_) {
+        service_.set_alarm(entry_->first);
+    }
+}
+
+void Service::Timer::postpone(Clock::duration delay)
+{
+    const TimersLock held(service_.timers_mutex_);
+    if (spare_.empty()) {
+        schedule(delay);
+        service_.set_alarm(service_.timers_.begin()->first);
+    }
+}
+
+void Service::Timer::schedule(Clock::duration delay)
+{
     unschedule();
     const Clock::time_point now = Clock::now();
     spare_.key() = now + std::min(delay, Clock::time_point::max() - now);
     entry_ = service_.timers_.insert(std::move(spare_));
-    if (entry_->first < service_.alarm_time_) {
-        service_.set_alarm(entry_->first);
-    }
 }
 
 void Service::Timer::fire()

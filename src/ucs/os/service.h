@@ -57,6 +57,8 @@ public:
 
         /// It waits for no handler, so any thread may call it under any lock.
         void start(Clock::duration delay);
+        /// As start, but only if it is running, and so that nothing wakes at its old time.
+        void postpone(Clock::duration delay);
         /// Skips the delay. This is how a handler on the service thread hands work to a chore.
         void fire();
         /// Waits for its own handler, if another thread is running that.
@@ -65,6 +67,7 @@ public:
     private:
         friend Service;
 
+        void schedule(Clock::duration delay);
         void unschedule();
 
         Service& service_;
@@ -131,6 +134,19 @@ public:
         }
     }
 
+    /// For an owner that is keeping up with the work itself. A tick takes the core from a rank that
+    /// is bound to it, and all that wait for that rank then wait too. For one thread at a time.
+    void postpone()
+    {
+        if (state_.load(std::memory_order_relaxed) == State::stopped) {
+            return;
+        }
+        if (const Clock::time_point now = Clock::now(); now >= next_postponement_) {
+            next_postponement_ = now + std::chrono::microseconds(period) / 2;
+            timer_.postpone(period);
+        }
+    }
+
 private:
     /// `wanted`: start() has come since the last tick began. `coasting`: it has not.
     enum class State { stopped, coasting, wanted };
@@ -140,6 +156,7 @@ private:
 
     std::function<bool()> work_;
     std::atomic<State> state_ = State::stopped;
+    Clock::time_point next_postponement_;
     Service::Timer timer_;
 };
 

@@ -23,7 +23,8 @@ constexpr std::size_t max_bulk_header = 64;
 enum class Hint : std::uint8_t {
     now,  ///< Never held.
     more, ///< The first since the last progress goes at once; the rest of a burst may be held.
-    part  ///< Another follows immediately, so this one is best held.
+    part, ///< Another follows immediately, so this one is best held.
+    head  ///< The same, and it is of no use alone: it may be held until the next progress or arm.
 };
 
 /// Tells of the end of an operation that returned UCS_INPROGRESS. It is called only from
@@ -57,6 +58,11 @@ public:
     virtual void on_writable() noexcept = 0;
     /// The peer is gone, and all that it sent has been delivered. The link has closed itself.
     virtual void on_error(Status status) noexcept = 0;
+
+    /// Set by on_message if that was the last that the application waited for. A transport may
+    /// then leave further messages to its next call, which spares the application a cache miss
+    /// before it can answer, and them a copy if their receives are posted by then.
+    bool is_sated = false;
 
 protected:
     ~Sink() = default;

@@ -81,11 +81,16 @@ struct Transfer : Completion {
     /// zeros: then the peer has promised its memory for as long as its end of the link is open.
     RegionName region;
     bool is_put; ///< For the mover's use.
+    /// For a get of one promised segment: its owner has copying of its own to do.
+    bool is_peer_busy = false;
 
     // Only for a mover that works through an adapter.
     const AdapterKeys* keys = nullptr; ///< Of the remote memory. They are read during the call.
     MemRegRef mem_reg = {};            ///< Of the local memory. Host memory may do without.
 };
+
+/// Ends a transfer that the system has stopped permitting since the probe. The link still works.
+constexpr Status permission_lost = UCS_ERR_REJECTED;
 
 /// On a word of 8 bytes. Its old value goes to the transfer's local address, unless that is 0.
 struct Atomic {

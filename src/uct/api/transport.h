@@ -20,6 +20,14 @@ struct Host {
     const EventFd* wakeup;
 };
 
+/// Whether a peer was last seen on the core that this thread is on, and so cannot run while it
+/// does.
+enum class CoreUse : std::uint8_t {
+    own,
+    shared,
+    wanted ///< Such a peer has a message waiting.
+};
+
 /// The data path of one worker's links, which must be destroyed before it is. Only the worker's
 /// thread calls it, except as noted.
 class Transport : NonMovable {
@@ -28,6 +36,9 @@ public:
 
     /// Delivers, sends and completes what it can. Returns 0 when there was nothing to do.
     virtual unsigned progress() = 0;
+
+    /// Called now and then while the worker finds nothing to do.
+    virtual CoreUse idle() { return CoreUse::own; }
 
     /// Readable when there is work, once armed; -1 if Host::wakeup is enough.
     virtual int event_fd() const { return -1; }

@@ -8,7 +8,8 @@
 namespace weft::uct {
 namespace {
 
-constexpr std::size_t max_narrow_message = 2 * kib + cache_line;
+/// What a ring keeps in its own memory while the pool is full, unless one message is longer.
+constexpr std::size_t max_spilled = 66 * kib;
 
 /// A ring that has carried this much uses its deep arena, unless too many in the process do.
 constexpr std::uint32_t busy_bytes = 4 * mib;
@@ -20,7 +21,9 @@ constexpr std::size_t max_prepared = 8 * kib + cache_line;
 constexpr std::size_t narrow_run = 1 * kib;
 constexpr std::size_t wide_run = 16 * kib;
 
-static_assert(sizeof(Announcement) == sizeof(std::uint64_t) && sizeof(RingMemory) < 1U << 24);
+static_assert(sizeof(Announcement) == sizeof(std::uint64_t) &&
+              sizeof(RingMemory) <= Announcement::pool_base);
+static_assert(Announcement::pool_base + SendPool::size <= 1U << 24);
 static_assert(sizeof(RingMemory::wide) >= 2 * max_message);
 
 } // namespace
@@ -37,7 +40,8 @@ std::byte* RingWriter::Arena::take(std::size_t size)
 }
 
 RingWriter::RingWriter(RingMemory& memory, RingSignals& signals)
-    : memory_(memory), signals_(signals), arenas_{{{memory.narrow}, {memory.wide}, {memory.deep}}}
+    : memory_(memory), signals_(signals),
+      written_(signals.consumed), arenas_{{{memory.narrow}, {memory.wide}, {memory.deep}}}
 {}
 
 std::byte* RingWriter::find_room(std::size_t length)
@@ -53,6 +57,12 @@ std::byte* RingWriter::find_room(std::size_t length)
         return slot_for(length);
     }
     const Size size = size_for(length);
+    if (size != narrow && is_frugal_) {
+        std::byte* room = pool_ != nullptr ? pool_->take(length, *pins_, written_ + 1) : nullptr;
+        if (room != nullptr || (length > max_narrow_message && !may_spill(length))) {
+            return room;
+        }
+    }
     if (open_run(size, length, 0)) {
         return carve(length);
     }
@@ -63,10 +73,28 @@ std::byte* RingWriter::find_room(std::size_t length)
     return find_room(length);
 }
 
+/// A ring never waits for the pool, which other readers may be holding up, but only for its own
+/// reader. It spills only into the start of its arena, so that few pages are touched.
+bool RingWriter::may_spill(std::size_t length)
+{
+    reclaim();
+    Arena& arena = arenas_[wide];
+    if (arena.head == arena.tail) {
+        arena.head = arena.tail =
+            static_cast<std::uint32_t>(round_up(arena.head, arena.bytes.size()));
+        for (std::uint32_t i = marks_passed_; i != marks_made_; ++i) {
+            marks_[i % marks_.size()].heads[wide] = arena.head;
+        }
+    }
+    const std::size_t spilled = arena.head % arena.bytes.size();
+    return (pool_ == nullptr || !pool_->holds_more_than(max_spilled, *pins_)) &&
+           (arena.head == arena.tail || spilled + length <= max_spilled);
+}
+
 RingWriter::Size RingWriter::size_for(std::size_t length)
 {
-    if (length <= max_narrow_message && written_ >= wide_until_) {
-        return narrow;
+    if (!is_long(length) || is_frugal_) {
+        return is_long(length) ? wide : narrow;
     }
     return depth_.is_held() || (arenas_[wide].head >= busy_bytes && depth_.take()) ? deep : wide;
 }
@@ -108,11 +136,9 @@ void RingWriter::close_run()
 void RingWriter::prepare_for(std::size_t length)
 {
     close_run();
-    if (length > max_prepared || !open_run(size_for(length), length, prefetch_reach)) {
-        return;
-    }
-    for (std::size_t at = 0; at < length; at += cache_line) {
-        prefetch_to_write(run_ + at);
+    if (length <= max_prepared && (!is_frugal_ || !is_long(length)) &&
+        open_run(size_for(length), length, prefetch_reach)) {
+        prefetch_to_write({run_, length});
     }
 }
 

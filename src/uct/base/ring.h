@@ -8,6 +8,7 @@
 
 #include "ucs/base/quota.h"
 #include "uct/api/link.h"
+#include "uct/base/send_pool.h"
 
 #include <array>
 #include <atomic>
@@ -15,11 +16,20 @@
 
 namespace weft::uct {
 
+/// Whether a reader has mapped the SendPool that its writer has offered.
+enum class PoolAnswer : std::uint8_t { none, mapped, failed };
+
 /// What the two ends tell each other besides messages. All zeros to begin with.
 struct RingSignals {
+    /// Both ends count from the value that it has when they are made.
     alignas(2 * cache_line) std::atomic<std::uint64_t> consumed;
     alignas(2 * cache_line) std::atomic<bool> reader_sleeps;
     std::atomic<bool> writer_sleeps;
+    std::atomic<int> readers_cpu;             ///< One more than that on which it last waited, or 0.
+    std::atomic<std::uint32_t> readers_turns; ///< Grows while it waits on its writer's core.
+    std::atomic<PoolAnswer> pool_answer;
+    std::atomic<bool> reader_has_closed;
+    std::atomic<bool> reader_has_left; ///< Not even a callback is still reading a message.
 };
 
 /// All zeros to begin with. The pages of `wide` stay untouched while messages are few and small,
@@ -45,8 +55,13 @@ struct RingMemory {
 
 /// The fields of Slot::announcement.
 struct Announcement {
+    /// The offsets from here on are those of the writer's SendPool.
+    static constexpr std::size_t pool_base = 8 * mib;
+
     std::uint64_t length : 24;
-    std::uint64_t offset : 24; ///< From the start of the RingMemory. 0 only skips a slot.
+    /// From the start of the RingMemory. With 0 there is no message: it only skips a slot, or with
+    /// an ID it is a doorbell.
+    std::uint64_t offset : 24;
     std::uint64_t id : 8;
     std::uint64_t lap : 8; ///< Tells a new message from that of the previous time round.
 
@@ -80,10 +95,20 @@ public:
                written_ % RingMemory::slot_count * sizeof(RingMemory::Slot) + sizeof(Announcement);
     }
 
-    [[gnu::always_inline]] void announce(const std::byte* data, MessageId id, std::size_t length)
+    /// Of a place in the ring's own memory, or in either that or the pool.
+    std::size_t offset_of(const std::byte* data) const
+    {
+        return address_of(data) - address_of(&memory_);
+    }
+    std::size_t any_offset_of(const std::byte* data) const
+    {
+        return offset_of(data) < sizeof memory_ ? offset_of(data)
+                                                : Announcement::pool_base + pool_->offset_of(data);
+    }
+
+    [[gnu::always_inline]] void announce(std::size_t offset, MessageId id, std::size_t length)
     {
         constexpr std::uint64_t field = 0xffffff;
-        const std::uint64_t offset = address_of(data) - address_of(&memory_);
         const Announcement announcement{length & field, offset & field, id,
                                         Announcement::lap_of(written_)};
         if (announcement.fills_line()) {
@@ -114,6 +139,24 @@ public:
         return has_slot_for(length)  ? slot_for(length)
                : has_run_for(length) ? carve(length)
                                      : find_room(length);
+    }
+
+    /// Whether a message needs more than the ring's always resident memory.
+    bool is_long(std::size_t length) const
+    {
+        return length > max_narrow_message || (length > RingMemory::max_in_line && is_streaming());
+    }
+
+    /// While an offer of the pool is open, long messages take little of the ring's own memory.
+    void set_frugal(bool is_frugal) { is_frugal_ = is_frugal; }
+    /// Long messages go to the pool from now on, for as long as it has room.
+    void use_pool(SendPool& pool, SendPool::Pins& pins) { pool_ = &pool, pins_ = &pins; }
+    /// As SendPool::store, for the next message. Null if it is to go elsewhere.
+    const std::byte* store_in_pool(Bytes header, Bytes payload)
+    {
+        return pool_ != nullptr && payload.size() > max_narrow_message && !is_full()
+                   ? pool_->store(header, payload, *pins_, written_ + 1)
+                   : nullptr;
     }
 
     /// Prefetches the room of the next message, if it is about this long and not in a slot.
@@ -150,6 +193,8 @@ private:
         std::array<std::uint32_t, 3> heads;
     };
 
+    static constexpr std::size_t max_narrow_message = 2 * kib + cache_line;
+
     /// A message may take a slot to skip and a line, so the last few wait for the reader.
     static constexpr std::size_t usable_slots = RingMemory::slot_count - 3;
 
@@ -165,7 +210,9 @@ private:
     }
 
     bool is_full() const { return written_ >= slots_until_; }
+    bool is_streaming() const { return written_ < wide_until_; }
     std::byte* find_room(std::size_t length);
+    bool may_spill(std::size_t length);
     Size size_for(std::size_t length);
     bool open_run(Size size, std::size_t length, std::size_t gap);
     void close_run();
@@ -173,14 +220,17 @@ private:
 
     RingMemory& memory_;
     RingSignals& signals_;
-    std::uint64_t written_ = 0;
-    std::uint64_t slots_until_ = usable_slots;
+    std::uint64_t written_;
+    std::uint64_t slots_until_ = written_ + usable_slots;
     /// What is left of the last block taken from an arena. Messages are cut from it with no mark.
     std::byte* run_ = nullptr;
     std::byte* run_end_ = nullptr;
     Size run_size_ = narrow;
-    std::uint64_t consumed_ = 0; ///< As last seen: looking costs a cache miss.
+    std::uint64_t consumed_ = written_; ///< As last seen: looking costs a cache miss.
     std::uint64_t wide_until_ = 0;
+    bool is_frugal_ = false;
+    SendPool* pool_ = nullptr;
+    SendPool::Pins* pins_ = nullptr;
     std::array<Arena, 3> arenas_;
     Quota<RingWriter, 16> depth_;
     std::uint32_t marks_made_ = 0;
@@ -189,9 +239,23 @@ private:
     std::array<Mark, 256> marks_{};
 };
 
+/// Shows whether a reader's next message has come, with no look at the reader itself.
+struct RingWatch {
+    const std::atomic<std::uint64_t>* word;
+    std::uint8_t lap;
+
+    bool has_message() const
+    {
+        const std::uint64_t value = word->load(std::memory_order_relaxed);
+        return load<Announcement>(&value).lap == lap;
+    }
+};
+
 class RingReader {
 public:
-    RingReader(RingMemory& memory, RingSignals& signals) : memory_(memory), signals_(signals) {}
+    RingReader(RingMemory& memory, RingSignals& signals)
+        : memory_(memory), signals_(signals), read_(signals.consumed)
+    {}
 
     bool has_message() const { return is_new(front()); }
 
@@ -206,10 +270,10 @@ public:
         return load<Announcement>(&word);
     }
 
-    /// The word that the next message will change.
-    const std::atomic<std::uint64_t>& next_word() const
+    RingWatch watch() const
     {
-        return memory_.slots[read_ % RingMemory::slot_count].announcement;
+        return {&memory_.slots[read_ % RingMemory::slot_count].announcement,
+                Announcement::lap_of(read_)};
     }
 
     bool is_new(Announcement announcement) const
@@ -217,15 +281,18 @@ public:
         return announcement.lap == Announcement::lap_of(read_);
     }
 
-    static bool is_sane(Announcement announcement)
-    {
-        return std::size_t{announcement.offset} + announcement.length <= sizeof(RingMemory);
-    }
+    void use_pool(Bytes pool) { pool_ = pool; }
 
-    Bytes data_of(Announcement announcement) const
+    /// Null if the message does not lie within the ring's memory or the pool.
+    const std::byte* data_of(Announcement announcement) const
     {
-        return {reinterpret_cast<const std::byte*>(&memory_) + announcement.offset,
-                announcement.length};
+        if (std::size_t{announcement.offset} + announcement.length <= sizeof memory_) [[likely]] {
+            return reinterpret_cast<const std::byte*>(&memory_) + announcement.offset;
+        }
+        const std::size_t offset = announcement.offset - Announcement::pool_base;
+        return offset < pool_.size() && announcement.length <= pool_.size() - offset
+                   ? pool_.data() + offset
+                   : nullptr;
     }
 
     void pop(Announcement announcement)
@@ -237,7 +304,8 @@ public:
 private:
     RingMemory& memory_;
     RingSignals& signals_;
-    std::uint64_t read_ = 0;
+    std::uint64_t read_;
+    Bytes pool_;
 };
 
 } // namespace weft::uct

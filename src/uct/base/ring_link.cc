@@ -41,20 +41,33 @@ std::byte* RingLink::reserve(std::size_t length) noexcept
     return writer_.room_for(length);
 }
 
+inline void RingLink::publish_any(const std::byte* place, MessageId id, std::size_t length)
+{
+    publish(writer_.any_offset_of(place), id, length);
+    if (seeks_pool_ && writer_.is_long(length)) [[unlikely]] {
+        seek_pool();
+    }
+}
+
 Status RingLink::commit(MessageId id, std::size_t length, Hint /*hint*/) noexcept
 {
-    publish(reserved_, id, length);
+    publish_any(reserved_, id, length);
     return UCS_OK;
 }
 
 Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint /*hint*/)
 {
-    std::byte* room = reserve(header.size() + payload.size());
-    if (room == nullptr) {
-        return UCS_ERR_NO_RESOURCE;
+    const std::size_t length = header.size() + payload.size();
+    const std::byte* place = writer_.store_in_pool(header, payload);
+    if (place == nullptr) {
+        std::byte* room = reserve(length);
+        if (room == nullptr) {
+            return UCS_ERR_NO_RESOURCE;
+        }
+        copier_.copy(copy_bytes(room, header), payload);
+        place = room;
     }
-    copier_.copy(copy_bytes(room, header), payload);
-    publish(room, id, header.size() + payload.size());
+    publish_any(place, id, length);
     return UCS_OK;
 }
 
@@ -74,17 +87,22 @@ Status RingLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint /*hin
 unsigned RingLink::deliver()
 {
     unsigned count = 0;
-    while (count < max_batch && !closed_) {
+    sink_->is_sated = false;
+    while (count < max_batch && !closed_ && !sink_->is_sated) {
         const Announcement next = reader_.front();
         if (!reader_.is_new(next)) {
             break;
         }
-        if (!RingReader::is_sane(next)) [[unlikely]] {
+        const std::byte* data = reader_.data_of(next);
+        if (data == nullptr) [[unlikely]] {
             fail(UCS_ERR_IO_ERROR);
             return count + 1;
         }
         if (next.offset != 0) [[likely]] {
-            sink_->on_message(next.id, reader_.data_of(next));
+            sink_->on_message(next.id, {data, next.length});
+            ++count;
+        } else if (next.id != 0) {
+            on_doorbell();
             ++count;
         }
         reader_.pop(next);
@@ -123,6 +141,7 @@ bool RingLink::has_ring_work() const
 void RingLink::close_rings()
 {
     closed_ = true;
+    incoming_.reader_has_closed.store(true, std::memory_order_relaxed);
     writer_.close();
     blocked_ = false;
 }

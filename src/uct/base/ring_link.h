@@ -10,6 +10,15 @@ namespace weft::uct {
 struct RingPair {
     std::array<RingSignals, 2> signals;
     alignas(4 * kib) std::array<RingMemory, 2> rings;
+
+    /// Before either end is made. In a collective all of a worker's rings advance together, and if
+    /// they began at one place in their pages, the words that it polls would share one cache set.
+    void stagger(std::uint64_t random)
+    {
+        for (RingSignals& one : signals) {
+            one.consumed = random % 64 * 2;
+        }
+    }
 };
 
 /// Nothing is ever held: a committed message is in the peer's sight.
@@ -23,7 +32,15 @@ public:
     Status flush(Completion& /*completion*/) final { return UCS_OK; }
     bool is_closed() const { return closed_; }
     RingLink* as_ring() final { return this; }
-    const std::atomic<std::uint64_t>& next_word() const { return reader_.next_word(); }
+    /// After a poll that has delivered something.
+    bool has_sated_sink() const { return sink_->is_sated; }
+    /// Whether the other end has done with every message, and is still there for more.
+    bool is_drained() const
+    {
+        return outgoing_.consumed.load(std::memory_order_relaxed) == writer_.count() &&
+               !outgoing_.reader_has_closed.load(std::memory_order_relaxed) && !closed_;
+    }
+    RingWatch watch() const { return reader_.watch(); }
     void trim_rings() { may_look_at_reader() ? writer_.trim() : void(); }
 
     // In place of reserve and commit, where the room is at hand.
@@ -36,7 +53,7 @@ public:
     {
         std::byte* slot = writer_.slot_for(sizeof word + payload.size());
         copy_few_bytes(store(slot, word), payload);
-        writer_.announce(slot, id, sizeof word + payload.size());
+        writer_.announce(writer_.offset_of(slot), id, sizeof word + payload.size());
     }
 
     bool has_run_for(std::size_t length) const { return writer_.has_run_for(length); }
@@ -44,7 +61,7 @@ public:
     {
         std::byte* room = writer_.carve(sizeof word + payload.size());
         copier_.copy(store(room, word), payload);
-        publish(room, id, sizeof word + payload.size());
+        publish(writer_.offset_of(room), id, sizeof word + payload.size());
     }
 
 protected:
@@ -71,10 +88,23 @@ protected:
     virtual void wake_peer() = 0;
     virtual void on_blocked() {}
 
+    /// Has the peer's next poll call on_doorbell. The ring must have a slot.
+    void ring_doorbell() { publish(0, 1, 0); }
+    virtual void on_doorbell() {}
+    /// Called after each long message for as long as `seeks_pool_` is set.
+    virtual void seek_pool() {}
+
+    RingReader& reader() { return reader_; }
+    RingWriter& writer() { return writer_; }
+    RingSignals& incoming() const { return incoming_; }
+    RingSignals& outgoing() const { return outgoing_; }
+
+    bool seeks_pool_ = false;
+
 private:
-    [[gnu::always_inline]] void publish(const std::byte* room, MessageId id, std::size_t length)
+    [[gnu::always_inline]] void publish(std::size_t offset, MessageId id, std::size_t length)
     {
-        writer_.announce(room, id, length);
+        writer_.announce(offset, id, length);
         if (peer_sleeps_) [[unlikely]] {
             wake_peer_if(outgoing_.reader_sleeps);
         }
@@ -87,6 +117,7 @@ private:
     /// reading that count for another purpose would lose the wake-up.
     bool may_look_at_reader() const { return !closed_ && !blocked_; }
 
+    void publish_any(const std::byte* place, MessageId id, std::size_t length);
     std::byte* block(std::size_t length);
     void prepare_for(std::size_t length);
     unsigned deliver();

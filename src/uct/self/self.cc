@@ -1,4 +1,5 @@
 // The transport within one worker.
+#include "ucs/os/string_move.h"
 #include "uct/api/transport.h"
 #include "uct/base/memory_domain.h"
 #include "uct/base/ring_link.h"
@@ -31,14 +32,33 @@ private:
                 return pin.status();
             }
             const bool is_put = need == may_write;
-            std::copy_n(pointer_to(is_put ? local : remote), length,
-                        pointer_to(is_put ? remote : local));
+            copy_many_bytes(pointer_to(is_put ? remote : local),
+                            {pointer_to(is_put ? local : remote), length});
         }
         return UCS_OK;
     }
 
     MemoryDomain& memory_;
     const RingLink& link_;
+};
+
+class SelfLink;
+
+/// What the links of one worker share with their transport.
+struct Links {
+    List<SelfLink> started;
+    /// A worker that never sleeps arms its rings all the same, and polls them only once this is
+    /// set.
+    bool is_due = true;
+    const EventFd* wakeup = nullptr;
+
+    void wake()
+    {
+        is_due = true;
+        if (wakeup != nullptr) {
+            wakeup->signal();
+        }
+    }
 };
 
 /// Messages wait in a ring for the next progress call, so that no send runs a receiver's callback.
@@ -49,10 +69,9 @@ public:
         bool closed = false;
     };
 
-    SelfLink(std::shared_ptr<Shared> shared, unsigned side, List<SelfLink>& started,
-             MemoryDomain& memory, const EventFd* wakeup)
-        : RingLink(*shared->rings.as<RingPair>(), side, wakeup != nullptr),
-          shared_(std::move(shared)), started_(started), mover_(memory, *this), wakeup_(wakeup)
+    SelfLink(std::shared_ptr<Shared> shared, unsigned side, Links& links, MemoryDomain& memory)
+        : RingLink(*shared->rings.as<RingPair>(), side, true), shared_(std::move(shared)),
+          links_(links), mover_(memory, *this)
     {}
 
     ~SelfLink() override
@@ -68,16 +87,14 @@ public:
     void start(Sink& sink) override
     {
         open_rings(sink);
-        started_.push_back(*this);
-        if (wakeup_ != nullptr) {
-            wakeup_->signal(); // A worker that is already asleep has not armed this link.
-        }
+        links_.started.push_back(*this);
+        links_.wake(); // A worker that is already asleep has not armed this link.
     }
 
     void close() override
     {
         close_rings();
-        if (!std::exchange(shared_->closed, true) && wakeup_ != nullptr) {
+        if (!std::exchange(shared_->closed, true)) {
             wake_peer();
         }
     }
@@ -99,42 +116,43 @@ public:
 
 private:
     bool is_abandoned() const { return shared_->closed && !is_closed(); }
-    void wake_peer() override { wakeup_->signal(); }
+    void wake_peer() override { links_.wake(); }
 
     std::shared_ptr<Shared> shared_;
-    List<SelfLink>& started_;
+    Links& links_;
     SelfMover mover_;
-    const EventFd* wakeup_;
 };
 
 class SelfTransport final : public Transport {
 public:
-    unsigned progress() override
-    {
-        unsigned count = 0;
-        for (SelfLink& link : links) {
-            count += link.poll();
-        }
-        return count;
-    }
+    unsigned progress() override { return links.is_due ? poll() : 0; }
 
     bool arm() override
     {
         bool idle = true;
-        for (SelfLink& link : links) {
+        for (SelfLink& link : links.started) {
             idle = link.arm() && idle;
         }
         return idle;
     }
 
-    List<SelfLink> links; ///< Those that have been started.
+    Links links;
+
+private:
+    [[gnu::noinline]] unsigned poll()
+    {
+        unsigned count = 0;
+        for (SelfLink& link : links.started) {
+            count += link.poll();
+        }
+        links.is_due = count != 0 || links.wakeup != nullptr || !arm();
+        return count;
+    }
 };
 
 class SelfConnector final : public Connector {
 public:
-    SelfConnector(List<SelfLink>& links, MemoryDomain& memory, const Host& host)
-        : links_(links), memory_(memory), wakeup_(host.wakeup)
-    {}
+    SelfConnector(Links& links, MemoryDomain& memory) : links_(links), memory_(memory) {}
 
     std::vector<Destination> reaches(Bytes /*address*/, bool /*nearby*/) const override
     {
@@ -144,14 +162,13 @@ public:
     LinkPair connect_to_self() override
     {
         const auto shared = std::make_shared<SelfLink::Shared>();
-        return {std::make_unique<SelfLink>(shared, 0, links_, memory_, wakeup_),
-                std::make_unique<SelfLink>(shared, 1, links_, memory_, wakeup_)};
+        return {std::make_unique<SelfLink>(shared, 0, links_, memory_),
+                std::make_unique<SelfLink>(shared, 1, links_, memory_)};
     }
 
 private:
-    List<SelfLink>& links_;
+    Links& links_;
     MemoryDomain& memory_;
-    const EventFd* wakeup_;
 };
 
 class SelfDriver final : public Driver {
@@ -164,7 +181,8 @@ public:
     OpenTransport open(const Host& host) override
     {
         auto transport = std::make_unique<SelfTransport>();
-        auto connector = std::make_unique<SelfConnector>(transport->links, memory_, host);
+        transport->links.wakeup = host.wakeup;
+        auto connector = std::make_unique<SelfConnector>(transport->links, memory_);
         return {.transport = std::move(transport), .connector = std::move(connector)};
     }
 

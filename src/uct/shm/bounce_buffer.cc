@@ -2,6 +2,7 @@
 
 #include "ucs/os/far_copy.h"
 #include "ucs/os/mapping.h"
+#include "ucs/os/string_move.h"
 
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -85,7 +86,7 @@ void BounceBuffer::fill(const Chunk& chunk)
 void BounceBuffer::empty(const Chunk& chunk) const
 {
     for_segments(chunk, [&](MutableBytes to, std::size_t offset) {
-        copy_bytes(to.data(), {bytes.data() + offset, to.size()});
+        copy_many_bytes(to.data(), {bytes.data() + offset, to.size()});
     });
 }
 

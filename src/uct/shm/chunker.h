@@ -73,7 +73,7 @@ private:
     std::size_t timed_bytes_ = 0;
     Clock::time_point timed_until_;
     std::uint64_t helped_until_ = 0; ///< The peer counts as helping until so many have retired.
-    Quota<Chunker, 16> may_bounce_;
+    Quota<Chunker, 2> may_bounce_;
     std::size_t bounce_end_ = 0;
     std::uint64_t posted_at_rest_ = 0;
     CopyTuner tuner_;

@@ -85,9 +85,10 @@ public:
         reply = this->offer();
         reply.attached = create_shared_file("weft-link");
         grow_shared_file(reply.attached, sizeof(SharedState));
-        return std::make_unique<ShmLink>(transport_, std::move(socket),
-                                         Mapping::of_file(reply.attached, 0, sizeof(SharedState)),
-                                         0, load<ShmParams>(offer.words.data()));
+        Mapping segment = Mapping::of_file(reply.attached, 0, sizeof(SharedState));
+        segment.as<SharedState>()->rings.stagger(random_word());
+        return std::make_unique<ShmLink>(transport_, std::move(socket), std::move(segment), 0,
+                                         load<ShmParams>(offer.words.data()));
     }
 
     std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override

@@ -1,5 +1,5 @@
 // One connection over shared memory: a segment that both sides map, and a Unix socket that carries
-// wake-ups and, by closing, the news of a death.
+// wake-ups, each side's SendPool and, by closing, the news of a death.
 #pragma once
 
 #include "uct/api/transport.h"
@@ -46,17 +46,28 @@ public:
     }
 
     /// Whether it waits for something that only polling will show.
-    bool is_expecting() const { return is_blocked() || copy_.is_busy(); }
+    bool is_expecting() const
+    {
+        return !is_closed() && (is_blocked() || copy_.needs_progress() || hung_up_);
+    }
+
+    void tell_cpu(int cpu) { incoming().readers_cpu.store(cpu + 1, std::memory_order_relaxed); }
+    /// Whether the peer last waited there, and has not gone to sleep since.
+    bool is_peer_on(int cpu) const;
+    /// For a peer on this core: gives it one, and says whether it has given one of late.
+    bool exchange_signs_of_life();
 
     using RingLink::arm_rings;
     bool has_work() const;
-    void take_wake_ups();
+    /// False if there was none.
+    bool take_wake_ups();
     void trim();
 
     SharedCopy& copy() { return copy_; }
 
     std::size_t position = 0; ///< In the transport's polling order.
     bool was_busy = true;     ///< Since the transport last looked.
+    unsigned attention = 0;   ///< For how many more polls it is polled in full.
     std::mutex removal_mutex; ///< Keeps it in the transport's list, whose lock comes after this.
 
 private:
@@ -79,17 +90,24 @@ private:
     void wake_peer() override;
     void on_blocked() override { promote(); }
     void promote();
+    void seek_pool() override;
+    bool offer_pool();
+    void on_doorbell() override;
 
     std::atomic<bool> hung_up_ = false;
     bool started_ = false;
+    std::uint64_t last_sign_ = UINT64_MAX;
+    Clock::time_point last_sign_time_;
     ShmTransport& transport_;
     Mapping segment_;
+    Mapping peer_pool_;
+    SendPool::Pins* pins_ = nullptr; ///< Once this side's pool has been offered.
     Fd socket_;
     Process peer_;
     Imports imports_;
     SharedCopy copy_;
     ShmMover mover_{*this};
-    Service::Watch death_watch_;
+    std::optional<Service::Watch> death_watch_;
 };
 
 } // namespace weft::uct::shm

@@ -111,7 +111,8 @@ bool is_proof_of_access(std::uint64_t proof)
     return proof == own_probe().cookie;
 }
 
-Process::Process(int socket, std::uint64_t probe) : pid_(peer_pid(socket))
+Process::Process(int socket, std::uint64_t probe)
+    : pid_(peer_pid(socket)), is_own_(pid_ == getpid())
 {
     if (probe == 0 || pid_ == 0) {
         limit_ = probe == 0 ? turned_off : another_namespace;
@@ -145,7 +146,9 @@ Status Process::copy(std::span<const Segment> segments, bool is_put, RemoteRuns&
     if (copied >= 0 || errno == EFAULT) {
         return UCS_ERR_INVALID_ADDR;
     }
-    return errno == ESRCH ? UCS_ERR_CONNECTION_RESET : UCS_ERR_IO_ERROR;
+    return errno == ESRCH   ? UCS_ERR_CONNECTION_RESET
+           : errno == EPERM ? permission_lost
+                            : UCS_ERR_IO_ERROR;
 }
 
 bool Process::is_stopped() const

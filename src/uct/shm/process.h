@@ -28,6 +28,8 @@ public:
     /// because one side has turned the copy off.
     Process(int socket, std::uint64_t probe);
 
+    pid_t pid() const { return pid_; }
+    bool is_own() const { return is_own_; }
     bool can_read() const { return proof_ != 0; }
     bool can_write() const { return can_write_; }
     /// Why either of those is false.
@@ -45,6 +47,7 @@ public:
 
 private:
     pid_t pid_ = 0;
+    bool is_own_ = false;
     std::uint64_t proof_ = 0;
     bool can_write_ = false;
     RejectReason limit_;

@@ -2,6 +2,7 @@
 
 #include "ucs/os/mapping.h"
 #include "ucs/os/socket.h"
+#include "uct/shm/skew.h"
 
 #include <algorithm>
 
@@ -57,6 +58,12 @@ bool SharedCopy::is_peer_trusted() const
 
 Status SharedCopy::post(Transfer& transfer, Hint hint)
 {
+    if (transfer.is_peer_busy && hint != Hint::now) {
+        solo_.add(transfer);
+        ++unfinished_;
+        active_ = true;
+        return UCS_INPROGRESS;
+    }
     const std::size_t length = length_of(transfer.segments);
     const bool is_alone = hint == Hint::now || (hint == Hint::more && !in_burst_ && !is_busy());
     active_ = in_burst_ = true;
@@ -96,7 +103,11 @@ Status SharedCopy::copy_own(std::span<const Segment> segments, bool is_put, Regi
     RemoteRuns runs; // NOLINT: filled as it is used
     runs.front() = {};
     Status status = may_copy();
-    status = status == UCS_OK ? peer_.copy(segments, false, runs) : status;
+    if (status ==
+        UCS_OK) { // Memory with a region may not be there, which only the kernel can tell.
+        status = region == RegionName{} ? get_promised(peer_, segments)
+                                        : peer_.copy(segments, false, runs);
+    }
     load_fence();
     return status == UCS_OK ? may_copy() : status;
 }
@@ -217,12 +228,18 @@ unsigned SharedCopy::progress()
     {
         const std::lock_guard held(mutex_);
         has_progressed_ = true;
-        if (is_busy()) {
+        const bool is_sharing = chunker_ && is_busy();
+        if (is_sharing) {
             worked = retire();
             post_chunks(0);
         }
+        if (!solo_.is_empty()) {
+            solo_.copy_some([this](auto segments) { return copy_own(segments, false, {}); },
+                            reporting_);
+            worked = true;
+        }
         worked = (has_peer_posted() && help_peer()) || worked;
-        if (is_busy()) {
+        if (is_sharing) {
             worked = (!should_leave_to_peer() && copy_next()) || worked;
             while (Transfer* transfer = chunker_->finished.pop_front()) {
                 reporting_.push_back(*transfer);
@@ -294,6 +311,7 @@ void SharedCopy::close()
     }
     const std::lock_guard held(mutex_);
     reporting_.drain([](Transfer& /*transfer*/) {});
+    solo_.forget_all();
     if (chunker_) {
         chunker_->forget_all();
         chunker_.reset();

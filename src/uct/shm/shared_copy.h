@@ -10,6 +10,7 @@
 #include "uct/shm/chunker.h"
 #include "uct/shm/gate.h"
 #include "uct/shm/imports.h"
+#include "uct/shm/solo_copy.h"
 
 namespace weft::uct::shm {
 
@@ -52,12 +53,13 @@ public:
     void note_peer_gone() { theirs_.signals.closed = true; }
     bool is_peer_closed() const { return theirs_.signals.closed; }
 
-private:
     bool has_peer_posted() const
     {
         return theirs_.signals.posted.load(std::memory_order_relaxed) != seen_posted_;
     }
     bool is_peer_trusted() const;
+
+private:
     bool is_peer_out_of_action();
     Status check(const std::atomic<std::uint64_t>* generation, RegionName region) const;
     Status copy_own(std::span<const Segment> segments, bool is_put, RegionName region);
@@ -75,6 +77,7 @@ private:
     bool active_ = false;           ///< There has been a post since progress last found all done.
     bool in_burst_ = false;
     std::size_t unfinished_ = 0;
+    SoloGets solo_;
     List<Transfer, Completion> reporting_;
 
     const Process& peer_;

@@ -14,6 +14,7 @@ public:
     ShmTransport(const Environment& environment, const Host& host, bool allows_copy);
 
     unsigned progress() override;
+    CoreUse idle() override;
     int event_fd() const override { return sockets_ ? sockets_->fd() : -1; }
     bool arm() override;
     void revoke(Bytes region) override;
@@ -27,20 +28,33 @@ public:
     void begin_polling(ShmLink& link, int socket);
     void ignore_socket(int socket) const;
     void promote(ShmLink& link);
+    /// Any thread may call it.
+    void note_lost_peer() { has_lost_peer_ = true; }
+    /// For a link that has taken a wake-up from its socket, which another thread may be waiting
+    /// for.
+    void pass_on_wake_up() const;
     void start_ticker() { ticker_.start(); }
+    void postpone_ticker() { ticker_.postpone(); }
+    /// It is made on first use, which may throw.
+    SendPool& pool() { return pool_ ? *pool_ : *(pool_ = std::make_unique<SendPool>()); }
 
 private:
     /// A glance reads only this and one word of the ring, and leaves the link out of the cache.
     struct Polled {
+        RingWatch watch;
         ShmLink* link;
-        const std::atomic<std::uint64_t>* word = nullptr; ///< These two only while it is idle.
-        std::uint64_t seen = 0;
     };
 
+    unsigned poll_many_links();
+    unsigned glance_at_busy_links();
+    bool is_any_busy_link_due() const;
+    void make_busy_links_due();
+    bool poll_due_links(std::size_t first, std::size_t end, unsigned& count);
     unsigned poll(ShmLink& link);
     unsigned add_idle_links(unsigned count);
     unsigned glance_at(std::size_t links);
     unsigned poll_idle_links();
+    void find_neighbours();
     void demote_quiet_links();
     void trim_links();
     void swap_positions(std::size_t one, std::size_t other);
@@ -48,13 +62,21 @@ private:
 
     std::vector<Polled> polled_; ///< The busy ones first.
     std::size_t busy_ = 0;
-    bool is_crowded_ = false;
+    std::size_t next_busy_ = 0;
+    unsigned calls_ = 0;
+    std::atomic<bool> has_lost_peer_ = false;
+    std::size_t next_in_full_ = 0;
     bool has_skipped_ = false;
     std::size_t quiet_calls_ = 0;
     std::size_t next_idle_ = 0;
+    int cpu_ = -1; ///< As the peers were last told.
+    unsigned looks_ = 0;
+    std::size_t neighbour_count_ = 0;
+    std::array<ShmLink*, 8> neighbours_{}; ///< Those last seen on this core.
     CoarseClock clock_;
     Clock::time_point next_trim_;
 
+    std::unique_ptr<SendPool> pool_;
     Environment environment_;
     const EventFd* wakeup_;
     bool allows_copy_;

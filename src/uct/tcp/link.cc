@@ -119,13 +119,14 @@ bool TcpLink::should_hold(Hint hint)
     if (outbox_.unsent_bytes() >= batch_bytes || outbox_.unsent_runs() >= batch_runs) {
         return stalled_;
     }
-    return hint == Hint::part || transport_.is_delivering() ||
+    return hint != Hint::more || transport_.is_delivering() ||
            std::exchange(last_burst_, transport_.burst()) == transport_.burst();
 }
 
 /// Sends what was just queued, or leaves it to the transport.
 Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
 {
+    transport_.note_send(*this);
     if (!is_parked_ && !should_hold(hint)) {
         write();
         outbox_.release_blocks();
@@ -136,7 +137,9 @@ Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
     if (!broken_ && !is_parked_) {
         transport_.add_unsent(*this);
         held.unlock();
-        transport_.start_ticker();
+        if (hint != Hint::head) { // Each tick would interrupt the worker.
+            transport_.start_ticker();
+        }
     }
     return UCS_INPROGRESS;
 }

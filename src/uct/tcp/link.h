@@ -70,7 +70,7 @@ public:
     bool has_unsent() const { return !broken_ && departed_ != outbox_.queued(); }
     void wake_when_writable(bool wanted);
 
-    unsigned empty_reads = 0;
+    std::uint64_t last_read = 0;   ///< The transport's burst.
     Clock::duration retry_pause{}; ///< These two are the Parking's.
     Clock::time_point retry_time;
 

@@ -1,9 +1,13 @@
 #include "uct/tcp/transport.h"
 
+#include <poll.h>
+
 namespace weft::uct::tcp {
 namespace {
 
-constexpr std::size_t max_busy = 2;
+constexpr std::size_t max_busy = 16;
+/// A link that has been the only one to speak for so long is read without asking first.
+constexpr unsigned min_streak = 3;
 constexpr unsigned max_empty_reads = 1024;
 constexpr unsigned epoll_period = 4;
 /// The service thread watches parked links too, but may have to wait for a core.
@@ -29,10 +33,13 @@ unsigned TcpTransport::progress()
     if (burst_ % parking_period == 0 && !parking_.is_empty()) [[unlikely]] {
         retry_drained();
     }
+    if (burst_ % max_empty_reads == 0 && started_count_ > 1) [[unlikely]] {
+        demote_quiet_links();
+    }
     unsigned count = write_unsent();
     delivering_ = true;
-    count += read_busy_links();
-    count += read_other_links();
+    const unsigned from_busy = read_busy_links();
+    count += from_busy + (is_epoll_due(from_busy != 0) ? read_other_links() : 0);
     count += write_unsent();
     count += report();
     delivering_ = false;
@@ -41,29 +48,95 @@ unsigned TcpTransport::progress()
     return count;
 }
 
+void TcpTransport::note_send(TcpLink& link)
+{
+    const bool is_first = std::exchange(last_sending_burst_, burst_) != burst_;
+    expected_ = is_first || expected_ == &link ? &link : nullptr;
+}
+
+bool TcpTransport::read_link(TcpLink& link)
+{
+    TcpLink* const was_expected = expected_;
+    expected_ = expected_ != &link ? expected_ : nullptr; // A callback may set it anew.
+    if (!link.read()) {
+        expected_ = was_expected;
+        return false;
+    }
+    link.last_read = burst_;
+    streak_ =
+        std::exchange(last_speaker_, address_of(&link)) == address_of(&link) ? streak_ + 1 : 0;
+    if (streak_ >= min_streak && link.is_open()) {
+        expected_ = &link;
+    }
+    return true;
+}
+
+/// A read that finds nothing still takes the socket's lock, which delays what is arriving. So
+/// unless one is expected to speak, they are asked by poll, which takes none.
 unsigned TcpTransport::read_busy_links()
 {
+    if (busy_count_ == 1) {
+        return read_link(busy_.front()) ? 1 : 0;
+    }
+    // A worker that may sleep takes a call that finds nothing to mean that nothing is there.
+    if (expected_ != nullptr && wakeup_ == nullptr && burst_ % epoll_period != 1) {
+        return read_link(*expected_) ? 1 : 0;
+    }
+    std::array<pollfd, max_busy> sockets; // NOLINT: filled as it is used
+    std::array<TcpLink*, max_busy> links; // NOLINT: the same
+    std::size_t asked = 0;
+    for (TcpLink& link : busy_) {
+        links[asked] = &link;
+        sockets[asked++] = {link.socket(), POLLIN, 0};
+    }
     unsigned count = 0;
-    busy_.drain([&](TcpLink& link) {
-        busy_.push_back(link);
-        if (link.read()) {
-            link.empty_reads = 0;
-            ++count;
-        } else if (++link.empty_reads > max_empty_reads && started_count_ > 1) {
-            List<TcpLink, Busy>::erase(link);
-            --busy_count_;
+    if (asked != 0 && poll(sockets.data(), asked, 0) > 0) {
+        for (std::size_t i = 0; i < asked; ++i) {
+            count += sockets[i].revents != 0 && read_link(*links[i]) ? 1 : 0;
         }
-    });
+    }
     return count;
+}
+
+/// Each segment that arrives on a socket in an epoll set costs a callback, so a busy link leaves
+/// the set unless the worker may sleep on that.
+void TcpTransport::promote(TcpLink& link)
+{
+    busy_.push_back(link);
+    ++busy_count_;
+    link.last_read = burst_;
+    if (wakeup_ == nullptr) {
+        epoll_.remove(link.socket());
+    }
+}
+
+void TcpTransport::demote_quiet_links()
+{
+    busy_.drain([&](TcpLink& link) {
+        try {
+            if (burst_ - link.last_read > max_empty_reads) {
+                if (wakeup_ == nullptr) {
+                    epoll_.add(link.socket(), EPOLLIN, address_of(&link));
+                }
+                --busy_count_;
+                return;
+            }
+        } catch (const Error&) { // NOLINT(bugprone-empty-catch): it stays busy, and so is read
+        }
+        busy_.push_back(link);
+    });
+}
+
+/// After a message the application may be waiting to answer.
+bool TcpTransport::is_epoll_due(bool has_delivered)
+{
+    return busy_count_ != started_count_ &&
+           (std::exchange(must_ask_epoll_, false) || busy_count_ == 0 ||
+            (!has_delivered && burst_ % epoll_period == 0) || clock_.has_ticked());
 }
 
 unsigned TcpTransport::read_other_links()
 {
-    if (busy_count_ == started_count_ ||
-        (!std::exchange(must_ask_epoll_, false) && busy_count_ != 0 && burst_ % epoll_period != 0 &&
-         !clock_.has_ticked())) {
-        return 0;
-    }
     unsigned count = 0;
     std::array<epoll_event, 32> events; // NOLINT: filled as it is used
     for (const epoll_event& event : epoll_.wait(events, 0)) {
@@ -72,11 +145,9 @@ unsigned TcpTransport::read_other_links()
             continue;
         }
         if (busy_count_ < max_busy) {
-            link.empty_reads = 0;
-            busy_.push_back(link);
-            ++busy_count_;
+            promote(link);
         }
-        count += link.read() ? 1 : 0;
+        count += read_link(link) ? 1 : 0;
     }
     must_ask_epoll_ = count != 0;
     return count;
@@ -98,6 +169,9 @@ unsigned TcpTransport::write_unsent()
         }
     });
     has_unsent_.store(!unsent_.empty(), std::memory_order_relaxed);
+    if (!has_parked_) { // The tick starts the timer that retries parked links.
+        ticker_.postpone();
+    }
     return count;
 }
 
@@ -294,6 +368,7 @@ void TcpTransport::forget(TcpLink& link, int socket)
     if (socket >= 0) {
         epoll_.remove(socket);
         --started_count_;
+        expected_ = expected_ == &link ? nullptr : expected_;
         busy_count_ -= link.Hook<Busy>::is_linked() ? 1 : 0;
         List<TcpLink, Busy>::erase(link);
         List<TcpLink, Waiting>::erase(link);

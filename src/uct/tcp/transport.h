@@ -32,6 +32,7 @@ public:
     void begin_reading(TcpLink& link, int socket);
     void set_events(TcpLink& link, int socket, std::uint32_t events) const;
     void add_waiting(TcpLink& link) { waiting_.include(link); }
+    void note_send(TcpLink& link);
     /// Under the lock, before a link writes.
     void note_write() { has_written_.store(true, std::memory_order_relaxed); }
     /// What `link` has read may answer what has left, so that is reported first.
@@ -45,7 +46,11 @@ public:
 
 private:
     unsigned read_busy_links();
+    bool is_epoll_due(bool has_delivered);
     unsigned read_other_links();
+    bool read_link(TcpLink& link);
+    void promote(TcpLink& link);
+    void demote_quiet_links();
     unsigned write_unsent();
     unsigned report();
     bool write_unattended();
@@ -67,6 +72,11 @@ private:
     std::size_t busy_count_ = 0;
     List<TcpLink, Busy> busy_;
     List<TcpLink, Waiting> waiting_;
+    /// The likeliest to speak next: the only one last sent on, or the only one to speak of late.
+    TcpLink* expected_ = nullptr;
+    std::uint64_t last_sending_burst_ = 0;
+    std::uint64_t last_speaker_ = 0; ///< Its address.
+    unsigned streak_ = 0;
     std::uint64_t burst_ = 1;
     bool delivering_ = false;
     bool must_ask_epoll_ = false;

@@ -34,6 +34,7 @@ test_gtest_test_api_SOURCES = \
     test/gtest/api/test_deprecated.cc \
     test/gtest/api/test_endpoint.cc \
     test/gtest/api/test_explain.cc \
+    test/gtest/api/test_jobs.cc \
     test/gtest/api/test_listener.cc \
     test/gtest/api/test_matrix.cc \
     test/gtest/api/test_progress.cc \

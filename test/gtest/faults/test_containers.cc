@@ -74,6 +74,44 @@ TEST_P(Container, MayDenyTheCrossProcessCopyAndUserfaultfd)
     EXPECT_TRUE(GetParam() != shm || !contains(protocols, "zcopy")) << protocols;
 }
 
+/// Yama does the same when the ancestor that was named ptracer exits.
+TEST_P(Container, MayDenyTheCrossProcessCopyOnlyAfterConnecting)
+{
+    const auto play = [](Side& side, const Channel& channel) {
+        must(flush(side.ep).wait());
+        meet(channel);
+        forbid({SYS_process_vm_readv, SYS_process_vm_writev});
+        exercise(side, channel);
+    };
+    in_own_process([&] {
+        Peer peer(GetParam(), play);
+        Side side(GetParam(), peer);
+        play(side, peer);
+        EXPECT_TRUE(peer.succeeds());
+    });
+}
+
+TEST_P(Container, FlushesPutsThatLoseTheCrossProcessCopyAndTheirKey)
+{
+    in_own_process([] {
+        Pair p(GetParam());
+        const Region target(p.b, Memory::heap, 8 * mib);
+        RemoteKey key = unpack_key(p.ab, target.mapping().packed_key().data());
+        const Buffer source(target.bytes().size(), 5);
+        must(flushed(p.ab, put(p.ab, ConstBytes(source).first(8), {target.address(), key.get()})));
+        forbid({SYS_process_vm_readv, SYS_process_vm_writev});
+        std::vector<Request> puts;
+        for (size_t at = 0; at < source.size(); at += mib)
+            puts.push_back(
+                put(p.ab, ConstBytes(source).subspan(at, mib), {target.address(at), key.get()}));
+        key.reset();
+        EXPECT_OK(flush(p.ab).wait());
+        EXPECT_TRUE(holds(target.bytes(), 5));
+        for (const Request& request : puts)
+            EXPECT_OK(request.status());
+    });
+}
+
 TEST_P(Container, MayHaveItsOwnPidNamespace)
 {
     SKIP_WITHOUT_NAMESPACES();

@@ -174,8 +174,15 @@ TEST(Plan, ARangeIncludesItsLastSize)
 TEST(Plan, ProtocolsChangeWhereTheirCostsCross)
 {
     // The link takes 300 + n/8, a get 1200 + n/16, and an eager message 100 + n/16 + n/64.
-    EXPECT_EQ(outline(receive, shm), "rndv/am to 14400, rndv/get/zcopy");
+    Costs long_segments = round_costs;
+    long_segments.segment = 16 * kib;
+    EXPECT_EQ(plan(receive, shm, long_segments, {}).ranges.front().last, 14400U);
     EXPECT_EQ(outline(send, shm), "eager to 8192, eager/multi to 70400, rndv");
+}
+
+TEST(Plan, TheKernelCopiesWhatASenderWouldNotPassThroughTheLink)
+{
+    EXPECT_EQ(outline(receive, shm), "rndv/am to 8192, rndv/get/zcopy");
 }
 
 TEST(Plan, EagerMessagesAreBoundedHoweverDearARendezvousIs)
@@ -267,7 +274,7 @@ TEST(Plan, AReceiverThatMayNotReadHasTheSenderWrite)
 TEST(Plan, AReceiverReadsFromASenderThatMayNotWrite)
 {
     const PlanKey key{Operation::receive};
-    EXPECT_EQ(outline(key, shm), "rndv/am to 14400, rndv/get/zcopy");
+    EXPECT_EQ(outline(key, shm), "rndv/am to 8192, rndv/get/zcopy");
     EXPECT_EQ(why_not(Protocol::rndv_put, key, shm), "the peer cannot write to this process");
     EXPECT_EQ(outline(key, shm_with(false, false)), "rndv/am");
 }
@@ -526,8 +533,8 @@ TEST(ExplainWhole, NarrowsARendezvousToWhatTheReceiverChooses)
         whole(key, shm, threshold(1000)),
         "send over shm: contiguous host memory, peer's host memory\n"
         "           0..999        eager           sent at once, in one message\n"
-        "        1000..14400      rndv/am         sent as messages, once the receiver asks\n"
-        "       14401..inf        rndv/get/zcopy  the receiver reads the sender's buffer\n"
+        "        1000..8192       rndv/am         sent as messages, once the receiver asks\n"
+        "        8193..inf        rndv/get/zcopy  the receiver reads the sender's buffer\n"
         "  not rndv/rkey_ptr: the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE\n"
         "    remedy: let ucp_mem_map allocate it, as MPI_Win_allocate and Agent::allocate do");
 }

@@ -98,6 +98,20 @@ TEST_F(ChoreThread, ABlockedChoreHoldsUpNoHandlerAndNoTicker)
     EXPECT_TRUE(eventually([&] { return calls >= 2; }));
 }
 
+TEST_F(ChoreThread, APostponedTimerHoldsUpNoOtherAndAStoppedOneStaysSo)
+{
+    Service::Timer postponed(service, [&] { calls += 100; });
+    Service::Timer other(service, [&] { ++calls; });
+    postponed.postpone(0ms);
+    postponed.start(1h);
+    other.start(2ms);
+    postponed.postpone(2h);
+    EXPECT_TRUE(eventually([&] { return calls != 0; }));
+    EXPECT_EQ(calls, 1);
+    postponed.postpone(0ms);
+    EXPECT_TRUE(eventually([&] { return calls == 101; }));
+}
+
 TEST_F(ChoreThread, ATickerStartsWhileAnotherThreadHoldsTheLock)
 {
     const auto count = [&] { return ++calls < 3; };

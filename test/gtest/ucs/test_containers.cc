@@ -171,6 +171,25 @@ TEST(BlockPool, RoundsUpByAtMostAnEighthAndReuses)
     }
 }
 
+TEST(BlockPool, TrimsOnlyLongBlocksThatHaveRested)
+{
+    static std::vector<std::size_t> freed;
+    const auto note = [](MutableBytes block) { freed.push_back(block.size()); };
+    freed.clear();
+    BlockPool pool;
+    for (const std::size_t size : {kib, 64 * kib, 256 * kib}) {
+        pool.get(size);
+    }
+    pool.trim(note);
+    EXPECT_TRUE(freed.empty());
+    pool.get(256 * kib);
+    pool.trim(note);
+    EXPECT_EQ(freed, std::vector{64 * kib});
+    pool.trim(note);
+    EXPECT_EQ(freed, (std::vector{64 * kib, 256 * kib}));
+    EXPECT_FALSE(pool.may_keep_long_blocks());
+}
+
 TEST(BlockPool, NeverHandsOutABlockTwice)
 {
     std::mt19937 random(1);

@@ -7,6 +7,7 @@
 #include "ucs/os/network.h"
 #include "ucs/os/service.h"
 #include "ucs/os/spin.h"
+#include "ucs/os/string_move.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -253,6 +254,22 @@ TEST(SpinLockThreads, ExcludesOthersButNotItsHolder)
         thread.join();
     }
     EXPECT_EQ(count, 3 * turns);
+}
+
+TEST(StringMove, IsAvoidedWithNoByteLostAtAnyDistance)
+{
+    ByteVector memory(64 * kib);
+    for (std::size_t distance = 0; distance < 40; ++distance) {
+        for (std::size_t i = 0; i < memory.size(); ++i) {
+            memory[i] = static_cast<std::byte>(i % 251 + distance);
+        }
+        const std::size_t to = 32 * kib + distance;
+        const Bytes from(memory.data(), 4 * kib + 333 * distance);
+        ByteVector expected = memory;
+        copy_bytes(&expected[to], from);
+        copy_many_bytes(&memory[to], from);
+        ASSERT_TRUE(memory == expected) << distance;
+    }
 }
 
 TEST(FarCopier, CopiesEveryByteAndNoOtherWhicheverWayItTakes)

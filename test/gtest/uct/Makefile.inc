@@ -13,6 +13,7 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/test_link.cc \
     test/gtest/uct/test_memory_domain.cc \
     test/gtest/uct/test_mover.cc \
+    test/gtest/uct/test_send_pool.cc \
     test/gtest/uct/test_wakeup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_uct_LDADD = libweft.la $(GTEST_LIBS) -ldl

@@ -47,6 +47,7 @@ std::ostream& operator<<(std::ostream& out, const Kind& kind);
 
 constexpr Kind self_kind{"self", "self"};
 constexpr Kind shm_kind{"shm", "shm"};
+constexpr Kind shm_without_copy_kind{"posix", "posix"};
 constexpr Kind rc_kind{"rc", "rc"};
 constexpr Kind tcp4_kind{"tcp4", "tcp"};
 constexpr Kind tcp6_kind{"tcp6", "tcp", "inet6"};

@@ -354,8 +354,10 @@ int exchange_without_system_calls(const Kind& kind)
             ends[i + 1].start();
         }
         const std::array messages{numbered(0), numbered(1, 1000), numbered(2, 20000)};
-        forbid_system_calls();
         for (int i = 0; i < 3000; ++i) {
+            if (i == 6) { // The first long message has passed the pool's descriptor by now.
+                forbid_system_calls();
+            }
             (void)ends[0].send(messages[i % messages.size()], Hint::more);
             while (ends[1].count == i) {
                 workers.progress();
@@ -424,7 +426,7 @@ TEST(SharedMemory, ARestingLinkGivesBackItsLargeArenasButNoUnreadMessage)
     if (are_removed_pages_kept()) {
         GTEST_SKIP() << "MADV_REMOVE has no effect here, as under qemu-user";
     }
-    const Workers workers(shm_kind);
+    const Workers workers(shm_without_copy_kind); // It has no pool.
     End a;
     End b;
     workers.join(a, b);

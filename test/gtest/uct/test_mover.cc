@@ -1,10 +1,12 @@
 // The one suite that every Mover passes.
 #include "support.h"
 #include "uct/shm/link.h"
+#include "uct/shm/skew.h"
 
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <deque>
 #include <random>
@@ -224,6 +226,57 @@ TEST_P(MoverTest, MovesScatteredLists)
         }
         check(count % 2 == 0, list);
         check(count % 2 != 0, list, Hint::part);
+    }
+}
+
+TEST_P(MoverTest, GetsFromABusyPeerAloneAndFailsOnlyTheBadOne)
+{
+    if (GetParam().kind.name != shm_kind.name) {
+        GTEST_SKIP() << "only the kernel's copy is shared with the peer";
+    }
+    ByteVector wanted = local;
+    constexpr std::size_t bad = 70;
+    for (std::size_t i = 0, at = 0; i < 100; ++i) {
+        const std::size_t length = i % 25 == 3 ? mib + i : 1 + 997 * i;
+        Segment one = segment(at, at + 16 * (i % 3), length);
+        if (i == bad) {
+            one.remote = 8;
+        } else {
+            copy_bytes(&wanted[at], Bytes(expected).subspan(one.remote - key.address, length));
+        }
+        Operation& get = operations.emplace_back(std::vector{one});
+        get.is_peer_busy = true;
+        get.started(mover().get(get, Hint::more));
+        at += length + i % 2;
+    }
+    for (std::size_t i = 0; i < operations.size(); ++i) {
+        EXPECT_EQ(finish(operations[i]), i == bad ? UCS_ERR_INVALID_ADDR : UCS_OK) << i;
+    }
+    EXPECT_TRUE(is_same(local, wanted));
+}
+
+TEST(SkewedGet, PutsEveryByteInItsPlaceAndNoOther)
+{
+    std::array<int, 2> ends{};
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+    const std::array sockets{Fd(ends[0]), Fd(ends[1])};
+    const uct::shm::Process itself(sockets[0].get(), uct::shm::probe_address());
+    if (!itself.can_read()) {
+        GTEST_SKIP() << itself.limit().text();
+    }
+    const ByteVector source = pattern(mib, 1);
+    for (const std::size_t count : {1, 32, 33, 64}) {
+        ByteVector target = pattern(mib, 2);
+        ByteVector wanted = target;
+        std::vector<Segment> list;
+        for (std::size_t i = 0, at = 3; i < count; ++i) {
+            const std::size_t length = i % 4 == 1 ? 250 + i : 5000 + 61 * i;
+            list.push_back({address_of(&target[at]), address_of(&source[at + 5]), length});
+            copy_bytes(&wanted[at], {&source[at + 5], length});
+            at += length + i % 3;
+        }
+        EXPECT_EQ(uct::shm::get_skewed(itself, list), UCS_OK);
+        EXPECT_TRUE(target == wanted) << count;
     }
 }
 
