@@ -25,18 +25,18 @@ bool always_covers(const Fd& file, std::size_t offset, std::size_t length)
     return offset <= size && length <= size - offset;
 }
 
+void advise_whole_pages(MutableBytes bytes, int advice)
+{
+    const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
+    const std::uint64_t end = address_of(bytes.data()) + bytes.size();
+    madvise(pointer_to(start), (std::max(end, start) - start) / page_size() * page_size(), advice);
+}
+
 } // namespace
 
 std::size_t page_size()
 {
     return static_cast<std::size_t>(getpagesize());
-}
-
-static void advise_whole_pages(MutableBytes bytes, int advice)
-{
-    const std::uint64_t start = round_up(address_of(bytes.data()), page_size());
-    const std::uint64_t end = address_of(bytes.data()) + bytes.size();
-    madvise(pointer_to(start), (std::max(end, start) - start) / page_size() * page_size(), advice);
 }
 
 void free_shared_pages(MutableBytes bytes)

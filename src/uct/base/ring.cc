@@ -87,7 +87,8 @@ bool RingWriter::may_spill(std::size_t length)
         }
     }
     const std::size_t spilled = arena.head % arena.bytes.size();
-    return (pool_ == nullptr || !pool_->holds_more_than(max_spilled, *pins_)) &&
+    const bool is_read = consumed_ == written_; // Then any zones are of abandoned reserves.
+    return (pool_ == nullptr || is_read || !pool_->holds_more_than(max_spilled, *pins_)) &&
            (arena.head == arena.tail || spilled + length <= max_spilled);
 }
 

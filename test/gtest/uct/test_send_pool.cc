@@ -199,6 +199,15 @@ TEST_P(PooledLinks, TakeLittleMemoryOfTheirOwnHoweverBusy)
     EXPECT_LT(resident_segment_bytes(), 128 * kib);
 }
 
+TEST_P(PooledLinks, AreNotBlockedByAbandonedRoom)
+{
+    stream(mib);
+    for (int i = 0; i < 500; ++i) {
+        ASSERT_NE(a.link->reserve(8 * kib), nullptr);
+    }
+    stream(mib);
+}
+
 TEST_P(PooledLinks, KeepAPeersPoolFromAForkedChild)
 {
     stream(mib);
