@@ -49,6 +49,7 @@ AC_MSG_NOTICE([Weft $PACKAGE_VERSION (UCP $UCP_VERSION)
     Level Zero module:       $ze_summary
     io_uring for files:      $liburing_summary
     S3 objects:              $libcurl_summary
+    TLS encryption:          $openssl_summary
     JSON results:            $json_summary
     man pages:               $man_summary
     GoogleTest (make check): $gtest_summary])

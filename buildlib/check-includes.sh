@@ -10,7 +10,7 @@ BEGIN {
     height["ucp"] = 3; height["weft"] = 3; height["agent"] = 4; height["tools"] = 5
 
     # A folder may include only itself and those before it. "." is the top of its layer.
-    order("ucs", "sys type base containers os config memory")
+    order("ucs", "sys type base containers os config threads memory")
     order("uct", "api base cm gpu/kit gpu self shm tcp ib/common ib/rc ib " \
                  "cuda/base cuda/cuda_copy cuda/cuda_ipc cuda rocm ze .")
     order("ucp", "api select base mem session copy proto tag am stream rma wireup core calls")

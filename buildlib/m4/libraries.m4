@@ -37,6 +37,8 @@ AC_DEFUN([WEFT_LIBRARIES], [
         [reach files through io_uring as well as a thread pool], [liburing-dev])
     WEFT_OPTIONAL_LIBRARY([libcurl], [LIBCURL], [libcurl >= 7.68 libcrypto >= 1.1.1], [curl/curl.h],
         [build the OBJ back end, for S3], [libcurl4-openssl-dev and libssl-dev])
+    WEFT_OPTIONAL_LIBRARY([openssl], [OPENSSL], [libssl >= 3.0], [openssl/ssl.h],
+        [let UCX_TCP_ENCRYPT load OpenSSL at run time], [libssl-dev])
     WEFT_OPTIONAL_LIBRARY([json], [NLOHMANN_JSON], [nlohmann_json >= 3.10], [nlohmann/json.hpp],
         [let the benchmarks write JSON, and weft-plot read it], [nlohmann-json3-dev])
     WEFT_OPTIONAL_LIBRARY([gtest], [GTEST], [gtest_main >= 1.10], [gtest/gtest.h],

@@ -3,7 +3,6 @@ libweft_la_SOURCES += \
     src/ucp/am/am.h \
     src/ucp/base/boundary.cc \
     src/ucp/base/boundary.h \
-    src/ucp/base/received_ranges.h \
     src/ucp/base/segments.cc \
     src/ucp/base/segments.h \
     src/ucp/base/settings.cc \
@@ -29,6 +28,10 @@ libweft_la_SOURCES += \
     src/ucp/copy/engines.h \
     src/ucp/copy/gpu_ipc.cc \
     src/ucp/copy/mapped.cc \
+    src/ucp/copy/mapped_copy.cc \
+    src/ucp/copy/mapped_copy.h \
+    src/ucp/copy/placements.cc \
+    src/ucp/copy/placements.h \
     src/ucp/copy/rma.cc \
     src/ucp/copy/shared_fragments.cc \
     src/ucp/copy/shared_fragments.h \

@@ -11,6 +11,7 @@ libweft_la_SOURCES += \
     src/ucs/containers/id_table.h \
     src/ucs/containers/keyed_queues.h \
     src/ucs/containers/list.h \
+    src/ucs/containers/received_ranges.h \
     src/ucs/memory/memtype_cache.cc \
     src/ucs/memory/memtype_cache.h \
     src/ucs/memory/rcache.cc \
@@ -46,7 +47,26 @@ libweft_la_SOURCES += \
     src/ucs/os/socket.h \
     src/ucs/os/string_move.cc \
     src/ucs/os/string_move.h \
-    src/ucs/os/spin.h
+    src/ucs/os/spin.h \
+    src/ucs/os/tls.h \
+    src/ucs/os/tls_socket.cc \
+    src/ucs/os/tls_socket.h \
+    src/ucs/threads/copy_threads.cc \
+    src/ucs/threads/copy_threads.h \
+    src/ucs/threads/cpu_usage.cc \
+    src/ucs/threads/cpu_usage.h \
+    src/ucs/threads/fair_mutex.h \
+    src/ucs/threads/spare_cores.cc \
+    src/ucs/threads/spare_cores.h \
+    src/ucs/threads/thread_pool.cc \
+    src/ucs/threads/thread_pool.h
+
+if HAVE_OPENSSL
+libweft_la_SOURCES += src/ucs/os/openssl.h src/ucs/os/tls.cc
+libweft_la_CXXFLAGS += $(OPENSSL_CFLAGS)
+else
+libweft_la_SOURCES += src/ucs/os/no_tls.cc
+endif
 
 # The sources that keep no state, so that a second copy in a process does no harm. The agent and the
 # tools that do not link libweft.la compile them in. buildlib/check-includes.sh lists their headers.

@@ -85,6 +85,8 @@ libweft_la_SOURCES += \
     src/uct/shm/solo_copy.h \
     src/uct/shm/transport.cc \
     src/uct/shm/transport.h \
+    src/uct/tcp/arrivals.cc \
+    src/uct/tcp/arrivals.h \
     src/uct/tcp/driver.cc \
     src/uct/tcp/driver.h \
     src/uct/tcp/inbox.cc \
@@ -95,10 +97,24 @@ libweft_la_SOURCES += \
     src/uct/tcp/kernel_queue.h \
     src/uct/tcp/link.cc \
     src/uct/tcp/link.h \
+    src/uct/tcp/link_streams.cc \
     src/uct/tcp/outbox.cc \
     src/uct/tcp/outbox.h \
     src/uct/tcp/parking.cc \
     src/uct/tcp/parking.h \
+    src/uct/tcp/stream_calls.cc \
+    src/uct/tcp/stream_calls.h \
+    src/uct/tcp/stream_receiver.cc \
+    src/uct/tcp/stream_receiver.h \
+    src/uct/tcp/stream_sender.cc \
+    src/uct/tcp/stream_sender.h \
+    src/uct/tcp/stream_socket.h \
+    src/uct/tcp/stream_wire.h \
+    src/uct/tcp/stripe_reader.cc \
+    src/uct/tcp/stripe_reader.h \
+    src/uct/tcp/stripe_writer.cc \
+    src/uct/tcp/stripe_writer.h \
+    src/uct/tcp/traffic_meter.h \
     src/uct/tcp/transport.cc \
     src/uct/tcp/transport.h
 

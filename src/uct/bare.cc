@@ -125,6 +125,7 @@ std::unique_ptr<Link> Bare::connect(Bytes address)
     if (outcome.error) {
         throw Error(*outcome.error);
     }
+    outcome.connection.link->introduce(std::make_shared<const Address>(peer));
     return std::move(outcome.connection.link);
 }
 

@@ -81,6 +81,9 @@ std::vector<const SettingTable*> setting_tables()
 Catalog::Catalog(const Environment& environment)
     : net_devices_(environment.config.get(settings::net_devices))
 {
+    if (settings::encryption_of(environment.config) != settings::Encryption::none) {
+        TlsSession::require_library();
+    }
     for (const Component* component : components()) {
         Driver* driver = entries_.emplace_back(try_open(*component, environment)).driver.get();
         if (adapter_driver_ == nullptr && driver != nullptr && driver->registry() != nullptr) {

@@ -50,10 +50,18 @@ bool read_plainly(Bytes stream, Messages& messages)
         if (!frame.is_sane() || frame.length > stream.size()) {
             return frame.is_sane();
         }
+        if (frame.kind == uct::tcp::Frame::control) {
+            return false;
+        }
         messages.emplace_back(frame.id, ByteVector(stream.data(), stream.data() + frame.length));
     }
     return true;
 }
+
+struct Owner final : Inbox::Owner {
+    void on_read() override {}
+    bool on_control(uct::MessageId /*id*/, Bytes /*data*/) override { return false; }
+};
 
 bool read_in_pieces(Bytes stream, std::size_t piece, Recorder& recorder)
 {
@@ -61,16 +69,17 @@ bool read_in_pieces(Bytes stream, std::size_t piece, Recorder& recorder)
     std::array<int, 2> ends{};
     expect(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "there are sockets");
     const Fd writer(ends[0]);
-    const Fd reader(ends[1]);
+    const Socket reader{Fd(ends[1])};
     BlockPool pool;
-    Inbox inbox(pool, buffer.data(), [] {});
+    Owner owner;
+    Inbox inbox(pool, buffer.data(), owner);
     inbox.open(recorder);
     Status status = UCS_ERR_NO_PROGRESS;
     for (; !stream.empty() && status == UCS_ERR_NO_PROGRESS; piece += piece / 2 + 1) {
         const ssize_t sent = send(writer.get(), stream.data(), std::min(piece, stream.size()), 0);
         stream = stream.subspan(static_cast<std::size_t>(sent));
         do {
-            status = inbox.read(reader.get());
+            status = inbox.read(reader);
         } while (status == UCS_OK);
     }
     return status == UCS_ERR_NO_PROGRESS;

@@ -11,10 +11,11 @@ common = ucs/os/hash ucs/os/log ucs/base/text ucs/config/config ucs/config/machi
 objects = $(patsubst %,objects/src/%.o,$(1))
 
 address: $(call objects,uct/cm/ip_devices)
-frame: $(call objects,uct/tcp/inbox)
+in_clear = ucs/os/no_tls ucs/os/tls_socket
+frame: $(call objects,uct/tcp/inbox $(in_clear))
 key: $(call objects,ucp/mem/descriptor ucs/os/mapping uct/base/memory_domain)
 handshake: $(call objects,ucs/os/events ucs/os/service uct/cm/acceptor uct/cm/dial \
-    uct/cm/handshake uct/cm/socket_dir)
+    uct/cm/handshake uct/cm/socket_dir $(in_clear))
 
 address config frame handshake key: %: objects/test/fuzz/%.o $(call objects,$(common))
 	$(CXX) $(FLAGS) $^ -o $@

@@ -73,7 +73,7 @@ struct Witness final : Connector {
         return {};
     }
 
-    std::unique_ptr<Link> connect(Fd /*socket*/, const ConnParams& /*reply*/) override
+    std::unique_ptr<Link> connect(Socket /*socket*/, const ConnParams& /*reply*/) override
     {
         has_connected = true;
         return {};

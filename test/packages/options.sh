@@ -9,6 +9,7 @@ hide_dependencies "$scratch/hidden"
 
 declare -A titles=([verbs]="InfiniBand and RoCE" [libnuma]="nearest adapters first" [cuda]="CUDA module"
     [rocm]="ROCm module" [ze]="Level Zero module" [liburing]="io_uring for files" [libcurl]="S3 objects"
+    [openssl]="TLS encryption"
     [json]="JSON results" [gtest]="GoogleTest .make check.")
 
 configure() {
@@ -29,7 +30,7 @@ summary_says() {
 }
 
 takes_what_is_there() {
-    configure | summary_says yes verbs libnuma liburing libcurl json gtest
+    configure | summary_says yes verbs libnuma liburing libcurl openssl json gtest
 }
 
 leaves_out_on_request() {

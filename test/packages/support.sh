@@ -6,7 +6,7 @@ source "$root/test/check.sh"
 source "$root/test/packages/job.sh"
 
 # shellcheck disable=SC2034 # for the tests
-dependencies=(verbs libnuma cuda rocm ze liburing libcurl json gtest)
+dependencies=(verbs libnuma cuda rocm ze liburing libcurl openssl json gtest)
 
 # hide_dependencies DIRECTORY: with CPPFLAGS=-IDIRECTORY, no optional dependency can be included.
 hide_dependencies() {

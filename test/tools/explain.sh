@@ -37,7 +37,8 @@ doctor() {
 
 explains_a_message() {
     ucx_info --explain send >out
-    says out 'transport shm on memory, to a peer on this host' 'send over shm' '0\.\.8192 +eager ' \
+    says out 'transport shm on memory, to a peer on this host' 'not encrypted, since' \
+        'threads for long copies: ' 'send over shm' '0\.\.8192 +eager ' \
         '8193\.\.\d+ +eager/multi' '\d+\.\.inf +rndv/' 'not rndv/rkey_ptr' 'remedy: let ucp_mem_map'
     says out 'tagged eager/multi becomes a rendezvous where'
     expect 0 'inf +rndv/rkey_ptr' ucx_info --explain recv --allocated
@@ -46,7 +47,8 @@ explains_a_message() {
 
 explains_settings() {
     UCX_TLS=tcp UCX_ON_LOCAL_TCP=error ucx_info --explain get >out
-    says out 'not shm: UCX_TLS leaves it out' 'remedy: add it' 'not rc: ' 'remedy: ' 'get over tcp'
+    says out 'not shm: UCX_TLS leaves it out' 'remedy: add it' 'not rc: ' 'remedy: ' \
+        'not encrypted, which' 'streams for long payloads: ' 'get over tcp'
     UCX_TLS=^cma ucx_info --explain put >out
     says out 'not put/zcopy: UCX_TLS leaves out cma' 'remedy: name sm or cma'
     expect 1 'no transport is available' env UCX_TLS=knem ucx_info --explain put
@@ -90,7 +92,7 @@ explains_device_memory() {
 explains_an_adapter_that_leads_nowhere() {
     with_adapters env UCX_TLS=rc,tcp ucx_info --explain put >out
     says out 'not shm: ' 'remedy: ' 'not rc: no pair of RDMA ports carries traffic' \
-        'remedy: check the fabric' 'put over tcp'
+        'remedy: check the fabric' 'not encrypted' 'streams for' 'put over tcp'
 }
 
 objects_to_local_tcp() {
@@ -105,7 +107,7 @@ objects_to_local_tcp() {
 checks_the_machine() {
     local subject
     doctor
-    for subject in 'locked memory' descriptors 'cross-process copy' userfaultfd 'transport '{shm,rc,tcp}; do
+    for subject in 'locked memory' descriptors 'cross-process copy' userfaultfd encryption threads 'transport '{shm,rc,tcp}; do
         expect 0 "^(ok|note|PROBLEM) +$subject: ." cat out
     done
     expect 3 '^PROBLEM +descriptors: the limit is 200' prlimit --nofile=200 ucx_info --doctor
@@ -114,6 +116,12 @@ checks_the_machine() {
     UCX_NET_DEVICES=absent0 expect 3 '^PROBLEM +transport tcp: UCX_NET_DEVICES' ucx_info --doctor
     doctor env UCX_RNDV_THRESH=1k
     expect 0 '^note +settings: ' cat out
+    expect 0 '^note +encryption: .* in the clear' cat out
+    if grep -q 'define WEFT_HAVE_OPENSSL' "$abs_top_builddir/config.h"; then
+        doctor env UCX_TCP_ENCRYPT=y UCX_LISTENER_SECRET=only-for-tests
+        expect 0 '^ok +encryption: TCP is encrypted with TLS 1.3 from OpenSSL 3' cat out
+        UCX_TLS=tcp UCX_TCP_ENCRYPT=y expect 0 '^  encrypted with TLS 1.3' ucx_info --explain put
+    fi
 }
 
 checks_gpus() {

@@ -161,6 +161,9 @@ Finding check_absence(const uct::Catalog::Entry& entry, bool has_adapters)
         return {problem_if(name == "shm" || (name == "rc" && has_adapters)), subject,
                 entry.absence->what(), std::string(uct::Catalog::left_out.remedy)};
     }
+    if (entry.absence->reason() == uct::settings::rules_out_rdma) {
+        return finding_of(Level::note, subject, entry.absence->reason(), {});
+    }
     if (name != "rc") {
         return finding_of(Level::problem, subject, entry.absence->reason(),
                           "check UCX_NET_DEVICES against 'ip address'");
@@ -295,6 +298,33 @@ void check_overrides(const Config& config, Findings& findings)
     }
 }
 
+Finding check_encryption(const Config& config, bool has_rdma)
+{
+    using uct::settings::Encryption;
+    const char* subject = "encryption";
+    const Encryption wanted = uct::settings::encryption_of(config);
+    if (wanted == Encryption::none) {
+        return {Level::note, subject, "traffic between hosts is in the clear, unless the peer asks",
+                "on a network that others can reach, set UCX_TCP_ENCRYPT=y"};
+    }
+    const std::string text = "TCP is encrypted with TLS 1.3 from " + TlsSession::require_library();
+    if (has_rdma) {
+        return {Level::note, subject, text + ", but RDMA carries its payloads in the clear",
+                "set UCX_TCP_ENCRYPT=y unless the fabric is trusted"};
+    }
+    if (!ucp::Settings(config).has_listener_secret) {
+        return {Level::note, subject, text + ", and ucp_listener_create will fail with no secret",
+                "if the program listens, give both sides one UCX_LISTENER_SECRET"};
+    }
+    return {Level::ok, subject, text};
+}
+
+Finding check_threads(const Config& config)
+{
+    return {Level::ok, "threads",
+            "for long copies: " + ThreadPool().describe(config.get(uct::settings::copy_threads))};
+}
+
 Findings examine()
 {
     Finding copy = check_copy(); // It forks, and so comes before any thread.
@@ -312,6 +342,8 @@ Findings examine()
                         "install libibverbs-dev and librdmacm-dev, and build Weft again"});
 #endif
     check_ports(has_rdma, findings);
+    findings.push_back(check_encryption(machine.config, has_rdma));
+    findings.push_back(check_threads(machine.config));
     bool has_gpu = false;
     for (const uct::gpu::Vendor& vendor : uct::gpu::vendors()) {
         has_gpu = check_vendor(machine.gpus, vendor, has_rdma, findings) || has_gpu;

@@ -47,6 +47,7 @@ transfer(const Target& target, void* buffer, std::size_t count, const ucp_reques
                : void(copy_bytes(static_cast<std::byte*>(buffer), {place, length}));
     };
     if (is_mapped(target) && is_plain(endpoint.worker().devices, buffer, count, params, length) &&
+        !endpoint.worker().context().copy_threads.is_worth(length) &&
         try_mapped(target, is_put ? Protocol::put_mapped : Protocol::get_mapped, length,
                    right_for(direction), params, access)) {
         return nullptr;

@@ -93,7 +93,7 @@ template <bool at_a_glance>
     if (!is_usual<false>(worker, buffer, count, params, length) || !worker.unexpected.are_few()) {
         return receive_tagged(worker, buffer, count, tag, mask, params);
     }
-    RecvDesc* desc = worker.unexpected.find_among_few(tag, mask);
+    RecvDesc* desc = worker.unexpected.find(tag, mask);
     if (desc == nullptr) {
         return post_usual(worker, buffer, length, tag, mask, params);
     }

@@ -31,6 +31,7 @@ struct Copy : uct::Transfer, NonMovable {
     // For the engine's check after the copy.
     const RemoteMemory* registered = nullptr; ///< The peer's region, or null for a promised buffer.
     std::uint64_t stamp = 0;                  ///< The session's, when the copy began.
+    Traffic* counted_under = nullptr;         ///< For operations that join it.
 
 private:
     uct::Segment only_{};

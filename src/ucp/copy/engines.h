@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/copy/engine.h"
+#include "ucp/copy/mapped_copy.h"
 #include "ucp/copy/shared_fragments.h"
 
 namespace weft::ucp {
@@ -12,6 +13,16 @@ public:
     bool expose(Copy& copy, Descriptor& for_peer) override;
     bool prepare(Copy& copy, RemoteMemory& remote) override;
     Status start(Copy& copy, RemoteMemory& remote) override;
+
+    std::uint64_t chunks_by_threads() const
+    {
+        return threaded_ ? threaded_->threads().chunks_copied() : 0;
+    }
+
+private:
+    Status copy_runs(const Copy& copy, const RemoteMemory& remote);
+
+    std::unique_ptr<ThreadedMappedCopy> threaded_; ///< Once a copy has been long enough.
 };
 
 /// The lane's mover: the kernel's copy between processes, or a network adapter's.
@@ -69,13 +80,13 @@ public:
     /// Any but Engine::streamed.
     CopyEngine*& operator[](Engine engine) { return by_kind_[static_cast<std::size_t>(engine)]; }
 
+    MappedEngine mapped;
     GpuIpcEngine gpu_ipc;
     SharedFragments fragments;
 
 private:
-    MappedEngine mapped_;
     RmaEngine rma_;
-    std::array<CopyEngine*, 3> by_kind_{&mapped_, &rma_, &gpu_ipc};
+    std::array<CopyEngine*, 3> by_kind_{&mapped, &rma_, &gpu_ipc};
 };
 
 } // namespace weft::ucp

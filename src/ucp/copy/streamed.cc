@@ -8,16 +8,6 @@ namespace {
 /// A multiple of any element that a generic datatype is likely to unpack whole.
 constexpr std::size_t scratch_size = 64 * kib;
 
-SessionOp* receiver_of_bulk(Session& session, const uct::Bulk& bulk)
-{
-    Bytes bytes = bulk.header;
-    DataHeader header{};
-    return take(bytes, header) &&
-                   !__builtin_add_overflow(header.offset, bulk.offset, &header.offset)
-               ? receiver_of(session, header, bulk.length - bulk.offset)
-               : nullptr;
-}
-
 } // namespace
 
 DataSender::~DataSender()
@@ -125,7 +115,7 @@ SessionOp* receiver_of(Session& session, const DataHeader& header, std::size_t l
         return nullptr;
     }
     const std::size_t total = op->request.info.length;
-    if (length > total - op->received || header.offset > total - length) {
+    if (length > op->unannounced() || header.offset > total - length) {
         return nullptr;
     }
     if (op->request.result != UCS_OK) {
@@ -133,6 +123,16 @@ SessionOp* receiver_of(Session& session, const DataHeader& header, std::size_t l
     }
     op->request.buffer.seek(header.offset);
     return op->ranges.lacks(header.offset, header.offset + length) ? op : nullptr;
+}
+
+SessionOp* receiver_of_bulk(Session& session, const uct::Bulk& bulk, std::size_t length)
+{
+    Bytes bytes = bulk.header;
+    DataHeader header{};
+    return take(bytes, header) &&
+                   !__builtin_add_overflow(header.offset, bulk.offset, &header.offset)
+               ? receiver_of(session, header, length)
+               : nullptr;
 }
 
 void unpack_unless_failed(Request& request, Bytes bytes)
@@ -174,16 +174,15 @@ MutableBytes BulkLanding::scratch_for(Session& session, const uct::Bulk& bulk)
 
 MutableBytes BulkLanding::place_data(Session& session, const uct::Bulk& bulk)
 {
-    SessionOp* op = receiver_of_bulk(session, bulk);
+    SessionOp* op = receiver_of_bulk(session, bulk, bulk.at_hand());
     is_in_place_ =
         op != nullptr && op->request.result == UCS_OK && !op->request.buffer.is_generic();
-    return is_in_place_ ? op->request.buffer.landing(bulk.length - bulk.offset)
-                        : scratch_for(session, bulk);
+    return is_in_place_ ? op->request.buffer.landing(bulk.at_hand()) : scratch_for(session, bulk);
 }
 
 bool BulkLanding::on_data_landed(Session& session, const uct::Bulk& bulk, std::size_t length)
 {
-    SessionOp* op = receiver_of_bulk(session, bulk);
+    SessionOp* op = receiver_of_bulk(session, bulk, bulk.at_hand());
     if (op == nullptr || length == 0) {
         return op != nullptr;
     }

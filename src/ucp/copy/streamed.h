@@ -45,6 +45,8 @@ private:
 /// The operation that a piece is for, with its buffer moved to the piece's offset. Null unless
 /// there is one that lacks such a piece.
 SessionOp* receiver_of(Session& session, const DataHeader& header, std::size_t length);
+/// The same for the piece at a bulk message's offset.
+SessionOp* receiver_of_bulk(Session& session, const uct::Bulk& bulk, std::size_t length);
 void unpack_unless_failed(Request& request, Bytes bytes);
 /// The last bytes finish the operation.
 void count_received(SessionOp& op, std::size_t offset, std::size_t length);

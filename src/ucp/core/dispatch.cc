@@ -213,4 +213,28 @@ void Endpoint::on_landed(const uct::Bulk& bulk, std::size_t length) noexcept
     }
 }
 
+/// Whatever keeps a payload from having a place will come up again in its turn.
+uct::Placement Endpoint::place(const uct::Bulk& bulk) noexcept
+{
+    try {
+        placements_ = placements_ ? std::move(placements_) : std::make_unique<Placements>();
+        return bulk.id == id_of(Message::put)    ? target_.place_put_ahead(bulk, *placements_)
+               : bulk.id == id_of(Message::data) ? placements_->place_data(session, bulk)
+                                                 : uct::Placement{};
+    } catch (const std::exception&) {
+        return {};
+    }
+}
+
+void Endpoint::on_placed(const uct::Bulk& bulk, std::size_t length) noexcept
+{
+    fail_unless(session, bulk.id, [&] {
+        if (bulk.id == id_of(Message::put)) {
+            target_.on_put_placed(bulk, length, *placements_);
+            return true;
+        }
+        return placements_->on_data_placed(session, bulk, length);
+    });
+}
+
 } // namespace weft::ucp

@@ -39,6 +39,7 @@ Endpoint::~Endpoint()
 void Endpoint::connect(uct::Connection connection)
 {
     worker().begin_polling(connection.link->describe().transport);
+    connection.link->introduce(origin.address);
     session.add_lane(std::move(connection.link), *this,
                      {connection.session, connection.epoch, connection.features});
     if (origin.remote_address.empty()) {

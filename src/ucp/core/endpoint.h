@@ -41,7 +41,7 @@ public:
         SocketAddress local_address{};
         SocketAddress remote_address{};
         // What tells why the lane is not a better transport's.
-        std::unique_ptr<const uct::Address> address{}; ///< The peer's, if this side was given it.
+        std::shared_ptr<const uct::Address> address{}; ///< The peer's, if this side was given it.
         uct::RouteErrors route_errors{};
     };
 
@@ -72,6 +72,8 @@ public:
     void on_message(uct::MessageId message, Bytes data) noexcept override;
     MutableBytes on_bulk(const uct::Bulk& bulk) noexcept override;
     void on_landed(const uct::Bulk& bulk, std::size_t length) noexcept override;
+    uct::Placement place(const uct::Bulk& bulk) noexcept override;
+    void on_placed(const uct::Bulk& bulk, std::size_t length) noexcept override;
     void on_writable() noexcept override { session.resume(); }
     void on_error(Status cause) noexcept override { session.fail(cause); }
 
@@ -103,6 +105,7 @@ private:
 
     RmaTarget target_{session};
     BulkLanding landing_;
+    std::unique_ptr<Placements> placements_; ///< From the first, until the lanes are dropped.
     std::optional<std::byte> spill_; ///< Where a bulk message lands when there is no memory for it.
     Handle handle_ = Handle::unclaimed;
     bool said_goodbye_ = false;

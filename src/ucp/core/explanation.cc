@@ -2,8 +2,10 @@
 
 #include "ucp/core/worker.h"
 #include "ucs/base/text.h"
+#include "uct/base/settings.h"
 
 #include <algorithm>
+#include <cinttypes>
 
 namespace weft::ucp {
 namespace {
@@ -37,8 +39,10 @@ PassedOver why_not(const uct::Catalog::Entry& entry, const Endpoint& endpoint)
         return passed(name, uct::Catalog::left_out);
     }
     if (entry.absence) {
-        return passed(name,
-                      {entry.absence->what(), "'ucx_info --doctor' says what this machine lacks"});
+        return passed(name, entry.absence->reason() == uct::settings::rules_out_rdma
+                                ? uct::settings::rules_out_rdma
+                                : RejectReason{entry.absence->what(),
+                                               "'ucx_info --doctor' says what this machine lacks"});
     }
     const auto& address = endpoint.origin.address;
     const uct::RouteErrors& dialled = endpoint.origin.route_errors;
@@ -148,6 +152,15 @@ Lines explain_link(const Endpoint& endpoint)
                        link.local ? "this" : "another")};
     for (const auto& [transport, cause, remedy] : passed_over(endpoint)) {
         add_rejection(lines, transport, {cause, remedy});
+    }
+    if (!endpoint.worker().is_inherited()) { // Its locks may have been held at the fork.
+        for (const std::string& line : endpoint.session.link().explain()) {
+            lines.push_back("  " + line);
+        }
+    }
+    if (const std::uint64_t chunks = endpoint.engines.mapped.chunks_by_threads()) {
+        lines.push_back(
+            format("  copy threads have moved %" PRIu64 " chunks of mapped memory", chunks));
     }
     return lines;
 }

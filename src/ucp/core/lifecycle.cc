@@ -160,6 +160,7 @@ void Endpoint::report_failure()
     log_failure();
     abort_ops(session.status());
     session.drop_lanes();
+    placements_.reset();
     if (user.on_failure != nullptr && handle_ != Handle::closed) {
         user.on_failure(user.data, this, session.status());
     }

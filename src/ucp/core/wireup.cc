@@ -43,9 +43,10 @@ Endpoint& Wireup::connect_to_worker(const uct::Address& address, bool is_its_own
     if (peer == worker_.identity.uid) {
         return connect_to_self(address, is_its_own_peer);
     }
-    auto kept = std::make_unique<const uct::Address>(address);
+    auto kept = std::make_shared<const uct::Address>(address);
     const Service::Lock held = service_.lock(); // No call may slip in between claim and dial.
     if (Endpoint* claimed = claim(peer)) {
+        claimed->session.link().introduce(kept);
         claimed->origin.address = std::move(kept);
         return *claimed;
     }
@@ -71,6 +72,7 @@ Endpoint& Wireup::connect_to_self(const uct::Address& address, bool is_its_own_p
         endpoint->connect({std::move(ends.first), {}, {}, intent.session, 0, own_features});
         adopt(intent, {std::move(ends.second), {}, {}, intent.session, 0, own_features});
     } else {
+        endpoint->origin.address = std::make_shared<const uct::Address>(address);
         note_connecting(*endpoint);
         manager.dial_alone(endpoint->session.local_id,
                            manager.call_to(address, ConnManager::loopback, user_ep));
@@ -106,7 +108,7 @@ Endpoint& Wireup::accept_client(uct::ConnRequest request)
         }
     }
     auto endpoint = std::make_unique<Endpoint>(worker_, address.identity().uid);
-    endpoint->origin.address = std::make_unique<const uct::Address>(address);
+    endpoint->origin.address = std::make_shared<const uct::Address>(address);
     endpoint->origin.is_client_server = true;
     endpoint->origin.local_address = request.addresses().local;
     endpoint->origin.remote_address = request.addresses().remote;

@@ -10,7 +10,9 @@
 
 namespace weft::ucp {
 Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& params)
-    : WorkerBase(std::move(context), params, [this](Bytes memory) { revoke(memory); }),
+    : WorkerBase(std::move(context), params,
+                 {[this](Bytes memory) { return is_sending_from(memory); },
+                  [this](Bytes memory) { revoke(memory); }}),
       identity(uct::Identity::create()),
       client_id(value_or(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, params.client_id)),
       am_handlers(value_or(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1),
@@ -124,10 +126,6 @@ unsigned Worker::progress()
     unsigned count = 0;
     guarded([&] { count = wireup.progress(); });
     count += devices.progress();
-    unreported_.drain([&](Request& request) {
-        request.report(request.result);
-        ++count;
-    });
     deferred_.drain([&](const Session& session) {
         Endpoint::of(session).run_deferred();
         ++count;
@@ -136,6 +134,12 @@ unsigned Worker::progress()
         has_deferred_work_ = true;
     }
     return count;
+}
+
+bool Worker::is_sending_from(Bytes memory) const
+{
+    return std::ranges::any_of(
+        polled_, [&](uct::Transport* transport) { return transport->is_sending_from(memory); });
 }
 
 void Worker::revoke(Bytes memory)
@@ -177,7 +181,7 @@ Status Worker::arm()
         is_idle = transport->arm() && is_idle;
     }
     is_idle = devices.arm(wakeup_->event().fd()) && is_idle;
-    is_idle = is_idle && deferred_.empty() && unreported_.empty() && !wireup.manager.has_events() &&
+    is_idle = is_idle && deferred_.empty() && unfinished_.empty() && !wireup.manager.has_events() &&
               (!is_interrupted_ || parked_.empty());
     armed_ = armed_ || is_idle;
     return is_idle ? UCS_OK : UCS_ERR_BUSY;

@@ -55,6 +55,7 @@ private:
     unsigned run_deferred();
     unsigned finish_requests();
     void disown();
+    bool is_sending_from(Bytes memory) const;
     void revoke(Bytes memory);
     bool is_written_by_peer(uct::RegionName region) const;
 

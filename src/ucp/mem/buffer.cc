@@ -161,6 +161,13 @@ void Buffer::landed(std::size_t length)
     skip(length);
 }
 
+void Buffer::landed_in(const uct::gpu::Slice& slice)
+{
+    const std::uint64_t address = address_of(run().data());
+    add_copies(staging().h2d, [&] { return staging().commit_landing(slice, address); });
+    skip(slice.bytes.size());
+}
+
 bool Buffer::end_device_copies(bool must_wait)
 {
     uct::gpu::CopyStream* stream = device_.stream;

@@ -73,6 +73,9 @@ public:
     MutableBytes landing(std::size_t most);
     void landed(std::size_t length);
 
+    /// For a buffer on a device: the next bytes are in a slice from reserve_landing.
+    void landed_in(const uct::gpu::Slice& slice);
+
     /// Reads host memory into `to`, which must not be longer than left(). A generic type may give
     /// less.
     std::size_t pack_some(MutableBytes to);

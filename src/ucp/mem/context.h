@@ -4,6 +4,7 @@
 #include "ucp/base/boundary.h"
 #include "ucp/base/settings.h"
 #include "ucs/os/fork.h"
+#include "ucs/threads/copy_threads.h"
 #include "uct/base/memory_domain.h"
 #include "uct/catalog.h"
 #include "uct/gpu/back_ends.h"
@@ -42,6 +43,7 @@ struct Context : ucp_context, NonMovable {
     Name name;
 
     Service service;
+    const CopyThreads::Source copy_threads{ThreadPool::of_process(), settings.copy_threads};
     const std::shared_ptr<uct::MemoryDomain> memory;
     const uct::Catalog catalog;
     uct::gpu::BackEnds gpus;

@@ -33,14 +33,15 @@ inline bool is_in_memh(const ucp_request_param_t& params, std::uint64_t address,
     return memory_of(params) != nullptr && memory_of(params)->region->key().covers(address, length);
 }
 
+using uct::gpu::Referrers;
+
 class Devices {
 public:
-    /// `on_work` is called when progress() has something new to do. `revoke` makes the links take a
-    /// copy of whatever they still refer to in some memory.
-    Devices(Context& context, std::function<void()> on_work, std::function<void(Bytes)> revoke)
+    /// `on_work` is called when progress() has something new to do.
+    Devices(Context& context, std::function<void()> on_work, Referrers links)
         : back_ends_(context.gpus),
           stager_(context.service, context.gpus.fragment_size(),
-                  {*context.memory, context.gpus.releaser, std::move(on_work), std::move(revoke)})
+                  {*context.memory, context.gpus.releaser, std::move(on_work), std::move(links)})
     {}
 
     /// False if locate() must decide. It believes the caller and the memory handle.

@@ -28,6 +28,7 @@ bool Flush::advance()
     if (state_ == State::awaiting_fin || session.is_connecting() || rma_.copies != 0) {
         return false;
     }
+    session.link().fence(); // A flush orders writes too, whether or not it is waited for.
     rma_.needs_flush = rma_.needs_flush && kind_ == Kind::fence;
     if (needs_confirmation()) {
         return refuse_if_immediate(request) || (ask_for_confirmation() && kind_ == Kind::flush);

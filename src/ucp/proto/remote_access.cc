@@ -84,7 +84,7 @@ bool RemoteAccess::takes_data() const
 /// The target has refused a segment. Others may still be on their way.
 bool RemoteAccess::on_fin(const Fin& fin)
 {
-    if (!takes_data() || fin.status == UCS_OK || fin.unsent > request.info.length - received) {
+    if (!takes_data() || fin.status == UCS_OK || fin.unsent > unannounced()) {
         return false;
     }
     request.result = request.result != UCS_OK ? request.result : fin.checked_status();

@@ -45,7 +45,7 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
     member.protocol = request.protocol;
     member.state = Request::BurstMember{};
     members_.push_back(member);
-    traffic_->count_outgoing(member.protocol, buffer.length(), segments.size());
+    (*copy_).counted_under->count_outgoing(member.protocol, buffer.length(), segments.size());
     return true;
 }
 
@@ -124,9 +124,9 @@ bool RmaOp::start()
     if (!is_brief && refuse_if_immediate(request)) {
         return true;
     }
-    traffic_ = engine_ != Engine::streamed ? &engine().traffic(*copy_) : &session.traffic();
-    traffic_->count_outgoing(choice.protocol, length,
-                             std::max<std::size_t>(list_.segments.size(), 1));
+    Traffic& traffic = engine_ != Engine::streamed ? engine().traffic(*copy_) : session.traffic();
+    traffic.count_outgoing(choice.protocol, length,
+                           std::max<std::size_t>(list_.segments.size(), 1));
     if (engine_ == Engine::streamed) {
         return start_sending();
     }
@@ -136,6 +136,7 @@ bool RmaOp::start()
     }
     tracker().burst = engine_ == Engine::gpu_ipc ? this : nullptr;
     if (engine_ == Engine::gpu_ipc) {
+        copy().counted_under = &traffic;
         hold_key();
     }
     start_copying([this] { return engine().start(*copy_, *key_); });

@@ -39,7 +39,6 @@ private:
     bool try_join(Request& member, const RemoteKey& key, Direction direction,
                   std::span<const uct::Segment> segments);
 
-    Traffic* traffic_ = nullptr;
     SegmentList list_;         ///< Empty for a single put or get.
     BlockPool::Block payload_; ///< If it writes behind.
     std::size_t asked_ = 0;    ///< How many bytes of a get.

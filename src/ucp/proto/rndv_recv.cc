@@ -150,7 +150,7 @@ bool RndvRecv::send_rtr()
 
 bool RndvRecv::on_fin(const Fin& fin)
 {
-    if (state_ != State::awaiting_put) {
+    if (state_ != State::awaiting_put || placed != 0) {
         return false;
     }
     request.finish(fin.checked_status());

@@ -111,8 +111,9 @@ MutableBytes RmaTarget::place_put(const uct::Bulk& bulk)
     if (!admits_write(held)) {
         return {};
     }
-    if (bulk.offset == 0) {
+    if (bulk.offset == 0 || std::exchange(has_placed_, false)) {
         open_region(session_, held, landing_, header.address, bulk.length);
+        landing_.seek(bulk.offset);
     }
     const MutableBytes room = landing_.landing(landing_.left());
     landing_pin_ = std::move(held);
@@ -129,6 +130,44 @@ bool RmaTarget::on_put_landed(const uct::Bulk& bulk, std::size_t length)
         }
     }
     return bulk.header.size() == sizeof(PutHeader);
+}
+
+/// Programs poll the end of a put to host memory, so that waits for its turn unless the whole put
+/// lands in one piece.
+uct::Placement RmaTarget::place_put_ahead(const uct::Bulk& bulk, Placements& placements) const
+{
+    if (bulk.header.size() != sizeof(PutHeader)) {
+        return {};
+    }
+    const auto header = load<PutHeader>(bulk.header.data());
+    const Pin held = pin(session_, header.region, header.address, bulk.length, uct::may_write);
+    const bool keeps_end =
+        !held.is_on_device() && (bulk.length > uct::max_unsplit || (header.is_first & 1) == 0);
+    const std::size_t end = bulk.length - (keeps_end ? std::min(cache_line, bulk.length) : 0);
+    if (held.status() != UCS_OK || bulk.offset >= end) {
+        return {};
+    }
+    Buffer target;
+    open_region(session_, held, target, header.address + bulk.offset, end - bulk.offset);
+    uct::Placement placement = placements.reserve(target, target.length());
+    placement.region = held.is_on_device() ? uct::RegionName{} : header.region;
+    return placement;
+}
+
+void RmaTarget::on_put_placed(const uct::Bulk& bulk, std::size_t length, Placements& placements)
+{
+    const auto header = load<PutHeader>(bulk.header.data());
+    const Pin held = session_.worker.context().memory->pin(header.region);
+    has_placed_ = true;
+    if (!admits_write(held)) {
+        return placements.commit(nullptr);
+    }
+    Buffer target;
+    open_region(session_, held, target, header.address + bulk.offset, length);
+    placements.commit(&target);
+    if (bulk.offset + length == bulk.length) {
+        note_put(header, target, bulk.length);
+    }
 }
 
 bool RmaTarget::on_get(const GetRequest& get)

@@ -2,8 +2,8 @@
 // clean-up: that runs exactly once, whether the operation succeeds, fails or is cancelled.
 #pragma once
 
-#include "ucp/base/received_ranges.h"
 #include "ucp/session/request.h"
+#include "ucs/containers/received_ranges.h"
 
 namespace weft::ucp {
 
@@ -42,9 +42,13 @@ public:
     /// Calls on_complete once all that was sent on the session has left, perhaps at once.
     void await_departure();
 
+    /// How many bytes `data` has yet to announce.
+    std::size_t unannounced() const { return request.info.length - received - placed; }
+
     Request& request;
     Session& session;
     std::size_t received = 0; ///< By `data`, or refused by the peer.
+    std::size_t placed = 0;   ///< Other threads are writing so many, so it must not end yet.
     ReceivedRanges ranges;    ///< Of `data`, for as long as the result is good.
 
 protected:

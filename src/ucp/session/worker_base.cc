@@ -5,7 +5,7 @@
 namespace weft::ucp {
 
 WorkerBase::WorkerBase(std::shared_ptr<Context> context, const ucp_worker_params_t& params,
-                       std::function<void(Bytes)> revoke)
+                       Referrers links)
     : is_shared_(value_or(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, params.thread_mode) ==
                  UCS_THREAD_MODE_MULTI),
       context_(std::move(context)),
@@ -13,7 +13,7 @@ WorkerBase::WorkerBase(std::shared_ptr<Context> context, const ucp_worker_params
                                                              : nullptr),
       requests(*this, context_->request_area),
       devices(
-          *context_, [this] { note_deferred_work(); }, std::move(revoke)),
+          *context_, [this] { note_deferred_work(); }, std::move(links)),
       budget(context_->settings.unexpected_budget)
 {}
 
@@ -41,8 +41,7 @@ void WorkerBase::interrupt()
 void WorkerBase::report_later(Request& request)
 {
     request.result = request.status.exchange(UCS_INPROGRESS, std::memory_order_relaxed);
-    unreported_.push_back(request);
-    note_deferred_work();
+    finish_later(request);
 }
 
 EpConfig& WorkerBase::config_for(const LaneInfo& lane)

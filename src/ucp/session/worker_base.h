@@ -87,18 +87,20 @@ public:
     void park(Session& session) { parked_.include(session); }
     /// For any other thread: there is deferred work.
     void interrupt();
-    /// The next progress call will report a request that has already finished.
-    void report_later(Request& request);
-
     /// The next progress call will finish a request with its `result`.
-    void finish_later(Request& request) { unfinished_.push_back(request); }
+    void finish_later(Request& request)
+    {
+        unfinished_.push_back(request);
+        wake_sleeper();
+    }
+    /// The same for one that has finished within its call, and must not be reported there.
+    void report_later(Request& request);
 
     EpConfig& config_for(const LaneInfo& lane);
 
 protected:
-    /// `revoke` makes the links take a copy of whatever they still refer to in some memory.
     WorkerBase(std::shared_ptr<Context> context, const ucp_worker_params_t& params,
-               std::function<void(Bytes)> revoke);
+               Referrers links);
     ~WorkerBase() = default;
 
     void note_deferred_work();
@@ -118,7 +120,6 @@ protected:
     std::unique_ptr<Wakeup> wakeup_; ///< Null unless the context has UCP_FEATURE_WAKEUP.
     List<Session, Deferred> deferred_;
     List<Session, Parked> parked_;
-    List<Request, Queued> unreported_;
     std::deque<EpConfig> configs_;
 
 public:

@@ -185,7 +185,7 @@ RecvDesc* UnexpectedMessages::search(ucp_tag_t tag, ucp_tag_t mask)
         if (((desc.word ^ tag) & mask) == 0) {
             return &desc;
         }
-        if (++looked_at == short_search) {
+        if (++looked_at == short_search && !are_few()) {
             const RecvDesc::Entry* entry = index_for(mask).queues.front(tag & mask);
             return entry != nullptr ? entry->desc : nullptr;
         }

@@ -87,17 +87,8 @@ public:
     {
         return count_ == 0 ? nullptr : search(tag, mask);
     }
-    /// The same where there are few, which cannot fail.
+    /// Whether find() is sure to need no index, and so cannot fail.
     bool are_few() const { return count_ <= few; }
-    RecvDesc* find_among_few(ucp_tag_t tag, ucp_tag_t mask)
-    {
-        for (RecvDesc& desc : descs_) {
-            if (((desc.word ^ tag) & mask) == 0) {
-                return &desc;
-            }
-        }
-        return nullptr;
-    }
     void remove(RecvDesc& desc);
     void clear();
     /// If the RTS still waits for a receive, it is dropped and its sender told. Otherwise the

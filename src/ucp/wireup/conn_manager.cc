@@ -53,6 +53,17 @@ ConnManager::~ConnManager()
     }
 }
 
+bool ConnManager::encrypts_clients() const
+{
+    const bool encrypts = worker.context().settings.encrypts;
+    if (encrypts && listener_secret == secret_of("")) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "UCX_TCP_ENCRYPT needs a secret as the key of a listener and its clients",
+                    "give both sides one UCX_LISTENER_SECRET");
+    }
+    return encrypts;
+}
+
 uct::Intent ConnManager::new_session(Purpose purpose, std::uint64_t ticket,
                                      std::uint64_t client_id) const
 {
@@ -93,7 +104,8 @@ uct::Dial::Call ConnManager::call_to_listener(const SocketAddress& server,
             listener_secret,
             new_session(client, ticket, client_id),
             uct::Address::pack(identity, transports_),
-            worker.context().settings.connect_timeout};
+            worker.context().settings.connect_timeout,
+            encrypts_clients()};
 }
 
 const uct::OpenTransport* ConnManager::find_transport(std::string_view name) const

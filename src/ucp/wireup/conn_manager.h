@@ -59,6 +59,9 @@ public:
     const uct::OpenTransport* find_transport(std::string_view name) const;
     uct::Bootstrap* bootstrap() const;
 
+    /// Whether listeners and their clients insist on TLS. It throws if so and there is no secret.
+    bool encrypts_clients() const;
+
     uct::Intent new_session(Purpose purpose, std::uint64_t ticket,
                             std::uint64_t client_id = 0) const;
     uct::Dial::Call call_to(const uct::Address& address, Purpose purpose,

@@ -32,6 +32,7 @@ Listener::Listener(ConnManager& owner, const ucp_listener_params_t& params)
     require(has(params, UCP_LISTENER_PARAM_FIELD_SOCK_ADDR), "a listener needs a socket address");
     require((on_accept.cb == nullptr) != (on_request.cb == nullptr),
             "a listener needs either an accept handler or a connection handler");
+    const uct::Acceptor::Options options{manager.encrypts_clients(), false};
     address = {params.sockaddr.addr, params.sockaddr.addrlen};
     const auto devices = manager.worker.context().catalog.listener_devices();
     const auto bindings = devices ? devices->bindings_for(address) : std::vector{Binding{address}};
@@ -50,7 +51,8 @@ Listener::Listener(ConnManager& owner, const ucp_listener_params_t& params)
     for (const int listener : listeners) {
         opened.emplace_back(
             service, listener, manager.identity.uid, manager.listener_secret,
-            [this](uct::ConnRequest request) { manager.add_client(*this, std::move(request)); });
+            [this](uct::ConnRequest request) { manager.add_client(*this, std::move(request)); },
+            options);
     }
     acceptors.swap(opened);
     manager.listeners.push_back(*this);

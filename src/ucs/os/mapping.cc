@@ -98,6 +98,13 @@ Mapping Mapping::of_zeros(std::size_t length)
     return {nullptr, length, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0};
 }
 
+void Mapping::ask_for_huge_pages() const
+{
+    if (size() >= huge_page_size) {
+        madvise(data(), size(), MADV_HUGEPAGE);
+    }
+}
+
 void Mapping::confine_to_reading_here() const
 {
     if (madvise(data(), size(), MADV_DONTFORK) != 0 || mprotect(data(), size(), PROT_READ) != 0) {

@@ -7,6 +7,8 @@
 namespace weft {
 
 std::size_t page_size();
+/// Of a transparent huge page, where pages are 4 KiB.
+constexpr std::size_t huge_page_size = 2 * mib;
 
 /// Frees the pages that lie wholly within part of a shared mapping. They then read as zeros.
 void free_shared_pages(MutableBytes bytes);
@@ -49,6 +51,10 @@ public:
     {
         return reinterpret_cast<T*>(data());
     }
+
+    /// Only advice, for one that is long enough. The kernel heeds it for a shared file if
+    /// transparent_hugepage/shmem_enabled allows, and if its offset is a multiple of their size.
+    void ask_for_huge_pages() const;
 
     /// Makes it read-only, and leaves it out of a forked child.
     void confine_to_reading_here() const;

@@ -310,11 +310,12 @@ ssize_t receive_with_fd(int socket, MutableBytes data, Fd& attached)
     return length;
 }
 
-pid_t peer_pid(int socket)
+ucred credentials_of_peer(int socket)
 {
     ucred peer{};
     socklen_t length = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+    return peer;
 }
 
 bool has_hung_up(int socket)

@@ -83,8 +83,9 @@ ssize_t send_with_fd(int socket, Bytes data, int attached, const SocketAddress& 
 /// As recv(2). A descriptor that came with the bytes replaces `attached`.
 ssize_t receive_with_fd(int socket, MutableBytes data, Fd& attached);
 
-/// Of a Unix socket. 0 if the peer is in a PID namespace that this process cannot see.
-pid_t peer_pid(int socket);
+/// Of a Unix socket. The process ID is 0 if the peer is in a PID namespace that this process cannot
+/// see.
+ucred credentials_of_peer(int socket);
 
 /// Whether the other end has closed, even if its last bytes are still unread.
 bool has_hung_up(int socket);

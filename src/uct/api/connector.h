@@ -1,7 +1,7 @@
 // How a worker's links are made. uct/cm runs the handshake, and asks a Connector for the rest.
 #pragma once
 
-#include "ucs/os/socket.h"
+#include "ucs/os/tls_socket.h"
 #include "uct/api/link.h"
 
 #include <array>
@@ -34,6 +34,7 @@ public:
 };
 
 class Bootstrap;
+class ConnRequest;
 
 /// A socket to dial, and from where.
 struct Destination {
@@ -78,6 +79,9 @@ public:
     /// bytes that a later release has appended. `nearby`: the peer is in this network namespace.
     virtual std::vector<Destination> reaches(Bytes address, bool nearby) const = 0;
 
+    /// Whether this side insists on TLS for its handshakes, and all that follows on their sockets.
+    virtual bool encrypts() const { return false; }
+
     /// Null unless its handshakes can do without sockets.
     virtual Bootstrap* bootstrap() const { return nullptr; }
     /// The socket of its Bootstrap::Listener, or -1.
@@ -90,7 +94,7 @@ public:
 
     /// False if a socket that connects proves the path. The answerer decides for both sides.
     virtual bool needs_probe() const { return false; }
-    virtual std::unique_ptr<PathProbe> start_probe(const Fd& /*socket*/, bool /*is_caller*/,
+    virtual std::unique_ptr<PathProbe> start_probe(const Socket& /*socket*/, bool /*is_caller*/,
                                                    const PathProbe::Done& /*done*/)
     {
         return {};
@@ -99,11 +103,18 @@ public:
     /// The dialling side sends offer(). The other side makes its link in answer(), which also fills
     /// in the reply. From that reply the dialling side makes its own with connect().
     virtual ConnParams offer() const { return {}; }
-    virtual std::unique_ptr<Link> connect(Fd /*socket*/, const ConnParams& /*reply*/) { return {}; }
-    virtual std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& /*reply*/)
+    virtual std::unique_ptr<Link> connect(Socket /*socket*/, const ConnParams& /*reply*/)
+    {
+        return {};
+    }
+    virtual std::unique_ptr<Link> answer(Socket socket, const ConnParams& offer,
+                                         ConnParams& /*reply*/)
     {
         return connect(std::move(socket), offer);
     }
+
+    /// Takes a call whose Intent is for_stream, or leaves it to be hung up on.
+    virtual void add_stream(ConnRequest& /*request*/) {}
 };
 
 } // namespace weft::uct

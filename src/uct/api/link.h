@@ -6,8 +6,11 @@
 #include "ucs/base/non_movable.h"
 #include "ucs/containers/list.h"
 
+#include <memory>
+
 namespace weft::uct {
 
+class Address;
 class Mover;
 class RingLink;
 
@@ -17,6 +20,8 @@ using MessageId = std::uint8_t;
 /// Every link carries messages of up to this size.
 constexpr std::size_t max_message = 64 * kib + 256;
 constexpr std::size_t max_bulk_header = 64;
+/// The last so many bytes of a payload land in order, whatever the rest do.
+constexpr std::size_t max_unsplit = 64 * kib;
 
 /// Whether an operation may be held back to share a system call with later ones. What is held
 /// leaves at the next progress or arm, and otherwise within about a millisecond.
@@ -38,8 +43,30 @@ struct Completion : Hook<Completion> {
 struct Bulk {
     MessageId id;
     Bytes header;
-    std::size_t offset; ///< How much of the payload has landed.
-    std::size_t length; ///< Of the whole payload.
+    std::size_t offset;       ///< How much of the payload has landed.
+    std::size_t length;       ///< Of the whole payload.
+    std::size_t end = length; ///< Of the bytes that come now. Those after it may have a Placement.
+
+    std::size_t at_hand() const { return end - offset; }
+};
+
+/// Names one registration. Generations are random and never zero, so a stale or foreign name
+/// matches nothing. The name of all zeros stands for memory that is not registered.
+struct RegionName {
+    std::uint64_t index;
+    std::uint64_t generation;
+
+    bool operator==(const RegionName&) const = default;
+
+    /// What the shared table holds in place of the generation while the region is being unmapped.
+    std::uint64_t ending() const { return ~generation; }
+};
+
+/// Where other threads may write some of a payload, until the sink is told or the link is closed.
+struct Placement {
+    MutableBytes bytes;
+    RegionName region = {}; ///< Unless it is all zeros, nothing is written once it has ended.
+    bool is_short = false;  ///< There are no bytes now, but may be once earlier ones have landed.
 };
 
 /// Called only from Transport::progress. Any of these may send, and may close any link, but no
@@ -54,6 +81,12 @@ public:
     virtual MutableBytes on_bulk(const Bulk& bulk) noexcept = 0;
     /// `length` bytes, perhaps none, have landed after `bulk.offset`.
     virtual void on_landed(const Bulk& bulk, std::size_t length) noexcept = 0;
+    /// Asked ahead of the message's turn, for a payload that other threads are reading: where its
+    /// next bytes can land now. If nowhere, they come through on_bulk in their turn. It must not
+    /// send or close.
+    virtual Placement place(const Bulk& /*bulk*/) noexcept { return {}; }
+    /// In their turn: the `length` bytes that were given a place have landed.
+    virtual void on_placed(const Bulk& /*bulk*/, std::size_t /*length*/) noexcept {}
     /// A reserve or send_bulk that found no room may now succeed.
     virtual void on_writable() noexcept = 0;
     /// The peer is gone, and all that it sent has been delivered. The link has closed itself.
@@ -84,6 +117,12 @@ public:
 
     virtual LinkInfo describe() const = 0;
 
+    /// For people: whether it is encrypted, and which threads it may use.
+    virtual std::vector<std::string> explain() const { return {}; }
+
+    /// Lets it make further connections to the peer.
+    virtual void introduce(const std::shared_ptr<const Address>& /*peer*/) {}
+
     /// Begins delivery. Nothing may be sent before this.
     virtual void start(Sink& sink) = 0;
 
@@ -98,6 +137,9 @@ public:
     /// until a flush completes. UCS_ERR_NO_RESOURCE: nothing was sent; wait for on_writable.
     [[nodiscard]] virtual Status send_bulk(MessageId id, Bytes header, Bytes payload,
                                            Hint hint) = 0;
+
+    /// No later payload is given its place before all that was sent so far has been delivered.
+    virtual void fence() {}
 
     /// UCS_OK if all that was sent has left. Otherwise UCS_INPROGRESS, and `completion` will tell,
     /// before any link of the transport delivers an answer to it.

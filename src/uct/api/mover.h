@@ -11,18 +11,6 @@
 
 namespace weft::uct {
 
-/// Names one registration. Generations are random and never zero, so a stale or foreign name
-/// matches nothing. The name of all zeros stands for memory that is not registered.
-struct RegionName {
-    std::uint64_t index;
-    std::uint64_t generation;
-
-    bool operator==(const RegionName&) const = default;
-
-    /// What the shared table holds in place of the generation while the region is being unmapped.
-    std::uint64_t ending() const { return ~generation; }
-};
-
 /// Names a device allocation that a peer on the same host may import. All zeros if there is none.
 struct AllocationName {
     std::uint64_t fd_server; ///< The name of the owner's FdServer.

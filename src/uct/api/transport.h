@@ -45,6 +45,9 @@ public:
     /// Sends what is held, and prepares for sleep. False if there is work to progress first.
     virtual bool arm() = 0;
 
+    /// Whether revoke() would have to copy something that other threads are about to send anyway.
+    virtual bool is_sending_from(Bytes /*region*/) { return false; }
+
     // Any thread may call these two, for a region whose generation has just ended.
     /// After this returns, nothing that this process started earlier reads or writes `region`.
     virtual void revoke(Bytes /*region*/) {}

@@ -92,13 +92,15 @@ std::unique_ptr<Region> MemoryDomain::allocate(std::size_t length, std::uint32_t
     require_room_for(length);
     const std::lock_guard held(mutex_);
     const std::size_t size = round_up(std::max<std::size_t>(length, 1), page_size());
-    const bool is_full = file_size_ + size > max_file_size();
+    const std::size_t end = round_up(file_size_, size >= huge_page_size ? huge_page_size : 1);
+    const bool is_full = end + size > max_file_size();
     const SharedFile file = is_full ? create_file() : newest_file_;
-    const std::size_t offset = is_full ? page_size() : file_size_; // 0 stands for no file.
+    const std::size_t offset = is_full ? page_size() : end; // 0 stands for no file.
     grow_shared_file(*file, offset + size);
     newest_file_ = file;
     file_size_ = offset + size;
     Mapping pages = Mapping::of_file(*file, offset, size, fixed);
+    pages.ask_for_huge_pages();
     const Key key{{}, address_of(pages.data()), length, offset, rights, UCS_MEMORY_TYPE_HOST};
     return add(key, std::move(pages), file);
 }
@@ -174,8 +176,7 @@ void MemoryDomain::end_accesses(const Key& key)
     }
 }
 
-MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,
-                                    std::uint32_t rights)
+MemoryDomain::Pin MemoryDomain::pin(RegionName name)
 {
     Pin pin;
     if (name.index >= max_regions || name.generation == 0) {
@@ -184,12 +185,21 @@ MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std:
     Slot& slot = slots_.as<Slot>()[name.index];
     ++slot.pins;
     pin.slot_.reset(&slot);
-    if (slot.generation == name.generation && slot.region->key().covers(address, length) &&
-        (slot.region->key().rights & rights) == rights) {
+    if (slot.generation == name.generation) {
         pin.status_ = UCS_OK;
         pin.is_on_device_ = slot.region->key().memory_type != UCS_MEMORY_TYPE_HOST;
     }
     return pin;
+}
+
+MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std::size_t length,
+                                    std::uint32_t rights)
+{
+    Pin held = pin(name);
+    const Key* key = held.status() == UCS_OK ? &held.slot_->region->key() : nullptr;
+    return key != nullptr && key->covers(address, length) && (key->rights & rights) == rights
+               ? std::move(held)
+               : Pin();
 }
 
 SharedFile MemoryDomain::file_of(RegionName name)

@@ -105,6 +105,9 @@ public:
     /// Checks a peer's access against this process's own record, not the shared table.
     Pin pin(RegionName name, std::uint64_t address, std::size_t length, std::uint32_t rights);
 
+    /// The same for an access that has been checked before.
+    Pin pin(RegionName name);
+
     /// The allocated region that holds all of `bytes`.
     std::optional<Key> find_allocation(Bytes bytes);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucs/config/config.h"
+#include "ucs/threads/thread_pool.h"
 #include "uct/base/names.h"
 
 namespace weft::uct::settings {
@@ -31,8 +32,35 @@ inline constexpr TimeSetting keepalive_interval{
     "How soon a connection notices that its peer's host is gone or cut off. TCP needs at least 3s.",
     Allow::both};
 
-inline constexpr const Setting* list[] = {&transports, &net_devices, &connect_timeout,
-                                          &keepalive_interval};
+inline constexpr NumberSetting copy_threads{
+    "COPY_THREADS",
+    "auto",
+    "How many threads join the worker's own in a long copy within the host. auto takes up to 8, as "
+    "far as the process's cores are idle.",
+    0,
+    ThreadPool::max_threads,
+    Allow::automatic};
+
+enum class Encryption { none, all, sockets };
+
+inline constexpr EnumSetting encrypt{
+    "TCP_ENCRYPT", "n",
+    "y: all that leaves the host is encrypted with TLS 1.3, so RDMA is not used and a listener "
+    "needs a secret. It holds for a connection if either side sets it. sockets: the same, but RDMA "
+    "is used where it can be, with its handshake encrypted and its payloads in the clear.",
+    "n|y|sockets"};
+
+inline constexpr RejectReason rules_out_rdma{
+    "UCX_TCP_ENCRYPT=y rules out RDMA, whose payloads are clear",
+    "set it to 'sockets' if the fabric is trusted"};
+
+inline Encryption encryption_of(const Config& config)
+{
+    return static_cast<Encryption>(config.get(encrypt));
+}
+
+inline constexpr const Setting* list[] = {&transports,         &net_devices,  &connect_timeout,
+                                          &keepalive_interval, &copy_threads, &encrypt};
 inline constexpr SettingTable table{"Transports", list};
 
 /// With "auto" resolved. It may be time_inf.

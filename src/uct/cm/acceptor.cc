@@ -15,7 +15,8 @@ constexpr std::size_t max_incoming = 128;
 constexpr auto max_age = 5s;
 constexpr auto max_age_when_full = 250ms;
 
-/// A caller that is dropped may be a true peer that was stopped, or came in a crowd.
+/// A caller that is dropped may be a true peer that was stopped, or came in a crowd. This goes
+/// in the clear, since TLS may be at any stage.
 void ask_to_dial_again(const Fd& socket)
 {
     send_with_fd(socket.get(), bytes_of(ConnReply{Answer::later}), -1);
@@ -23,9 +24,9 @@ void ask_to_dial_again(const Fd& socket)
 
 } // namespace
 
-ConnRequest::ConnRequest(Fd socket, const Hello& hello, Bytes address, const Secret& secret)
-    : socket_(std::move(socket)), hello_(hello), address_(masked(address, hello.challenge, secret)),
-      secret_(secret)
+ConnRequest::ConnRequest(Socket socket, const Hello& hello, Bytes address, const Secret& secret)
+    : socket_(std::move(socket)), tls_(socket_.tls.get()), hello_(hello),
+      address_(masked(address, hello.challenge, secret)), secret_(secret)
 {}
 
 Connection ConnRequest::accept(Connector& connector, std::uint64_t features)
@@ -43,7 +44,12 @@ Connection ConnRequest::accept(Connector& connector, std::uint64_t features)
     return connection;
 }
 
-const Fd& ConnRequest::begin_probe()
+Socket ConnRequest::accept_stream()
+{
+    return send_reply(socket_.get(), Answer::accepted) ? std::move(socket_) : Socket();
+}
+
+const Socket& ConnRequest::begin_probe()
 {
     send_reply(socket_.get(), Answer::probing);
     return socket_;
@@ -53,6 +59,7 @@ void ConnRequest::refuse(Answer answer)
 {
     send_reply(socket_.get(), answer);
     socket_ = {};
+    tls_ = nullptr;
 }
 
 bool ConnRequest::send_reply(int socket, Answer answer, const ConnParams& params,
@@ -62,18 +69,18 @@ bool ConnRequest::send_reply(int socket, Answer answer, const ConnParams& params
     if (answer != Answer::denied) {
         reply.proof = proof_of(reply, {}, hello_.challenge, secret_);
     }
-    return send_with_fd(socket, bytes_of(reply), params.attached.get()) == sizeof reply;
+    return send_whole(socket, tls_, bytes_of(reply), params.attached.get());
 }
 
 Acceptor::Acceptor(Service& service, int listener, std::uint64_t uid, const Secret& secret,
-                   std::function<void(ConnRequest)> on_request, bool in_socket_dir)
+                   std::function<void(ConnRequest)> on_request, Options options)
     : service_(service), listener_(listener), uid_(uid), secret_(secret),
-      on_request_(std::move(on_request)),
+      encrypts_(options.encrypts), on_request_(std::move(on_request)),
       spare_(Fd::or_throw(eventfd(0, EFD_CLOEXEC), "set a descriptor aside")),
       timer_(service, [this] { expire_incoming(); }),
       watch_(service, listener, EPOLLIN, [this] { accept_waiting(); })
 {
-    if (in_socket_dir) {
+    if (options.in_socket_dir) {
         dir_listener_ =
             SocketDir::listen(service, uid, [this](Fd socket) { greet(std::move(socket)); });
     }
@@ -122,7 +129,7 @@ void Acceptor::greet(Fd socket)
     caller->socket = std::move(socket);
     caller->challenge = random_word();
     send_record(caller->socket.get(),
-                bytes_of(Greeting{wire_magic, wire_version, uid_, caller->challenge}));
+                bytes_of(Greeting{wire_magic, wire_version, encrypts_, uid_, caller->challenge}));
     if (incoming_.size() >= max_incoming) { // Only a caller through the SocketDir gets this far.
         return ask_to_dial_again(caller->socket);
     }
@@ -152,9 +159,28 @@ void Acceptor::on_readable(IncomingList::iterator caller)
     }
 }
 
+/// The first byte tells TLS from a hello.
+bool Acceptor::is_ready_for_hello(Incoming& caller) const
+{
+    Socket& socket = caller.socket;
+    if (!socket.tls && caller.reader.bytes().empty()) {
+        std::byte first{};
+        const ssize_t length = recv(socket.get(), &first, 1, MSG_PEEK | MSG_DONTWAIT);
+        if (length < 0 && would_block()) {
+            return false;
+        }
+        if (length > 0 && TlsSession::begins_handshake(first)) {
+            socket.tls = TlsSession::start(socket.get(), secret_, false);
+        } else if (encrypts_) {
+            throw Error(UCS_ERR_REJECTED, "it does not encrypt");
+        }
+    }
+    return !socket.tls || socket.tls->shake_hands();
+}
+
 std::optional<ConnRequest> Acceptor::read_hello(Incoming& caller)
 {
-    if (!caller.reader.has(caller.socket, sizeof(Hello))) {
+    if (!is_ready_for_hello(caller) || !caller.reader.has(caller.socket, sizeof(Hello))) {
         return {};
     }
     const auto hello = load<Hello>(caller.reader.bytes().data());

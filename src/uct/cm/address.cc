@@ -93,14 +93,19 @@ Address::Address(const void* packed, std::size_t limit)
     }
 }
 
-std::vector<Route> Address::routes_via(const Identity& local, const OpenTransport& via) const
+Bytes Address::part(const Component& component) const
 {
-    const auto part = parts_.find(via.component->id);
-    if (part == parts_.end()) {
+    const auto found = parts_.find(component.id);
+    if (found == parts_.end()) {
         throw Error(UCS_ERR_UNREACHABLE, "the peer does not use it");
     }
+    return found->second;
+}
+
+std::vector<Route> Address::routes_via(const Identity& local, const OpenTransport& via) const
+{
     std::vector<Route> routes;
-    for (auto& way : via.connector->reaches(part->second, identity_.place == local.place)) {
+    for (auto& way : via.connector->reaches(part(*via.component), identity_.place == local.place)) {
         routes.emplace_back(&via, std::move(way));
     }
     return routes;

@@ -10,7 +10,7 @@ namespace weft::uct {
 
 /// Changes only when two releases could not understand each other. An addition needs no new one: it
 /// takes a feature bit, a part of the address or an extension of the handshake.
-constexpr std::uint32_t wire_version = 5;
+constexpr std::uint32_t wire_version = 6;
 constexpr std::uint32_t wire_magic = 0x54464557; // "WEFT"
 constexpr std::size_t max_address = 4096;
 
@@ -50,6 +50,9 @@ public:
 
     const Identity& identity() const { return identity_; }
     bool offers(const Component& component) const { return parts_.contains(component.id); }
+
+    /// Throws if it does not offer it.
+    Bytes part(const Component& component) const;
 
     /// Best first. Throws, with each transport's reason, if there is none.
     std::vector<Route> routes_from(const Identity& local,

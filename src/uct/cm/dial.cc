@@ -38,6 +38,14 @@ void set_keepalive(const Fd& socket, Clock::duration timeout)
     set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, is_on ? 1 : 0);
 }
 
+/// That answer comes in the clear, in place of whatever TLS expects next.
+bool is_told_to_dial_again(const Fd& socket)
+{
+    ConnReply reply{};
+    return recv(socket.get(), &reply, sizeof reply, MSG_PEEK | MSG_DONTWAIT) == sizeof reply &&
+           reply.answer == Answer::later && reply.extension_length == 0 && reply.proof == 0;
+}
+
 /// Empty if a Unix socket's queue is full.
 Fd start_connecting(const Route& route)
 {
@@ -152,9 +160,13 @@ std::optional<Dial::Outcome> Dial::on_readable(Attempt& attempt)
                 watch(attempt, attempt.socket.get());
                 attempt.dir_call.reset();
             }
+        } else if (!attempt.is_greeted && !read_greeting(attempt)) {
+            return {};
+        } else if (attempt.socket.tls && is_told_to_dial_again(attempt.socket)) {
+            retry_later(attempt.route);
         } else if (!has_sent_hello()) {
-            if (const auto greeting = attempt.reader.take<Greeting>(attempt.socket)) {
-                send_hello(attempt, *greeting);
+            if (!attempt.socket.tls || attempt.socket.tls->shake_hands()) {
+                send_hello(attempt);
             }
         } else if (attempt.reader.has(attempt.socket, sizeof(ConnReply))) {
             return read_reply(attempt);
@@ -177,8 +189,13 @@ void Dial::give_up_on(const Attempt& attempt, const Error& error)
     attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
 }
 
-void Dial::send_hello(Attempt& attempt, const Greeting& greeting)
+bool Dial::read_greeting(Attempt& attempt) const
 {
+    const std::optional<Greeting> taken = attempt.reader.take<Greeting>(attempt.socket);
+    if (!taken) {
+        return false;
+    }
+    const Greeting& greeting = *taken;
     if (greeting.magic != wire_magic) {
         throw Error(UCS_ERR_UNREACHABLE, "what answers there is not Weft");
     }
@@ -186,6 +203,17 @@ void Dial::send_hello(Attempt& attempt, const Greeting& greeting)
     if (call_.peer != 0 && greeting.uid != call_.peer) {
         throw Error(UCS_ERR_UNREACHABLE, "another worker answers there");
     }
+    const Connector* connector = connector_of(call_.routes[attempt.route]);
+    if (greeting.encrypts != 0 || call_.encrypts ||
+        (connector != nullptr && connector->encrypts())) {
+        attempt.socket.tls = TlsSession::start(attempt.socket.get(), call_.secret, true);
+    }
+    attempt.greetings_challenge = greeting.challenge;
+    return attempt.is_greeted = true;
+}
+
+void Dial::send_hello(Attempt& attempt)
+{
     const Connector* connector = connector_of(call_.routes[attempt.route]);
     Hello hello{wire_magic,
                 static_cast<std::uint16_t>(call_.own_address.size()),
@@ -195,13 +223,13 @@ void Dial::send_hello(Attempt& attempt, const Greeting& greeting)
                 random_word(),
                 0};
     const ByteVector address = masked(call_.own_address, hello.challenge, call_.secret);
-    hello.proof = proof_of(hello, address, greeting.challenge, call_.secret);
+    hello.proof = proof_of(hello, address, attempt.greetings_challenge, call_.secret);
     ByteVector record;
     append(record, bytes_of(hello));
     append(record, address);
     set_keepalive(attempt.socket, call_.timeout);
     try {
-        send_record(attempt.socket.get(), record);
+        send_record(attempt.socket, record);
     } catch (const Error& error) {
         if (error.status() != UCS_ERR_CONNECTION_RESET) { // Answer::later may still be readable.
             throw;
@@ -238,10 +266,11 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
         begin_probe(attempt, *connector)) {
         return {};
     }
-    if (reply.answer == Answer::crossed) {
+    const bool is_stream = call_.intent.purpose == Intent::for_stream;
+    if (reply.answer == Answer::crossed && !is_stream) {
         return Outcome{};
     }
-    if (reply.answer != Answer::accepted || connector == nullptr) {
+    if (reply.answer != Answer::accepted || (connector == nullptr && !is_stream)) {
         // The right worker has answered, and would say the same on any other route.
         note_failure(attempt.route, {UCS_ERR_REJECTED, "the other side rejected the connection"});
         return Outcome{{}, Error(status_, failures_.back())};
@@ -249,8 +278,13 @@ std::optional<Dial::Outcome> Dial::read_reply(Attempt& attempt)
     attempt.watch.reset();
     set_keepalive(attempt.socket, time_inf);
     Connection connection = Connection::over(attempt.socket, call_.intent, reply.features);
-    connection.link = connector->connect(
-        std::move(attempt.socket), {reply.params, attempt.reader.take_attached(), attempt.paths});
+    if (is_stream) {
+        connection.stream = std::move(attempt.socket);
+    } else {
+        connection.link =
+            connector->connect(std::move(attempt.socket),
+                               {reply.params, attempt.reader.take_attached(), attempt.paths});
+    }
     return Outcome{std::move(connection), {}};
 }
 

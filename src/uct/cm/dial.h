@@ -21,6 +21,7 @@ public:
         Intent intent;
         ByteVector own_address; ///< Sent with the hello, unless it is empty.
         Clock::duration timeout;
+        bool encrypts = false; ///< Even on a route whose connector does not.
     };
 
     /// A link, or an error, or neither if the call was crossed.
@@ -44,7 +45,9 @@ public:
 private:
     struct Attempt {
         std::size_t route = 0;
-        Fd socket;
+        Socket socket;
+        bool is_greeted = false;
+        std::uint64_t greetings_challenge = 0;
         std::optional<SocketDirCall> dir_call; ///< Until a route by SocketDir has a socket.
         std::uint64_t challenge = 0;           ///< Set by the hello, which ends all other attempts.
         RecordReader reader;
@@ -60,7 +63,8 @@ private:
     void take_step(Step step);
     std::optional<Outcome> on_readable(Attempt& attempt);
     void give_up_on(const Attempt& attempt, const Error& error);
-    void send_hello(Attempt& attempt, const Greeting& greeting);
+    bool read_greeting(Attempt& attempt) const;
+    void send_hello(Attempt& attempt);
     std::optional<Outcome> read_reply(Attempt& attempt);
     bool begin_probe(Attempt& attempt, Connector& connector);
     void end_probe(Attempt& attempt, PathProbe::Result result);

@@ -13,15 +13,16 @@ ByteVector masked(Bytes address, std::uint64_t challenge, const Secret& secret)
     return result;
 }
 
-bool RecordReader::has(const Fd& socket, std::size_t length)
+bool RecordReader::has(const Socket& socket, std::size_t length)
 {
     const std::size_t present = bytes_.size();
     if (present >= length) {
         return true;
     }
     bytes_.resize(length);
+    const MutableBytes room = MutableBytes(bytes_).subspan(present);
     const ssize_t got =
-        receive_with_fd(socket.get(), MutableBytes(bytes_).subspan(present), attached_);
+        socket.tls ? socket.receive(room) : receive_with_fd(socket.get(), room, attached_);
     bytes_.resize(present + (got > 0 ? static_cast<std::size_t>(got) : 0));
     if (got == 0) {
         throw Error(UCS_ERR_CONNECTION_RESET, "the other side closed the connection");
@@ -32,9 +33,9 @@ bool RecordReader::has(const Fd& socket, std::size_t length)
     return bytes_.size() == length;
 }
 
-void send_record(int socket, Bytes record, int attached)
+void send_record(int socket, Bytes record, TlsSession* tls)
 {
-    if (send_with_fd(socket, record, attached) != static_cast<ssize_t>(record.size())) {
+    if (!send_whole(socket, tls, record)) {
         throw_errno("send the handshake");
     }
 }

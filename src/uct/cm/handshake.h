@@ -8,6 +8,10 @@
 // A proof is a hash of the record, of the bytes that follow it and of the other side's challenge,
 // keyed by the secret. So the secret never crosses the wire, and a record cannot be replayed.
 //
+// If either side encrypts, the caller answers the greeting with a TLS handshake whose pre-shared
+// key is the secret, and all the rest goes within that. Each side holds to its own setting, so
+// altering the greeting can only make the call fail.
+//
 // A later release adds to this within the same wire version. A feature is used only if both sides
 // name its bit. Data that it needs goes in an extension, which follows the hello or the reply, and
 // which this release covers by the proof but never reads.
@@ -21,13 +25,17 @@ constexpr std::size_t max_extension = 4096;
 
 struct Greeting {
     std::uint32_t magic;
-    std::uint32_t version;
+    std::uint16_t version;
+    std::uint16_t encrypts;
     std::uint64_t uid;
     std::uint64_t challenge;
 };
 
-/// Why a connection is made. It means nothing to this layer.
+/// Why a connection is made. It means nothing to this layer, but for one purpose.
 struct Intent {
+    /// One more socket for a link that exists. The ticket names that, and `client_id` the socket.
+    static constexpr std::uint64_t for_stream = UINT64_MAX;
+
     std::uint64_t uid; ///< Of the caller.
     std::uint64_t purpose;
     std::uint64_t ticket;
@@ -83,11 +91,11 @@ ByteVector masked(Bytes address, std::uint64_t challenge, const Secret& secret);
 class RecordReader {
 public:
     /// Whether `length` bytes are now here. Throws if they never will be.
-    bool has(const Fd& socket, std::size_t length);
+    bool has(const Socket& socket, std::size_t length);
 
     /// The next record, once all of it is here.
     template <Record T>
-    std::optional<T> take(const Fd& socket)
+    std::optional<T> take(const Socket& socket)
     {
         return has(socket, sizeof(T)) ? std::optional(load<T>(std::exchange(bytes_, {}).data()))
                                       : std::nullopt;
@@ -103,7 +111,11 @@ private:
 };
 
 /// Records are small and the socket is fresh, so a short write is a failure, which this throws.
-void send_record(int socket, Bytes record, int attached = -1);
+void send_record(int socket, Bytes record, TlsSession* tls = nullptr);
+inline void send_record(const Socket& socket, Bytes record)
+{
+    send_record(socket.get(), record, socket.tls.get());
+}
 
 /// A link with the addresses of the socket that it was agreed on, if that was an IP socket.
 struct Connection {
@@ -114,6 +126,7 @@ struct Connection {
     std::uint64_t epoch = 0;       ///< Likewise.
     std::uint64_t features = 0;    ///< Those that both sides named.
     RouteErrors route_errors = {}; ///< Of the routes that were dialled in vain.
+    Socket stream = {};            ///< In place of the link, for Intent::for_stream.
 
     static Connection over(const Fd& socket, const Intent& intent,
                            std::uint64_t answerers_features = 0)

@@ -374,6 +374,32 @@ std::vector<Destination> IpDevices::routes_to(const SocketAddress& server,
     return routes;
 }
 
+/// A subnet may span several cards, of which the routing table would always pick the first.
+std::vector<Destination> IpDevices::one_for_each_card(const std::vector<Destination>& routes) const
+{
+    std::vector<Destination> chosen;
+    std::vector<std::string> cards;
+    for (const Destination& route : routes) {
+        const SocketAddress& target = route.socket;
+        if (is_own(target)) {
+            return {};
+        }
+        const SocketAddress usual = source_toward(target);
+        const auto leads_there = [&](const Interface& one) {
+            return !one.is_on_loopback && std::ranges::find(cards, one.device()) == cards.end() &&
+                   (one.shares_subnet_with(target) || one.address.has_ip_of(usual));
+        };
+        const auto card = std::ranges::find_if(used_, leads_there);
+        if (card != used_.end() &&
+            !any_of(chosen, [&](const Destination& one) { return one.socket.has_ip_of(target); })) {
+            const bool is_usual = !is_confined() && card->address.has_ip_of(usual);
+            chosen.push_back({target, is_usual ? Binding() : binding_on(*card, 0)});
+            cards.push_back(card->device());
+        }
+    }
+    return chosen;
+}
+
 const char* IpDevices::name_of(const SocketAddress& local) const
 {
     const auto match = std::find_if(all_.begin(), all_.end(), [&](const Interface& one) {

@@ -42,6 +42,10 @@ public:
     std::vector<Destination> routes_to(const SocketAddress& server,
                                        const SocketAddress& source) const;
 
+    /// Of such routes to a worker, one for each of this host's devices that has one, and no two to
+    /// the same address. Empty for a worker on this host.
+    std::vector<Destination> one_for_each_card(const std::vector<Destination>& routes) const;
+
     /// Of the interface with this address. It lives as long as this object.
     const char* name_of(const SocketAddress& local) const;
 

@@ -12,7 +12,8 @@ TransportListener::TransportListener(Service& service, Connector& connector,
     const auto open = [&](int listener, bool in_socket_dir) {
         acceptors_.emplace_back(
             service, listener, identity.uid, identity.secret,
-            [this](ConnRequest request) { admit(std::move(request)); }, in_socket_dir);
+            [this](ConnRequest request) { admit(std::move(request)); },
+            Acceptor::Options{connector.encrypts(), in_socket_dir});
     };
     for (const int listener : connector.listeners()) {
         const bool is_unix = SocketAddress::local_of(listener).empty();
@@ -25,6 +26,9 @@ TransportListener::TransportListener(Service& service, Connector& connector,
 
 void TransportListener::admit(ConnRequest request)
 {
+    if (request.intent().purpose == Intent::for_stream) {
+        return connector_.add_stream(request);
+    }
     if (!connector_.needs_probe()) {
         return on_request_(std::move(request));
     }

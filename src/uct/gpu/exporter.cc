@@ -38,7 +38,8 @@ Location locate_export(const AllocationName& name)
 /// Whether the process at the other end has not exited. False too if the kernel cannot say.
 bool is_peer_running(const Fd& socket)
 {
-    const Fd process(static_cast<int>(syscall(SYS_pidfd_open, peer_pid(socket.get()), 0)));
+    const Fd process(
+        static_cast<int>(syscall(SYS_pidfd_open, credentials_of_peer(socket.get()).pid, 0)));
     return process && !wait_for(process.get(), POLLIN, 0);
 }
 

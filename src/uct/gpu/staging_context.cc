@@ -25,7 +25,9 @@ StagingContext::StagingContext(Device& device, const GpuContext& context, std::s
       upload_area_(Mapping::of_zeros(max_uploads * fragment_size)),
       h2d(device, context, hooks.on_work), d2h(device, context, hooks.on_work),
       d2d(device, context, hooks.on_work)
-{}
+{
+    upload_area_.ask_for_huge_pages();
+}
 
 /// Peers' puts must reach the device, though no request of this worker waits for their uploads.
 StagingContext::~StagingContext()
@@ -70,6 +72,61 @@ std::uint64_t StagingContext::commit_upload(std::uint64_t address, std::size_t l
     return fragment.mark;
 }
 
+std::optional<Slice> StagingContext::reserve_landing(std::uint64_t address, std::size_t length)
+{
+    Fragment* fragment = landings_.empty() ? nullptr : &landings_[landing_index_];
+    if (fragment == nullptr || fragment->used + word > fragment_size_) {
+        fragment = next_for_landing();
+    }
+    if (fragment == nullptr) {
+        return {};
+    }
+    fragment->used += (address - fragment->used) % word;
+    const MutableBytes room = fragment->bytes().subspan(
+        fragment->used, std::min(length, fragment_size_ - fragment->used));
+    fragment->used += room.size();
+    ++fragment->readers;
+    return Slice{fragment, fragment->generation, room, 0};
+}
+
+/// Another is pinned only when none is ready, and the device is waited for only when that is all.
+Fragment* StagingContext::next_for_landing()
+{
+    std::optional<std::size_t> oldest;
+    for (std::size_t i = 0; i < landings_.size(); ++i) {
+        if (landings_[i].readers == 0 && (!oldest || landings_[i].mark < landings_[*oldest].mark)) {
+            oldest = i;
+        }
+    }
+    if (landings_.size() < max_landings && !(oldest && h2d.has_finished(landings_[*oldest].mark))) {
+        if (landing_area_.size() == 0) {
+            landing_area_ = Mapping::of_zeros(max_landings * fragment_size_);
+            landing_area_.ask_for_huge_pages();
+        }
+        landings_.emplace_back(
+            device_, context_,
+            landing_area_.bytes().subspan(landings_.size() * fragment_size_, fragment_size_));
+        oldest = landings_.size() - 1;
+    }
+    if (!oldest) {
+        return nullptr;
+    }
+    Fragment& fragment = landings_[landing_index_ = *oldest];
+    h2d.wait_for(fragment.mark);
+    fragment.used = 0;
+    return &fragment;
+}
+
+std::uint64_t StagingContext::commit_landing(const Slice& slice, std::uint64_t address)
+{
+    slice.fragment->mark = h2d.add({address, address_of(slice.bytes.data()), slice.bytes.size()});
+    if (slice.bytes.data() + slice.bytes.size() + word >
+        slice.fragment->bytes().data() + fragment_size_) {
+        h2d.submit();
+    }
+    return slice.fragment->mark;
+}
+
 std::optional<Slice> StagingContext::reserve_download(std::size_t length, bool may_evict)
 {
     length = std::min(length, fragment_size_);
@@ -88,7 +145,8 @@ std::optional<Slice> StagingContext::reserve_download(std::size_t length, bool m
 }
 
 /// The least recently filled fragment comes first, since links have had the longest to send it. The
-/// first round looks for a free one, and the second for one to evict.
+/// first round looks for a free one, the second for one to evict, and the third even for one that
+/// streams have yet to send, which must then be copied.
 Fragment* StagingContext::next_for_download(bool may_evict)
 {
     if (downloads_.size() < max_downloads) {
@@ -97,16 +155,18 @@ Fragment* StagingContext::next_for_download(bool may_evict)
         download_index_ = downloads_.size() - 1;
         return &downloads_.back();
     }
-    for (std::size_t step = 1; step <= (may_evict ? 2 : 1) * max_downloads; ++step) {
-        const std::size_t index = (download_index_ + step) % max_downloads;
+    for (std::size_t step = 0; step < (may_evict ? 3 : 1) * max_downloads; ++step) {
+        const std::size_t round = step / max_downloads;
+        const std::size_t index = (download_index_ + 1 + step) % max_downloads;
         Fragment& fragment = downloads_[index];
-        if (fragment.remote_refs != 0) {
-            continue;
-        }
-        if (step > max_downloads ? d2h.has_reported(fragment.mark)
-                                 : fragment.readers == 0 && d2h.has_finished(fragment.mark)) {
+        const bool can_take =
+            fragment.remote_refs == 0 &&
+            (round != 0 ? d2h.has_reported(fragment.mark)
+                        : fragment.readers == 0 && d2h.has_finished(fragment.mark));
+        if (can_take && (round == 2 || !fragment.is_referenced ||
+                         !hooks_.links.is_sending_from(fragment.bytes()))) {
             if (std::exchange(fragment.is_referenced, false)) {
-                hooks_.take_back(fragment.bytes());
+                hooks_.links.revoke(fragment.bytes());
             }
             ++fragment.generation;
             fragment.used = fragment.readers = 0;

@@ -9,13 +9,19 @@
 
 namespace weft::uct::gpu {
 
+/// What a worker's links do about memory that they may still refer to.
+struct Referrers {
+    // As the functions of a Transport.
+    std::function<bool(Bytes)> is_sending_from;
+    std::function<void(Bytes)> revoke;
+};
+
 /// What a StagingContext needs from its worker.
 struct StagingHooks {
     MemoryDomain& memory;
     Releaser& releaser;
     std::function<void()> on_work;
-    /// Makes links take a copy of whatever they still refer to in this memory.
-    std::function<void(Bytes)> take_back;
+    Referrers links;
 };
 
 /// Lets a device copy to and from host memory, for as long as this lives.
@@ -39,8 +45,9 @@ struct Fragment : Pinning {
     std::size_t used = 0;
     std::uint64_t mark = 0; ///< The mark of the last copy that touches it.
 
+    std::size_t readers = 0; ///< Its slices that have not been released.
+
     // Only for downloads.
-    std::size_t readers = 0;      ///< Its slices that have not been released.
     std::uint64_t generation = 0; ///< Changes when it is reused, which evicts its slices.
     bool is_referenced = false;   ///< A link may still refer to it.
     std::size_t remote_refs = 0;  ///< Its slices that peers are reading in place.
@@ -72,6 +79,11 @@ public:
     /// `continues`: the byte before `address` is in the same allocation.
     std::uint64_t commit_upload(std::uint64_t address, std::size_t length, bool continues);
 
+    /// The same for bytes that other threads will write. The room lasts until it is released, and
+    /// so has fragments of its own. Nothing while all of those are held.
+    std::optional<Slice> reserve_landing(std::uint64_t address, std::size_t length);
+    std::uint64_t commit_landing(const Slice& slice, std::uint64_t address);
+
     /// Room for `length` bytes, or for a whole fragment of them, to be filled through `d2h`.
     /// If none is free, `may_evict` takes a fragment whose readers have been told of their bytes.
     std::optional<Slice> reserve_download(std::size_t length, bool may_evict);
@@ -88,6 +100,7 @@ public:
 
 private:
     static constexpr std::size_t max_uploads = 4;
+    static constexpr std::size_t max_landings = 16;
     static constexpr std::size_t max_downloads = 12;
     static constexpr std::size_t max_peer_areas = 64;
 
@@ -97,6 +110,7 @@ private:
     };
 
     void add_upload_fragment();
+    Fragment* next_for_landing();
     Fragment* next_for_download(bool may_evict);
 
     Device& device_;
@@ -104,11 +118,14 @@ private:
     std::size_t fragment_size_;
     const StagingHooks& hooks_;
     Mapping upload_area_;
+    Mapping landing_area_;
     std::unique_ptr<Region> download_area_;
     std::list<std::shared_ptr<PeerArea>> peer_areas_;
     std::deque<Fragment> uploads_;
+    std::deque<Fragment> landings_;
     std::deque<Fragment> downloads_;
     std::size_t upload_index_ = 0;
+    std::size_t landing_index_ = 0;
     std::size_t download_index_ = 0;
 
 public:

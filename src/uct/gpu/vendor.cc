@@ -39,7 +39,8 @@ void check_memory_types(std::string_view text)
 constexpr StringSetting fragment_size_setting{
     "RNDV_FRAG_SIZE", "host:1M",
     "The size of the pinned fragments through which GPU memory is staged, as SIZE or host:SIZE. It "
-    "is kept between 64K and 64M. A worker pins at most 16 for each GPU context.",
+    "is kept between 64K and 64M. A worker pins at most 16 for each GPU context, and 16 more for "
+    "TCP streams.",
     [](std::string_view text) { parse_fragment_size(text); }};
 constexpr StringSetting fragment_types_setting{
     "RNDV_FRAG_MEM_TYPES", "host",

@@ -38,6 +38,7 @@ struct CopySignals {
     alignas(2 * cache_line) std::atomic<std::uint64_t> posted;
     std::atomic<std::uint64_t> proof; ///< See Process::proof.
     std::atomic<bool> closed;
+    std::atomic<std::uint32_t> thread_gates; ///< How many of them this side has ever used.
     alignas(2 * cache_line) std::atomic<std::uint64_t> claimed;
     std::array<std::atomic<std::int8_t>, queue_depth> results;
 };

@@ -1,9 +1,13 @@
 #include "uct/shm/chunker.h"
 
+#include "ucs/os/mapping.h"
+
 #include <algorithm>
 
 namespace weft::uct::shm {
 namespace {
+
+constexpr std::uint64_t lent = UINT64_MAX;
 
 constexpr std::size_t min_bounced = 16 * kib;
 
@@ -12,6 +16,23 @@ constexpr std::size_t busy_bytes = 4 * mib;
 
 /// The peer is taken to have stopped helping once this side has copied so many chunks in a row.
 constexpr unsigned max_unhelped = 8;
+
+/// The kernel takes the lock of a page table for each page that it pins, so threads that copy
+/// neighbouring chunks wait for each other. This reorders a segment's chunks so that those which
+/// follow each other lie in different tables.
+std::size_t interleaved(std::size_t offset, std::size_t length)
+{
+    constexpr std::size_t table_span = huge_page_size;
+    constexpr std::size_t group_span = 16 * table_span;
+    const std::size_t group = offset / group_span * group_span;
+    const std::size_t tables = std::min(length - group, group_span) / table_span;
+    const std::size_t number = (offset - group) / Chunker::max_chunk;
+    if (offset - group >= tables * table_span) {
+        return offset;
+    }
+    return group + number % tables * table_span + number / tables * Chunker::max_chunk +
+           offset % Chunker::max_chunk;
+}
 
 } // namespace
 
@@ -30,12 +51,12 @@ void Chunker::forget_all()
 
 bool Chunker::is_helped() const
 {
-    return retired_ < helped_until_ && may_bounce_.is_held();
+    return !has_threads && retired_ < helped_until_ && may_bounce_.is_held();
 }
 
 bool Chunker::can_cut() const
 {
-    return !waiting_.empty() && posted_ - retired_ < queue_depth &&
+    return !waiting_.empty() && has_room() &&
            (!is_helped() || posted_bytes_ - retired_bytes_ < CopyTuner::max_in_flight);
 }
 
@@ -73,16 +94,32 @@ const Chunk& Chunker::cut(bool is_ending)
     chunk.bounce_offset = chunk.is_bounced() ? BounceBuffer::place(bounce_end_, length) : 0;
     bounce_end_ = chunk.is_bounced() ? chunk.bounce_offset + length : bounce_end_;
     posted_bytes_ += length;
-    ++posted_;
+    offers_[at].store(++posted_, std::memory_order_release);
     return chunk;
+}
+
+bool Chunker::lend(std::uint64_t number)
+{
+    std::uint64_t offer = number + 1;
+    return offer != 0 && offer != lent &&
+           offers_[number % queue_depth].compare_exchange_strong(offer, lent);
+}
+
+bool Chunker::withdraw_oldest()
+{
+    std::uint64_t offer = retired_ + 1;
+    return offers_[retired_ % queue_depth].compare_exchange_strong(offer, 0) || offer != lent;
 }
 
 std::size_t Chunker::cut_from(Transfer& transfer, Chunk& chunk, std::size_t room)
 {
     const Segment& whole = transfer.segments[next_segment_];
-    const std::size_t length = std::min(room, whole.length - next_offset_);
-    chunk.segments[chunk.count++] = {whole.local + next_offset_, whole.remote + next_offset_,
-                                     length};
+    is_interleaving_ = next_offset_ == 0 ? has_threads : is_interleaving_;
+    const std::size_t end = is_interleaving_ ? round_up(next_offset_ + 1, max_chunk) : SIZE_MAX;
+    const std::size_t length = std::min(room, std::min(end, whole.length) - next_offset_);
+    const std::size_t at =
+        is_interleaving_ ? interleaved(next_offset_, whole.length) : next_offset_;
+    chunk.segments[chunk.count++] = {whole.local + at, whole.remote + at, length};
     waiting_bytes_ -= length;
     next_offset_ += length;
     if (next_offset_ == whole.length) {
@@ -109,7 +146,8 @@ void Chunker::retire_segment(std::size_t index, Status status)
 
 void Chunker::end_retiring()
 {
-    if (!is_own_[retired_++ % queue_depth] && retired_bytes_ >= busy_bytes && may_bounce_.take()) {
+    if (!is_own_[retired_++ % queue_depth] && !has_threads && retired_bytes_ >= busy_bytes &&
+        may_bounce_.take()) {
         helped_until_ = retired_ + max_unhelped;
     }
 }

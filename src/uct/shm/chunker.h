@@ -26,12 +26,23 @@ public:
     bool is_copied() const { return waiting_.empty() && retired_ == posted_; }
     const Chunk& chunk(std::uint64_t number) const { return chunks_[number % queue_depth]; }
 
+    std::size_t unretired_bytes() const { return waiting_bytes_ + posted_bytes_ - retired_bytes_; }
+
+    bool has_room() const { return posted_ - retired_ < queue_depth; }
     bool can_cut() const;
     /// `is_ending`: no more is about to be added, and the peer may share the work.
     const Chunk& cut(bool is_ending);
 
     /// This side, and not the peer, has claimed the chunk.
     void note_own(std::uint64_t number) { is_own_[number % queue_depth] = true; }
+
+    // For a copy thread, which holds no lock. The peer can forge claims and results, so these keep
+    // a chunk from being retired while a thread is copying it.
+    /// False unless it is posted, and has not been lent before.
+    bool lend(std::uint64_t number);
+    void give_back(std::uint64_t number) { offers_[number % queue_depth] = 0; }
+    /// Before retire(). False while it is lent.
+    bool withdraw_oldest();
 
     /// Ends the oldest chunk, with `status_of(segment)` for each of its segments.
     template <class StatusOf>
@@ -51,6 +62,7 @@ public:
     bool release_unused_bounce_buffer();
 
     List<Transfer, Completion> finished; ///< Each is marked with its negated status.
+    bool has_threads = false; ///< Then nothing is bounced, since only the peer could take it.
 
 private:
     bool is_helped() const;
@@ -64,6 +76,7 @@ private:
     std::size_t waiting_bytes_ = 0;
     std::size_t next_segment_ = 0; ///< How far the first waiting transfer is cut.
     std::size_t next_offset_ = 0;
+    bool is_interleaving_ = false; ///< That segment.
     std::uint64_t posted_ = 0;
     std::uint64_t retired_ = 0;
     Status failure_ = UCS_OK; ///< Of the oldest unfinished transfer, so far.
@@ -79,6 +92,8 @@ private:
     CopyTuner tuner_;
 
     std::bitset<queue_depth> is_own_;
+    /// One more than the number of each chunk that may be lent.
+    std::array<std::atomic<std::uint64_t>, queue_depth> offers_{};
     /// For each chunk, the segments that are the last of their transfer.
     std::array<std::bitset<max_segments>, queue_depth> ends_{};
     ChunkQueue chunks_; // NOLINT: filled as it is used

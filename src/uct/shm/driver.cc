@@ -67,7 +67,7 @@ public:
 
     bool needs_probe() const override { return ptracer_.needs_trial(); }
 
-    std::unique_ptr<PathProbe> start_probe(const Fd& socket, bool is_caller,
+    std::unique_ptr<PathProbe> start_probe(const Socket& socket, bool is_caller,
                                            const PathProbe::Done& done) override
     {
         return ptracer_.start_trial(socket, is_caller, done);
@@ -80,7 +80,7 @@ public:
         return params;
     }
 
-    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override
+    std::unique_ptr<Link> answer(Socket socket, const ConnParams& offer, ConnParams& reply) override
     {
         reply = this->offer();
         reply.attached = create_shared_file("weft-link");
@@ -91,7 +91,7 @@ public:
                                          load<ShmParams>(offer.words.data()));
     }
 
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override
+    std::unique_ptr<Link> connect(Socket socket, const ConnParams& reply) override
     {
         if (!reply.attached) {
             throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot receive the peer's shared memory",

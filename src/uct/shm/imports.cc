@@ -68,6 +68,7 @@ RemoteMapping Imports::open(const Key& key)
         if (!table_ && Clock::now() >= retry_after_) {
             table_ = std::make_shared<Mapping>(
                 Mapping::of_file(fetch_file({}), 0, MemoryDomain::table_size));
+            shown_table_ = table_.get();
         }
         const auto* current = generation(key.name.index);
         if (current != nullptr && key.file_offset != 0 && *current == key.name.generation) {
@@ -101,13 +102,15 @@ std::shared_ptr<const Imports::Import> Imports::import(const Key& key)
         recent_.erase(recent_.begin());
     }
     Mapping pages = Mapping::of_file(file, key.file_offset, key.length);
+    pages.ask_for_huge_pages();
     return recent_[key.name.index] =
                std::make_shared<Import>(Import{table_, std::move(pages), key.name.generation});
 }
 
 const std::atomic<std::uint64_t>* Imports::generation(std::uint64_t index) const
 {
-    return table_ ? MemoryDomain::generation_in(*table_, index) : nullptr;
+    const Mapping* table = shown_table_;
+    return table != nullptr ? MemoryDomain::generation_in(*table, index) : nullptr;
 }
 
 } // namespace weft::uct::shm

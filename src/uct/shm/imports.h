@@ -42,6 +42,7 @@ private:
     FileServer server_;
     const Process& peer_;
     std::shared_ptr<const Mapping> table_;
+    std::atomic<const Mapping*> shown_table_ = nullptr; ///< The same, for other threads.
     std::unordered_map<std::uint64_t, std::shared_ptr<const Import>> recent_; ///< By region index.
     Clock::time_point retry_after_;
 };

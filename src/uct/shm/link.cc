@@ -16,7 +16,7 @@ SharedCopy::Side side_of(const Mapping& segment, unsigned side)
 {
     SharedState& state = *segment.as<SharedState>();
     return {state.copy_signals[side], state.gates[side], state.chunk_queues[side],
-            state.bounce_buffers[side]};
+            state.bounce_buffers[side], state.thread_gates[side]};
 }
 
 } // namespace
@@ -27,7 +27,7 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Mapping segment, unsigned s
       segment_(std::move(segment)), socket_(std::move(socket)),
       peer_(socket_.get(), transport.allows_copy() ? peer.probe : 0), imports_(peer.server, peer_),
       copy_(side_of(segment_, side), side_of(segment_, 1 - side), peer_, imports_,
-            transport.environment().memory, socket_.get()),
+            transport.environment().memory, transport.copy_threads(), socket_.get()),
       death_watch_(std::in_place, transport.environment().service, socket_.get(),
                    EPOLLRDHUP | EPOLLONESHOT, [this] {
                        copy_.note_peer_gone();
@@ -49,6 +49,18 @@ ShmLink::~ShmLink()
         transport_.pool().remove_ring(*pins_, std::move(segment_), outgoing().reader_has_left,
                                       peer_.pid());
     }
+}
+
+std::vector<std::string> ShmLink::explain() const
+{
+    const auto& [pool, setting] = transport_.copy_threads();
+    std::vector<std::string> lines{"not encrypted, since it never leaves this host's memory",
+                                   "threads for long copies: " + pool->describe(setting)};
+    if (const std::uint64_t chunks = copy_.chunks_by_threads()) {
+        lines.push_back("copy threads have moved " + std::to_string(chunks) +
+                        " chunks through the kernel");
+    }
+    return lines;
 }
 
 void ShmLink::start(Sink& sink)

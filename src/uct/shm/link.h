@@ -16,6 +16,7 @@ struct SharedState {
     RingPair rings;
     std::array<ChunkQueue, 2> chunk_queues;
     alignas(4 * kib) std::array<BounceBuffer, 2> bounce_buffers;
+    std::array<ThreadGates, 2> thread_gates;
 };
 
 /// The words of the handshake's ConnParams.
@@ -32,6 +33,7 @@ public:
     ~ShmLink() override;
 
     LinkInfo describe() const override { return {"shm", "memory", max_bulk, true, true}; }
+    std::vector<std::string> explain() const override;
     void start(Sink& sink) override;
     void close() override;
     bool is_peer_open() const override { return !copy_.is_peer_closed() && !hung_up_; }

@@ -112,7 +112,7 @@ bool is_proof_of_access(std::uint64_t proof)
 }
 
 Process::Process(int socket, std::uint64_t probe)
-    : pid_(peer_pid(socket)), is_own_(pid_ == getpid())
+    : pid_(credentials_of_peer(socket).pid), is_own_(pid_ == getpid())
 {
     if (probe == 0 || pid_ == 0) {
         limit_ = probe == 0 ? turned_off : another_namespace;
@@ -149,6 +149,13 @@ Status Process::copy(std::span<const Segment> segments, bool is_put, RemoteRuns&
     return errno == ESRCH   ? UCS_ERR_CONNECTION_RESET
            : errno == EPERM ? permission_lost
                             : UCS_ERR_IO_ERROR;
+}
+
+Status Process::get(std::span<const Segment> segments) const
+{
+    RemoteRuns runs; // NOLINT: filled as it is used
+    runs.front() = {};
+    return copy(segments, false, runs);
 }
 
 bool Process::is_stopped() const

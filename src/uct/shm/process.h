@@ -41,6 +41,9 @@ public:
     [[nodiscard]] Status copy(std::span<const Segment> segments, bool is_put,
                               RemoteRuns& runs) const;
 
+    /// For a get that needs no tripwire.
+    [[nodiscard]] Status get(std::span<const Segment> segments) const;
+
     /// Whether a signal, a debugger or its control group has halted every thread, so that none is
     /// inside a copy. False if that cannot be seen.
     bool is_stopped() const;

@@ -35,10 +35,8 @@ bool is_refused(pid_t pid)
 /// 0 for a peer of another user, or one that this process cannot see.
 pid_t peer_of_same_user(int socket)
 {
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    const bool is_known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
-    return is_known && peer.uid == geteuid() ? peer.pid : 0;
+    const ucred peer = credentials_of_peer(socket);
+    return peer.uid == geteuid() ? peer.pid : 0;
 }
 
 Access try_access(pid_t peer)

@@ -44,8 +44,9 @@ std::optional<std::uint64_t> claim(CopySignals& signals, std::uint64_t posted)
 } // namespace
 
 SharedCopy::SharedCopy(Side ours, Side theirs, const Process& peer, const Imports& imports,
-                       const MemoryDomain& memory, int socket)
-    : ours_(ours), theirs_(theirs), peer_(peer), imports_(imports), memory_(memory), socket_(socket)
+                       const MemoryDomain& memory, const CopyThreads::Source& threads, int socket)
+    : ours_(ours), theirs_(theirs), peer_(peer), imports_(imports), memory_(memory),
+      thread_source_(threads), socket_(socket)
 {
     ours_.signals.proof = peer.can_write() ? peer.proof() : 0;
 }
@@ -58,25 +59,30 @@ bool SharedCopy::is_peer_trusted() const
 
 Status SharedCopy::post(Transfer& transfer, Hint hint)
 {
-    if (transfer.is_peer_busy && hint != Hint::now) {
+    const std::size_t length = length_of(transfer.segments);
+    if (transfer.is_peer_busy && hint != Hint::now && !thread_source_.has_any_for(length)) {
         solo_.add(transfer);
         ++unfinished_;
         active_ = true;
         return UCS_INPROGRESS;
     }
-    const std::size_t length = length_of(transfer.segments);
     const bool is_alone = hint == Hint::now || (hint == Hint::more && !in_burst_ && !is_busy());
     active_ = in_burst_ = true;
     const std::lock_guard held(mutex_);
     if (length == 0 ||
         (is_alone && length <= Chunker::min_chunk && transfer.segments.size() <= max_segments)) {
-        return length == 0 ? UCS_OK : copy_own(transfer.segments, transfer.is_put, transfer.region);
+        return length == 0
+                   ? UCS_OK
+                   : copy_own(transfer.segments, transfer.is_put, transfer.region, ours_.gate);
     }
     if (!chunker_) {
         chunker_ = std::make_unique_for_overwrite<Chunker>(); // Zeroing would touch it all.
     }
     chunker_->add(transfer, length);
     ++unfinished_;
+    if (chunker_->has_threads && chunker_->waiting_bytes() >= Chunker::max_chunk) {
+        retire(); // They would run dry during a long burst.
+    }
     post_chunks(hint == Hint::now ? 0 : Chunker::max_chunk);
     return UCS_INPROGRESS;
 }
@@ -92,28 +98,60 @@ Status SharedCopy::check(const std::atomic<std::uint64_t>* generation, RegionNam
 }
 
 /// The peer does not wait for a read, so what was read counts only if it is still allowed after.
-Status SharedCopy::copy_own(std::span<const Segment> segments, bool is_put, RegionName region)
+Status SharedCopy::copy_own(std::span<const Segment> segments, bool is_put, RegionName region,
+                            Gate& gate) const
 {
     const auto* generation = region.generation != 0 ? imports_.generation(region.index) : nullptr;
     const auto may_copy = [&] { return check(generation, region); };
     if (is_put) {
         const std::uint64_t target = region.generation != 0 ? region.generation : Gate::promised;
-        return ours_.gate.copy(peer_, segments, true, target, may_copy);
+        return gate.copy(peer_, segments, true, target, may_copy);
     }
-    RemoteRuns runs; // NOLINT: filled as it is used
-    runs.front() = {};
     Status status = may_copy();
-    if (status ==
-        UCS_OK) { // Memory with a region may not be there, which only the kernel can tell.
-        status = region == RegionName{} ? get_promised(peer_, segments)
-                                        : peer_.copy(segments, false, runs);
+    if (status == UCS_OK) {
+        status = region == RegionName{} ? get_promised(peer_, segments) : peer_.get(segments);
     }
     load_fence();
     return status == UCS_OK ? may_copy() : status;
 }
 
+void SharedCopy::call_threads()
+{
+    const std::size_t backlog = chunker_->unretired_bytes();
+    if (!thread_source_.is_worth(backlog)) {
+        chunker_->has_threads = chunker_->has_threads && chunker_->posted() != chunker_->retired();
+        return;
+    }
+    if (!threads_) {
+        threads_.reset(new (std::nothrow) CopyThreads(
+            thread_source_, [this](unsigned thread) { return copy_on_thread(thread); }));
+    }
+    chunker_->has_threads = threads_ && threads_->call(backlog);
+}
+
+/// The peer learns of a gate before anything shows in it.
+bool SharedCopy::copy_on_thread(unsigned thread)
+{
+    const auto number = claim(ours_.signals, ours_.signals.posted.load(std::memory_order_acquire));
+    if (!number || !chunker_->lend(*number)) {
+        return false;
+    }
+    for (std::uint32_t known = ours_.signals.thread_gates;
+         known <= thread && !ours_.signals.thread_gates.compare_exchange_weak(known, thread + 1);) {
+    }
+    const Chunk& chunk = chunker_->chunk(*number);
+    ours_.signals.results[*number % queue_depth] =
+        copy_own(chunk.used(), chunk.is_put != 0, chunk.region, ours_.thread_gates[thread]);
+    chunker_->give_back(*number);
+    return true;
+}
+
 void SharedCopy::post_chunks(std::size_t least_bytes)
 {
+    if (chunker_->waiting_bytes() >= std::max<std::size_t>(least_bytes, 1) &&
+        chunker_->has_room()) {
+        call_threads();
+    }
     while (chunker_->can_cut() && chunker_->waiting_bytes() >= least_bytes) {
         if (chunker_->posted() == chunker_->retired()) {
             expected_claims_ = UINT64_MAX; // Patience begins afresh.
@@ -139,7 +177,8 @@ bool SharedCopy::copy_next()
         chunker_->note_own(*number);
         ++expected_claims_;
         ours_.signals.results[*number % queue_depth].store(
-            copy_own(chunk.used(), chunk.is_put != 0, chunk.region), std::memory_order_relaxed);
+            copy_own(chunk.used(), chunk.is_put != 0, chunk.region, ours_.gate),
+            std::memory_order_relaxed);
         retire();
     }
     return number.has_value();
@@ -167,7 +206,7 @@ bool SharedCopy::retire()
     while (chunker_->retired() != chunker_->posted() && !has_copied) {
         const std::int8_t result = ours_.signals.results[chunker_->retired() % queue_depth].load(
             std::memory_order_acquire);
-        if (result == UCS_INPROGRESS) {
+        if (result == UCS_INPROGRESS || !chunker_->withdraw_oldest()) {
             break;
         }
         const Chunk& chunk = chunker_->chunk(chunker_->retired());
@@ -180,7 +219,7 @@ bool SharedCopy::retire()
         chunker_->retire([&](const Segment& segment) {
             return result == UCS_OK || has_copied
                        ? UCS_OK
-                       : copy_own({&segment, 1}, chunk.is_put != 0, chunk.region);
+                       : copy_own({&segment, 1}, chunk.is_put != 0, chunk.region, ours_.gate);
         });
     }
     chunker_->time_retired();
@@ -234,8 +273,9 @@ unsigned SharedCopy::progress()
             post_chunks(0);
         }
         if (!solo_.is_empty()) {
-            solo_.copy_some([this](auto segments) { return copy_own(segments, false, {}); },
-                            reporting_);
+            solo_.copy_some(
+                [this](auto segments) { return copy_own(segments, false, {}, ours_.gate); },
+                reporting_);
             worked = true;
         }
         worked = (has_peer_posted() && help_peer()) || worked;
@@ -291,25 +331,37 @@ void SharedCopy::trim()
     }
 }
 
-/// For a peer that is in its gate: whether it will move no more bytes there.
-bool SharedCopy::is_peer_out_of_action()
+/// Whether the peer is in a gate for such a target, and may yet move bytes there.
+template <class Target>
+bool SharedCopy::is_peer_copying(Target is_wanted)
 {
-    theirs_.gate.trip();
-    return has_hung_up(socket_) || peer_.is_stopped();
+    bool is_in_gate = false;
+    const auto look_at = [&](Gate& gate) {
+        if (is_wanted(gate.target())) {
+            gate.trip();
+            is_in_gate = true;
+        }
+    };
+    look_at(theirs_.gate);
+    const std::size_t used =
+        std::min<std::size_t>(theirs_.signals.thread_gates, ThreadPool::max_threads);
+    std::ranges::for_each(std::span(theirs_.thread_gates).first(used), look_at);
+    return is_in_gate && !has_hung_up(socket_) && !peer_.is_stopped();
 }
 
 bool SharedCopy::is_written_by_peer(RegionName region)
 {
-    return theirs_.gate.target() == region.generation && !is_peer_out_of_action();
+    return is_peer_copying([&](std::uint64_t target) { return target == region.generation; });
 }
 
 void SharedCopy::close()
 {
     ours_.signals.closed = true;
-    for (Backoff backoff; theirs_.gate.target() != 0 && !is_peer_out_of_action();) {
+    for (Backoff backoff; is_peer_copying([](std::uint64_t target) { return target != 0; });) {
         backoff.pause_or_sleep();
     }
     const std::lock_guard held(mutex_);
+    threads_.reset();
     reporting_.drain([](Transfer& /*transfer*/) {});
     solo_.forget_all();
     if (chunker_) {

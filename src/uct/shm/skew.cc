@@ -34,8 +34,7 @@ Status get_some_skewed(const Process& peer, std::span<const Segment> segments)
             pieces[count++] = segments[i];
         }
     }
-    RemoteRuns runs{};
-    const Status status = peer.copy({pieces.data(), count}, false, runs);
+    const Status status = peer.get({pieces.data(), count});
     for (std::size_t i = 0; i < segments.size() && status == UCS_OK; ++i) {
         if (is_long(segments[i])) {
             std::byte* target = pointer_to(segments[i].local);
@@ -59,12 +58,7 @@ Status get_skewed(const Process& peer, std::span<const Segment> segments)
 
 Status get_promised(const Process& peer, std::span<const Segment> segments)
 {
-    if (std::ranges::any_of(segments, is_slow)) {
-        return get_skewed(peer, segments);
-    }
-    RemoteRuns runs; // NOLINT: filled as it is used
-    runs.front() = {};
-    return peer.copy(segments, false, runs);
+    return std::ranges::any_of(segments, is_slow) ? get_skewed(peer, segments) : peer.get(segments);
 }
 
 } // namespace weft::uct::shm

@@ -1,6 +1,7 @@
 #include "uct/shm/transport.h"
 
 #include "ucs/os/spin.h"
+#include "uct/base/settings.h"
 
 #include <sched.h>
 
@@ -34,7 +35,9 @@ constexpr std::chrono::seconds trim_period{4};
 } // namespace
 
 ShmTransport::ShmTransport(const Environment& environment, const Host& host, bool allows_copy)
-    : environment_(environment), wakeup_(host.wakeup), allows_copy_(allows_copy),
+    : environment_(environment), copy_threads_{ThreadPool::of_process(),
+                                               environment.config.get(settings::copy_threads)},
+      wakeup_(host.wakeup), allows_copy_(allows_copy),
       ticker_(
           environment.service, [this] { return work_unattended(); }, Service::Thread::chores)
 {

@@ -23,6 +23,7 @@ public:
     // What its links call.
     const Environment& environment() const { return environment_; }
     bool allows_copy() const { return allows_copy_; }
+    const CopyThreads::Source& copy_threads() const { return copy_threads_; }
     void add_link(ShmLink& link);
     void dismiss(ShmLink& link, bool was_polled);
     void begin_polling(ShmLink& link, int socket);
@@ -78,6 +79,7 @@ private:
 
     std::unique_ptr<SendPool> pool_;
     Environment environment_;
+    CopyThreads::Source copy_threads_;
     const EventFd* wakeup_;
     bool allows_copy_;
     std::optional<Epoll> sockets_; ///< Only for a worker that sleeps.

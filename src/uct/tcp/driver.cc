@@ -4,6 +4,7 @@
 #include "ucs/os/log.h"
 #include "uct/base/settings.h"
 #include "uct/tcp/kernel_queue.h"
+#include "uct/tcp/stream_calls.h"
 #include "uct/tcp/transport.h"
 
 #include <netinet/in.h>
@@ -49,19 +50,20 @@ constexpr StringSetting ports_setting{
     "TCP_PORT_RANGE", "0", "The port or range of ports on which workers listen. 0 takes any.",
     [](std::string_view text) { parse_ports(text); }};
 
-constexpr std::array<const Setting*, 2> setting_list{&families_setting, &ports_setting};
-constexpr SettingTable setting_table{"TCP", setting_list};
+constexpr NumberSetting streams_setting{"TCP_STREAMS",
+                                        "auto",
+                                        "Over how many connections, each with a thread at both "
+                                        "ends, a peer's long payloads are spread. "
+                                        "The side with fewer decides. auto takes up to 8, as far "
+                                        "as the process's cores are idle. With 1 "
+                                        "a peer has only its one socket.",
+                                        1,
+                                        max_streams,
+                                        Allow::automatic};
 
-void tune(const Fd& socket, bool local)
-{
-    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    widen_window(socket.get());
-    if (local) {
-        // Within one host there is no congestion, and an algorithm that paces only adds timers.
-        constexpr std::string_view plain = "reno";
-        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
-    }
-}
+constexpr std::array<const Setting*, 3> setting_list{&families_setting, &ports_setting,
+                                                     &streams_setting};
+constexpr SettingTable setting_table{"TCP", setting_list};
 
 class TcpConnector final : public Connector {
 public:
@@ -81,14 +83,27 @@ public:
         return devices_.routes_to(address, nearby);
     }
 
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& /*reply*/) override
+    bool encrypts() const override { return transport_.driver().encrypts(); }
+
+    std::unique_ptr<Link> connect(Socket socket, const ConnParams& /*reply*/) override
     {
-        const SocketAddress local = SocketAddress::local_of(socket.get());
-        const bool is_local =
-            local.is_loopback() || local.has_ip_of(SocketAddress::peer_of(socket.get()));
-        tune(socket, is_local);
-        return std::make_unique<TcpLink>(transport_, std::move(socket), devices_.name_of(local),
-                                         is_local);
+        return std::make_unique<TcpLink>(transport_, std::move(socket), true);
+    }
+
+    std::unique_ptr<Link> answer(Socket socket, const ConnParams& /*offer*/,
+                                 ConnParams& /*reply*/) override
+    {
+        return std::make_unique<TcpLink>(transport_, std::move(socket), false);
+    }
+
+    void add_stream(ConnRequest& request) override
+    {
+        for (StreamCalls& calls : transport_.stream_calls()) {
+            if (calls.ticket() == request.intent().ticket) {
+                return calls.answer(std::move(request));
+            }
+        }
+        request.refuse(Answer::rejected);
     }
 
 private:
@@ -101,8 +116,29 @@ private:
 
 extern constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
 
+bool tune(const Socket& socket)
+{
+    const SocketAddress own = SocketAddress::local_of(socket.get());
+    const bool is_local = own.is_loopback() || own.has_ip_of(SocketAddress::peer_of(socket.get()));
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    widen_window(socket.get());
+    if (is_local) {
+        // Within one host there is no congestion, and an algorithm that paces only adds timers.
+        constexpr std::string_view plain = "reno";
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
+    }
+    if (socket.tls) {
+        socket.tls->read_ahead();
+    }
+    return is_local;
+}
+
 TcpDriver::TcpDriver(const Environment& environment)
-    : service_(environment.service),
+    : service_(environment.service), memory_(environment.memory),
+      encrypts_(settings::encryption_of(environment.config) != settings::Encryption::none),
+      streams_(environment.config.get(streams_setting) >= min_streams
+                   ? environment.config.get(streams_setting)
+                   : 0),
       devices_(environment.config.get(settings::net_devices),
                parse_families(environment.config.get(families_setting))),
       ports_(parse_ports(environment.config.get(ports_setting))),
@@ -145,8 +181,13 @@ std::vector<Fd> TcpDriver::open_listeners() const
     }
 }
 
-void TcpDriver::retire(Fd socket, bool local, std::size_t expendable)
+void TcpDriver::retire(Fd socket, bool local, bool is_hopeless, std::size_t expendable)
 {
+    if (is_hopeless) { // The kernel would otherwise go on trying to deliver what it holds.
+        const linger at_once{1, 0};
+        setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+        return;
+    }
     const bool is_done = undelivered_bytes(socket.get(), local) <= expendable;
     shutdown(socket.get(), SHUT_WR); // The kernel counts this as one more byte.
     if (is_done) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucs/os/exit.h"
+#include "ucs/threads/thread_pool.h"
 #include "uct/cm/ip_devices.h"
 #include "uct/tcp/keepalive.h"
 
@@ -9,6 +10,11 @@
 #include <optional>
 
 namespace weft::uct::tcp {
+
+extern const Component component;
+
+/// Readies a connected socket for traffic, and returns whether its peer is on this host.
+bool tune(const Socket& socket);
 
 class TcpDriver final : public Driver {
 public:
@@ -25,9 +31,21 @@ public:
 
     Service& service() const { return service_; }
     Keepalive& keepalive() { return keepalive_; }
+    MemoryDomain& memory() const { return memory_; }
+    const IpDevices& devices() const { return devices_; }
+    bool encrypts() const { return encrypts_; }
+
+    /// UCX_TCP_STREAMS, with 1 as 0.
+    std::uint64_t streams() const { return streams_; }
+    ThreadPool& pool() const { return *pool_; }
+    /// How many streams may be busy now.
+    unsigned offer_stream_threads() const { return pool_->offer(streams_); }
+    /// How many to open, each with its thread, for when more cores are free.
+    unsigned start_stream_threads() const { return pool_->offer(pool_->ceiling(streams_)); }
 
     /// Closes a socket once its peer has all that was written but the last `expendable` bytes.
-    void retire(Fd socket, bool local, std::size_t expendable);
+    /// `is_hopeless`: its peer's host has gone silent.
+    void retire(Fd socket, bool local, bool is_hopeless, std::size_t expendable);
 
 private:
     struct Closing {
@@ -43,6 +61,10 @@ private:
     ExitDelay::Delivery check_delivery();
 
     Service& service_;
+    MemoryDomain& memory_;
+    bool encrypts_;
+    std::uint64_t streams_;
+    std::shared_ptr<ThreadPool> pool_ = ThreadPool::of_process();
     IpDevices devices_;
     PortRange ports_;
     Keepalive keepalive_;

@@ -17,6 +17,8 @@ constexpr int max_reads = 8;
 
 static_assert(Inbox::buffer_size > sizeof(Frame) + max_message + look_ahead);
 
+} // namespace
+
 Status status_of_read(ssize_t length)
 {
     if (length >= 0) {
@@ -26,16 +28,17 @@ Status status_of_read(ssize_t length)
         return UCS_ERR_NO_PROGRESS;
     }
     return errno == ECONNRESET || errno == EPIPE ? UCS_ERR_CONNECTION_RESET
+           : errno == EBADMSG                    ? UCS_ERR_IO_ERROR
+           : errno == ENOMEM                     ? UCS_ERR_NO_MEMORY
            : errno == EFAULT                     ? UCS_ERR_INVALID_ADDR
                                                  : UCS_ERR_ENDPOINT_TIMEOUT;
 }
 
-} // namespace
-
-Status Inbox::read(int socket)
+Status Inbox::read(const Socket& socket)
 {
     bool was_full = true;
-    for (int reads = 0; was_full && sink_ != nullptr && reads < max_reads; ++reads) {
+    for (int reads = 0;
+         sink_ != nullptr && ((was_full && reads < max_reads) || socket.has_pending()); ++reads) {
         const bool is_direct = bulk_left() != 0 && bulk_.length >= min_direct;
         const Status status =
             is_direct ? read_direct(socket, was_full) : read_buffered(socket, was_full);
@@ -46,10 +49,10 @@ Status Inbox::read(int socket)
     return UCS_OK;
 }
 
-Status Inbox::read_buffered(int socket, bool& was_full)
+Status Inbox::read_buffered(const Socket& socket, bool& was_full)
 {
     const std::size_t room = expects_bulk_ ? look_ahead : buffer_size - kept_length_;
-    const ssize_t length = recv(socket, buffer_ + kept_length_, room, MSG_DONTWAIT);
+    const ssize_t length = socket.receive(MutableBytes(buffer_ + kept_length_, room));
     if (length <= 0) {
         return status_of_read(length);
     }
@@ -59,7 +62,7 @@ Status Inbox::read_buffered(int socket, bool& was_full)
     return parse({buffer_, kept_length_ + static_cast<std::size_t>(length)});
 }
 
-Status Inbox::read_direct(int socket, bool& was_full)
+Status Inbox::read_direct(const Socket& socket, bool& was_full)
 {
     const MutableBytes target = sink_->on_bulk(bulk_);
     if (sink_ == nullptr) {
@@ -68,10 +71,7 @@ Status Inbox::read_direct(int socket, bool& was_full)
     const bool is_last = target.size() == bulk_left();
     std::array<iovec, 2> runs{
         {{target.data(), target.size()}, {buffer_, is_last ? look_ahead : 0}}};
-    msghdr message{};
-    message.msg_iov = runs.data();
-    message.msg_iovlen = runs.size();
-    const ssize_t result = recvmsg(socket, &message, MSG_DONTWAIT);
+    const ssize_t result = socket.receive(runs);
     const Status status = status_of_read(result);
     const std::size_t length = result > 0 ? static_cast<std::size_t>(result) : 0;
     was_full = length == target.size() + runs[1].iov_len;
@@ -81,7 +81,7 @@ Status Inbox::read_direct(int socket, bool& was_full)
 
 Status Inbox::parse(Bytes input)
 {
-    on_read_();
+    owner_.on_read();
     land(input);
     while (sink_ != nullptr && input.size() >= sizeof(Frame)) {
         const auto frame = load<Frame>(input.data());
@@ -90,9 +90,13 @@ Status Inbox::parse(Bytes input)
             return UCS_ERR_IO_ERROR;
         }
         if (body.size() >= frame.length) {
-            sink_->on_message(frame.id, body.first(frame.length));
+            if (frame.kind != Frame::control) [[likely]] {
+                sink_->on_message(frame.id, body.first(frame.length));
+            } else if (!owner_.on_control(frame.id, body.first(frame.length))) {
+                return UCS_ERR_IO_ERROR;
+            }
             input = body.subspan(frame.length);
-        } else if (frame.is_bulk != 0 && body.size() >= frame.header_length) {
+        } else if (frame.kind == Frame::bulk && body.size() >= frame.header_length) {
             copy_bytes(bulk_header_.data(), body.first(frame.header_length));
             bulk_ = {frame.id, Bytes(bulk_header_).first(frame.header_length), 0,
                      frame.length - frame.header_length};

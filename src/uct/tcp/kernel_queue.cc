@@ -25,10 +25,12 @@ struct SocketInfo {
     std::uint64_t bytes_acked;
     std::array<std::byte, 16> unused2;
     std::uint32_t notsent_bytes;
-    std::array<std::byte, 52> unused3;
+    std::array<std::byte, 12> unused3;
+    std::uint64_t delivery_rate;
+    std::array<std::byte, 32> unused4;
     std::uint64_t bytes_sent;
     std::uint64_t bytes_retrans;
-    std::array<std::byte, 12> unused4;
+    std::array<std::byte, 12> unused5;
     std::uint32_t snd_wnd;
 };
 static_assert(offsetof(SocketInfo, notsent_bytes) == 144 && offsetof(SocketInfo, snd_wnd) == 228);
@@ -98,6 +100,37 @@ void widen_window(int socket)
 {
     set_option(socket, SOL_SOCKET, SO_RCVLOWAT, 2 * mib);
     set_option(socket, SOL_SOCKET, SO_RCVLOWAT, 1);
+}
+
+double delivery_rate(int socket)
+{
+    SocketInfo info{};
+    read_info(socket, info);
+    return static_cast<double>(info.delivery_rate);
+}
+
+/// The kernel is asked only once for each windowful.
+bool Departures::follow(int socket, std::uint64_t sent)
+{
+    sent_.store(sent, std::memory_order_release);
+    const auto end = static_cast<std::int64_t>(sent);
+    if (end > window_end_) {
+        window_end_ = std::max(window_end_, end + window_left(socket));
+    }
+    const auto departed = static_cast<std::uint64_t>(std::min(end, window_end_));
+    if (departed == departed_) {
+        return false;
+    }
+    departed_.store(departed, std::memory_order_release);
+    return true;
+}
+
+/// The kernel is asked last, so a write that is under way can only make the answer no.
+bool Departures::has_delivered(int socket, bool is_local)
+{
+    to_deliver_ = to_deliver_.value_or(departed_);
+    const std::uint64_t expendable = sent_ - *to_deliver_;
+    return undelivered_bytes(socket, is_local) <= expendable;
 }
 
 } // namespace weft::uct::tcp

@@ -1,6 +1,6 @@
 #include "uct/tcp/link.h"
 
-#include "uct/tcp/kernel_queue.h"
+#include "uct/tcp/stream_receiver.h"
 #include "uct/tcp/transport.h"
 
 #include <netinet/in.h>
@@ -17,21 +17,22 @@ constexpr std::size_t batch_runs = 512;
 constexpr std::size_t max_unsent_bytes = 1 * mib;
 constexpr std::size_t max_unsent_runs = 2048;
 
-/// Below this, a copy costs less than another run in the kernel's list.
-constexpr std::size_t min_referenced = 2 * kib;
+/// Each is encrypted as it is queued.
+constexpr std::size_t max_encrypted_bulk = 256 * kib;
 
 /// A peer that is reading makes room sooner than this.
 constexpr std::chrono::milliseconds patience_with_reader{2};
 
 } // namespace
 
-TcpLink::TcpLink(TcpTransport& transport, Fd socket, const char* device, bool local)
-    : transport_(transport), socket_(std::move(socket)), device_(device), local_(local),
-      inbox_(transport.read_pool(), transport.read_buffer(),
-             [this] { transport_.report_departures(*this); }),
-      outbox_(transport.write_pool())
+TcpLink::TcpLink(TcpTransport& transport, Socket socket, bool is_caller)
+    : transport_(transport), socket_(std::move(socket)), local_(tune(socket_)),
+      is_caller_(is_caller), is_encrypted_(socket_.tls != nullptr),
+      device_(transport.driver().devices().name_of(SocketAddress::local_of(socket_.get()))),
+      inbox_(transport.read_pool(), transport.read_buffer(), *this),
+      outbox_(transport.write_pool(), socket_.tls.get())
 {
-    if (!local) {
+    if (!local_) {
         monitor_.emplace(transport.driver().keepalive(), socket_.get());
     }
     transport.add_link(*this);
@@ -44,6 +45,11 @@ TcpLink::~TcpLink()
     outbox_.clear();
 }
 
+LinkInfo TcpLink::describe() const
+{
+    return {"tcp", device_, is_encrypted_ ? max_encrypted_bulk : max_bulk, false, local_};
+}
+
 void TcpLink::start(Sink& sink)
 {
     transport_.begin_reading(*this, socket_.get());
@@ -51,23 +57,42 @@ void TcpLink::start(Sink& sink)
     inbox_.open(sink);
 }
 
+inline bool TcpLink::has_left(std::uint64_t position) const
+{
+    return position <= left_ && (!sender_ || position <= sender_->first_waiting_frame());
+}
+
 std::byte* TcpLink::reserve_locked(std::size_t length)
+{
+    if (socket_ && !broken_ &&
+        (outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs)) {
+        note_blocked();
+        return nullptr;
+    }
+    return reserve_anyway(length);
+}
+
+std::byte* TcpLink::reserve_anyway(std::size_t length)
 {
     if (!socket_ || broken_) {
         return nullptr;
     }
-    if (outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs) {
-        blocked_ = true;
-        sent_when_blocked_ = outbox_.sent();
-        expect_report();
-        return nullptr;
-    }
     try {
+        if (receiver_) [[unlikely]] {
+            tell_landed();
+        }
         return outbox_.reserve(sizeof(Frame) + length);
     } catch (const std::bad_alloc&) {
         mark_broken();
         return nullptr;
     }
+}
+
+void TcpLink::note_blocked()
+{
+    blocked_ = true;
+    sent_when_blocked_ = outbox_.sent();
+    expect_report();
 }
 
 /// Only a read reports a failure, so the socket is shut down to make the next read fail.
@@ -87,7 +112,7 @@ std::byte* TcpLink::reserve(std::size_t length) noexcept
 
 Status TcpLink::commit(MessageId id, std::size_t length, Hint hint) noexcept
 {
-    store(reserved_, Frame{static_cast<std::uint32_t>(length), id, 0, 0});
+    store(reserved_, Frame{static_cast<std::uint32_t>(length), id, Frame::message, 0});
     auto held = transport_.lock();
     outbox_.commit(sizeof(Frame) + length);
     return release(held, hint);
@@ -95,18 +120,27 @@ Status TcpLink::commit(MessageId id, std::size_t length, Hint hint) noexcept
 
 Status TcpLink::send_bulk(MessageId id, Bytes header, Bytes payload, Hint hint)
 {
-    const Bytes copied = payload.size() < min_referenced ? payload : Bytes();
+    const Bytes copied = payload.size() < Outbox::min_referenced ? payload : Bytes();
+    if (copied.size() != payload.size() && wants_striping(payload.size())) {
+        if (const std::optional<Status> status = try_striping(id, header, payload, hint)) {
+            return *status;
+        }
+    }
     auto held = transport_.lock();
     std::byte* room = reserve_locked(header.size() + copied.size());
     if (room == nullptr) {
         return UCS_ERR_NO_RESOURCE;
     }
-    room = store(room, Frame{static_cast<std::uint32_t>(header.size() + payload.size()), id, 1,
-                             static_cast<std::uint16_t>(header.size())});
+    room = store(room, Frame{static_cast<std::uint32_t>(header.size() + payload.size()), id,
+                             Frame::bulk, static_cast<std::uint16_t>(header.size())});
     copy_bytes(copy_bytes(room, header), copied);
     outbox_.commit(sizeof(Frame) + header.size() + copied.size());
-    if (copied.size() != payload.size()) {
-        outbox_.refer_to(payload);
+    try {
+        if (copied.size() != payload.size()) {
+            outbox_.refer_to(payload);
+        }
+    } catch (const std::bad_alloc&) {
+        mark_broken();
     }
     return release(held, hint);
 }
@@ -116,7 +150,8 @@ bool TcpLink::should_hold(Hint hint)
     if (hint == Hint::now) {
         return false;
     }
-    if (outbox_.unsent_bytes() >= batch_bytes || outbox_.unsent_runs() >= batch_runs) {
+    if (outbox_.unsent_bytes() + unannounced_ / 2 >= batch_bytes ||
+        outbox_.unsent_runs() >= batch_runs) {
         return stalled_;
     }
     return hint != Hint::more || transport_.is_delivering() ||
@@ -131,10 +166,10 @@ Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
         write();
         outbox_.release_blocks();
     }
-    if (departed_ == outbox_.queued()) {
+    if (has_left(outbox_.queued())) {
         return UCS_OK;
     }
-    if (!broken_ && !is_parked_) {
+    if (has_unsent() && !is_parked_) {
         transport_.add_unsent(*this);
         held.unlock();
         if (hint != Hint::head) { // Each tick would interrupt the worker.
@@ -147,6 +182,9 @@ Status TcpLink::release(std::unique_lock<std::mutex>& held, Hint hint)
 bool TcpLink::write()
 {
     const std::uint64_t before = outbox_.sent();
+    if (std::exchange(unannounced_, 0) != 0) {
+        sender_->writer.start();
+    }
     transport_.note_write();
     const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
     stalled_ = result == Outbox::Result::blocked;
@@ -163,20 +201,14 @@ bool TcpLink::write()
     return has_moved;
 }
 
-/// The kernel is asked only once for each windowful.
 bool TcpLink::follow_window()
 {
-    const auto sent = static_cast<std::int64_t>(outbox_.sent());
-    if (sent > window_end_) {
-        window_end_ = std::max(window_end_, sent + window_left(socket_.get()));
+    const bool has_moved = departures_.follow(socket_.get(), outbox_.sent());
+    if (has_moved) {
+        left_.store(outbox_.readable_within(departures_.position()), std::memory_order_release);
+        stuck_since_.reset();
     }
-    const auto departed = static_cast<std::uint64_t>(std::min(sent, window_end_));
-    if (departed == departed_) {
-        return false;
-    }
-    departed_.store(departed, std::memory_order_release);
-    stuck_since_.reset();
-    return true;
+    return has_moved;
 }
 
 bool TcpLink::is_stuck()
@@ -204,8 +236,9 @@ bool TcpLink::takes_at_once(std::size_t length)
         return false;
     }
     write();
-    const std::size_t framed = sizeof(Frame) + length;
-    return departed_ == outbox_.queued() && has_buffer_for(socket_.get(), framed) &&
+    std::size_t framed = 2 * sizeof(Frame) + sizeof(Landed) + length;
+    framed += is_encrypted_ ? 2 * TlsSession::overhead(framed) : 0;
+    return has_left(outbox_.queued()) && has_buffer_for(socket_.get(), framed) &&
            window_left(socket_.get()) >= static_cast<std::int64_t>(framed);
 }
 
@@ -214,16 +247,21 @@ bool TcpLink::has_delivered()
     const auto held = transport_.lock();
     const bool is_done = has_delivered_locked();
     if (is_done) {
-        to_deliver_.reset();
+        departures_.end_polling();
+    }
+    if (is_done && sender_) {
+        sender_->writer.end_polling_for_delivery();
     }
     return is_done;
 }
 
 bool TcpLink::has_delivered_locked()
 {
-    to_deliver_ = to_deliver_.value_or(departed_);
-    return !socket_ || has_timed_out() ||
-           undelivered_bytes(socket_.get(), local_) <= outbox_.sent() - *to_deliver_;
+    if (!socket_ || has_timed_out()) {
+        return true;
+    }
+    const bool have_streams = !sender_ || sender_->writer.has_delivered();
+    return departures_.has_delivered(socket_.get(), local_) && have_streams;
 }
 
 void TcpLink::detach_from(Bytes region)
@@ -235,20 +273,25 @@ void TcpLink::detach_from(Bytes region)
     }
 }
 
-void TcpLink::wake_when_writable(bool wanted)
+void TcpLink::wake_for(std::uint32_t event, bool wanted)
 {
-    if (std::exchange(wakes_when_writable_, wanted) != wanted) {
-        transport_.set_events(*this, socket_.get(), wanted ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    const std::uint32_t events = wanted ? events_ | event : events_ & ~event;
+    if (std::exchange(events_, events) != events) {
+        transport_.set_events(*this, socket_.get(), events);
     }
 }
 
 Status TcpLink::flush(Completion& completion)
 {
-    if (departed_ == outbox_.queued()) {
+    // Only under TLS does the ticker move this position, as it seals what has gathered.
+    std::unique_lock held = is_encrypted_ ? transport_.lock() : std::unique_lock<std::mutex>();
+    const std::uint64_t queued = outbox_.queued();
+    held = {};
+    if (has_left(queued)) {
         return UCS_OK;
     }
     if (socket_) {
-        completion.mark = outbox_.queued();
+        completion.mark = queued;
         completions_.push_back(completion);
         expect_report();
     }
@@ -257,19 +300,20 @@ Status TcpLink::flush(Completion& completion)
 
 bool TcpLink::has_report() const
 {
-    return (!completions_.empty() && completions_.front().mark <= departed_) ||
-           (blocked_ && outbox_.sent() != sent_when_blocked_);
+    return (!completions_.empty() && has_left(completions_.front().mark)) ||
+           (blocked_ && (outbox_.sent() != sent_when_blocked_ ||
+                         (awaits_streams_ && sender_->writer.has_room())));
 }
 
 unsigned TcpLink::report()
 {
     unsigned count = 0;
-    for (; !completions_.empty() && completions_.front().mark <= departed_; ++count) {
+    for (; !completions_.empty() && has_left(completions_.front().mark); ++count) {
         Completion& completion = *completions_.pop_front();
         completion.done(completion, UCS_OK);
     }
     if (blocked_ && has_report()) {
-        blocked_ = false;
+        blocked_ = awaits_streams_ = false;
         sink_->on_writable();
         ++count;
     }
@@ -284,23 +328,40 @@ void TcpLink::expect_report()
     }
 }
 
+void TcpLink::on_read()
+{
+    transport_.report_departures(*this);
+}
+
 bool TcpLink::read()
 {
     Status status = UCS_ERR_NO_MEMORY;
     try {
-        status = socket_ ? inbox_.read(socket_.get()) : UCS_ERR_NO_PROGRESS;
+        status = socket_ && !is_paused_ ? inbox_.read(socket_) : UCS_ERR_NO_PROGRESS;
     } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the status says so
     }
-    if (status != UCS_OK && status != UCS_ERR_NO_PROGRESS && socket_) {
-        status = has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
-        transport_.report_departures(*this); // What has left did so before the failure.
-        report();
-        if (socket_) {
-            close();
-            sink_->on_error(status);
-        }
+    if (status == UCS_ERR_NO_PROGRESS || !socket_) {
+        return status != UCS_ERR_NO_PROGRESS;
     }
-    return status != UCS_ERR_NO_PROGRESS;
+    status = status != UCS_OK && has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
+    if (receiver_ && (status == UCS_OK || status == UCS_ERR_CONNECTION_RESET)) [[unlikely]] {
+        end_ = status;
+        serve_streams();
+    } else if (status != UCS_OK) {
+        fail(status);
+    }
+    return true;
+}
+
+void TcpLink::fail(Status status)
+{
+    follow_streams_up_to(UINT64_MAX);
+    transport_.report_departures(*this); // What has left did so before the failure.
+    report();
+    if (socket_) {
+        close();
+        sink_->on_error(status);
+    }
 }
 
 void TcpLink::close()
@@ -311,16 +372,17 @@ void TcpLink::close()
     inbox_.close();
     completions_.drain([](Completion& /*completion*/) {});
     blocked_ = false;
+    if (receiver_) {
+        receiver_->close();
+    }
+    if (sender_) {
+        sender_->close();
+    }
     transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
     const bool is_hopeless = has_timed_out();
     monitor_.reset();
-    if (is_hopeless) { // The kernel would otherwise go on trying to deliver what it holds.
-        const linger at_once{1, 0};
-        setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-        socket_ = {};
-    } else {
-        transport_.driver().retire(std::move(socket_), local_, outbox_.sent() - departed_);
-    }
+    transport_.driver().retire(std::move(socket_), local_, is_hopeless,
+                               outbox_.sent() - departures_.position());
 }
 
 bool TcpLink::is_peer_open() const

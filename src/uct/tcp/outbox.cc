@@ -11,11 +11,13 @@ namespace weft::uct::tcp {
 namespace {
 
 constexpr std::size_t min_block = 32 * kib;
+/// A TLS record holds so much, and costs about as much for one message as for a hundred.
+constexpr std::size_t max_gathered = 16 * kib;
 constexpr int send_flags = MSG_NOSIGNAL | MSG_DONTWAIT;
 
 } // namespace
 
-std::byte* Outbox::reserve(std::size_t length)
+inline void Outbox::make_room(std::size_t length)
 {
     if (room_.size() < length) {
         blocks_.push_back({pool_.get(std::max(length, min_block)), queued_});
@@ -24,11 +26,87 @@ std::byte* Outbox::reserve(std::size_t length)
     if (runs_.capacity() < runs_.size() + 2) {
         runs_.reserve(2 * runs_.size() + 2); // So that what follows a reserve cannot fail.
     }
+}
+
+std::byte* Outbox::reserve(std::size_t length)
+{
+    if (sealer_) [[unlikely]] {
+        return reserve_to_gather(length);
+    }
+    make_room(length);
     is_filling_ = true;
     return room_.data();
 }
 
 void Outbox::commit(std::size_t length)
+{
+    is_filling_ = false;
+    if (sealer_) [[unlikely]] {
+        sealer_->gathered = {sealer_->gathered.data(), sealer_->gathered.size() + length};
+        queued_ += length;
+    } else {
+        append(length);
+    }
+}
+
+/// Another thread may seal what has gathered before the commit, so there is room for two seals.
+std::byte* Outbox::reserve_to_gather(std::size_t length)
+{
+    Sealer& sealer = *sealer_;
+    if (sealer.gathered.size() + length > max_gathered) {
+        seal_gathered();
+    }
+    if (sealer.gathered.empty()) {
+        if (BlockPool::size_of(sealer.block) < std::max(length, max_gathered)) {
+            sealer.block = pool_.get(std::max(length, max_gathered));
+        }
+        sealer.gathered = {sealer.block.get(), 0};
+    }
+    const auto used = static_cast<std::size_t>(sealer.gathered.data() - sealer.block.get());
+    if (used + sealer.gathered.size() + length > BlockPool::size_of(sealer.block)) {
+        seal_gathered();
+        sealer.gathered = {sealer.block.get(), 0};
+    }
+    make_room_to_seal(sealer.gathered.size() + length + TlsSession::overhead(max_gathered));
+    is_filling_ = true;
+    return sealer.gathered.data() + sealer.gathered.size();
+}
+
+void Outbox::make_room_to_seal(std::size_t length)
+{
+    make_room(length + TlsSession::overhead(length));
+    if (std::vector<std::uint64_t>& ends = sealer_->ends; ends.capacity() < ends.size() + 2) {
+        ends.reserve(2 * ends.size() + 2);
+    }
+}
+
+/// Something is appended even after a failure, so that no flush can succeed.
+void Outbox::seal(Bytes plain)
+{
+    const std::size_t length = sealer_->tls.seal(plain, room_.data());
+    sealer_->has_failed = sealer_->has_failed || length == 0;
+    append(std::max(length, plain.size()));
+    sealer_->ends.push_back(queued_);
+}
+
+void Outbox::seal_gathered()
+{
+    if (MutableBytes& gathered = sealer_->gathered; !gathered.empty()) {
+        queued_ -= gathered.size();
+        seal(gathered);
+        gathered = gathered.subspan(gathered.size());
+    }
+}
+
+std::uint64_t Outbox::Sealer::last_end_within(std::uint64_t position)
+{
+    const auto beyond = std::ranges::upper_bound(ends, position);
+    last_end = beyond != ends.begin() ? *std::prev(beyond) : last_end;
+    ends.erase(ends.begin(), beyond);
+    return last_end;
+}
+
+inline void Outbox::append(std::size_t length)
 {
     if (unsent_runs() != 0 &&
         address_of(runs_.back().iov_base) + runs_.back().iov_len == address_of(room_.data()) &&
@@ -37,19 +115,29 @@ void Outbox::commit(std::size_t length)
     } else {
         runs_.push_back({room_.data(), length});
     }
-    is_filling_ = false;
     room_ = room_.subspan(length);
     blocks_.back().needed_until = queued_ += length;
 }
 
 void Outbox::refer_to(Bytes payload)
 {
+    if (sealer_) {
+        seal_gathered();
+        make_room_to_seal(payload.size());
+        return seal(payload);
+    }
     runs_.push_back({const_cast<std::byte*>(payload.data()), payload.size()});
     queued_ += payload.size();
 }
 
 Outbox::Result Outbox::send(int socket)
 {
+    if (sealer_) [[unlikely]] {
+        seal_gathered();
+        if (sealer_->has_failed) {
+            return Result::broken;
+        }
+    }
     while (unsent_runs() != 0) {
         msghdr message{};
         message.msg_iov = &runs_[first_run_];
@@ -102,8 +190,11 @@ void Outbox::detach_from(Bytes region)
 
 void Outbox::release_blocks()
 {
-    if (is_filling_) {
+    if (is_filling_ || (sealer_ && !sealer_->gathered.empty())) {
         return;
+    }
+    if (sealer_) {
+        sealer_->block.reset();
     }
     if (!blocks_.empty() && blocks_.back().needed_until <= sent()) {
         room_ = {};
@@ -116,6 +207,7 @@ void Outbox::clear()
     runs_.clear();
     first_run_ = 0;
     blocks_.clear();
+    sealer_.reset();
     room_ = {};
 }
 

@@ -40,6 +40,9 @@ unsigned TcpTransport::progress()
     delivering_ = true;
     const unsigned from_busy = read_busy_links();
     count += from_busy + (is_epoll_due(from_busy != 0) ? read_other_links() : 0);
+    if (has_stream_news_.load(std::memory_order_relaxed)) [[unlikely]] {
+        count += serve_streams();
+    }
     count += write_unsent();
     count += report();
     delivering_ = false;
@@ -150,6 +153,27 @@ unsigned TcpTransport::read_other_links()
         count += read_link(link) ? 1 : 0;
     }
     must_ask_epoll_ = count != 0;
+    return count;
+}
+
+void TcpTransport::note_stream_news()
+{
+    if (!has_stream_news_.exchange(true) && wakeup_ != nullptr) {
+        wakeup_->signal();
+    }
+}
+
+/// Only this thread changes the list, but a sink may close any link.
+unsigned TcpTransport::serve_streams()
+{
+    has_stream_news_.exchange(false); // Unlike a store, it sees what the threads did before.
+    for (TcpLink& link : streaming_) {
+        served_.push_back(link);
+    }
+    unsigned count = 0;
+    while (TcpLink* link = served_.pop_front()) {
+        count += link->serve_streams();
+    }
     return count;
 }
 
@@ -304,12 +328,26 @@ bool TcpTransport::arm()
             return false;
         }
     }
-    return true;
+    return started_count_ == 0 || !has_stream_news_;
+}
+
+bool TcpTransport::is_sending_from(Bytes region)
+{
+    const auto held = lock();
+    for (const TcpLink& link : streaming_) {
+        if (link.is_striping(region)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void TcpTransport::revoke(Bytes region)
 {
     const auto held = lock();
+    for (TcpLink& link : streaming_) {
+        link.detach_streams_from(region);
+    }
     for (TcpLink& link : unsent_) {
         link.detach_from(region);
     }
@@ -364,7 +402,9 @@ void TcpTransport::forget(TcpLink& link, int socket)
         parking_.unpark(link);
         List<TcpLink, Unsent>::erase(link);
         List<TcpLink, Open>::erase(link);
+        List<TcpLink, Streaming>::erase(link);
     }
+    List<TcpLink, Served>::erase(link);
     if (socket >= 0) {
         epoll_.remove(socket);
         --started_count_;

@@ -15,6 +15,7 @@ public:
     unsigned progress() override;
     int event_fd() const override { return epoll_.fd(); }
     bool arm() override;
+    bool is_sending_from(Bytes region) override;
     void revoke(Bytes region) override;
 
     // What its links call.
@@ -43,6 +44,14 @@ public:
     /// `socket` is -1 for a link that was never started.
     void forget(TcpLink& link, int socket);
     TcpDriver& driver() const { return driver_; }
+    bool may_sleep() const { return wakeup_ != nullptr; }
+
+    /// Under the lock. From now on the link hears of the next function's calls.
+    void add_streaming(TcpLink& link) { streaming_.include(link); }
+    /// For a stream's thread: some link has more to deliver or to report.
+    void note_stream_news();
+    /// Those that wait to be dialled. Guarded by the service's lock.
+    List<StreamCalls>& stream_calls() { return stream_calls_; }
 
 private:
     unsigned read_busy_links();
@@ -51,6 +60,7 @@ private:
     bool read_link(TcpLink& link);
     void promote(TcpLink& link);
     void demote_quiet_links();
+    unsigned serve_streams();
     unsigned write_unsent();
     unsigned report();
     bool write_unattended();
@@ -81,11 +91,15 @@ private:
     bool delivering_ = false;
     bool must_ask_epoll_ = false;
     CoarseClock clock_;
+    std::atomic<bool> has_stream_news_ = false;
+    List<TcpLink, Served> served_;
+    List<StreamCalls> stream_calls_;
 
     std::mutex mutex_;
     BlockPool write_pool_;
     List<TcpLink, Open> open_;
     List<TcpLink, Unsent> unsent_;
+    List<TcpLink, Streaming> streaming_;
     Parking parking_;
     bool has_parked_ = false; ///< Since the retry timer was last started.
     bool has_unparked_ = false;

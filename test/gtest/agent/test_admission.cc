@@ -58,6 +58,24 @@ TEST_F(Secrets, AreMadeOnFirstUseAndKeepOutAnotherUser)
     EXPECT_EQ(server.peers(), std::vector<std::string>{"own"});
 }
 
+#ifdef WEFT_HAVE_OPENSSL
+
+TEST_F(Secrets, AreTheKeyWhenOneAgentEncrypts)
+{
+    agent::Options options = over(tcp);
+    options.ucx["TCP_ENCRYPT"] = "y";
+    Agent careful("careful", options);
+    EXPECT_REFUSED(careful.listen("127.0.0.1", 0, Admission::open_to_all), invalid_argument,
+                   "listen");
+    Agent caller("caller", over(tcp));
+    EXPECT_EQ(caller.connect("127.0.0.1", careful.listen("127.0.0.1")), "careful");
+    caller.notify("careful", "hello");
+    EXPECT_EQ(messages(careful), std::vector<std::string>{"hello"});
+    EXPECT_TRUE(contains(caller.explain("careful"), "  encrypted with TLS 1.3"));
+}
+
+#endif
+
 TEST_F(Secrets, FromAnySettingComeBeforeTheFile)
 {
     Agent locked("locked", with_secret("open sesame"));

@@ -23,13 +23,16 @@ test_gtest_libsupport_la_SOURCES = \
     test/gtest/api/support/process.cc \
     test/gtest/api/support/process.h \
     test/gtest/api/support/request.cc \
-    test/gtest/api/support/request.h
+    test/gtest/api/support/request.h \
+    test/gtest/api/support/threads.cc \
+    test/gtest/api/support/threads.h
 test_gtest_libsupport_la_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 
 test_gtest_test_api_SOURCES = \
     test/gtest/api/test_am_stream.cc \
     test/gtest/api/test_clients.cc \
     test/gtest/api/test_context.cc \
+    test/gtest/api/test_cores.cc \
     test/gtest/api/test_datatype.cc \
     test/gtest/api/test_deprecated.cc \
     test/gtest/api/test_endpoint.cc \

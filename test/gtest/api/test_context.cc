@@ -95,7 +95,8 @@ TEST_F(Configuration, PrintAddsTitleAndHelpOnRequest)
 TEST_F(Configuration, UcxxParsesEveryPrintedLine)
 {
     Settings parsed;
-    const Settings given{{"SEG_SIZE", "4M"}, {"NET_DEVICES", "lo,mlx5_0:1"}};
+    const Settings given{
+        {"SEG_SIZE", "4M"}, {"NET_DEVICES", "lo,mlx5_0:1"}, {"LISTENER_SECRET", ""}};
     for (const std::string& line : lines_of(listing(read_config(given)))) {
         const size_t equals = line.find('=');
         ASSERT_TRUE(line.starts_with("UCX_") && equals != std::string::npos) << line;

@@ -194,8 +194,8 @@ TEST_P(Rma, WorkerFlushCoversEveryEndpoint)
 
 TEST_P(Rma, FenceOrdersOperationsThatTakeDifferentPaths)
 {
-    const BackgroundPeer peer(p); // A fence may block.
     const Window window = open_window(large);
+    const BackgroundPeer peer(p); // A fence may block.
     const Buffer bulk(large, 1);
     for (uint64_t round = 1; round <= 10; ++round) {
         uint64_t seen = 0;

@@ -18,12 +18,14 @@ test_gtest_test_faults_SOURCES = \
     test/gtest/faults/test_crowds.cc \
     test/gtest/faults/test_deaths.cc \
     test/gtest/faults/test_delivery.cc \
+    test/gtest/faults/test_encryption.cc \
     test/gtest/faults/test_floods.cc \
     test/gtest/faults/test_host.cc \
     test/gtest/faults/test_hot_path.cc \
     test/gtest/faults/test_limits.cc \
     test/gtest/faults/test_net_devices.cc \
     test/gtest/faults/test_strangers.cc \
+    test/gtest/faults/test_streams.cc \
     test/gtest/faults/test_unmapping.cc \
     test/gtest/faults/test_yama.cc
 test_gtest_test_faults_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)

@@ -252,6 +252,12 @@ std::vector<int> descriptors_since(const std::vector<int>& before)
     return numbers;
 }
 
+bool is_encrypted_run()
+{
+    const char* setting = getenv("UCX_TCP_ENCRYPT");
+    return setting != nullptr && std::string_view(setting) != "n";
+}
+
 bool has_sanitizer()
 {
     return &__sanitizer_get_current_allocated_bytes != nullptr;

@@ -105,6 +105,8 @@ size_t peak_memory();
 /// Passes where there is no LeakSanitizer.
 testing::AssertionResult sanitizer_finds_no_leak();
 bool has_sanitizer();
+/// Whether UCX_TCP_ENCRYPT has the whole suite run under TLS.
+bool is_encrypted_run();
 
 /// Prints a figure for the reader. The promises about time are measured, and not asserted.
 void note(const std::string& what, double value, const char* unit);

@@ -3,6 +3,10 @@
 
 #include "soak_board.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): ThreadSanitizer's
+extern "C" [[gnu::weak]] void AnnotateBenignRaceSized(const char* file, int line, const void* start,
+                                                      size_t length, const char* reason);
+
 namespace weft::test {
 
 constexpr size_t fleeting_size = 512 * kib;
@@ -30,6 +34,9 @@ public:
         region_ = std::make_unique<Region>(node_, memory_, fleeting_size);
         const uint64_t seed = 1 + dice_.below(1'000'000);
         fill(region_->bytes(), seed);
+        if (&AnnotateBenignRaceSized != nullptr)
+            AnnotateBenignRaceSized(__FILE__, __LINE__, region_->bytes().data(), fleeting_size,
+                                    "tenants write what it holds while others read it");
         own_.notices |= 1;
         own_.notice.key = region_->mapping().packed_key();
         own_.notice.address = region_->address();

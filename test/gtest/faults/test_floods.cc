@@ -6,6 +6,7 @@ namespace {
 
 constexpr uint64_t flood_seed = 9;
 constexpr size_t per_message = 512;
+constexpr size_t per_tls_socket = 130 * kib;
 
 /// Message i has tag i, and goes on connection i modulo their number. All come from one buffer.
 struct Flood {
@@ -113,10 +114,11 @@ TEST_P(Floods, TheBudgetHoldsForEachSizeAndForManyPeers)
     for (const Flood& flood :
          {Flood{128, 100'000}, Flood{33 * kib, 2'000}, Flood{4 * kib, 12'000, 40}}) {
         SCOPED_TRACE(flood.size);
-        flood_between_processes(GetParam(), flood, {.settings = {{"UNEXPECTED_BUDGET", "16M"}}},
-                                [&](const char* side, size_t growth) {
-                                    EXPECT_LE(growth, budget + per_message * flood.count) << side;
-                                });
+        const size_t limit = budget + per_message * flood.count +
+                             (is_encrypted_run() ? per_tls_socket * flood.connections : 0);
+        flood_between_processes(
+            GetParam(), flood, {.settings = {{"UNEXPECTED_BUDGET", "16M"}}},
+            [&](const char* side, size_t growth) { EXPECT_LE(growth, limit) << side; });
     }
 }
 

@@ -188,6 +188,8 @@ using HotPath = TransportTest;
 
 TEST_P(HotPath, AllocatesNothingForSmallMessages)
 {
+    if (GetParam() == tcp && is_encrypted_run())
+        GTEST_SKIP() << "OpenSSL allocates for each record";
     in_own_process([] {
         alarm(deadline.count());
         Traffic traffic(GetParam());

@@ -1,5 +1,6 @@
 // Traffic keeps to the devices that UCX_NET_DEVICES names. Two hosts share a management link,
 // link0, which the routing table prefers, and a data link, link1.
+#include "../api/support/threads.h"
 #include "sandbox.h"
 
 #include <net/if.h>
@@ -216,6 +217,75 @@ private:
 };
 
 using NamedDevice = ApiTestWith<DataLink>;
+
+constexpr size_t striped_size = 48 * mib;
+
+/// The near host sends one long message once its streams are open. It returns what each of its
+/// links carried meanwhile.
+std::array<size_t, 2> stripe(bool is_near, const Channel& channel, const std::string& devices)
+{
+    const Side side(tcp, channel, with_threads(only_on(devices)));
+    if (!is_near) {
+        for (size_t length = large; length == large;) {
+            const Transfer receive = receiving(side.node, large, 1);
+            must(receive.wait());
+            length = receive.request->length;
+        }
+        EXPECT_TRUE(receiving(side.node, striped_size, 2).brings(striped_size, 2));
+        meet(channel);
+        return {};
+    }
+    const auto send_some = [&] {
+        for (int i = 0; i < 8; ++i)
+            must(sending(side.ep, large, 1, 1).wait());
+    };
+    open_streams(side.ep, send_some);
+    send_some();
+    must(sending(side.ep, small, 1, 1).wait());
+    const std::array before{bytes_sent_by("link0"), bytes_sent_by("link1")};
+    EXPECT_OK(sending(side.ep, striped_size, 2, 2).wait());
+    meet(channel);
+    return {bytes_sent_by("link0") - before[0], bytes_sent_by("link1") - before[1]};
+}
+
+TEST_P(NamedDevice, CarriesAllStreams)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    on_two_links(GetParam(), [](bool is_near, const Channel& channel) {
+        const auto [by_link0, by_link1] = stripe(is_near, channel, "link1");
+        EXPECT_LT(by_link0, 8 * kib);
+        EXPECT_GE(by_link1, is_near ? striped_size : 0);
+    });
+}
+
+TEST_P(NamedDevice, SharesOneTransferWithAnotherThatIsAllowed)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    if (GetParam().is_routed)
+        GTEST_SKIP() << "the routing table leads to both addresses by link0";
+    // Within one subnet, a worker that is not confined would answer only by link0.
+    const bool is_one_subnet = GetParam().address[0].starts_with("192.0.2.");
+    for (const char* devices : {is_one_subnet ? "^lo" : "all", "link0,link1"}) {
+        on_two_links(GetParam(), [&](bool is_near, const Channel& channel) {
+            // Otherwise either link answers for both addresses of one subnet.
+            run("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore");
+            for (const size_t bytes : stripe(is_near, channel, devices))
+                EXPECT_GE(bytes, is_near ? mib : 0) << devices;
+        });
+    }
+}
+
+TEST(SlowDevice, TakesLittleOfATransfer)
+{
+    SKIP_WITHOUT_NAMESPACES();
+    if (!has_program("tc"))
+        GTEST_SKIP() << "tc is missing";
+    on_two_links(data_links().front(), [](bool is_near, const Channel& channel) {
+        run("tc qdisc add dev link1 root tbf rate 40mbit burst 64k latency 200ms");
+        const auto [by_link0, by_link1] = stripe(is_near, channel, "all");
+        EXPECT_LE(by_link1, by_link0 / 10);
+    });
+}
 
 TEST_P(NamedDevice, CarriesAllThatWorkersSendWhoeverDials)
 {

@@ -215,7 +215,10 @@ constexpr const char* password = "correct horse battery staple";
 
 Options with_secret(const char* secret)
 {
-    return {.settings = {{"LISTENER_SECRET", secret}}};
+    Options options{.settings = {{"LISTENER_SECRET", secret}}};
+    if (*secret == 0) // Even where the whole suite is encrypted, which takes a secret.
+        options.settings["TCP_ENCRYPT"] = "n";
+    return options;
 }
 
 using Listeners = TransportTest;
@@ -252,6 +255,8 @@ using Handshake = ApiTest;
 
 TEST_F(Handshake, ShowsNoSecretAndCannotBeReplayed)
 {
+    if (is_encrypted_run())
+        GTEST_SKIP() << "it relays a clear handshake; ../uct/test_relayed.cc replays one under TLS";
     Failures failures;
     const Node owner(tcp, with_secret(password));
     const Server server(owner);
@@ -316,7 +321,7 @@ TEST_F(Handshake, RefusesAnotherWireVersionAndNamesBoth)
         const std::vector<std::string> lines = lines_of(text);
         EXPECT_EQ(std::count_if(lines.begin(), lines.end(),
                                 [](const std::string& line) {
-                                    return contains(line, "version 99 and this process version 5");
+                                    return contains(line, "version 99 and this process version 6");
                                 }),
                   2)
             << text;

@@ -1,5 +1,6 @@
 // What holds on any two RDMA devices.
 #include "fabric.h"
+#include "gtest/api/support/threads.h"
 
 #include <arpa/inet.h>
 
@@ -31,6 +32,38 @@ TEST_F(Fabric, NewPagesAtAnOldAddressAreSentAndFilled)
     }
     EXPECT_EQ(meter.count("rndv/get/zcopy"), 20U);
 }
+
+#ifdef WEFT_HAVE_OPENSSL
+
+TEST_F(Fabric, IsPassedOverIfEitherSideEncrypts)
+{
+    const auto encrypting = [](const char* value) {
+        return Options{
+            .settings = {{"TLS", "rc,tcp"}, {"NET_DEVICES", "all"}, {"TCP_ENCRYPT", value}}};
+    };
+    for (const bool caller_asks : {true, false}) {
+        const Node caller(rc, encrypting(caller_asks ? "y" : "n"));
+        const Node answerer(rc, encrypting(caller_asks ? "n" : "y"));
+        ucp_ep_h ep = caller.connect(answerer.address());
+        EXPECT_TRUE(delivers(ep, answerer, large));
+        const std::string explanation = explanation_of(ep);
+        EXPECT_TRUE(contains(explanation, "transport tcp"));
+        EXPECT_TRUE(contains(explanation, "  encrypted with TLS 1.3"));
+        EXPECT_TRUE(
+            contains(explanation, caller_asks ? "rules out RDMA" : "the peer does not use it"));
+    }
+    Context context;
+    EXPECT_EQ(try_context(rc, {.settings = {{"TCP_ENCRYPT", "y"}}}, context), UCS_ERR_NO_DEVICE);
+}
+
+TEST_F(Fabric, HasItsHandshakeEncryptedIfOnlySocketsAre)
+{
+    const Pair p(rc, {.settings = {{"TCP_ENCRYPT", "sockets"}}});
+    EXPECT_TRUE(delivers(p.ab, p.b, large));
+    EXPECT_TRUE(contains(explanation_of(p.ab), "not encrypted, except for its handshake"));
+}
+
+#endif
 
 using FabricThreads = FabricTest;
 

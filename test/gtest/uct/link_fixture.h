@@ -9,10 +9,17 @@
 
 namespace weft::test {
 
-inline const auto all_kinds =
-    testing::ValuesIn(usual_or_rdma<Kind>({self_kind, shm_kind, tcp4_kind, tcp6_kind}, {rc_kind}));
-inline const auto remote_kinds =
-    testing::ValuesIn(usual_or_rdma<Kind>({shm_kind, tcp4_kind, tcp6_kind}, {rc_kind}));
+inline std::vector<Kind> with_remote_kinds(std::vector<Kind> kinds)
+{
+    kinds.insert(kinds.end(), {shm_kind, tcp4_kind, tcp6_kind, tcp_streams_kind});
+#ifdef WEFT_HAVE_OPENSSL
+    kinds.insert(kinds.end(), {tcp_tls_kind, tcp_tls_streams_kind});
+#endif
+    return usual_or_rdma(kinds, {rc_kind});
+}
+
+inline const auto all_kinds = testing::ValuesIn(with_remote_kinds({self_kind}));
+inline const auto remote_kinds = testing::ValuesIn(with_remote_kinds({}));
 
 inline Message numbered(std::size_t number, std::size_t length = 8)
 {
@@ -45,6 +52,9 @@ protected:
         if (!IsSkipped()) {
             workers = std::make_unique<Workers>(GetParam(), sleeps);
             join(a, b);
+        }
+        if (GetParam().has_streams()) {
+            open_streams(a, b, [this] { workers->progress(); });
         }
     }
 

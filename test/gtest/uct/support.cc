@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <list>
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -76,6 +77,12 @@ ScopedVariable::~ScopedVariable()
 std::unique_ptr<uct::Bare> Kind::open(bool sleeps) const
 {
     const ScopedVariable family("UCX_TCP_AF_PRIO", families);
+    std::list<ScopedVariable> more;
+    if (threads != 0) {
+        more.emplace_back("UCX_TCP_STREAMS", std::to_string(threads).c_str());
+        more.emplace_back("UCX_COPY_THREADS", std::to_string(threads).c_str());
+        more.emplace_back("UCX_TCP_ENCRYPT", encrypts ? "y" : "n");
+    }
     return std::make_unique<uct::Bare>(transport, name.starts_with("tcp") ? "lo" : "", sleeps);
 }
 
@@ -150,6 +157,26 @@ Status End::send(const Message& message, uct::Hint hint)
     }
     copy_bytes(room, message.data);
     return link->commit(message.id, message.data.size(), hint);
+}
+
+void open_streams(End& from, End& to, const std::function<void()>& progress)
+{
+    static const ByteVector payload = pattern(128 * kib, 0);
+    const bool are_open = eventually([&] {
+        const bool is_sent = from.link->send_bulk(0, {}, payload, uct::Hint::now) >= UCS_OK;
+        const auto has_come = [&] {
+            progress();
+            return !to.messages.empty();
+        };
+        const bool has_passed = is_sent && eventually(has_come);
+        to.messages.clear();
+        return has_passed && from.link->explain().back().starts_with("streams have");
+    });
+    if (!are_open) {
+        throw Error(UCS_ERR_TIMED_OUT, "no stream has carried anything");
+    }
+    await_readiness(*from.link);
+    from.writables = to.landings = 0;
 }
 
 Operation::Operation(std::vector<uct::Segment> parts, uct::RegionName name)

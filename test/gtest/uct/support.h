@@ -37,8 +37,11 @@ struct Kind {
     std::string_view name;
     const char* transport;
     const char* families = "inet";
+    unsigned threads = 0; ///< Streams or copy threads. 0 leaves that to the environment.
+    bool encrypts = false;
 
     std::unique_ptr<uct::Bare> open(bool sleeps = false) const;
+    bool has_streams() const { return name.ends_with("_streams"); }
     bool is_self() const { return name == "self"; }
     bool is_rdma() const { return name == "rc"; }
 };
@@ -51,6 +54,10 @@ constexpr Kind shm_without_copy_kind{"posix", "posix"};
 constexpr Kind rc_kind{"rc", "rc"};
 constexpr Kind tcp4_kind{"tcp4", "tcp"};
 constexpr Kind tcp6_kind{"tcp6", "tcp", "inet6"};
+constexpr Kind shm_threads_kind{"shm_threads", "shm", "inet", 3};
+constexpr Kind tcp_streams_kind{"tcp_streams", "tcp", "inet", 3};
+constexpr Kind tcp_tls_kind{"tcp_tls", "tcp", "inet", 1, true};
+constexpr Kind tcp_tls_streams_kind{"tcp_tls_streams", "tcp", "inet", 3, true};
 
 /// Waits until a fresh link sends at once.
 void await_readiness(uct::Link& link);
@@ -92,6 +99,9 @@ struct End : Recorder {
     /// UCS_ERR_NO_RESOURCE if there is no room.
     Status send(const Message& message, uct::Hint hint = uct::Hint::now);
 };
+
+/// Sends payloads, which it then forgets, until streams carry those of `from`.
+void open_streams(End& from, End& to, const std::function<void()>& progress);
 
 /// A transfer, or a plain completion, that keeps its result.
 struct Operation : uct::Transfer, NonMovable {

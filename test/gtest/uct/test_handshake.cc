@@ -17,7 +17,7 @@ using uct::Answer;
 using uct::Dial;
 
 template <Record T>
-T read_record(const Fd& socket, std::size_t tail = 0)
+T read_record(const Socket& socket, std::size_t tail = 0)
 {
     uct::RecordReader reader;
     if (!eventually([&] { return reader.has(socket, sizeof(T) + tail); })) {
@@ -30,7 +30,7 @@ T read_record(const Fd& socket, std::size_t tail = 0)
 struct Impostor {
     SocketAddress address() const { return SocketAddress::local_of(listener.get()); }
 
-    Fd answer(Bytes words) const
+    Socket answer(Bytes words) const
     {
         EXPECT_TRUE(wait_for(listener.get(), POLLIN, patience.count()));
         Fd socket(accept(listener.get(), nullptr, nullptr));
@@ -106,9 +106,9 @@ protected:
     }
 
     /// A connection to the acceptor whose greeting has been read.
-    Fd connect_raw(uct::Greeting* greeting = nullptr) const
+    Socket connect_raw(uct::Greeting* greeting = nullptr) const
     {
-        Fd socket(::socket(good.socket.family(), SOCK_STREAM, 0));
+        Socket socket{Fd(::socket(good.socket.family(), SOCK_STREAM, 0))};
         EXPECT_EQ(connect(socket.get(), good.socket.get(), good.socket.size()), 0);
         uct::RecordReader reader;
         EXPECT_TRUE(eventually([&] { return reader.has(socket, sizeof(uct::Greeting)); }));
@@ -203,7 +203,8 @@ TEST_P(HandshakeThreads, AWrongVersionIsNamedWithOurs)
 {
     call.routes = {{good.via, {impostor.address()}}};
     dial();
-    const Fd socket = impostor.answer(bytes_of(uct::Greeting{uct::wire_magic, 999, call.peer, 1}));
+    const Socket socket =
+        impostor.answer(bytes_of(uct::Greeting{uct::wire_magic, 999, 0, call.peer, 1}));
     expect_error(failure(), UCS_ERR_UNSUPPORTED,
                  {"version 999", format("version %u", uct::wire_version)});
 }
@@ -212,7 +213,7 @@ TEST_P(HandshakeThreads, JunkOrACutOffGreetingFailsTheCall)
 {
     call.routes = {{good.via, {impostor.address()}}};
     dial();
-    const Fd socket = impostor.answer(pattern(100, 1));
+    const Socket socket = impostor.answer(pattern(100, 1));
     expect_error(failure(), UCS_ERR_UNREACHABLE, {"not Weft"});
     dial();
     impostor.answer(bytes_of(uct::wire_magic));
@@ -223,10 +224,10 @@ TEST_P(HandshakeThreads, AReplyWithoutProofIsNotBelieved)
 {
     call.routes = {{good.via, {impostor.address()}}};
     ByteVector words;
-    append(words, bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
+    append(words, bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, 0, call.peer, 1}));
     append(words, bytes_of(uct::ConnReply{.answer = Answer::accepted, .proof = 1}));
     dial();
-    const Fd socket = impostor.answer(words);
+    const Socket socket = impostor.answer(words);
     expect_error(failure(), UCS_ERR_REJECTED, {"secret"});
 }
 
@@ -290,7 +291,7 @@ TEST_P(HandshakeThreads, ALaterCallersExtensionIsSkippedButProved)
     const ByteVector extension = pattern(uct::max_extension, 1);
     const auto answer_if = [&](const std::function<void(uct::Hello&, ByteVector&)>& alter) {
         uct::Greeting greeting{};
-        const Fd socket = connect_raw(&greeting);
+        const Socket socket = connect_raw(&greeting);
         ByteVector tail = uct::masked(call.own_address, 5, call.secret);
         uct::Hello hello{uct::wire_magic,
                          static_cast<std::uint16_t>(tail.size()),
@@ -323,8 +324,8 @@ TEST_P(HandshakeThreads, ALaterAnswerersExtensionIsSkippedButProved)
     const auto outcome_if = [&](Answer answer,
                                 const std::function<void(uct::ConnReply&, ByteVector&)>& alter) {
         dial();
-        const Fd socket = impostor.answer(
-            bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
+        const Socket socket = impostor.answer(
+            bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, 0, call.peer, 1}));
         const auto hello = read_record<uct::Hello>(socket, call.own_address.size());
         ByteVector extension = pattern(uct::max_extension, 1);
         uct::ConnReply reply{answer, uct::max_extension, ~1ULL};
@@ -364,8 +365,8 @@ TEST_P(HandshakeThreads, AHostThatVanishesBeforeItsReplyTimesOut)
     call.routes = {{good.via, {impostor.address()}}};
     call.timeout = 1s;
     dial();
-    const Fd socket =
-        impostor.answer(bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, call.peer, 1}));
+    const Socket socket = impostor.answer(
+        bytes_of(uct::Greeting{uct::wire_magic, uct::wire_version, 0, call.peer, 1}));
     ASSERT_TRUE(wait_for(socket.get(), POLLIN, patience.count()));
     sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
     const sock_fprog filter{1, &drop_all};
@@ -383,7 +384,7 @@ TEST_P(HandshakeThreads, DecoysDoNotHideAGoodRoute)
                    {good.via, {silent.address()}},
                    good};
     dial();
-    const Fd socket = impostor.answer(pattern(100, 1));
+    const Socket socket = impostor.answer(pattern(100, 1));
     expect_link();
     EXPECT_EQ(requests, 1U);
 }
@@ -398,7 +399,7 @@ TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
     overextended.extension_length = uct::max_extension + 1;
     const ByteVector junk = pattern(1000, 1);
     for (const Bytes words : {Bytes(junk), bytes_of(oversized), bytes_of(overextended)}) {
-        const Fd socket = connect_raw();
+        const Socket socket = connect_raw();
         uct::send_record(socket.get(), words);
         EXPECT_TRUE(eventually([&] { return has_hung_up(socket.get()); }));
     }

@@ -1,212 +1,13 @@
 // The one suite that every Mover passes.
-#include "support.h"
+#include "mover_fixture.h"
 #include "uct/shm/link.h"
-#include "uct/shm/skew.h"
 
-#include <gtest/gtest.h>
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
 
-#include <deque>
 #include <random>
 
 namespace weft::test {
 namespace {
-
-using uct::Hint;
-using uct::Key;
-using uct::Segment;
-
-constexpr std::size_t target_size = 12 * mib;
-constexpr std::size_t target_seed = 1;
-
-/// What the owner of the memory can be asked to do. It answers with a key, or with a checksum.
-enum class Order : std::uint8_t { expose, allocate, revoke, sum, close };
-
-/// The passive side: a worker's end of the link, and one region.
-class Owner {
-public:
-    explicit Owner(uct::Bare& worker) : worker_(worker)
-    {
-        end_.link = worker.accept();
-        end_.start();
-    }
-
-    ByteVector obey(Order order)
-    {
-        ByteVector answer;
-        if (order == Order::expose || order == Order::allocate) {
-            append(answer, bytes_of(open(order)));
-            return answer;
-        }
-        if (order == Order::revoke) {
-            region_.reset();
-        } else if (order == Order::close) {
-            end_.link->close();
-        }
-        const bool is_shared = region_ && region_->key().file_offset != 0;
-        const Bytes bytes(is_shared ? pointer_to(region_->key().address) : own_.data(),
-                          target_size);
-        append(answer, bytes_of(sum_of(bytes)));
-        return answer;
-    }
-
-    static std::size_t sum_of(Bytes bytes)
-    {
-        return std::hash<std::string_view>{}(
-            {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-    }
-
-private:
-    Key open(Order order)
-    {
-        region_.reset();
-        region_ = order == Order::expose
-                      ? worker_.memory().expose(own_.data(), target_size, all_rights)
-                      : worker_.memory().allocate(target_size, all_rights);
-        worker_.publish(*region_);
-        copy_bytes(pointer_to(region_->key().address), pattern(target_size, target_seed));
-        return region_->key();
-    }
-
-    uct::Bare& worker_;
-    ByteVector own_ = ByteVector(target_size);
-    std::unique_ptr<uct::Region> region_;
-    End end_;
-};
-
-struct Setting {
-    const char* name;
-    Kind kind;
-    bool forks;
-    bool peer_progresses;
-};
-
-std::ostream& operator<<(std::ostream& out, const Setting& setting)
-{
-    return out << setting.name;
-}
-
-void serve(const Channel& channel, const Kind& kind, bool progresses)
-{
-    const auto worker = kind.open();
-    channel.send(worker->address());
-    Owner owner(*worker);
-    for (;;) {
-        while (progresses && !channel.has_input()) {
-            if (worker->transport().progress() == 0) {
-                std::this_thread::yield();
-            }
-        }
-        channel.send(owner.obey(load<Order>(channel.receive().data())));
-    }
-}
-
-class MoverTest : public testing::TestWithParam<Setting> {
-protected:
-    void SetUp() override
-    {
-        if (GetParam().forks) {
-            child = std::make_unique<Child>([](const Channel& channel) {
-                serve(channel, GetParam().kind, GetParam().peer_progresses);
-            });
-        }
-        workers = std::make_unique<Workers>(GetParam().kind, true);
-        end.link =
-            workers->near().connect(child ? child->channel().receive() : workers->far().address());
-        owner = child ? nullptr : std::make_unique<Owner>(workers->far());
-        end.start();
-        if (!mover().describe().can_get || !mover().describe().can_put) {
-            GTEST_SKIP() << mover().describe().limit.text();
-        }
-        open(Order::expose);
-    }
-
-    uct::Mover& mover() const { return *end.link->mover(); }
-    static bool is_rdma() { return GetParam().kind.is_rdma(); }
-
-    ByteVector ask(Order order) const
-    {
-        if (child) {
-            child->channel().send(bytes_of(order));
-        }
-        return child ? child->channel().receive() : owner->obey(order);
-    }
-
-    std::size_t target_sum(Order order = Order::sum) const
-    {
-        return load<std::size_t>(ask(order).data());
-    }
-
-    void open(Order order)
-    {
-        key = load<Key>(ask(order).data());
-        mapping = mover().import_key(key);
-        expected = pattern(target_size, target_seed);
-    }
-
-    Segment segment(std::size_t local_offset, std::size_t remote_offset, std::size_t length) const
-    {
-        return {address_of(local.data()) + local_offset, key.address + remote_offset, length};
-    }
-
-    Segment whole() const { return segment(0, 0, target_size); }
-
-    Operation& post(bool is_put, std::vector<Segment> list, Hint hint = Hint::now)
-    {
-        Operation& operation = operations.emplace_back(std::move(list), key.name);
-        operation.keys = &key.adapters;
-        operation.started(is_put ? mover().put(operation, hint) : mover().get(operation, hint));
-        return operation;
-    }
-
-    Status finish(const Operation& operation) const
-    {
-        EXPECT_TRUE(eventually([&] {
-            progress();
-            return operation.endings != 0;
-        }));
-        EXPECT_EQ(operation.endings, 1U);
-        return operation.status;
-    }
-
-    void progress() const
-    {
-        GetParam().peer_progresses ? workers->progress() : workers->near().transport().progress();
-    }
-
-    /// Moves the list in one direction, and checks every byte on both sides.
-    void check(bool is_put, const std::vector<Segment>& list, Hint hint = Hint::now)
-    {
-        ByteVector expected_local = local = pattern(target_size, operations.size() + 2);
-        std::vector<Segment> placed;
-        for (const auto& [here, there, length] : list) {
-            placed.push_back(segment(here, there, length));
-            std::byte* ours = expected_local.data() + here;
-            std::byte* theirs = expected.data() + there;
-            std::memcpy(is_put ? theirs : ours, is_put ? ours : theirs, length);
-        }
-        EXPECT_EQ(finish(post(is_put, placed, hint)), UCS_OK);
-        EXPECT_TRUE(is_same(local, expected_local));
-        EXPECT_EQ(target_sum(), Owner::sum_of(expected));
-    }
-
-    static bool is_same(Bytes one, Bytes other)
-    {
-        return std::memcmp(one.data(), other.data(), one.size()) == 0;
-    }
-
-    std::unique_ptr<Child> child;
-    std::unique_ptr<Workers> workers;
-    std::unique_ptr<Owner> owner;
-    ByteVector local = pattern(target_size, 0);
-    ByteVector expected;
-    std::deque<Operation> operations;
-    End end;
-    Key key{};
-    uct::RemoteMapping mapping;
-};
 
 TEST_P(MoverTest, MovesOneSegmentOfAnySize)
 {
@@ -253,31 +54,6 @@ TEST_P(MoverTest, GetsFromABusyPeerAloneAndFailsOnlyTheBadOne)
         EXPECT_EQ(finish(operations[i]), i == bad ? UCS_ERR_INVALID_ADDR : UCS_OK) << i;
     }
     EXPECT_TRUE(is_same(local, wanted));
-}
-
-TEST(SkewedGet, PutsEveryByteInItsPlaceAndNoOther)
-{
-    std::array<int, 2> ends{};
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-    const std::array sockets{Fd(ends[0]), Fd(ends[1])};
-    const uct::shm::Process itself(sockets[0].get(), uct::shm::probe_address());
-    if (!itself.can_read()) {
-        GTEST_SKIP() << itself.limit().text();
-    }
-    const ByteVector source = pattern(mib, 1);
-    for (const std::size_t count : {1, 32, 33, 64}) {
-        ByteVector target = pattern(mib, 2);
-        ByteVector wanted = target;
-        std::vector<Segment> list;
-        for (std::size_t i = 0, at = 3; i < count; ++i) {
-            const std::size_t length = i % 4 == 1 ? 250 + i : 5000 + 61 * i;
-            list.push_back({address_of(&target[at]), address_of(&source[at + 5]), length});
-            copy_bytes(&wanted[at], {&source[at + 5], length});
-            at += length + i % 3;
-        }
-        EXPECT_EQ(uct::shm::get_skewed(itself, list), UCS_OK);
-        EXPECT_TRUE(target == wanted) << count;
-    }
 }
 
 TEST_P(MoverTest, FinishesAListThatEndsInEmptySegments)
@@ -430,108 +206,15 @@ TEST_P(MoverTest, ClosesFromWithinACompletion)
     EXPECT_EQ(second.endings, endings);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    , MoverTest,
-    testing::ValuesIn(usual_or_rdma<Setting>({{"self", self_kind, false, true},
-                                              {"shm", shm_kind, false, true},
-                                              {"shm_idle_process", shm_kind, true, false},
-                                              {"shm_busy_process", shm_kind, true, true}},
-                                             {{"rc", rc_kind, false, false}})),
-    testing::PrintToStringParamName());
-
-/// Both ends are in this process, and the far one has helped for long enough to be sent
-/// chunks through the bounce buffer.
-class MoverBounceBuffer : public MoverTest {
-protected:
-    void SetUp() override
-    {
-        MoverTest::SetUp();
-        if (!IsSkipped()) {
-            earn_bounce_buffer();
-        }
-    }
-
-    /// It stops early in the tuner's first sample, which is the bounce buffer's.
-    void earn_bounce_buffer()
-    {
-        check(true, {{0, 0, 4 * mib}});
-        ASSERT_TRUE(eventually([&] {
-            check(true, {{0, 0, 2 * mib}});
-            return resident_segment_bytes() > mib;
-        }));
-    }
-};
-
-TEST_P(MoverBounceBuffer, MovesEveryByteByEachMethodInTurn)
-{
-    std::vector<Segment> scattered;
-    for (std::size_t at = 0; at + 5000 <= target_size; at += 5000) {
-        scattered.push_back({at, target_size - 5000 - at, 1 + at % 4999});
-    }
-    for (const bool is_put : {true, false, false, true}) {
-        check(is_put, {{1, 3, target_size - 3}});
-        check(!is_put, scattered);
-    }
-}
-
-TEST_P(MoverBounceBuffer, FinishesWhenThePeerStopsHelping)
-{
-    for (const bool is_put : {true, false}) {
-        check(!is_put, {{0, 0, target_size}});
-        local = pattern(target_size, 77);
-        const Operation& operation = post(is_put, {whole()});
-        workers->far().transport().progress();
-        EXPECT_TRUE(eventually([&] {
-            workers->near().transport().progress();
-            return operation.endings != 0;
-        }));
-        EXPECT_EQ(operation.status, UCS_OK);
-        EXPECT_EQ(target_sum(), Owner::sum_of(local));
-        expected = local;
-    }
-}
-
-TEST_P(MoverBounceBuffer, MemoryThatIsGoneOrShutGivesAnErrorAndNoCrash)
-{
-    const Mapping pages = Mapping::of_zeros(32 * kib + 2 * page_size());
-    ByteVector own(pages.size());
-    std::byte* const second = pages.data() + page_size();
-    const auto piece = [&](std::size_t offset, std::size_t length) {
-        return Segment{address_of(&own[offset]), address_of(pages.data() + offset), length};
-    };
-    const std::vector<Segment> lists[] = {{piece(0, pages.size())},
-                                          {piece(3 * page_size(), 8), piece(page_size() - 4, 8),
-                                           piece(0, 8), piece(2 * page_size(), 32 * kib)}};
-    const auto refusals = [&](bool is_put) {
-        return std::count_if(std::begin(lists), std::end(lists), [&](const auto& segments) {
-            check(false, {{0, 0, 256 * kib}}); // So that the peer still counts as helping.
-            const Operation& operation = post(is_put, segments);
-            workers->far().transport().progress();
-            return finish(operation) == UCS_ERR_INVALID_ADDR;
-        });
-    };
-    EXPECT_EQ(refusals(true), 0);
-    ASSERT_EQ(mprotect(second, page_size(), PROT_READ), 0);
-    EXPECT_EQ(refusals(true), 2);
-    EXPECT_EQ(refusals(false), 0);
-    ASSERT_EQ(mprotect(second, page_size(), PROT_NONE), 0);
-    EXPECT_EQ(refusals(false), 2);
-    ASSERT_EQ(munmap(second, page_size()), 0);
-    EXPECT_EQ(refusals(false), 2);
-}
-
-TEST_P(MoverBounceBuffer, IsGivenBackByARestingLinkAndTakenAgain)
-{
-    auto& link = static_cast<uct::shm::ShmLink&>(*end.link);
-    link.trim();
-    EXPECT_GT(resident_segment_bytes(), mib);
-    link.trim();
-    EXPECT_LT(resident_segment_bytes(), mib);
-    earn_bounce_buffer();
-}
-
-INSTANTIATE_TEST_SUITE_P(, MoverBounceBuffer,
-                         testing::Values(Setting{"shm", shm_kind, false, true}),
+INSTANTIATE_TEST_SUITE_P(, MoverTest,
+                         testing::ValuesIn(usual_or_rdma<Setting>(
+                             {{"self", self_kind, false, true},
+                              {"shm", shm_kind, false, true},
+                              {"shm_idle_process", shm_kind, true, false},
+                              {"shm_busy_process", shm_kind, true, true},
+                              {"shm_threads", shm_threads_kind, false, true},
+                              {"shm_threads_idle_process", shm_threads_kind, true, false}},
+                             {{"rc", rc_kind, false, false}})),
                          testing::PrintToStringParamName());
 
 using MoverPeerProcess = MoverTest;
@@ -549,7 +232,8 @@ TEST_P(MoverPeerProcess, DeathInMidCopyEndsTheLink)
 
 INSTANTIATE_TEST_SUITE_P(, MoverPeerProcess,
                          testing::Values(Setting{"idle", shm_kind, true, false},
-                                         Setting{"busy", shm_kind, true, true}),
+                                         Setting{"busy", shm_kind, true, true},
+                                         Setting{"threads", shm_threads_kind, true, true}),
                          testing::PrintToStringParamName());
 
 using MoverThreads = MoverTest;
@@ -586,7 +270,9 @@ TEST_P(MoverThreads, LinksComeAndGoDuringAnUnattendedCopy)
     EXPECT_EQ(finish(large), UCS_OK);
 }
 
-INSTANTIATE_TEST_SUITE_P(, MoverThreads, testing::Values(Setting{"shm", shm_kind, false, false}),
+INSTANTIATE_TEST_SUITE_P(, MoverThreads,
+                         testing::Values(Setting{"shm", shm_kind, false, false},
+                                         Setting{"shm_threads", shm_threads_kind, false, false}),
                          testing::PrintToStringParamName());
 
 TEST(ShmMover, SaysWhyItCannotCopy)

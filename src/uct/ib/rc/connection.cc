@@ -5,7 +5,7 @@
 
 namespace weft::uct::ib {
 
-RcConnection::RcConnection(RcTransport& transport, Fd socket, Paths paths, bool is_caller,
+RcConnection::RcConnection(RcTransport& transport, Socket socket, Paths paths, bool is_caller,
                            bool is_local)
     : transport_(transport), paths_(std::move(paths)), is_caller_(is_caller), is_local_(is_local),
       srq_(transport.srq(paths_.front().local.adapter)),
@@ -26,7 +26,7 @@ RcConnection::~RcConnection()
 
 void RcConnection::send(const Control& record)
 {
-    if (send_with_fd(socket_.get(), bytes_of(record), -1) != sizeof record) {
+    if (!socket_.send_whole(bytes_of(record))) {
         shutdown(socket_.get(), SHUT_RDWR); // The reader meets the failure, after what came before.
     }
 }

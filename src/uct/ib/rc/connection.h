@@ -23,7 +23,7 @@ public:
     };
 
     /// Under the service's lock too.
-    RcConnection(RcTransport& transport, Fd socket, Paths paths, bool is_caller, bool is_local);
+    RcConnection(RcTransport& transport, Socket socket, Paths paths, bool is_caller, bool is_local);
     ~RcConnection();
 
     const Paths& paths() const { return paths_; }
@@ -37,6 +37,7 @@ public:
     bool is_closing() const { return is_closing_; }
     /// These two need no lock.
     bool is_peer_open() const { return is_peer_open_; }
+    bool has_encrypted_handshake() const { return socket_.tls != nullptr; }
     bool probe_peer() const { return is_peer_open_ && !has_hung_up(socket_.get()); }
     /// Whether it can be destroyed, once the shared receive queue holds no more of its messages.
     bool is_over() const { return link == nullptr && !watch_; }
@@ -95,7 +96,7 @@ private:
     bool is_draining_ = false; ///< The transport waits for its last messages.
     std::atomic<bool> is_peer_open_ = true;
 
-    Fd socket_;
+    Socket socket_;
     RecordReader reader_;
     std::optional<Service::Watch> watch_;
 };

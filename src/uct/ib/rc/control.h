@@ -37,7 +37,7 @@ struct Control {
 
 /// Finds the paths to a peer by sending over them, since a port that is up proves nothing. Its
 /// Result::paths points to Paths, one for each rail.
-std::unique_ptr<PathProbe> start_path_probe(IbContext& context, const Fd& socket, bool is_caller,
-                                            PathProbe::Done done);
+std::unique_ptr<PathProbe> start_path_probe(IbContext& context, const Socket& socket,
+                                            bool is_caller, PathProbe::Done done);
 
 } // namespace weft::uct::ib

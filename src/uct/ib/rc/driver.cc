@@ -1,5 +1,6 @@
 // InfiniBand and RoCE, through reliable connections. docs/rdma.md describes the whole.
 #include "ucs/os/log.h"
+#include "uct/base/settings.h"
 #include "uct/cm/ip_devices.h"
 #include "uct/ib/common/rdmacm.h"
 #include "uct/ib/rc/control.h"
@@ -75,9 +76,19 @@ auto attempt(bool is_wanted, bool is_needed, Open open) -> decltype(open())
     }
 }
 
+bool needs_encrypted_handshakes(const Config& config)
+{
+    if (settings::encryption_of(config) == settings::Encryption::all) {
+        throw Error(UCS_ERR_NO_DEVICE, settings::rules_out_rdma.cause,
+                    settings::rules_out_rdma.remedy);
+    }
+    return settings::encryption_of(config) == settings::Encryption::sockets;
+}
+
 class RcDriver final : public Driver {
 public:
-    explicit RcDriver(const Environment& environment) : context(environment)
+    explicit RcDriver(const Environment& environment)
+        : encrypts(needs_encrypted_handshakes(environment.config)), context(environment)
     {
         for (const auto& adapter : context.adapters) {
             std::ranges::move(adapter->resources(), std::back_inserter(resources_));
@@ -102,6 +113,7 @@ public:
         return interfaces_of(context.adapters);
     }
 
+    const bool encrypts;
     IbContext context;
     const IpDevices interfaces = handshake_devices(context.options, context.adapters);
     /// Null if librdmacm is unavailable or unwanted.
@@ -122,6 +134,7 @@ public:
     std::vector<int> listeners() const override { return descriptors_of(listeners_); }
     Bootstrap* bootstrap() const override { return driver_.bootstrap.get(); }
     int bootstrap_listener() const override { return rdmacm_ ? rdmacm_->socket() : -1; }
+    bool encrypts() const override { return driver_.encrypts; }
     bool needs_probe() const override { return true; }
     ConnParams offer() const override { return {{place_}, {}, {}}; }
 
@@ -161,18 +174,18 @@ public:
         return routes;
     }
 
-    std::unique_ptr<PathProbe> start_probe(const Fd& socket, bool is_caller,
+    std::unique_ptr<PathProbe> start_probe(const Socket& socket, bool is_caller,
                                            const PathProbe::Done& done) override
     {
         return start_path_probe(driver_.context, socket, is_caller, done);
     }
 
-    std::unique_ptr<Link> connect(Fd socket, const ConnParams& reply) override
+    std::unique_ptr<Link> connect(Socket socket, const ConnParams& reply) override
     {
         return transport_.make_link(std::move(socket), reply, true, reply.words[0] == place_);
     }
 
-    std::unique_ptr<Link> answer(Fd socket, const ConnParams& offer, ConnParams& reply) override
+    std::unique_ptr<Link> answer(Socket socket, const ConnParams& offer, ConnParams& reply) override
     {
         reply = this->offer();
         return transport_.make_link(std::move(socket), offer, false, offer.words[0] == place_);

@@ -18,6 +18,12 @@ public:
     ~RcLink() override;
 
     LinkInfo describe() const override;
+    std::vector<std::string> explain() const override
+    {
+        return {connection_.has_encrypted_handshake()
+                    ? "not encrypted, except for its handshake"
+                    : "not encrypted; UCX_TCP_ENCRYPT=y would take tcp instead"};
+    }
     void start(Sink& sink) override;
     std::byte* reserve(std::size_t length) noexcept override;
     Status commit(MessageId id, std::size_t length, Hint hint) noexcept override;

@@ -34,7 +34,7 @@ struct ProbeQueue {
 
 class ProbeEnd : public PathProbe {
 protected:
-    ProbeEnd(IbContext& context, const Fd& socket, Done done)
+    ProbeEnd(IbContext& context, const Socket& socket, Done done)
         : context_(context), socket_(socket), done_(std::move(done)),
           watch_(context.service, socket.get(), EPOLLIN, [this] { run([this] { on_readable(); }); })
     {
@@ -61,7 +61,7 @@ protected:
         std::exchange(done_, {})(std::move(result));
     }
 
-    void send(const Control& record) { send_record(socket_.get(), bytes_of(record)); }
+    void send(const Control& record) { send_record(socket_, bytes_of(record)); }
 
     ProbeQueue& open_probe(const Path& path)
     {
@@ -76,7 +76,7 @@ protected:
     }
 
     IbContext& context_;
-    const Fd& socket_;
+    const Socket& socket_;
     RecordReader reader_;
     Paths chosen_;
     std::optional<ProbeQueue> probe_;
@@ -89,10 +89,10 @@ private:
 
 class Answerer final : public ProbeEnd {
 public:
-    Answerer(IbContext& context, const Fd& socket, Done done)
+    Answerer(IbContext& context, const Socket& socket, Done done)
         : ProbeEnd(context, socket, std::move(done))
     {
-        send_record(socket.get(), bytes_of(context.ports));
+        send_record(socket, bytes_of(context.ports));
     }
 
 private:
@@ -139,7 +139,7 @@ private:
 
 class Caller final : public ProbeEnd {
 public:
-    Caller(IbContext& context, const Fd& socket, Done done)
+    Caller(IbContext& context, const Socket& socket, Done done)
         : ProbeEnd(context, socket, std::move(done)),
           timer_(context.service, [this] { run([this] { poll_write(); }); })
     {}
@@ -279,8 +279,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<PathProbe> start_path_probe(IbContext& context, const Fd& socket, bool is_caller,
-                                            PathProbe::Done done)
+std::unique_ptr<PathProbe> start_path_probe(IbContext& context, const Socket& socket,
+                                            bool is_caller, PathProbe::Done done)
 {
     if (is_caller) {
         return std::make_unique<Caller>(context, socket, std::move(done));

@@ -62,8 +62,8 @@ ExitDelay::Delivery RcTransport::check_delivery()
     return has_delivered() ? ExitDelay::Delivery::done : ExitDelay::Delivery::unfinished;
 }
 
-std::unique_ptr<Link> RcTransport::make_link(Fd socket, const ConnParams& params, bool is_caller,
-                                             bool is_local)
+std::unique_ptr<Link> RcTransport::make_link(Socket socket, const ConnParams& params,
+                                             bool is_caller, bool is_local)
 {
     if (options().keepalive != time_inf && !std::exchange(is_keeping_alive_, true)) {
         keepalive_.start(options().keepalive / 4);

@@ -43,7 +43,7 @@ public:
     bool arm() override;
 
     /// For the connector, under the service's lock.
-    std::unique_ptr<Link> make_link(Fd socket, const ConnParams& params, bool is_caller,
+    std::unique_ptr<Link> make_link(Socket socket, const ConnParams& params, bool is_caller,
                                     bool is_local);
 
     IbContext& context() const { return context_; }

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-namespace weft::ucp {
+namespace weft {
 
 /// Pieces that come in order cost no memory.
 class ReceivedRanges {
@@ -35,6 +35,14 @@ public:
         }
     }
 
+    /// How many have come with no gap before them.
+    std::size_t in_order() const { return in_order_; }
+    /// Whether so many have come, and no others.
+    bool is_just(std::size_t length) const
+    {
+        return in_order_ == length && (!ahead_ || ahead_->empty());
+    }
+
 private:
     using Ranges = std::map<std::size_t, std::size_t>; ///< Ends by starts.
     static constexpr std::size_t max_gaps = 65536;
@@ -43,4 +51,4 @@ private:
     std::unique_ptr<Ranges> ahead_;
 };
 
-} // namespace weft::ucp
+} // namespace weft
