@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Moves scattered blocks between two processes from Python, with Weft's agent and with NIXL.
+"""Moves scattered blocks between two processes from Python, with Weft's agent and its rivals.
 
 Each round picks blocks by index from prepared lists of twice as many, makes the transfer, posts it
 and waits for it, as an inference server does for each request. The figures are of the median round.
 Afterwards every block is checked. NIXL runs on the OpenUCX in its wheel, both with its progress
-thread and with a target that polls, and the ratio is to the better of the two.
+thread and with a target that polls, and the ratio is to the better of the two. Mooncake's engine
+runs over TCP only, with its defaults. A rival that is not installed is left out.
 """
 
 import argparse
@@ -22,6 +23,8 @@ from typing import Any
 import numpy as np
 
 TRANSPORTS = {"shm": "sm,self,tcp", "tcp": "tcp,self"}
+RIVALS = ("nixl", "mooncake")
+ONLY_ON = {"weft-allocated": ("shm", "host"), "mooncake": ("tcp", "host")}
 PATIENCE = 120
 Mover = Callable[[np.ndarray, np.ndarray], None]
 
@@ -114,7 +117,43 @@ class NixlPolled(Nixl):
                 self.agent.get_new_notifs()
 
 
+class Mooncake:
+    longest_batch = 1024  # A longer one overflows its queue, and fails.
+
+    def __init__(self, name: str, cache: Any, options: argparse.Namespace) -> None:
+        from mooncake.engine import TransferEngine
+
+        self.engine, self.cache, self.options = TransferEngine(), cache, options
+        if self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") != 0:
+            sys.exit("Mooncake cannot start")
+        if self.engine.register_memory(cache.ctypes.data, cache.nbytes) != 0:
+            sys.exit("Mooncake cannot register the blocks")
+
+    def describe(self) -> Any:
+        return f"127.0.0.1:{self.engine.get_rpc_port()}", self.cache.ctypes.data
+
+    def serve(self, pipe: Connection) -> None:
+        pipe.poll(None)
+
+    def connect(self, description: Any) -> Mover:
+        (peer, remote), size = description, self.options.block_size
+        transfer = getattr(self.engine, f"batch_transfer_sync_{self.options.op}")
+
+        def addresses(base: int, blocks: np.ndarray) -> list[int]:
+            return (base + blocks.astype(np.int64) * size).tolist()
+
+        def move(ours: np.ndarray, theirs: np.ndarray) -> None:
+            here, there = addresses(self.cache.ctypes.data, ours), addresses(remote, theirs)
+            for first in range(0, len(here), self.longest_batch):
+                batch = slice(first, first + self.longest_batch)
+                if transfer(peer, here[batch], there[batch], [size] * len(here[batch])) != 0:
+                    raise RuntimeError("Mooncake's transfer has failed")
+
+        return move
+
+
 CONTENDERS = {
+    "mooncake": Mooncake,
     "nixl": Nixl,
     "nixl-polled": NixlPolled,
     "weft": Weft,
@@ -188,7 +227,9 @@ def measure(contender: str, transport: str, options: argparse.Namespace) -> floa
     """The seconds of the median round."""
     gpu = "" if options.memory == "host" else ",cuda" if transport == "shm" else ",cuda_copy"
     os.environ.update(UCX_TLS=TRANSPORTS[transport] + gpu, UCX_NET_DEVICES="lo")
+    os.environ.update(MC_FORCE_TCP="1", MC_TCP_BIND_ADDRESS="127.0.0.1")
     os.environ.setdefault("NIXL_LOG_LEVEL", "ERROR")
+    os.environ.setdefault("MC_LOG_LEVEL", "ERROR")
     spawn = multiprocessing.get_context("spawn")
     (near, far), seconds = spawn.Pipe(), spawn.Value("d")
     processes = [
@@ -224,27 +265,31 @@ def parse_options() -> argparse.Namespace:
         parser.error("--blocks, --block-size and --seconds must be positive")
     if "libucp" in os.environ.get("LD_PRELOAD", ""):
         print("A libucp is preloaded, so NIXL runs on that and not on its own OpenUCX.")
-    if importlib.util.find_spec("nixl") is None:
-        print("NIXL is not installed, so it is left out.")
-        options.contenders = [one for one in options.contenders if not one.startswith("nixl")]
+    for rival in RIVALS:
+        if importlib.util.find_spec(rival) is None:
+            options.contenders = [one for one in options.contenders if not one.startswith(rival)]
     return options
 
 
 def main() -> None:
     options = parse_options()
     print(f"{options.blocks} blocks of {options.block_size} bytes in {options.memory} memory")
-    print(f"{'transport':10}{'op':7}{'contender':16}{'µs':>10}{'GB/s':>9}{'× NIXL':>8}")
+    heads = "".join(f"{'× ' + rival:>12}" for rival in RIVALS)
+    print(f"{'transport':10}{'op':7}{'contender':16}{'µs':>10}{'GB/s':>9}{heads}")
     for transport, options.op in itertools.product(options.transports, options.ops):
-        nixl = float("inf")
+        best: dict[str, float] = {}
+        path = transport, options.memory
         for contender in (one for one in CONTENDERS if one in options.contenders):
-            if contender == "weft-allocated" and (transport, options.memory) != ("shm", "host"):
+            if ONLY_ON.get(contender, path) != path:
                 continue
             seconds = measure(contender, transport, options)
-            nixl = min(nixl, seconds) if contender.startswith("nixl") else nixl
-            is_compared = contender.startswith("weft") and nixl != float("inf")
+            maker = contender.split("-")[0]
+            best[maker] = min(best.get(maker, seconds), seconds)
             rate = options.blocks * options.block_size / seconds / 1e9
             row = f"{transport:10}{options.op:7}{contender:16}{seconds * 1e6:10.1f}{rate:9.2f}"
-            print(row + (f"{nixl / seconds:8.1f}" if is_compared else ""), flush=True)
+            for rival in RIVALS if maker == "weft" else ():
+                row += f"{best[rival] / seconds:12.1f}" if rival in best else " " * 12
+            print(row.rstrip(), flush=True)
 
 
 if __name__ == "__main__":

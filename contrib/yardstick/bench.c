@@ -1,4 +1,5 @@
-/* bench CASE SIZE [cuda|beside-cuda] [mapped] [errors] [threads]: prints one figure and its unit.
+/* bench CASE SIZE [cuda|beside-cuda] [mapped] [errors] [threads] [unpinned]: prints one figure and
+ * its unit, and before that, if it is unpinned, how many cores the two sides kept busy.
  * beside-cuda keeps the buffers on the host, in a process that has started CUDA.
  * Buffers belong to the application, and every case checks the bytes that it moved. */
 #include "buffer.h"
@@ -14,6 +15,7 @@ typedef struct {
     size_t slots; /* messages in flight, each with its own part of the buffer */
     char* data;
     window_t window;
+    double cores;                          /* that both sides kept busy in the last timing */
     size_t source[BLOCKS], target[BLOCKS]; /* offsets of one-sided blocks */
 } run_t;
 
@@ -140,13 +142,15 @@ static double time_steps(run_t* r, step_t* step, long count)
 {
     pair_barrier(&r->pair);
     double start = now();
+    double used = processor_seconds();
     for (long i = 0; i < count; i++) {
         step(r);
     }
     pair_barrier(&r->pair);
-    double mine = now() - start;
-    double* theirs = pair_swap(&r->pair, &mine, sizeof mine);
-    double seconds = *theirs > mine ? *theirs : mine;
+    double mine[2] = {now() - start, processor_seconds() - used};
+    double* theirs = pair_swap(&r->pair, mine, sizeof mine);
+    double seconds = theirs[0] > mine[0] ? theirs[0] : mine[0];
+    r->cores = (mine[1] + theirs[1]) / seconds;
     free(theirs);
     return seconds;
 }
@@ -226,7 +230,10 @@ int main(int argc, char** argv)
     REQUIRE(argc >= 3);
     r.size = strtoull(argv[2], NULL, 0);
     pair_fork(&r.pair);
-    pair_pin(&r.pair);
+    int is_unpinned = !strcmp(argv[argc - 1], "unpinned");
+    if (!is_unpinned) {
+        pair_pin(&r.pair);
+    }
     for (int i = 3; i < argc; i++) {
         r.pair.peer_errors |= !strcmp(argv[i], "errors");
         r.pair.multi_thread |= !strcmp(argv[i], "threads");
@@ -250,6 +257,9 @@ int main(int argc, char** argv)
     }
     pair_disconnect(&r.pair);
     pair_join(&r.pair);
+    if (is_unpinned) {
+        printf("%.3g cores\n", r.cores);
+    }
     printf("%.4g %s\n", figure, unit);
     return 0;
 }

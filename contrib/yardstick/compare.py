@@ -44,7 +44,7 @@ def pack(peer: Path, into: Path) -> None:
     """Copies this folder, and the parts of OpenUCX that it needs as INTO/peer."""
     shutil.copytree(HERE, into, dirs_exist_ok=True, copy_function=shutil.copyfile)
     into.chmod(0o755)
-    for program in ("compare.py", "compare_jobs.py", "sweep.py"):
+    for program in ("compare.py", "compare_cores.py", "compare_jobs.py", "sweep.py"):
         (into / program).chmod(0o755)
     for folder in ("ucp", "ucs"):
         shutil.copytree(

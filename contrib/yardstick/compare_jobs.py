@@ -83,9 +83,9 @@ def on_ucp(prefix: Path, mode: str) -> dict[str, str]:
 
 
 def settings_for(who: str, mode: str, args: argparse.Namespace) -> dict[str, str]:
-    if who == "ours":
+    if who == "ours" and args.prefix != args.peer:
         return on_ucp(args.prefix, mode) | {"YARDSTICK_ON_WEFT": "1"} | dict(args.set)
-    if who == "OpenUCX":
+    if who != "ob1":  # With the peer as the prefix too, the ratios show the noise.
         return on_ucp(args.peer, mode) | (TUNED if mode == "tcp" else {})
     return {
         "OMPI_MCA_pml": "ob1",

@@ -1,4 +1,4 @@
-"""What compare.py, compare_jobs.py and sweep.py share."""
+"""What the scripts of this folder share."""
 
 import argparse
 import fcntl

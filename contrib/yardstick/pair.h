@@ -53,6 +53,14 @@ static inline double now(void)
     return t.tv_sec + t.tv_nsec * 1e-9;
 }
 
+/* Of all this process's threads. */
+static inline double processor_seconds(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &t);
+    return t.tv_sec + t.tv_nsec * 1e-9;
+}
+
 /* Pins each side to a core of its own, out of the first two that the process may use. */
 static inline void pair_pin(const pair_t* p)
 {
