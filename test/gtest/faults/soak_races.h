@@ -148,10 +148,14 @@ public:
     /// Whether it has gone, and its host has checked all that it sent.
     bool is_over()
     {
-        if (!is_readable(child_.descriptor()) ||
-            board->rank[host_].last_tag[ranks] != last_label_) {
+        const bool has_gone = is_readable(child_.descriptor());
+        const uint64_t checked = board->rank[host_].last_tag[ranks];
+        if (std::exchange(checked_, checked) != checked) // Each send waits behind the ranks' own.
+            since_ = Clock::now();
+        if (!has_gone || checked != last_label_) {
             if (Clock::now() - since_ > patience)
-                give_up(std::string("a guest's messages were lost at this end: ") +
+                give_up(std::string(has_gone ? "a guest's messages were lost at this end: "
+                                             : "a guest hangs before or at this end: ") +
                         name_of(ending_));
             return false;
         }
@@ -174,6 +178,7 @@ private:
     uint64_t first_label_;
     uint64_t last_label_;
     Ending ending_;
+    uint64_t checked_ = 0;
     Clock::time_point since_ = Clock::now();
     Child child_;
 };
