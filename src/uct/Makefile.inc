@@ -87,6 +87,8 @@ libweft_la_SOURCES += \
     src/uct/shm/transport.h \
     src/uct/tcp/arrivals.cc \
     src/uct/tcp/arrivals.h \
+    src/uct/tcp/data_socket.cc \
+    src/uct/tcp/data_socket.h \
     src/uct/tcp/driver.cc \
     src/uct/tcp/driver.h \
     src/uct/tcp/inbox.cc \
@@ -98,10 +100,11 @@ libweft_la_SOURCES += \
     src/uct/tcp/link.cc \
     src/uct/tcp/link.h \
     src/uct/tcp/link_streams.cc \
-    src/uct/tcp/outbox.cc \
     src/uct/tcp/outbox.h \
     src/uct/tcp/parking.cc \
     src/uct/tcp/parking.h \
+    src/uct/tcp/sealer.cc \
+    src/uct/tcp/sealer.h \
     src/uct/tcp/stream_calls.cc \
     src/uct/tcp/stream_calls.h \
     src/uct/tcp/stream_receiver.cc \
@@ -116,7 +119,9 @@ libweft_la_SOURCES += \
     src/uct/tcp/stripe_writer.h \
     src/uct/tcp/traffic_meter.h \
     src/uct/tcp/transport.cc \
-    src/uct/tcp/transport.h
+    src/uct/tcp/transport.h \
+    src/uct/tcp/write_queue.cc \
+    src/uct/tcp/write_queue.h
 
 if HAVE_VERBS
 libweft_la_SOURCES += \

@@ -81,7 +81,7 @@ std::vector<const SettingTable*> setting_tables()
 Catalog::Catalog(const Environment& environment)
     : net_devices_(environment.config.get(settings::net_devices))
 {
-    if (settings::encryption_of(environment.config) != settings::Encryption::none) {
+    if (settings::encrypts(environment.config)) {
         TlsSession::require_library();
     }
     for (const Component* component : components()) {

@@ -119,7 +119,7 @@ Settings::Settings(const Config& config)
       connect_timeout(config.get(uct::settings::connect_timeout)),
       listener_secret(secret_of(config.get(secret_setting))),
       has_listener_secret(!config.get(secret_setting).empty()),
-      encrypts(uct::settings::encryption_of(config) != uct::settings::Encryption::none),
+      encrypts(uct::settings::encrypts(config)),
       copy_threads(config.get(uct::settings::copy_threads)),
       prints_tables(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::tables),
       prints_use(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::used),

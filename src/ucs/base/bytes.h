@@ -43,6 +43,11 @@ inline std::uint64_t address_of(const void* pointer)
     return reinterpret_cast<std::uintptr_t>(pointer);
 }
 
+inline bool lies_in(const void* byte, Bytes region)
+{
+    return address_of(byte) - address_of(region.data()) < region.size();
+}
+
 inline std::byte* pointer_to(std::uint64_t address)
 {
     return reinterpret_cast<std::byte*>(address); // NOLINT(performance-no-int-to-ptr)

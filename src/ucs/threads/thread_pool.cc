@@ -200,14 +200,15 @@ unsigned ThreadPool::ceiling(std::uint64_t setting) noexcept
     return ceiling_;
 }
 
-std::string ThreadPool::describe(std::uint64_t setting)
+std::string ThreadPool::describe(std::uint64_t setting, unsigned least)
 {
     const unsigned most = ceiling(setting);
     if (setting != number_auto) {
-        return most != 0 ? format("%u, as set", most) : "none, as set";
+        return most >= least ? format("%u, as set", most) : "none, as set";
     }
-    return most != 0 ? format("up to %u as cores are free, which %u are now", most, spare_.load())
-                     : "none, since the affinity mask or the control group allows one core";
+    return most >= least
+               ? format("up to %u as cores are free, which %u are now", most, spare_.load())
+               : "none, since the affinity mask or the control group allows too few cores";
 }
 
 void ThreadPool::refresh() noexcept

@@ -60,8 +60,8 @@ public:
     unsigned offer(std::uint64_t setting) noexcept;
     /// The most that offer() could give, with this affinity mask and this quota.
     unsigned ceiling(std::uint64_t setting) noexcept;
-    /// That and why, for people.
-    std::string describe(std::uint64_t setting);
+    /// That and why, for people. Fewer than `least` are of no use.
+    std::string describe(std::uint64_t setting, unsigned least = 1);
 
 private:
     void refresh() noexcept;

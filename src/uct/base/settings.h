@@ -59,6 +59,11 @@ inline Encryption encryption_of(const Config& config)
     return static_cast<Encryption>(config.get(encrypt));
 }
 
+inline bool encrypts(const Config& config)
+{
+    return encryption_of(config) != Encryption::none;
+}
+
 inline constexpr const Setting* list[] = {&transports,         &net_devices,  &connect_timeout,
                                           &keepalive_interval, &copy_threads, &encrypt};
 inline constexpr SettingTable table{"Transports", list};

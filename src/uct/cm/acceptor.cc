@@ -128,7 +128,7 @@ void Acceptor::greet(Fd socket)
     const auto caller = fresh.begin();
     caller->socket = std::move(socket);
     caller->challenge = random_word();
-    send_record(caller->socket.get(),
+    send_record(caller->socket,
                 bytes_of(Greeting{wire_magic, wire_version, encrypts_, uid_, caller->challenge}));
     if (incoming_.size() >= max_incoming) { // Only a caller through the SocketDir gets this far.
         return ask_to_dial_again(caller->socket);

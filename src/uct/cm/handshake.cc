@@ -33,9 +33,9 @@ bool RecordReader::has(const Socket& socket, std::size_t length)
     return bytes_.size() == length;
 }
 
-void send_record(int socket, Bytes record, TlsSession* tls)
+void send_record(const Socket& socket, Bytes record)
 {
-    if (!send_whole(socket, tls, record)) {
+    if (!socket.send_whole(record)) {
         throw_errno("send the handshake");
     }
 }

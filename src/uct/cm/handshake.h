@@ -111,11 +111,7 @@ private:
 };
 
 /// Records are small and the socket is fresh, so a short write is a failure, which this throws.
-void send_record(int socket, Bytes record, TlsSession* tls = nullptr);
-inline void send_record(const Socket& socket, Bytes record)
-{
-    send_record(socket.get(), record, socket.tls.get());
-}
+void send_record(const Socket& socket, Bytes record);
 
 /// A link with the addresses of the socket that it was agreed on, if that was an IP socket.
 struct Connection {

@@ -8,7 +8,6 @@
 #include "uct/tcp/transport.h"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 namespace weft::uct::tcp {
 namespace {
@@ -116,26 +115,9 @@ private:
 
 extern constinit const Component component{"tcp", 3, &setting_table, open_driver<TcpDriver>};
 
-bool tune(const Socket& socket)
-{
-    const SocketAddress own = SocketAddress::local_of(socket.get());
-    const bool is_local = own.is_loopback() || own.has_ip_of(SocketAddress::peer_of(socket.get()));
-    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    widen_window(socket.get());
-    if (is_local) {
-        // Within one host there is no congestion, and an algorithm that paces only adds timers.
-        constexpr std::string_view plain = "reno";
-        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plain.data(), plain.size());
-    }
-    if (socket.tls) {
-        socket.tls->read_ahead();
-    }
-    return is_local;
-}
-
 TcpDriver::TcpDriver(const Environment& environment)
     : service_(environment.service), memory_(environment.memory),
-      encrypts_(settings::encryption_of(environment.config) != settings::Encryption::none),
+      encrypts_(settings::encrypts(environment.config)),
       streams_(environment.config.get(streams_setting) >= min_streams
                    ? environment.config.get(streams_setting)
                    : 0),

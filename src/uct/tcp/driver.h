@@ -13,9 +13,6 @@ namespace weft::uct::tcp {
 
 extern const Component component;
 
-/// Readies a connected socket for traffic, and returns whether its peer is on this host.
-bool tune(const Socket& socket);
-
 class TcpDriver final : public Driver {
 public:
     struct PortRange {

@@ -26,15 +26,11 @@ constexpr std::chrono::milliseconds patience_with_reader{2};
 } // namespace
 
 TcpLink::TcpLink(TcpTransport& transport, Socket socket, bool is_caller)
-    : transport_(transport), socket_(std::move(socket)), local_(tune(socket_)),
-      is_caller_(is_caller), is_encrypted_(socket_.tls != nullptr),
+    : transport_(transport), socket_(transport.driver(), std::move(socket)), is_caller_(is_caller),
       device_(transport.driver().devices().name_of(SocketAddress::local_of(socket_.get()))),
       inbox_(transport.read_pool(), transport.read_buffer(), *this),
       outbox_(transport.write_pool(), socket_.tls.get())
 {
-    if (!local_) {
-        monitor_.emplace(transport.driver().keepalive(), socket_.get());
-    }
     transport.add_link(*this);
 }
 
@@ -47,7 +43,8 @@ TcpLink::~TcpLink()
 
 LinkInfo TcpLink::describe() const
 {
-    return {"tcp", device_, is_encrypted_ ? max_encrypted_bulk : max_bulk, false, local_};
+    return {"tcp", device_, is_encrypted() ? max_encrypted_bulk : max_bulk, false,
+            socket_.is_local()};
 }
 
 void TcpLink::start(Sink& sink)
@@ -62,19 +59,14 @@ inline bool TcpLink::has_left(std::uint64_t position) const
     return position <= left_ && (!sender_ || position <= sender_->first_waiting_frame());
 }
 
-std::byte* TcpLink::reserve_locked(std::size_t length)
-{
-    if (socket_ && !broken_ &&
-        (outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs)) {
-        note_blocked();
-        return nullptr;
-    }
-    return reserve_anyway(length);
-}
-
-std::byte* TcpLink::reserve_anyway(std::size_t length)
+std::byte* TcpLink::reserve_locked(std::size_t length, Limit limit)
 {
     if (!socket_ || broken_) {
+        return nullptr;
+    }
+    if ((outbox_.unsent_bytes() >= max_unsent_bytes || outbox_.unsent_runs() >= max_unsent_runs) &&
+        limit == Limit::kept) {
+        note_blocked();
         return nullptr;
     }
     try {
@@ -186,9 +178,9 @@ bool TcpLink::write()
         sender_->writer.start();
     }
     transport_.note_write();
-    const Outbox::Result result = broken_ ? Outbox::Result::broken : outbox_.send(socket_.get());
-    stalled_ = result == Outbox::Result::blocked;
-    if (result == Outbox::Result::broken) {
+    const WriteResult result = broken_ ? WriteResult::broken : outbox_.send(socket_.get());
+    stalled_ = result == WriteResult::blocked;
+    if (result == WriteResult::broken) {
         mark_broken();
     }
     if (!stalled_) {
@@ -237,7 +229,7 @@ bool TcpLink::takes_at_once(std::size_t length)
     }
     write();
     std::size_t framed = 2 * sizeof(Frame) + sizeof(Landed) + length;
-    framed += is_encrypted_ ? 2 * TlsSession::overhead(framed) : 0;
+    framed += is_encrypted() ? 2 * TlsSession::overhead(framed) : 0;
     return has_left(outbox_.queued()) && has_buffer_for(socket_.get(), framed) &&
            window_left(socket_.get()) >= static_cast<std::int64_t>(framed);
 }
@@ -257,11 +249,11 @@ bool TcpLink::has_delivered()
 
 bool TcpLink::has_delivered_locked()
 {
-    if (!socket_ || has_timed_out()) {
+    if (!socket_ || socket_.has_timed_out()) {
         return true;
     }
     const bool have_streams = !sender_ || sender_->writer.has_delivered();
-    return departures_.has_delivered(socket_.get(), local_) && have_streams;
+    return departures_.has_delivered(socket_.get(), socket_.is_local()) && have_streams;
 }
 
 void TcpLink::detach_from(Bytes region)
@@ -283,10 +275,7 @@ void TcpLink::wake_for(std::uint32_t event, bool wanted)
 
 Status TcpLink::flush(Completion& completion)
 {
-    // Only under TLS does the ticker move this position, as it seals what has gathered.
-    std::unique_lock held = is_encrypted_ ? transport_.lock() : std::unique_lock<std::mutex>();
     const std::uint64_t queued = outbox_.queued();
-    held = {};
     if (has_left(queued)) {
         return UCS_OK;
     }
@@ -343,7 +332,7 @@ bool TcpLink::read()
     if (status == UCS_ERR_NO_PROGRESS || !socket_) {
         return status != UCS_ERR_NO_PROGRESS;
     }
-    status = status != UCS_OK && has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
+    status = status != UCS_OK && socket_.has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
     if (receiver_ && (status == UCS_OK || status == UCS_ERR_CONNECTION_RESET)) [[unlikely]] {
         end_ = status;
         serve_streams();
@@ -379,10 +368,7 @@ void TcpLink::close()
         sender_->close();
     }
     transport_.forget(*this, sink_ != nullptr ? socket_.get() : -1);
-    const bool is_hopeless = has_timed_out();
-    monitor_.reset();
-    transport_.driver().retire(std::move(socket_), local_, is_hopeless,
-                               outbox_.sent() - departures_.position());
+    socket_.retire(transport_.driver(), outbox_.sent() - departures_.position());
 }
 
 bool TcpLink::is_peer_open() const

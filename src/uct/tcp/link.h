@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ucs/os/events.h"
+#include "uct/tcp/data_socket.h"
 #include "uct/tcp/inbox.h"
-#include "uct/tcp/keepalive.h"
 #include "uct/tcp/kernel_queue.h"
 #include "uct/tcp/outbox.h"
 #include "uct/tcp/stream_wire.h"
@@ -75,7 +75,7 @@ public:
     TcpTransport& transport() const { return transport_; }
     const std::shared_ptr<const Address>& peer_address() const { return peer_address_; }
     bool is_caller() const { return is_caller_; }
-    bool is_encrypted() const { return is_encrypted_; }
+    bool is_encrypted() const { return socket_.tls != nullptr; }
     /// False if there is no room.
     bool send_control(Control id, Bytes record);
     /// Delivers what they have brought, and returns how many calls that took.
@@ -96,7 +96,7 @@ public:
     void detach_from(Bytes region);
     void release_blocks() { outbox_.release_blocks(); }
     bool is_stalled() const { return stalled_; }
-    bool has_unsent() const { return !broken_ && departures_.position() != outbox_.queued(); }
+    bool has_unsent() const { return !broken_ && left_ != outbox_.queued(); }
     void wake_when_writable(bool wanted) { wake_for(EPOLLOUT, wanted); }
 
     std::uint64_t last_read = 0;   ///< The transport's burst.
@@ -104,17 +104,17 @@ public:
     Clock::time_point retry_time;
 
 private:
+    enum class Limit { kept, waived }; ///< That on what is unsent.
+
     void on_read() override;
     bool on_control(MessageId id, Bytes data) override;
 
-    std::byte* reserve_locked(std::size_t length);
-    std::byte* reserve_anyway(std::size_t length);
+    std::byte* reserve_locked(std::size_t length, Limit limit = Limit::kept);
     void note_blocked();
     bool has_left(std::uint64_t position) const;
     void fail(Status status);
     void wake_for(std::uint32_t event, bool wanted);
     void mark_broken();
-    bool has_timed_out() const { return monitor_ && monitor_->has_timed_out(); }
     bool should_hold(Hint hint);
     Status release(std::unique_lock<std::mutex>& held, Hint hint);
 
@@ -126,10 +126,8 @@ private:
     void on_ask(const Ask& ask);
 
     TcpTransport& transport_;
-    Socket socket_;
-    bool local_;
+    DataSocket socket_;
     bool is_caller_;
-    bool is_encrypted_;
     const char* device_;
     Sink* sink_ = nullptr;
     Inbox inbox_;
@@ -151,8 +149,8 @@ private:
     // Guarded by the transport's lock.
     Outbox outbox_;
     Departures departures_;
-    std::atomic<std::uint64_t> left_ =
-        0; ///< As far as the peer can read that. The worker needs no lock.
+    /// The plain bytes that the peer can read of what has departed. The worker needs no lock.
+    std::atomic<std::uint64_t> left_ = 0;
     std::uint64_t first_control_ = 0; ///< Where the oldest of `controls_waiting_` ends.
     unsigned controls_waiting_ = 0;
     std::size_t unannounced_ = 0; ///< Striped bytes whose frames have not been written.
@@ -161,8 +159,6 @@ private:
     bool stalled_ = false; ///< The kernel's buffer was full at the last write.
     bool broken_ = false;
     std::uint32_t events_ = EPOLLIN;
-
-    std::optional<Keepalive::Monitor> monitor_; ///< Only to another host.
 };
 
 } // namespace weft::uct::tcp

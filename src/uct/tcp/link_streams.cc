@@ -9,9 +9,9 @@ std::vector<std::string> TcpLink::explain() const
 {
     const TcpDriver& driver = transport_.driver();
     std::vector<std::string> lines{
-        is_encrypted_ ? "encrypted with TLS 1.3"
-                      : "not encrypted, which UCX_TCP_ENCRYPT=y would do",
-        "streams for long payloads: " + driver.pool().describe(driver.streams())};
+        is_encrypted() ? "encrypted with TLS 1.3"
+                       : "not encrypted, which UCX_TCP_ENCRYPT=y would do",
+        "streams for long payloads: " + driver.pool().describe(driver.streams(), min_streams)};
     if (sender_ && sender_->is_open()) {
         lines.push_back(sender_->describe());
     }
@@ -90,11 +90,14 @@ bool TcpLink::send_control(Control id, Bytes record)
     constexpr unsigned max_beyond_limit = 8;
     auto held = transport_.lock();
     controls_waiting_ = outbox_.sent() < first_control_ ? controls_waiting_ : 0;
-    std::byte* room =
-        controls_waiting_ < max_beyond_limit ? reserve_anyway(record.size()) : nullptr;
+    std::byte* room = controls_waiting_ < max_beyond_limit
+                          ? reserve_locked(record.size(), Limit::waived)
+                          : nullptr;
     if (room != nullptr) {
         queue_control(room, id, record);
-        first_control_ = controls_waiting_++ == 0 ? outbox_.queued() : first_control_;
+        if (controls_waiting_++ == 0) {
+            first_control_ = outbox_.sent() + outbox_.unsent_bytes();
+        }
         release(held, Hint::now);
     }
     return room != nullptr;

@@ -1,92 +1,102 @@
-// The bytes of one link that the kernel has not taken yet.
+// What is to be written to one socket, in the clear or under TLS.
 #pragma once
 
-#include "ucs/containers/block_pool.h"
-#include "ucs/os/tls.h"
-
-#include <sys/uio.h>
-
-#include <atomic>
-#include <vector>
+#include "uct/tcp/sealer.h"
 
 namespace weft::uct::tcp {
 
-/// A list of runs for sendmsg: copies in blocks of its own, and payloads where they lie.
-/// Under TLS, payloads are encrypted as they are added, and copies gather until they fill a record
-/// or are sent. Positions count what the socket carries, so queued() grows a little at that point.
-/// Its owner locks around every call but sent(), and in the clear queued().
-class Outbox {
+/// It counts in two ways, which differ under TLS: the plain bytes that it was given, and the bytes
+/// that the socket carries. Its owner locks around every call but sent() and queued().
+class Outbox : NonMovable {
 public:
     /// Below this, a copy costs less than another run in the kernel's list.
     static constexpr std::size_t min_referenced = 2 * kib;
 
-    enum class Result { drained, blocked, broken };
-
     /// `tls` may be null.
     Outbox(BlockPool& pool, TlsSession* tls)
-        : pool_(pool), sealer_(tls != nullptr ? std::make_unique<Sealer>(*tls) : nullptr)
+        : queue_(pool), sealer_(tls != nullptr ? std::make_unique<Sealer>(*tls, queue_) : nullptr)
     {}
 
     /// Stays valid across other calls until commit, or the next reserve.
-    std::byte* reserve(std::size_t length);
-    void commit(std::size_t length);
-    /// Straight after a commit it needs no memory, except under TLS.
-    void refer_to(Bytes payload);
+    std::byte* reserve(std::size_t length)
+    {
+        is_filling_ = true;
+        if (sealer_) [[unlikely]] {
+            return sealer_->reserve(length);
+        }
+        queue_.make_room(length);
+        return queue_.room();
+    }
 
-    Result send(int socket);
+    [[gnu::always_inline]] void commit(std::size_t length)
+    {
+        is_filling_ = false;
+        queued_ += length;
+        if (sealer_) [[unlikely]] {
+            return sealer_->commit(length);
+        }
+        queue_.append(length);
+    }
+
+    /// Straight after a commit it needs no memory, except under TLS, where it takes a copy.
+    void refer_to(Bytes payload)
+    {
+        queued_ += payload.size();
+        sealer_ ? sealer_->seal_payload(payload) : queue_.refer_to(payload);
+    }
+
+    WriteResult send(int socket)
+    {
+        if (sealer_) [[unlikely]] {
+            sealer_->seal_gathered();
+            if (sealer_->has_failed()) {
+                return WriteResult::broken;
+            }
+        }
+        return queue_.send(socket);
+    }
 
     /// Takes a copy of what it still refers to within `region`.
-    void detach_from(Bytes region);
-    void release_blocks();
-    void clear();
+    void detach_from(Bytes region) { queue_.detach_from(region); }
 
-    /// Positions in the stream.
-    std::uint64_t queued() const { return queued_; }
-    std::uint64_t sent() const { return sent_.load(std::memory_order_acquire); }
-    std::size_t unsent_bytes() const { return queued_ - sent(); }
-    /// How much of the first `position` bytes the peer can read, which under TLS is whole records.
-    /// The position never goes back.
-    std::uint64_t readable_within(std::uint64_t position)
+    void release_blocks()
     {
-        return sealer_ ? sealer_->last_end_within(position) : position;
+        if (is_filling_ || gathered_bytes() != 0) {
+            return;
+        }
+        if (sealer_) {
+            sealer_->release_block();
+        }
+        queue_.release_blocks();
     }
-    std::size_t unsent_runs() const { return runs_.size() - first_run_; }
+
+    void clear()
+    {
+        sealer_.reset();
+        queue_.clear();
+    }
+
+    /// In plain bytes. Only the thread that adds to it may ask without the lock.
+    std::uint64_t queued() const { return queued_; }
+    /// In the socket's bytes.
+    std::uint64_t sent() const { return queue_.sent(); }
+    /// How many plain bytes the peer can read from so many of the socket's, which under TLS is
+    /// whole records. The position must never go back.
+    std::uint64_t readable_within(std::uint64_t socket_position)
+    {
+        return sealer_ ? sealer_->readable_within(socket_position) : socket_position;
+    }
+
+    std::size_t unsent_bytes() const { return queue_.queued() - sent() + gathered_bytes(); }
+    std::size_t unsent_runs() const { return queue_.unsent_runs(); }
 
 private:
-    struct Held {
-        BlockPool::Block block;
-        std::uint64_t needed_until;
-    };
+    std::size_t gathered_bytes() const { return sealer_ ? sealer_->gathered_bytes() : 0; }
 
-    struct Sealer {
-        explicit Sealer(TlsSession& session) : tls(session) {}
-        std::uint64_t last_end_within(std::uint64_t position);
-
-        TlsSession& tls;
-        BlockPool::Block block;
-        MutableBytes gathered;           ///< In that block. More may be committed after it.
-        std::vector<std::uint64_t> ends; ///< Of what was sealed together.
-        std::uint64_t last_end = 0;
-        bool has_failed = false;
-    };
-
-    void make_room(std::size_t length);
-    void append(std::size_t length);
-    std::byte* reserve_to_gather(std::size_t length);
-    void make_room_to_seal(std::size_t length);
-    void seal(Bytes plain);
-    void seal_gathered();
-    void advance(std::size_t length);
-
-    BlockPool& pool_;
+    WriteQueue queue_;
     std::unique_ptr<Sealer> sealer_;
-    std::vector<iovec> runs_;
-    std::size_t first_run_ = 0;
-    std::vector<Held> blocks_; ///< The last is being filled.
-    MutableBytes room_;
-    bool is_filling_ = false;
     std::uint64_t queued_ = 0;
-    std::atomic<std::uint64_t> sent_ = 0;
+    bool is_filling_ = false;
 };
 
 } // namespace weft::uct::tcp

@@ -196,7 +196,7 @@ bool StripeReader::step(Stream& stream, unsigned index) noexcept
     }
     if (const std::lock_guard held(mutex_); std::exchange(standings_[index].is_open, false)) {
         // A sender that has gone may still have left all that is needed on its other streams.
-        last_end_ = stream.has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
+        last_end_ = stream.socket.has_timed_out() ? UCS_ERR_ENDPOINT_TIMEOUT : status;
         if (last_end_ != UCS_ERR_CONNECTION_RESET && last_end_ != UCS_ERR_ENDPOINT_TIMEOUT) {
             failure_ = last_end_;
         }

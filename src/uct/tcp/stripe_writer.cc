@@ -29,11 +29,6 @@ constexpr double never_slow = 500e6;
 /// A slow stream is given a little now and then, in case it has recovered.
 constexpr std::chrono::milliseconds trial_period{200};
 
-bool begins_in(Bytes bytes, Bytes region)
-{
-    return address_of(bytes.data()) - address_of(region.data()) < region.size();
-}
-
 void set_low_water(StripeWriter::Stream& stream, int bytes)
 {
     if (std::exchange(stream.low_water, bytes) != bytes) {
@@ -86,10 +81,7 @@ void StripeWriter::close(Streams streams) const
 {
     for (std::unique_ptr<Stream>& stream : streams) {
         if (stream) {
-            const bool is_hopeless = stream->has_timed_out();
-            stream->monitor.reset();
-            driver_.retire(std::move(stream->socket), stream->is_local, is_hopeless,
-                           stream->outbox.sent() - stream->departures.position());
+            stream->socket.retire(driver_, stream->outbox.sent() - stream->departures.position());
         }
     }
 }
@@ -270,7 +262,7 @@ void StripeWriter::follow(Stream& stream, unsigned index)
     while (!stream.marks.empty() && stream.marks.front().end_in_stream <= left) {
         stream.marks.pop_front();
     }
-    const double rate = stream.is_local ? 0 : delivery_rate(stream.socket.get());
+    const double rate = stream.socket.is_local() ? 0 : delivery_rate(stream.socket.get());
     std::unique_lock held(mutex_);
     Standing& standing = standings_[index];
     standing.oldest = stream.marks.empty() ? nothing : stream.marks.front().position;
@@ -321,13 +313,13 @@ bool StripeWriter::write_chunk(Stream& stream, unsigned index)
         return false;
     }
     set_low_water(stream, max_unsent);
-    const Outbox::Result result = stream.outbox.send(stream.socket.get());
-    if (result == Outbox::Result::broken) {
+    const WriteResult result = stream.outbox.send(stream.socket.get());
+    if (result == WriteResult::broken) {
         throw_broken();
     }
     stream.outbox.release_blocks();
     follow(stream, index);
-    return result == Outbox::Result::drained;
+    return result == WriteResult::drained;
 }
 
 bool StripeWriter::step(Stream& stream, unsigned index) noexcept
@@ -381,9 +373,10 @@ bool StripeWriter::has_delivered()
 {
     bool is_done = true;
     for (const std::unique_ptr<Stream>& stream : streams_) {
-        if (stream && !stream->has_timed_out()) {
+        if (stream && !stream->socket.has_timed_out()) {
             is_done =
-                stream->departures.has_delivered(stream->socket.get(), stream->is_local) && is_done;
+                stream->departures.has_delivered(stream->socket.get(), stream->socket.is_local()) &&
+                is_done;
         }
     }
     return is_done;
@@ -401,13 +394,13 @@ void StripeWriter::end_polling_for_delivery()
 bool StripeWriter::is_delivered_now()
 {
     return std::ranges::all_of(streams_, [](const std::unique_ptr<Stream>& stream) {
-        return !stream || undelivered_bytes(stream->socket.get(), stream->is_local) == 0;
+        return !stream || undelivered_bytes(stream->socket.get(), stream->socket.is_local()) == 0;
     });
 }
 
 bool StripeWriter::refers_to(Bytes region) const
 {
-    const auto is_there = [&](const Run& run) { return begins_in(run.bytes, region); };
+    const auto is_there = [&](const Run& run) { return lies_in(run.bytes.data(), region); };
     const std::lock_guard held(mutex_);
     return std::ranges::any_of(unstarted_, is_there) || std::ranges::any_of(queue_, is_there) ||
            std::ranges::any_of(standings_, [&](const Standing& standing) {
@@ -433,7 +426,7 @@ bool StripeWriter::detach_from(Bytes region) noexcept
 
 void StripeWriter::copy_from(Bytes region)
 {
-    const auto is_there = [&](const Run& run) { return begins_in(run.bytes, region); };
+    const auto is_there = [&](const Run& run) { return lies_in(run.bytes.data(), region); };
     const auto detach = [&](Run& run) {
         if (is_there(run)) {
             run.copy = std::make_shared<ByteVector>(run.bytes.begin(), run.bytes.end());

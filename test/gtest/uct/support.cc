@@ -232,7 +232,7 @@ void Workers::settle() const
 
 void Channel::send(Bytes bytes) const
 {
-    uct::send_record(socket_.get(), bytes);
+    uct::send_record(socket_, bytes);
 }
 
 ByteVector Channel::receive() const

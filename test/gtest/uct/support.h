@@ -146,7 +146,7 @@ public:
     bool has_input() const;
 
 private:
-    Fd socket_;
+    Socket socket_;
 };
 
 /// A forked process, killed at the latest with this object. Make it before any thread starts.

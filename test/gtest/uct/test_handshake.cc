@@ -33,8 +33,8 @@ struct Impostor {
     Socket answer(Bytes words) const
     {
         EXPECT_TRUE(wait_for(listener.get(), POLLIN, patience.count()));
-        Fd socket(accept(listener.get(), nullptr, nullptr));
-        uct::send_record(socket.get(), words);
+        Socket socket(Fd(accept(listener.get(), nullptr, nullptr)));
+        uct::send_record(socket, words);
         return socket;
     }
 
@@ -304,8 +304,8 @@ TEST_P(HandshakeThreads, ALaterCallersExtensionIsSkippedButProved)
         append(tail, extension);
         hello.proof = uct::proof_of(hello, tail, greeting.challenge, call.secret);
         alter(hello, tail);
-        uct::send_record(socket.get(), bytes_of(hello));
-        uct::send_record(socket.get(), tail);
+        uct::send_record(socket, bytes_of(hello));
+        uct::send_record(socket, tail);
         return read_record<uct::ConnReply>(socket).answer;
     };
     EXPECT_EQ(answer_if([](auto&, auto& tail) { tail.back() ^= std::byte{1}; }), Answer::denied);
@@ -331,8 +331,8 @@ TEST_P(HandshakeThreads, ALaterAnswerersExtensionIsSkippedButProved)
         uct::ConnReply reply{answer, uct::max_extension, ~1ULL};
         reply.proof = uct::proof_of(reply, extension, hello.challenge, call.secret);
         alter(reply, extension);
-        uct::send_record(socket.get(), bytes_of(reply));
-        uct::send_record(socket.get(), extension);
+        uct::send_record(socket, bytes_of(reply));
+        uct::send_record(socket, extension);
         const Dial::Outcome end = outcome();
         return end.error ? end.error->what()
                          : "features " + std::to_string(end.connection.features);
@@ -400,10 +400,10 @@ TEST_P(HandshakeThreads, BadCallersCostOnlyTheirOwnConnection)
     const ByteVector junk = pattern(1000, 1);
     for (const Bytes words : {Bytes(junk), bytes_of(oversized), bytes_of(overextended)}) {
         const Socket socket = connect_raw();
-        uct::send_record(socket.get(), words);
+        uct::send_record(socket, words);
         EXPECT_TRUE(eventually([&] { return has_hung_up(socket.get()); }));
     }
-    uct::send_record(connect_raw().get(), bytes_of(uct::wire_magic));
+    uct::send_record(connect_raw(), bytes_of(uct::wire_magic));
     dial();
     expect_link();
     EXPECT_EQ(requests, 1U);

@@ -269,9 +269,9 @@ TEST_F(RelayedThreads, AnAlteredHandshakeFailsTheCall)
 TEST_F(RelayedThreads, ARecordedCallIsHungUpOn)
 {
     join(tcp_tls_kind, tcp_tls_kind);
-    const Fd again(socket(AF_INET, SOCK_STREAM, 0));
+    const Socket again(Fd(socket(AF_INET, SOCK_STREAM, 0)));
     ASSERT_EQ(connect(again.get(), relay->target().get(), relay->target().size()), 0);
-    uct::send_record(again.get(), relay->callers_bytes(0));
+    uct::send_record(again, relay->callers_bytes(0));
     EXPECT_TRUE(wait_for(again.get(), POLLRDHUP, 3000)); // Sooner than a silent caller is dropped.
 }
 
