@@ -6,7 +6,12 @@ namespace {
 
 constexpr uint64_t flood_seed = 9;
 constexpr size_t per_message = 512;
-constexpr size_t per_tls_socket = 130 * kib;
+
+/// What docs/reliability.md allows beside the budget, where the clear would need none of it.
+size_t tls_buffers(size_t reading_sockets, size_t copying_sockets)
+{
+    return is_encrypted_run() ? reading_sockets * 130 * kib + copying_sockets * mib : 0;
+}
 
 /// Message i has tag i, and goes on connection i modulo their number. All come from one buffer.
 struct Flood {
@@ -114,8 +119,7 @@ TEST_P(Floods, TheBudgetHoldsForEachSizeAndForManyPeers)
     for (const Flood& flood :
          {Flood{128, 100'000}, Flood{33 * kib, 2'000}, Flood{4 * kib, 12'000, 40}}) {
         SCOPED_TRACE(flood.size);
-        const size_t limit = budget + per_message * flood.count +
-                             (is_encrypted_run() ? per_tls_socket * flood.connections : 0);
+        const size_t limit = budget + per_message * flood.count + tls_buffers(flood.connections, 0);
         flood_between_processes(
             GetParam(), flood, {.settings = {{"UNEXPECTED_BUDGET", "16M"}}},
             [&](const char* side, size_t growth) { EXPECT_LE(growth, limit) << side; });
@@ -138,7 +142,7 @@ TEST_P(Budget, HoldsWithinOneProcess)
     const size_t before = heap_in_use();
     const std::vector<void*> requests = flood.send({p.ab}, buffer);
     flood.receive_the_last(p.b);
-    EXPECT_LE(heap_in_use() - before, budget + 2 * per_message * flood.count);
+    EXPECT_LE(heap_in_use() - before, budget + 2 * per_message * flood.count + tls_buffers(0, 1));
     flood.receive_the_rest(p.b);
     Flood::expect_success(requests);
 }
