@@ -5,7 +5,7 @@
 namespace weft::uct::tcp {
 namespace {
 
-constexpr std::chrono::milliseconds tending_period{100};
+constexpr std::chrono::milliseconds clean_up_period{100};
 constexpr std::chrono::seconds patience_with_calls{2};
 
 } // namespace
@@ -41,7 +41,7 @@ void StreamReceiver::on_ask(const Ask& ask)
                   dials ? 0U : 1U};
         calls_.reset();
         granted_at_ = Clock::now();
-        timer_.start(tending_period);
+        timer_.start(clean_up_period);
         calls_.emplace(link_, ask.ticket, count, [this](unsigned index, Socket socket) {
             reader_.add(index, std::move(socket));
         });
@@ -96,7 +96,7 @@ void StreamReceiver::close()
 void StreamReceiver::tend()
 {
     if (reader_.close_ended() || Clock::now() - granted_at_ < patience_with_calls) {
-        return timer_.start(tending_period);
+        return timer_.start(clean_up_period);
     }
     calls_.reset();
     quota_.give_back();

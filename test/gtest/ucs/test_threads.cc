@@ -185,6 +185,14 @@ TEST(ThreadPool, OffersNoneToAProcessThatIsBoundToOneCore)
     sched_setaffinity(0, sizeof before, &before);
 }
 
+TEST(ThreadPool, DescribesFewerThreadsThanAreOfUseAsNone)
+{
+    ThreadPool pool;
+    EXPECT_EQ(pool.describe(2, 2), "2, as set");
+    EXPECT_EQ(pool.describe(1, 2), "none, as set");
+    EXPECT_TRUE(pool.describe(number_auto, pool.ceiling(number_auto) + 1).starts_with("none"));
+}
+
 TEST(ThreadPool, RunsATaskForEachWakeUpAndEventUntilItIsStopped)
 {
     ThreadPool pool;
