@@ -195,6 +195,10 @@ TEST_P(HotPath, AllocatesNothingForSmallMessages)
         Traffic traffic(GetParam());
         for (size_t i = 0; i < bursts; ++i)
             traffic.burst_of_each_kind();
+        // A context starts its chore thread at its first tick, which steady progress keeps putting
+        // off. It falls due now, and not whenever this thread next loses its core.
+        std::this_thread::sleep_for(5ms);
+        settle_all_threads();
         const Shortage at_once(0, Shortage::Length::one_call);
         for (size_t i = 0; i < bursts; ++i)
             traffic.burst_of_each_kind();
