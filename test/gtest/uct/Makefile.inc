@@ -19,6 +19,7 @@ test_gtest_test_uct_SOURCES = \
     test/gtest/uct/test_relayed.cc \
     test/gtest/uct/test_send_pool.cc \
     test/gtest/uct/test_skew.cc \
+    test/gtest/uct/test_traffic_meter.cc \
     test/gtest/uct/test_wakeup.cc
 test_gtest_test_uct_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_gtest_test_uct_LDADD = libweft.la $(GTEST_LIBS) -ldl
