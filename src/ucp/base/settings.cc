@@ -120,7 +120,6 @@ Settings::Settings(const Config& config)
       listener_secret(secret_of(config.get(secret_setting))),
       has_listener_secret(!config.get(secret_setting).empty()),
       encrypts(uct::settings::encrypts(config)),
-      copy_threads(config.get(uct::settings::copy_threads)),
       prints_tables(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::tables),
       prints_use(parse_proto_info(config.get(proto_info_setting)) == ProtoInfo::used),
       reports_at_exit(config.get(report_setting)),

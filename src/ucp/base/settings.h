@@ -31,7 +31,6 @@ struct Settings {
     Secret listener_secret;
     bool has_listener_secret;
     bool encrypts;
-    std::uint64_t copy_threads;
     bool prints_tables;
     bool prints_use;
     bool reports_at_exit;

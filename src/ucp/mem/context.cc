@@ -1,5 +1,7 @@
 #include "ucp/mem/context.h"
 
+#include "uct/base/settings.h"
+
 namespace weft::ucp {
 
 Context::Context(const ucp_params_t& params, Config given)
@@ -10,6 +12,7 @@ Context::Context(const ucp_params_t& params, Config given)
                    value_or(params, UCP_PARAM_FIELD_REQUEST_CLEANUP, params.request_cleanup)},
       shared_by_threads(
           value_or(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, params.mt_workers_shared) != 0),
+      copy_threads(uct::settings::copy_threads_of(config)),
       memory(std::make_shared<uct::MemoryDomain>()), catalog({config, service, *memory}),
       gpus({config, service, *memory})
 {

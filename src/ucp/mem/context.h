@@ -43,7 +43,7 @@ struct Context : ucp_context, NonMovable {
     Name name;
 
     Service service;
-    const CopyThreads::Source copy_threads{ThreadPool::of_process(), settings.copy_threads};
+    const CopyThreads::Source copy_threads;
     const std::shared_ptr<uct::MemoryDomain> memory;
     const uct::Catalog catalog;
     uct::gpu::BackEnds gpus;

@@ -14,7 +14,6 @@ namespace weft {
 namespace {
 
 constexpr std::string_view key_name = "weft";
-constexpr std::size_t max_record = 16 * kib;
 
 /// Short enough to come from the heap, and not from a mapping of its own.
 constexpr std::size_t read_ahead_size = 96 * kib;

@@ -15,6 +15,7 @@ namespace weft {
 /// One thread at a time may call it.
 class TlsSession : NonMovable {
 public:
+    static constexpr std::size_t max_record = 16 * kib;
     /// RFC 8446 allows AES-GCM about 2^24.5 records under one key.
     static constexpr std::uint64_t records_per_key = std::uint64_t{1} << 23;
 
@@ -31,7 +32,7 @@ public:
     {
         constexpr std::size_t for_each_record = 22;
         constexpr std::size_t for_a_new_key = 64;
-        return (length / (16 * kib) + 1) * for_each_record + for_a_new_key;
+        return (length / max_record + 1) * for_each_record + for_a_new_key;
     }
 
     virtual ~TlsSession() = default;

@@ -13,7 +13,6 @@ public:
         const std::lock_guard passing(turnstile_);
         mutex_.lock();
     }
-    bool try_lock() { return mutex_.try_lock(); }
     void unlock() { mutex_.unlock(); }
 
 private:

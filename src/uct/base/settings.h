@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/config/config.h"
-#include "ucs/threads/thread_pool.h"
+#include "ucs/threads/copy_threads.h"
 #include "uct/base/names.h"
 
 namespace weft::uct::settings {
@@ -40,6 +40,11 @@ inline constexpr NumberSetting copy_threads{
     0,
     ThreadPool::max_threads,
     Allow::automatic};
+
+inline CopyThreads::Source copy_threads_of(const Config& config)
+{
+    return {ThreadPool::of_process(), config.get(copy_threads)};
+}
 
 enum class Encryption { none, all, sockets };
 

@@ -35,8 +35,7 @@ constexpr std::chrono::seconds trim_period{4};
 } // namespace
 
 ShmTransport::ShmTransport(const Environment& environment, const Host& host, bool allows_copy)
-    : environment_(environment), copy_threads_{ThreadPool::of_process(),
-                                               environment.config.get(settings::copy_threads)},
+    : environment_(environment), copy_threads_(settings::copy_threads_of(environment.config)),
       wakeup_(host.wakeup), allows_copy_(allows_copy),
       ticker_(
           environment.service, [this] { return work_unattended(); }, Service::Thread::chores)

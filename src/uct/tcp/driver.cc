@@ -49,16 +49,15 @@ constexpr StringSetting ports_setting{
     "TCP_PORT_RANGE", "0", "The port or range of ports on which workers listen. 0 takes any.",
     [](std::string_view text) { parse_ports(text); }};
 
-constexpr NumberSetting streams_setting{"TCP_STREAMS",
-                                        "auto",
-                                        "Over how many connections, each with a thread at both "
-                                        "ends, a peer's long payloads are spread. "
-                                        "The side with fewer decides. auto takes up to 8, as far "
-                                        "as the process's cores are idle. With 1 "
-                                        "a peer has only its one socket.",
-                                        1,
-                                        max_streams,
-                                        Allow::automatic};
+constexpr NumberSetting streams_setting{
+    "TCP_STREAMS",
+    "auto",
+    "Over how many connections, each with a thread at both ends, a peer's long payloads are "
+    "spread. The side with fewer decides. auto takes up to 8, as far as the process's cores are "
+    "idle. With 1 a peer has only its one socket.",
+    1,
+    max_streams,
+    Allow::automatic};
 
 constexpr std::array<const Setting*, 3> setting_list{&families_setting, &ports_setting,
                                                      &streams_setting};

@@ -5,8 +5,8 @@
 namespace weft::uct::tcp {
 namespace {
 
-/// A TLS record holds so much, and costs about as much for one message as for a hundred.
-constexpr std::size_t max_gathered = 16 * kib;
+/// A record costs about as much for one message as for a hundred.
+constexpr std::size_t max_gathered = TlsSession::max_record;
 
 } // namespace
 

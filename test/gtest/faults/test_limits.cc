@@ -238,12 +238,12 @@ std::set<std::string> fail_each_call(const std::function<void()>& scenario)
     for (const auto length : {Shortage::Length::one_call, Shortage::Length::lasting}) {
         // What is made only once in a process is made now.
         EXPECT_TRUE(completes(scenario, Shortage::never, length));
-        const auto holdings =
-            [] { // OpenSSL keeps some blocks for each thread that has seen an error.
-                return std::array{static_cast<long>(open_descriptors()), Shortage::bytes_mapped(),
-                                  has_sanitizer() || is_encrypted_run() ? 0
-                                                                        : Shortage::blocks_held()};
-            };
+        const auto holdings = [] {
+            // OpenSSL keeps some blocks for each thread that has seen an error.
+            const bool counts_blocks = !has_sanitizer() && !is_encrypted_run();
+            return std::array{static_cast<long>(open_descriptors()), Shortage::bytes_mapped(),
+                              counts_blocks ? Shortage::blocks_held() : 0};
+        };
         settle_all_threads();
         const auto before = holdings();
         size_t allowed = 0;

@@ -226,22 +226,18 @@ std::array<size_t, 2> stripe(bool is_near, const Channel& channel, const std::st
 {
     const Side side(tcp, channel, with_threads(only_on(devices)));
     if (!is_near) {
-        for (size_t length = large; length == large;) {
-            const Transfer receive = receiving(side.node, large, 1);
-            must(receive.wait());
-            length = receive.request->length;
-        }
+        receive_until_striped(side.node);
         EXPECT_TRUE(receiving(side.node, striped_size, 2).brings(striped_size, 2));
         meet(channel);
         return {};
     }
     const auto send_some = [&] {
         for (int i = 0; i < 8; ++i)
-            must(sending(side.ep, large, 1, 1).wait());
+            must(sending(side.ep, large, opening_tag, 1).wait());
     };
     open_streams(side.ep, send_some);
     send_some();
-    must(sending(side.ep, small, 1, 1).wait());
+    must(sending(side.ep, small, opening_tag, 1).wait());
     const std::array before{bytes_sent_by("link0"), bytes_sent_by("link1")};
     EXPECT_OK(sending(side.ep, striped_size, 2, 2).wait());
     meet(channel);

@@ -8,22 +8,12 @@ namespace weft::test {
 namespace {
 
 constexpr size_t bulk = 8 * mib;
-constexpr ucp_tag_t opening_tag = 1;
 
-/// With the next function at the other end. A short message ends it.
+/// With receive_until_striped at the other end.
 void send_until_striped(const Side& side)
 {
     open_streams(side.ep, [&] { EXPECT_OK(sending(side.ep, large, opening_tag, 1).wait()); });
     EXPECT_OK(sending(side.ep, small, opening_tag, 1).wait());
-}
-
-void receive_until_striped(const Side& side)
-{
-    for (size_t length = large; length == large;) {
-        const Transfer receive = receiving(side.node, large, opening_tag);
-        must(receive.wait());
-        length = receive.request->length;
-    }
 }
 
 using Streams = ApiTest;
@@ -69,7 +59,7 @@ TEST_F(Streams, DeliverACompletedSendHoweverItsSenderEnds)
             },
             with_threads({.settings = {{"RNDV_THRESH", "inf"}}}));
         const Side side(tcp, sender, with_threads());
-        receive_until_striped(side);
+        receive_until_striped(side.node);
         sender.send();
         EXPECT_TRUE(receiving(side.node, bulk, 2).brings(bulk, 2));
         EXPECT_TRUE(receiving(side.node, bulk, 2).brings(small, 3));
@@ -83,7 +73,7 @@ TEST_F(Streams, CompleteASendWhoseReceiverDiesOnceItHasIt)
         const Peer receiver(
             tcp,
             [](Side& side, const Channel& /*channel*/) {
-                receive_until_striped(side);
+                receive_until_striped(side.node);
                 const Transfer receive = receiving(side.node, mib, 2);
                 _exit(receive.wait() == UCS_OK ? 0 : 1);
             },
@@ -99,7 +89,7 @@ TEST_F(Streams, LetAStoppedReceiverHoldUpNoForcedClose)
     const Peer receiver(
         tcp,
         [](Side& side, const Channel& channel) {
-            receive_until_striped(side);
+            receive_until_striped(side.node);
             const Region region(side.node, Memory::heap, 16 * bulk);
             channel.send(region);
             serve(side, channel);
@@ -127,7 +117,7 @@ TEST_P(DeathAmongThreads, EndsTransfersEachWay)
             GetParam(),
             [&](Side& side, const Channel& channel) {
                 if (has_streams) {
-                    receive_until_striped(side);
+                    receive_until_striped(side.node);
                     send_until_striped(side);
                 }
                 const Region region(side.node, Memory::heap, 4 * bulk);
@@ -138,7 +128,7 @@ TEST_P(DeathAmongThreads, EndsTransfersEachWay)
         const Side side(GetParam(), peer, with_threads());
         if (has_streams) {
             send_until_striped(side);
-            receive_until_striped(side);
+            receive_until_striped(side.node);
         }
         const RemoteRegion remote(peer, side.ep);
         Buffer to(2 * bulk);

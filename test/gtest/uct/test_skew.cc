@@ -11,9 +11,7 @@ using uct::Segment;
 
 TEST(SkewedGet, PutsEveryByteInItsPlaceAndNoOther)
 {
-    std::array<int, 2> ends{};
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-    const std::array sockets{Fd(ends[0]), Fd(ends[1])};
+    const std::array<Fd, 2> sockets = open_socket_pair();
     const uct::shm::Process itself(sockets[0].get(), uct::shm::probe_address());
     if (!itself.can_read()) {
         GTEST_SKIP() << itself.limit().text();

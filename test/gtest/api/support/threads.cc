@@ -48,4 +48,13 @@ void open_streams(Pair& pair, Caller caller)
         pair.ba, [&] { EXPECT_TRUE(delivers(pair.ba, pair.a, large)); }, caller);
 }
 
+void receive_until_striped(const Node& node)
+{
+    for (size_t length = large; length == large;) {
+        const Transfer receive = receiving(node, large, opening_tag);
+        must(receive.wait());
+        length = receive.request->length;
+    }
+}
+
 } // namespace weft::test

@@ -20,4 +20,9 @@ void open_streams(ucp_ep_h ep, const std::function<void()>& send_long, Caller ca
 /// The same for both ways of a pair.
 void open_streams(Pair& pair, Caller caller = Caller());
 
+constexpr ucp_tag_t opening_tag = 1;
+/// For the peer of a process that opens streams: takes its `large` messages, and then a shorter
+/// one.
+void receive_until_striped(const Node& node);
+
 } // namespace weft::test
