@@ -188,7 +188,7 @@ TEST_P(MoverTest, WritesNothingOnceThePeerHasClosed)
     post(true, {whole()});
     progress();
     const std::size_t at_close = target_sum(Order::close);
-    local = pattern(target_size, 9);
+    const ByteVector of_unfinished_put = std::exchange(local, pattern(target_size, 9));
     const Status late = post(true, {segment(0, 0, 8)}).status;
     EXPECT_TRUE(late == UCS_ERR_CONNECTION_RESET || (is_rdma() && late == UCS_INPROGRESS)) << late;
     EXPECT_TRUE(workers->progress_until([&] { return !end.errors.empty(); }));
