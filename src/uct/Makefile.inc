@@ -44,6 +44,8 @@ libweft_la_SOURCES += \
     src/uct/gpu/exporter.cc \
     src/uct/gpu/exporter.h \
     src/uct/gpu/extent.h \
+    src/uct/gpu/import.cc \
+    src/uct/gpu/import.h \
     src/uct/gpu/imports.cc \
     src/uct/gpu/imports.h \
     src/uct/gpu/locator.cc \

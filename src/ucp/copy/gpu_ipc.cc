@@ -19,25 +19,23 @@ void on_copied(uct::Completion& completion, Status /*status*/)
     copy.op.on_complete(status);
 }
 
-/// False, with nothing added, unless the import holds every segment and the peer still allows it.
-[[gnu::always_inline]] inline bool add_to_stream(Copy& copy, RemoteMemory& remote,
-                                                 std::span<const uct::Segment> segments,
-                                                 std::span<uct::Copy> room)
+uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t theirs,
+                       std::size_t length)
+{
+    return direction == Direction::put ? uct::Copy{theirs, ours, length}
+                                       : uct::Copy{ours, theirs, length};
+}
+
+/// False, with nothing added, unless the peer still allows it.
+[[gnu::always_inline]] inline bool add_pieces(Copy& copy, RemoteMemory& remote,
+                                              std::span<const uct::Copy> pieces)
 {
     const bool is_put = copy.direction == Direction::put;
-    for (std::size_t i = 0; i < room.size(); ++i) {
-        const auto [ours, address, length] = segments[i];
-        const std::uint64_t theirs = remote.import()->translate(address, length);
-        if (theirs == 0) {
-            return false;
-        }
-        room[i] = {is_put ? theirs : ours, is_put ? ours : theirs, length};
-    }
     Buffer& buffer = copy.op.request.buffer;
     uct::gpu::CopyStream& stream = buffer.staging().d2d;
     const std::uint64_t awaited = buffer.mark();
     const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_put};
-    if (!buffer.add_copies(stream, [&] { return stream.add(room, access); })) {
+    if (!buffer.add_copies(stream, [&] { return stream.add(pieces, access); })) {
         return false;
     }
     if (buffer.mark() != awaited || !copy.is_linked()) {
@@ -46,13 +44,29 @@ void on_copied(uct::Completion& completion, Status /*status*/)
     return true;
 }
 
+/// The same, and the import's open parts must hold every segment.
 bool add_to_stream(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> segments)
 {
-    if (uct::Copy one{}; segments.size() == 1) {
-        return add_to_stream(copy, remote, segments, {&one, 1});
+    const uct::gpu::Import& import = *remote.import();
+    const Direction direction = copy.direction;
+    if (segments.size() == 1) {
+        const auto [ours, address, length] = segments.front();
+        if (const std::uint64_t theirs = import.translate(address, length)) {
+            return add_pieces(copy, remote,
+                              std::array{copy_between(direction, ours, theirs, length)});
+        }
     }
-    std::vector<uct::Copy> many(segments.size());
-    return add_to_stream(copy, remote, segments, many);
+    std::vector<uct::Copy> pieces;
+    pieces.reserve(segments.size() + segments.size() / 8 + 1);
+    for (const uct::Segment& segment : segments) {
+        const auto add = [&](std::uint64_t done, std::uint64_t theirs, std::size_t length) {
+            pieces.push_back(copy_between(direction, segment.local + done, theirs, length));
+        };
+        if (!import.for_each_piece(segment.remote, segment.length, add)) {
+            return false;
+        }
+    }
+    return add_pieces(copy, remote, pieces);
 }
 
 } // namespace
@@ -97,9 +111,11 @@ bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
 bool GpuIpcEngine::prepare(Copy& copy, RemoteMemory& remote)
 {
     const Buffer& buffer = copy.op.request.buffer;
+    Context& context = copy.op.session.worker.context();
     return copy.op.session.config().lane().ipc_takes(buffer.memory_type()) &&
            buffer.memory_type() == remote.memory_type() &&
-           remote.import_into(copy.op.session.worker.context(), buffer.staging().gpu_context());
+           remote.import_into(context, buffer.staging().gpu_context()) &&
+           context.gpus.imports.open_for(*remote.import(), copy.segments);
 }
 
 Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)

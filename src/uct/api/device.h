@@ -20,6 +20,7 @@
 #include <ucs/memory/memory_type.h>
 
 #include <array>
+#include <bit>
 
 namespace weft::uct {
 
@@ -61,14 +62,20 @@ struct Allocation {
     bool keeps_async_memops = false;
 };
 
-/// One part of an exported allocation. Parts are adjacent and in order.
+/// The ID of an allocation that goes on into one more mapping. It is one-to-one in each ID, so a
+/// change in any mapping changes the ID of the whole. Peers compute it too.
+constexpr std::uint64_t join_ids(std::uint64_t so_far, std::uint64_t next)
+{
+    return std::rotl(so_far * 0x9e3779b97f4a7c15, 31) ^ next;
+}
+
+/// An exported allocation, or one mapping of it if it has several.
 struct SharedPart {
     std::uint64_t length;
-    std::array<std::byte, 120> handle; ///< Opaque. It goes to a peer, so no byte is left unset.
+    std::array<std::byte, 184> handle; ///< Opaque. It goes to a peer, so no byte is left unset.
 };
-constexpr std::size_t max_shared_parts = 200;
 
-/// A peer's allocation as this process sees it.
+/// A peer's part as this process sees it.
 struct Imported {
     std::uint64_t base;
     void* state; ///< The vendor's own.
@@ -158,13 +165,13 @@ public:
     /// May wait for kernels.
     virtual void unpin_host(const GpuContext& context, MutableBytes pages) = 0;
 
-    /// Fills `count` parts, and for each a descriptor that the caller closes, or -1.
-    /// Both spans have max_shared_parts entries. It keeps nothing that would hold the memory.
-    virtual Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                                 std::span<int> descriptors, std::size_t& count) = 0;
-    /// Maps another process's parts as one range. The descriptors stay the caller's.
-    virtual Result import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                                 std::span<const int> descriptors, Imported& imported) = 0;
+    /// `allocation` is what classify() gives for one byte, so it is one mapping. The descriptor is
+    /// the caller's to close, or -1. It keeps nothing that would hold the memory.
+    virtual Result export_memory(const Allocation& allocation, SharedPart& part,
+                                 int& descriptor) = 0;
+    /// Maps another process's part. The descriptor stays the caller's.
+    virtual Result import_memory(const GpuContext& context, const SharedPart& part, int descriptor,
+                                 Imported& imported) = 0;
     /// May wait for kernels.
     virtual void close_import(const GpuContext& context, const Imported& imported) = 0;
 
@@ -185,7 +192,7 @@ protected:
 
 /// The library's functions that a module may call. They outlive the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 5;
+    static constexpr unsigned current_version = 6;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);

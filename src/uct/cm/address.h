@@ -10,7 +10,7 @@ namespace weft::uct {
 
 /// Changes only when two releases could not understand each other. An addition needs no new one: it
 /// takes a feature bit, a part of the address or an extension of the handshake.
-constexpr std::uint32_t wire_version = 6;
+constexpr std::uint32_t wire_version = 7;
 constexpr std::uint32_t wire_magic = 0x54464557; // "WEFT"
 constexpr std::size_t max_address = 4096;
 

@@ -17,7 +17,7 @@ constexpr auto patience = 2000ms;
 constexpr auto moment = 100ms;
 constexpr std::size_t max_unread_requests = 128;
 
-using RequestBuffer = std::array<std::byte, 128>;
+using RequestBuffer = std::array<std::byte, 1024>;
 
 Fd bound_socket(std::uint64_t name)
 {

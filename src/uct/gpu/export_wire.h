@@ -10,38 +10,60 @@
 
 namespace weft::uct::gpu {
 
+/// One mapping of an allocation, which is exported and imported on its own.
+struct PartName {
+    std::uint64_t end() const { return base + length; }
+
+    std::uint64_t ticket; ///< Proves to the owner that it gave out this name.
+    std::uint64_t base;
+    std::uint64_t length;
+    std::uint64_t id;
+};
+
+inline PartName part_name_of(const AllocationName& name)
+{
+    return {name.ticket, name.base, name.length, name.id};
+}
+
+/// Whether the parts are adjacent and in order, and together have the range and ID of the whole.
+bool make_up(std::span<const PartName> parts, const PartName& whole);
+
 struct ExportRequest {
+    /// It bounds the descriptors in flight, and how long one request keeps the owner's chores.
+    static constexpr std::size_t max_parts = 16;
+
     enum Kind : std::uint64_t {
         /// Answered by three empty words, with the owner's generations, its table of exports and
         /// the importer's own write counts attached. Each side then keeps the socket, whose end
         /// tells it that the other has gone.
         session,
-        /// Answered by an ExportReply.
-        entry,
-        /// The same, and then each SharedPart with its descriptor.
-        parts
+        /// Answered by the number of an allocation's parts, and if there are several, by a file of
+        /// their names.
+        layout,
+        /// Answered by an ExportReply for each part, with no handle in it.
+        entries,
+        /// The same with the handles, and their descriptors.
+        handles
     };
 
-    AllocationName name;
-    Kind kind;
+    ExportRequest() = default;
+    ExportRequest(Kind of_kind, const AllocationName& name)
+        : kind(of_kind), count(1), parts{part_name_of(name)}
+    {}
+
+    Kind kind = session;
+    std::uint64_t count = 0;
+    std::array<PartName, max_parts> parts{};
 };
 
 struct ExportReply {
     std::uint64_t slot;   ///< An index in the table of exports.
-    std::uint64_t serial; ///< What that slot holds until the owner finds the allocation freed.
-    std::uint64_t parts;
-};
-
-/// An allocation's parts on their way from one driver to the other.
-struct SharedParts {
-    std::vector<SharedPart> parts = std::vector<SharedPart>(max_shared_parts);
-    std::vector<int> numbers = std::vector<int>(max_shared_parts, -1);
-    std::vector<Fd> owned = std::vector<Fd>(max_shared_parts);
-    std::size_t count = 0;
+    std::uint64_t serial; ///< What that slot holds until the owner finds the part freed.
+    SharedPart part;
 };
 
 using ExportSerial = std::atomic<std::uint64_t>;
-constexpr std::size_t max_exports = 65536;
+constexpr std::size_t max_exports = 262144;
 constexpr std::size_t export_table_size = max_exports * sizeof(ExportSerial);
 
 /// For each of the owner's regions, how many of one importer's submissions may still write it.

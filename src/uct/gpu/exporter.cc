@@ -20,13 +20,16 @@ using namespace std::chrono_literals;
 /// Each holds a descriptor while the driver is busy. A peer that is turned away stages its data.
 constexpr std::size_t max_pending = 256;
 
-std::uint64_t ticket_for(const AllocationName& name, const Secret& secret)
+/// Each check is a question to a driver, on a thread that has other chores.
+constexpr std::size_t max_checks_per_period = 4096;
+
+std::uint64_t ticket_for(const PartName& name, const Secret& secret)
 {
     return keyed_hash(secret, bytes_of(std::array{name.base, name.length, name.id}));
 }
 
 /// Throws unless the name's memory is still there.
-Location locate_export(const AllocationName& name)
+Location locate_export(const PartName& name)
 {
     const Location location = locate(pointer_to(name.base), name.length);
     if (location.vendor == nullptr || location.allocation.id != name.id) {
@@ -49,6 +52,46 @@ std::uint64_t this_process()
 {
     static const std::uint64_t salt = random_word();
     return salt + static_cast<std::uint64_t>(getpid());
+}
+
+bool make_up(std::span<const PartName> parts, const PartName& whole)
+{
+    std::uint64_t next = whole.base;
+    std::uint64_t id = 0;
+    for (const PartName& part : parts) {
+        if (part.base != next || part.end() <= part.base) {
+            return false;
+        }
+        id = next == whole.base ? part.id : join_ids(id, part.id);
+        next = part.end();
+    }
+    return !parts.empty() && next == whole.end() && id == whole.id;
+}
+
+bool still_exists(const PartName& name)
+{
+    try {
+        locate_export(name);
+        return true;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+std::vector<PartName> parts_of(const PartName& whole)
+{
+    std::vector<PartName> parts;
+    for (std::uint64_t next = whole.base; next < whole.end(); next = parts.back().end()) {
+        const Location found = locate(pointer_to(next), 1);
+        if (found.vendor == nullptr) {
+            break;
+        }
+        parts.push_back({0, found.allocation.base, found.allocation.length, found.allocation.id});
+    }
+    if (!make_up(parts, whole)) {
+        throw Error(UCS_ERR_INVALID_ADDR, "it has been freed");
+    }
+    return parts;
 }
 
 /// A dying process may close its socket before the driver has stopped its copies, so its exit is
@@ -126,15 +169,19 @@ AllocationName Exporter::name(const Allocation& allocation)
     });
     AllocationName name{fd_server_->name(), 0, process_, allocation.base, allocation.length,
                         allocation.id};
-    name.ticket = ticket_for(name, secret_);
+    name.ticket = ticket_for(part_name_of(name), secret_);
     return name;
 }
 
 /// It runs on the service thread, which must not wait for a driver.
 void Exporter::enqueue(Bytes bytes, const Fd& answer)
 {
-    ExportRequest request{};
-    if (!take(bytes, request) || request.name.ticket != ticket_for(request.name, secret_)) {
+    ExportRequest request;
+    const auto is_ours = [&](const PartName& name) {
+        return name.ticket == ticket_for(name, secret_);
+    };
+    if (!take(bytes, request) || request.count == 0 || request.count > request.parts.size() ||
+        !std::ranges::all_of(std::span(request.parts).first(request.count), is_ours)) {
         return;
     }
     Fd kept = unshared_socket([&] { return fcntl(answer.get(), F_DUPFD_CLOEXEC, 0); });
@@ -170,6 +217,9 @@ void Exporter::serve(const ExportRequest& request, Fd answer)
     if (!std::exchange(is_checking_, true)) {
         check_timer_.start(free_check_period);
     }
+    if (request.kind == ExportRequest::layout) {
+        return describe_to(answer, request.parts.front());
+    }
     if (request.kind != ExportRequest::session) {
         return export_to(answer, request);
     }
@@ -180,74 +230,88 @@ void Exporter::serve(const ExportRequest& request, Fd answer)
     }
 }
 
+void Exporter::describe_to(const Fd& answer, const PartName& whole) const
+{
+    std::vector<PartName> parts = parts_of(whole);
+    Fd file;
+    if (parts.size() > 1) {
+        for (PartName& part : parts) {
+            part.ticket = ticket_for(part, secret_);
+        }
+        const std::size_t size = parts.size() * sizeof(PartName);
+        file = create_shared_file("weft-gpu-layout");
+        grow_shared_file(file, size);
+        const Mapping names = Mapping::of_file(file, 0, size);
+        std::ranges::copy(parts, names.as<PartName>());
+    }
+    send_with_fd(answer.get(), bytes_of(std::uint64_t{parts.size()}), file.get());
+}
+
+/// All the slots come first, so that the first answer tells of every older export that has ended.
 void Exporter::export_to(const Fd& answer, const ExportRequest& request)
 {
-    const Location location = locate_export(request.name);
-    const std::size_t slot = slot_for(request.name);
-    SharedParts out;
-    if (request.kind == ExportRequest::parts) {
-        check(location.vendor->load().export_memory(location.allocation, out.parts, out.numbers,
-                                                    out.count));
+    std::vector<std::pair<Location, std::size_t>> found;
+    for (const PartName& name : std::span(request.parts).first(request.count)) {
+        const Location location = locate_export(name);
+        found.emplace_back(location, slot_for(name));
     }
-    for (std::size_t i = 0; i < out.count; ++i) {
-        out.owned[i] = Fd(out.numbers[i]);
-    }
-    const ExportReply reply{slot, table_.as<ExportSerial>()[slot], out.count};
-    send_with_fd(answer.get(), bytes_of(reply), -1);
-    for (std::size_t i = 0; i < out.count; ++i) {
-        if (send_with_fd(answer.get(), bytes_of(out.parts[i]), out.numbers[i]) < 0) {
+    for (const auto& [location, slot] : found) {
+        ExportReply reply{slot, table_.as<ExportSerial>()[slot], {location.allocation.length, {}}};
+        int descriptor = -1;
+        if (request.kind == ExportRequest::handles) {
+            check(
+                location.vendor->load().export_memory(location.allocation, reply.part, descriptor));
+        }
+        const Fd owned(descriptor);
+        if (send_with_fd(answer.get(), bytes_of(reply), descriptor) < 0) {
             return;
         }
     }
 }
 
-/// An older export at the same addresses has probably been freed. It is checked at once, so that a
-/// program which allocates and frees in a loop leaves no pile of freed memory with its peers.
-std::size_t Exporter::slot_for(const AllocationName& name)
+/// An older export at the same addresses has been freed. It ends at once, so that a program which
+/// allocates and frees in a loop leaves no pile of freed memory with its peers.
+std::size_t Exporter::slot_for(const PartName& name)
 {
-    const auto index_of = [&](const AllocationName& wanted) {
-        return static_cast<std::size_t>(std::ranges::find(exports_, wanted) - exports_.begin());
-    };
-    if (const std::size_t known = index_of(name); known != exports_.size()) {
-        return known;
-    }
-    for (std::size_t slot = 0; slot < exports_.size(); ++slot) {
-        const AllocationName& other = exports_[slot];
-        if (other.base < name.base + name.length && name.base < other.base + other.length) {
-            vacate_if_freed(slot);
+    for (auto other = exports_.upper_bound(name.base);
+         other != exports_.end() && other->second.name.base < name.end(); other = vacate(other)) {
+        if (const PartName& known = other->second.name;
+            known.base == name.base && known.length == name.length && known.id == name.id) {
+            return other->second.slot;
         }
     }
-    const std::size_t slot = index_of({});
-    if (slot == max_exports) {
+    if (exports_.size() == max_exports) {
         throw Error(UCS_ERR_EXCEEDS_LIMIT, "this context has exported too many allocations");
     }
-    exports_.resize(std::max(exports_.size(), slot + 1));
-    exports_[slot] = name;
+    const std::size_t slot = vacant_slots_.empty() ? exports_.size() : vacant_slots_.back();
+    exports_.emplace(name.end(), Export{name, slot});
+    if (!vacant_slots_.empty()) {
+        vacant_slots_.pop_back();
+    }
     table_.as<ExportSerial>()[slot] = ++last_serial_;
     return slot;
 }
 
-void Exporter::vacate_if_freed(std::size_t slot)
+Exporter::Exports::iterator Exporter::vacate(Exports::iterator gone)
 {
-    try {
-        locate_export(exports_[slot]);
-    } catch (const Error&) {
-        exports_[slot] = {};
-        table_.as<ExportSerial>()[slot] = 0;
-    }
+    vacant_slots_.push_back(gone->second.slot);
+    table_.as<ExportSerial>()[gone->second.slot] = 0;
+    return exports_.erase(gone);
 }
 
 void Exporter::check_exports()
 {
     is_checking_ = importers->prune();
     if (!is_checking_) {
+        vacant_slots_.clear();
         return exports_.clear();
     }
     check_timer_.start(free_check_period);
-    for (std::size_t slot = 0; slot < exports_.size(); ++slot) {
-        if (exports_[slot] != AllocationName{}) {
-            vacate_if_freed(slot);
-        }
+    auto next = exports_.upper_bound(checked_to_);
+    for (std::size_t left = std::min(exports_.size(), max_checks_per_period); left != 0; --left) {
+        next = next != exports_.end() ? next : exports_.begin();
+        checked_to_ = next->first;
+        next = still_exists(next->second.name) ? std::next(next) : vacate(next);
     }
 }
 

@@ -1,14 +1,17 @@
 // The owner's half of sharing device memory between the processes of one host.
 //
 // The owner names an allocation to a peer. A peer that has not imported it asks the owner's
-// FdServer, and only then is it exported. No allocator is hooked, so the owner asks the driver now
-// and then whether each export still exists, and importers close those that do not.
+// FdServer for the parts that it needs, and only then are they exported. No allocator is hooked, so
+// the owner asks the driver now and then whether each export still exists, and importers close
+// those that do not.
 #pragma once
 
 #include "ucs/os/hash.h"
 #include "uct/cm/fd_server.h"
 #include "uct/gpu/export_wire.h"
 #include "uct/gpu/locator.h"
+
+#include <map>
 
 namespace weft::uct::gpu {
 
@@ -40,6 +43,12 @@ private:
     std::list<Importer> all_;
 };
 
+/// Whether that memory has not been freed. It asks the driver.
+bool still_exists(const PartName& name);
+
+/// The names of an allocation's parts, without tickets. Throws if any has been freed.
+std::vector<PartName> parts_of(const PartName& whole);
+
 class Exporter : NonMovable {
 public:
     Exporter(Service& service, const MemoryDomain& memory);
@@ -57,12 +66,19 @@ private:
         Fd answer;
     };
 
+    struct Export {
+        PartName name;
+        std::size_t slot;
+    };
+    using Exports = std::map<std::uint64_t, Export>; ///< By their ends. None overlaps another.
+
     void enqueue(Bytes bytes, const Fd& answer);
     void serve_pending();
     void serve(const ExportRequest& request, Fd answer);
+    void describe_to(const Fd& answer, const PartName& whole) const;
     void export_to(const Fd& answer, const ExportRequest& request);
-    std::size_t slot_for(const AllocationName& name);
-    void vacate_if_freed(std::size_t slot);
+    std::size_t slot_for(const PartName& name);
+    Exports::iterator vacate(Exports::iterator gone);
     void check_exports();
 
     Service& service_;
@@ -77,7 +93,9 @@ private:
     // Only the two timers touch these, and both are chores because they call the driver.
     Fd table_file_;
     Mapping table_;
-    std::vector<AllocationName> exports_; ///< By slot. All zeros for a vacant one.
+    Exports exports_;
+    std::vector<std::size_t> vacant_slots_;
+    std::uint64_t checked_to_ = 0; ///< The end of the export that was checked last.
     std::uint64_t last_serial_ = 0;
     bool is_checking_ = false;
     Service::Timer check_timer_;

@@ -11,29 +11,29 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_imports = 4096;
+constexpr std::size_t max_entries = 8192;
 constexpr auto retry_delay = 10s;
 constexpr auto close_timeout = 500ms;
 
-Mapping next_table(FdRequest& inquiry, std::size_t size)
+std::array<std::uint64_t, 5> key_of_part(const AllocationName& whole, const GpuContext& context,
+                                         std::uint64_t base, std::uint64_t id)
 {
-    std::uint64_t unused = 0;
-    return Mapping::of_file(inquiry.next(unused), 0, size);
+    return {whole.fd_server, address_of(context.handle), context.id, base, id};
 }
 
-SharedParts receive_parts(FdRequest& inquiry, std::uint64_t count, std::uint64_t named_length)
+std::vector<PartName> ask_for_layout(const AllocationName& name)
 {
-    SharedParts in;
-    std::uint64_t length = 0;
-    for (; in.count < std::min<std::uint64_t>(count, max_shared_parts); ++in.count) {
-        in.owned[in.count] = inquiry.next(in.parts[in.count]);
-        in.numbers[in.count] = in.owned[in.count].get();
-        length += in.parts[in.count].length;
+    FdRequest inquiry(name.fd_server, bytes_of(ExportRequest(ExportRequest::layout, name)));
+    std::uint64_t count = 0;
+    const Fd file = inquiry.next(count);
+    if (count == 1) {
+        return {part_name_of(name)};
     }
-    if (length != named_length) {
-        throw Error(UCS_ERR_IO_ERROR, "the peer exported another length than it named");
+    if (count > max_exports) {
+        throw Error(UCS_ERR_EXCEEDS_LIMIT, "it has more mappings than its owner can export");
     }
-    return in;
+    const Mapping names = Mapping::of_file(file, 0, count * sizeof(PartName));
+    return {names.as<PartName>(), names.as<PartName>() + count};
 }
 
 /// Returns what keeps the import open, and sets `base`. Its last owner leaves the close to the
@@ -42,14 +42,11 @@ SharedParts receive_parts(FdRequest& inquiry, std::uint64_t count, std::uint64_t
 /// A driver may refuse the import while one of freed memory at the same address is open. That one's
 /// close may wait for a kernel that needs this transfer, so the wait for it is bounded.
 std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
-                                        const GpuContext& context, const SharedParts& in,
-                                        std::uint64_t& base)
+                                        const GpuContext& context, const SharedPart& part,
+                                        int descriptor, std::uint64_t& base)
 {
     Imported imported{};
-    const auto attempt = [&] {
-        return device.import_memory(context, {in.parts.data(), in.count},
-                                    {in.numbers.data(), in.count}, imported);
-    };
+    const auto attempt = [&] { return device.import_memory(context, part, descriptor, imported); };
     if (attempt().status != UCS_OK) {
         releaser.wait_for(context, close_timeout);
         check(attempt());
@@ -63,31 +60,6 @@ std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
 }
 
 } // namespace
-
-ImportSource::ImportSource(const AllocationName& any)
-    : session(any.fd_server, bytes_of(ExportRequest{any, ExportRequest::session})),
-      generations(next_table(session, MemoryDomain::table_size)),
-      exports(next_table(session, export_table_size)),
-      write_counts(next_table(session, write_table_size))
-{}
-
-/// Reads of this process's own memory count as writes, since no import keeps it from being freed.
-ImportUse::ImportUse(const PeerAccess& access)
-    : import_(access.import), region_(access.region), is_write_(access.is_write)
-{
-    if (is_write_ || (region_ != RegionName{} && import_->is_own())) {
-        const MemoryDomain::Generation* generation = import_->generation(region_.index);
-        if (generation == nullptr || region_.generation == 0) {
-            return;
-        }
-        count_.reset(import_->source_->write_counts.as<WriteCount>() + region_.index);
-        ++*count_;
-        if (*generation != region_.generation) {
-            return;
-        }
-    }
-    mapping_ = import_->mapping_.lock();
-}
 
 ImportCache::ImportCache(Service& service, Releaser& releaser)
     : releaser_(releaser), timer_(
@@ -106,51 +78,142 @@ std::shared_ptr<const Import> ImportCache::get(const AllocationName& name, ucs_m
         return known->second.import;
     }
     held.unlock();
-    Entry entry;
+    Entry entry{nullptr, std::make_shared<Holding>(Holding{type, context})};
     try {
-        entry.source = source_of(name);
-        entry = open(name, entry.source, type, context);
+        entry.import = make(name, entry.holding);
     } catch (const Error& error) {
-        log::diag("the peer's device memory will be staged: %s", error.what());
-        entry.failed_at = Clock::now();
+        note_failure(*entry.holding, error);
     }
     held.lock();
-    const bool was_empty = entries_.empty();
     make_room();
     entry.last_use = ++uses_;
     std::shared_ptr<const Import> import =
         entries_.try_emplace(key, std::move(entry)).first->second.import;
+    const bool was_checking = std::exchange(is_checking_, true);
     held.unlock();
-    if (was_empty) {
+    if (!was_checking) {
         timer_.start(free_check_period);
     }
     return import;
 }
 
-ImportCache::Entry ImportCache::open(const AllocationName& name,
-                                     const std::shared_ptr<const ImportSource>& source,
-                                     ucs_memory_type_t type, const GpuContext& context)
+std::shared_ptr<const Import> ImportCache::make(const AllocationName& name,
+                                                const std::shared_ptr<Holding>& holding)
 {
-    const auto import = std::make_shared<Import>(name, source);
-    const auto kind = import->is_own() ? ExportRequest::entry : ExportRequest::parts;
-    FdRequest inquiry(name.fd_server, bytes_of(ExportRequest{name, kind}));
-    ExportReply reply{};
-    inquiry.next(reply);
-    if (reply.slot >= max_exports) {
-        throw Error(UCS_ERR_IO_ERROR, "the peer named a slot that is not in its table of exports");
+    holding->source = source_of(name);
+    std::vector<PartName> layout = known_layout(name, holding->context);
+    const auto import = std::make_shared<Import>(
+        name, layout.empty() ? ask_for_layout(name) : std::move(layout), holding->source);
+    import->holding_ = holding;
+    if (import->layout().size() == 1) {
+        open_parts(*import, *holding, {0});
     }
-    import->slot_ = reply.slot;
-    import->serial_ = reply.serial;
-    drop_freed();
+    return import;
+}
 
-    // This process's own memory needs no import, so any object can show that the entry is cached.
-    const std::shared_ptr<const void> mapping =
-        import->is_own()
-            ? std::make_shared<char>()
-            : open_import(releaser_, vendor_of(type).load(), context,
-                          receive_parts(inquiry, reply.parts, name.length), import->base_);
-    import->mapping_ = mapping;
-    return {import, mapping};
+/// Empty unless open parts make up the allocation. Its ID shows whether they are still its own.
+std::vector<PartName> ImportCache::known_layout(const AllocationName& name,
+                                                const GpuContext& context)
+{
+    std::vector<PartName> layout;
+    const std::lock_guard held(mutex_);
+    for (std::uint64_t next = name.base; next - name.base < name.length;
+         next = layout.back().end()) {
+        const auto found = parts_.lower_bound(key_of_part(name, context, next, 0));
+        if (found == parts_.end() || found->first > key_of_part(name, context, next, UINT64_MAX)) {
+            return {};
+        }
+        layout.push_back(found->second->name);
+    }
+    return make_up(layout, part_name_of(name)) ? layout : std::vector<PartName>();
+}
+
+bool ImportCache::open_missing(const Import& import, std::span<const Segment> segments)
+{
+    std::vector<std::size_t> missing = import.missing_for(segments);
+    if (missing.empty()) {
+        return true;
+    }
+    const auto holding = std::static_pointer_cast<Holding>(import.holding_.lock());
+    if (const std::lock_guard held(mutex_); !holding || holding->failed_at) {
+        return false;
+    }
+    try {
+        open_parts(import, *holding, std::move(missing));
+        return true;
+    } catch (const Error& error) {
+        note_failure(*holding, error);
+        return false;
+    }
+}
+
+void ImportCache::open_parts(const Import& import, Holding& holding,
+                             std::vector<std::size_t> indices)
+{
+    std::unique_lock held(mutex_);
+    std::erase_if(indices, [&](std::size_t index) {
+        const PartName& part = import.layout()[index];
+        const auto found =
+            parts_.find(key_of_part(import.name(), holding.context, part.base, part.id));
+        if (found == parts_.end() || found->second->name.length != part.length ||
+            found->second->is_freed()) {
+            return false;
+        }
+        attach(import, holding, index, found->second);
+        return true;
+    });
+    held.unlock();
+    for (std::span<const std::size_t> rest = indices; !rest.empty();) {
+        const std::size_t count = std::min(rest.size(), ExportRequest::max_parts);
+        fetch_parts(import, holding, rest.first(count));
+        rest = rest.subspan(count);
+    }
+}
+
+/// The owner exports the next part while this side imports the last.
+void ImportCache::fetch_parts(const Import& import, Holding& holding,
+                              std::span<const std::size_t> indices)
+{
+    ExportRequest request;
+    request.kind = import.is_own() ? ExportRequest::entries : ExportRequest::handles;
+    for (const std::size_t index : indices) {
+        request.parts[request.count++] = import.layout()[index];
+    }
+    FdRequest inquiry(import.name().fd_server, bytes_of(request));
+    for (const std::size_t index : indices) {
+        const PartName& name = import.layout()[index];
+        ExportReply reply{};
+        const Fd descriptor = inquiry.next(reply);
+        if (reply.slot >= max_exports || reply.part.length != name.length) {
+            throw Error(UCS_ERR_IO_ERROR, "the peer exported something else than it named");
+        }
+        if (index == indices.front()) {
+            drop_freed();
+        }
+        OpenPart part{name, holding.source, reply.slot, reply.serial, name.base};
+        if (!import.is_own()) {
+            part.mapping = open_import(releaser_, vendor_of(holding.type).load(), holding.context,
+                                       reply.part, descriptor.get(), part.here);
+        }
+        const auto made = std::make_shared<const OpenPart>(std::move(part));
+        const std::lock_guard held(mutex_);
+        const PartKey key = key_of_part(import.name(), holding.context, name.base, name.id);
+        parts_.insert_or_assign(key, made);
+        attach(import, holding, index, made);
+    }
+}
+
+void ImportCache::attach(const Import& import, Holding& holding, std::size_t index,
+                         PartPointer part)
+{
+    import.publish(index, holding.parts.emplace_back(std::move(part))->here);
+}
+
+void ImportCache::note_failure(Holding& holding, const Error& error)
+{
+    log::diag("the peer's device memory will be staged: %s", error.what());
+    const std::lock_guard held(mutex_);
+    holding.failed_at = Clock::now();
 }
 
 std::shared_ptr<const ImportSource> ImportCache::source_of(const AllocationName& name)
@@ -167,23 +230,26 @@ std::shared_ptr<const ImportSource> ImportCache::source_of(const AllocationName&
     return source;
 }
 
-/// An import that copies are using closes when the last of them has finished.
+/// A part that copies are using closes when the last of them has finished.
 void ImportCache::drop_freed()
 {
     const std::lock_guard held(mutex_);
+    std::erase_if(parts_, [](const auto& known) { return known.second->is_freed(); });
     std::erase_if(entries_, [](const auto& known) {
-        return known.second.import && known.second.import->is_freed();
+        return std::ranges::any_of(known.second.holding->parts, &OpenPart::is_freed);
     });
 }
 
-/// A remote key uses its import without asking the cache, so those that keys hold are evicted last.
+/// Forgets the names that have long been unused, whose parts stay open. A remote key uses its
+/// import without asking the cache, so those that keys hold are kept.
 void ImportCache::make_room()
 {
-    const auto worth = [](const auto& known) {
-        return std::pair(known.second.import.use_count() > 1, known.second.last_use);
-    };
-    if (entries_.size() >= max_imports) {
-        entries_.erase(std::ranges::min_element(entries_, {}, worth));
+    if (entries_.size() >= max_entries && uses_ - swept_at_ >= max_entries / 2) {
+        swept_at_ = uses_;
+        std::erase_if(entries_, [this](const auto& known) {
+            const Entry& entry = known.second;
+            return entry.import.use_count() <= 1 && uses_ - entry.last_use >= max_entries / 2;
+        });
     }
 }
 
@@ -191,19 +257,22 @@ void ImportCache::check_entries()
 {
     drop_freed();
     const std::lock_guard held(mutex_);
-    std::map<const ImportSource*, bool> has_gone;
+    std::map<const ImportSource*, bool> hung_up;
+    const auto has_gone = [&](const std::shared_ptr<const ImportSource>& source) {
+        const auto [known, is_new] = hung_up.try_emplace(source.get());
+        known->second = is_new ? has_hung_up(source->session.socket()) : known->second;
+        return known->second;
+    };
+    std::erase_if(parts_, [&](const auto& known) { return has_gone(known.second->source); });
     std::erase_if(entries_, [&, now = Clock::now()](const auto& known) {
-        const Entry& entry = known.second;
-        if (!entry.import) {
-            return now - entry.failed_at > retry_delay;
+        const Holding& holding = *known.second.holding;
+        if (holding.failed_at && now - *holding.failed_at > retry_delay) {
+            return true;
         }
-        const auto [source, is_new] = has_gone.try_emplace(entry.import->source_.get());
-        if (is_new) {
-            source->second = has_hung_up(source->first->session.socket());
-        }
-        return source->second;
+        return known.second.import && has_gone(holding.source);
     });
-    if (!entries_.empty()) {
+    is_checking_ = !entries_.empty() || !parts_.empty();
+    if (is_checking_) {
         timer_.start(free_check_period);
     }
 }

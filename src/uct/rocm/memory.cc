@@ -64,30 +64,25 @@ void release(const Allocation& allocation)
     }
 }
 
-std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                          std::span<int> /*descriptors*/)
+SharedPart export_memory(const Allocation& allocation, int& /*descriptor*/)
 {
     const DeviceScope scope(allocation.context);
     kit::require_unchanged(allocation, allocation_at(allocation.base));
     hipIpcMemHandle_t handle{};
     check(hip.hipIpcGetMemHandle(&handle, pointer_to(allocation.base)), "export ROCm memory");
     static_assert(sizeof(handle) <= sizeof(SharedPart::handle));
-    parts[0] = {allocation.length, {}};
-    store(parts[0].handle.data(), handle);
-    return 1;
+    SharedPart part{allocation.length, {}};
+    store(part.handle.data(), handle);
+    return part;
 }
 
-Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                       std::span<const int> /*descriptors*/)
+Imported import_memory(const GpuContext& context, const SharedPart& part, int /*descriptor*/)
 {
-    if (parts.size() != 1) {
-        kit::refuse_import("it is not in one part");
-    }
     const DeviceScope scope(context);
-    Held held = open_handle(load<hipIpcMemHandle_t>(parts[0].handle.data()));
+    Held held = open_handle(load<hipIpcMemHandle_t>(part.handle.data()));
     const kit::AddressRange range = range_at(address_of(held.get()));
     const std::uint64_t offset = address_of(held.get()) - address_of(range.base);
-    if (offset >= range.length || parts[0].length > range.length - offset) {
+    if (offset >= range.length || part.length > range.length - offset) {
         kit::refuse_import("it is shorter than the peer says");
     }
     return {address_of(held.release()), nullptr};

@@ -9,10 +9,8 @@ namespace weft::uct::rocm {
 Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
 void release(const Allocation& allocation);
 
-std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                          std::span<int> descriptors);
-Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                       std::span<const int> descriptors);
+SharedPart export_memory(const Allocation& allocation, int& descriptor);
+Imported import_memory(const GpuContext& context, const SharedPart& part, int descriptor);
 void close_import(const GpuContext& context, const Imported& imported);
 
 /// Throws if the runtime is too old to export.

@@ -125,6 +125,14 @@ CUresult cuDeviceGetPCIBusId(char* pciBusId, int len, CUdevice dev)
     return about(dev, [&] { std::snprintf(pciBusId, len, "FFFF:%02X:00.0", gpu_of(dev)); });
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice dev)
+{
+    return about(dev, [&] {
+        *uuid = {};
+        std::snprintf(uuid->bytes, sizeof(uuid->bytes), "stand-in %c", '0' + gpu_of(dev));
+    });
+}
+
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice dev)
 {
     return about(dev, [&] { *bytes = device_capacity; });

@@ -36,7 +36,8 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/test_rdma.cc
 if HAVE_CUDA
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \
-    test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc
+    test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc \
+    test/gtest/gpu/test_cuda_handles.cc
 endif
 if HAVE_ROCM
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gpu.h \

@@ -188,15 +188,13 @@ void exercise(const Placement& placement)
     EXPECT_EQ(gpu().thread_state(), before);
 }
 
-void lend(const Channel& peer, const Allocation& allocation, size_t expected_parts)
+void lend(const Channel& peer, const Allocation& allocation)
 {
     const uint64_t offset = (allocation.length - shared_size) / 2;
     gpu().upload(allocation.base + offset, Buffer(shared_size, 1));
     Export exported(allocation);
-    EXPECT_EQ(exported.count, expected_parts);
-    peer.send(std::to_string(exported.count));
-    for (size_t i = 0; i < exported.count; ++i)
-        Envelope(exported.parts[i]).send(peer, exported.descriptors[i]);
+    peer.send();
+    Envelope(exported.part).send(peer, exported.descriptor);
     peer.send(std::to_string(offset));
     peer.receive();
     Buffer found(shared_size);
@@ -211,9 +209,8 @@ void borrow(const Channel& owner)
     uct::Imported imported{};
     {
         Export received;
-        received.count = std::stoul(owner.receive());
-        for (size_t i = 0; i < received.count; ++i)
-            received.descriptors[i] = Envelope(received.parts[i]).receive(owner);
+        owner.receive();
+        received.descriptor = Envelope(received.part).receive(owner);
         succeed(received.import_to(context, imported));
     }
     const uint64_t theirs = imported.base + std::stoull(owner.receive());

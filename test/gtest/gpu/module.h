@@ -50,28 +50,25 @@ struct Pinned : Area {
 };
 
 struct Export {
-    Export() { descriptors.fill(-1); }
-    explicit Export(const Allocation& allocation) : Export()
+    Export() = default;
+    explicit Export(const Allocation& allocation)
     {
-        succeed(device().export_memory(allocation, parts, descriptors, count));
+        succeed(device().export_memory(allocation, part, descriptor));
     }
     Export(const Export&) = delete;
     ~Export()
     {
-        for (const int descriptor : std::span(descriptors).first(count))
-            if (descriptor >= 0)
-                close(descriptor);
+        if (descriptor >= 0)
+            close(descriptor);
     }
 
     Result import_to(const uct::GpuContext& context, uct::Imported& imported) const
     {
-        return device().import_memory(context, std::span(parts).first(count),
-                                      std::span(descriptors).first(count), imported);
+        return device().import_memory(context, part, descriptor, imported);
     }
 
-    std::array<uct::SharedPart, uct::max_shared_parts> parts{};
-    std::array<int, uct::max_shared_parts> descriptors{};
-    size_t count = 0;
+    uct::SharedPart part{};
+    int descriptor = -1;
 };
 
 /// The module's DMA-BUF for the payload of an area.
@@ -96,7 +93,7 @@ void expect_list_is_copied(const uct::GpuContext& context, const Area& from, con
 void exercise(const Placement& placement);
 
 /// Exports an allocation to a peer, which calls borrow() to read its middle and to overwrite it.
-void lend(const Channel& peer, const Allocation& allocation, size_t expected_parts);
+void lend(const Channel& peer, const Allocation& allocation);
 void borrow(const Channel& owner);
 
 } // namespace weft::test

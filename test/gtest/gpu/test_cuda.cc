@@ -112,8 +112,8 @@ TEST_F(CudaDevice, SharesFabricMemoryWhereItIsAllowed)
     EXPECT_NE(handle_types(Allocated(small, Ternary::no)), CU_MEM_HANDLE_TYPE_FABRIC);
     EXPECT_EQ(handle_types(Allocated(small, Ternary::attempt)), CU_MEM_HANDLE_TYPE_FABRIC);
     const Allocated memory(mib, Ternary::yes);
-    EXPECT_EQ(Export(memory).descriptors[0], -1);
-    lend(peer, memory, 1);
+    EXPECT_EQ(Export(memory).descriptor, -1);
+    lend(peer, memory);
     EXPECT_TRUE(peer.succeeds());
 }
 

@@ -140,9 +140,11 @@ TEST_F(Device, SharesMemoryWithAnotherProcess)
         for (size_t i = 0; i <= kinds.size(); ++i)
             borrow(owner);
     });
-    for (const Kind& kind : kinds)
-        lend(peer, classify(Area(kind, mib)), kind.source == Source::split_vmm ? 2 : 1);
-    lend(peer, Allocated(mib), 1);
+    for (const Kind& kind : kinds) {
+        const Area area(kind, mib);
+        lend(peer, classify(area.base() + area.size() - 1, 1));
+    }
+    lend(peer, Allocated(mib));
     EXPECT_TRUE(peer.succeeds());
 }
 
@@ -150,7 +152,7 @@ TEST_F(Device, ExportsNothingThatIsUnshareableOrFreed)
 {
     const auto is_refused = [](const Allocation& allocation) {
         Export none;
-        return fails(device().export_memory(allocation, none.parts, none.descriptors, none.count));
+        return fails(device().export_memory(allocation, none.part, none.descriptor));
     };
     for (const Kind& kind : offered({managed, pooled, private_vmm, pinned}))
         EXPECT_TRUE(is_refused(classify(Area(kind, small)))) << kind;
@@ -162,9 +164,8 @@ TEST_F(Device, ExportsNothingThatIsUnshareableOrFreed)
 TEST_F(Device, RefusesToImportRubbish)
 {
     Export rubbish;
-    rubbish.count = 1;
-    rubbish.parts[0].length = granule;
-    rubbish.parts[0].handle.fill(std::byte{0x5a});
+    rubbish.part.length = granule;
+    rubbish.part.handle.fill(std::byte{0x5a});
     uct::Imported imported{};
     EXPECT_TRUE(fails(rubbish.import_to(Allocated(small).context, imported)));
 }

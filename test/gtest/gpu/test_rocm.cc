@@ -49,13 +49,12 @@ TEST_F(RocmDevice, RefusesAnImportThatIsShorterThanItsOwnerSays)
 {
     Child peer = spawn([](const Channel& owner) {
         Export received;
-        received.count = 1;
-        memcpy(received.parts.data(), owner.receive().data(), sizeof(uct::SharedPart));
+        memcpy(&received.part, owner.receive().data(), sizeof(uct::SharedPart));
         uct::Imported imported{};
         EXPECT_TRUE(fails(received.import_to(Allocated(small).context, imported), "shorter"));
     });
     const Allocated memory(mib);
-    uct::SharedPart part = Export(memory).parts[0];
+    uct::SharedPart part = Export(memory).part;
     part.length = 64 * mib;
     peer.send({reinterpret_cast<const char*>(&part), sizeof(part)});
     EXPECT_TRUE(peer.succeeds());

@@ -27,6 +27,7 @@ using kit::log;
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetName)                                                                             \
     X(cuDeviceGetPCIBusId)                                                                         \
+    X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDeviceTotalMem_v2)                                                                         \
     X(cuDriverGetVersion)                                                                          \

@@ -212,14 +212,8 @@ Allocation classify(std::uint64_t address, std::size_t length)
         return {};
     }
     Allocation allocation = allocation_of(first, {});
-    std::size_t parts = 1;
-    kit::span_mappings(allocation, address, length, [&](std::uint64_t /*base*/) {
-        ++parts;
-        return next_mapping(allocation, first);
-    });
-    if (parts > max_shared_parts) {
-        allocation.unshareable = "it spans too many cuMemCreate handles";
-    }
+    kit::span_mappings(allocation, address, length,
+                       [&](std::uint64_t /*base*/) { return next_mapping(allocation, first); });
     if (first.is_host()) {
         return {};
     }

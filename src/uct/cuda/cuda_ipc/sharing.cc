@@ -6,6 +6,8 @@
 
 #include <fcntl.h>
 
+#include <atomic>
+#include <cstring>
 #include <memory>
 
 namespace weft::uct::cuda {
@@ -17,6 +19,7 @@ enum class HandleKind : std::uint8_t { legacy = 1, descriptor, fabric };
 struct IpcHandle {
     CUipcMemHandle opaque;
     HandleKind kind;
+    CUuuid gpu = {}; ///< Where the memory lies. Each process numbers the GPUs in its own way.
 };
 static_assert(sizeof(IpcHandle) <= sizeof(SharedPart::handle));
 
@@ -53,13 +56,31 @@ IpcHandle export_vmm(const Extent& extent, int& descriptor)
     return {{}, HandleKind::descriptor};
 }
 
-SharedPart export_part(std::uint64_t address, int& descriptor)
+CUuuid uuid_of(CUdevice device)
 {
-    const Extent extent = extent_at(address);
-    SharedPart part{extent.length, {}};
-    store(part.handle.data(),
-          extent.kind == Kind::vmm ? export_vmm(extent, descriptor) : export_plain(extent));
-    return part;
+    CUuuid uuid{};
+    check(driver.cuDeviceGetUuid_v2(&uuid, device), "identify a GPU");
+    return uuid;
+}
+
+/// The ends of the imports from other GPUs, by their bases.
+struct FarImports : kit::LockedMap<std::uint64_t> {};
+constinit std::atomic<bool> has_far_imports = false;
+
+void note_far_import(std::uint64_t base, std::size_t length)
+{
+    auto& far = kit::singleton<FarImports>();
+    const std::lock_guard held(far.mutex);
+    far.entries[base] = base + length;
+    has_far_imports = true;
+}
+
+void forget_far_import(std::uint64_t base)
+{
+    auto& far = kit::singleton<FarImports>();
+    const std::lock_guard held(far.mutex);
+    far.entries.erase(base);
+    has_far_imports = !far.entries.empty();
 }
 
 void close_plain(CUdeviceptr base)
@@ -99,24 +120,11 @@ VmmHandle import_handle(const SharedPart& part, int descriptor)
     return {pointer_to(descriptor), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
 }
 
-std::size_t total_length(std::span<const SharedPart> parts)
+Imported import_vmm(const SharedPart& part, int descriptor)
 {
-    std::size_t total = 0;
-    for (const SharedPart& part : parts) {
-        if (part.length == 0 || __builtin_add_overflow(total, part.length, &total)) {
-            kit::refuse_import("its length is impossible");
-        }
-    }
-    return total;
-}
-
-Imported import_vmm(std::span<const SharedPart> parts, std::span<const int> descriptors)
-{
-    auto range = std::make_unique<VmmRange>(total_length(parts));
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-        range->append(import_handle(parts[i], i < descriptors.size() ? descriptors[i] : -1),
-                      parts[i].length);
-    }
+    const VmmHandle memory = import_handle(part, descriptor);
+    auto range = std::make_unique<VmmRange>(part.length);
+    range->append(memory, part.length);
     range->open_to(current_device());
     const std::uint64_t base = range->base();
     return {base, range.release()};
@@ -124,34 +132,48 @@ Imported import_vmm(std::span<const SharedPart> parts, std::span<const int> desc
 
 } // namespace
 
-std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                          std::span<int> descriptors)
+SharedPart export_memory(const Allocation& allocation, int& descriptor)
 {
     const ContextScope scope(allocation.context);
+    const Extent extent = extent_at(allocation.base);
+    kit::require_unchanged(allocation, allocation_of(extent, {}));
+    IpcHandle handle =
+        extent.kind == Kind::vmm ? export_vmm(extent, descriptor) : export_plain(extent);
+    handle.gpu = uuid_of(device_at(extent.ordinal));
+    // The application may have mapped something else there meanwhile.
     require_unchanged(allocation);
-    std::size_t count = 0;
-    for (std::uint64_t done = 0; done < allocation.length; done += parts[count++].length) {
-        if (count == parts.size()) {
-            throw Error(UCS_ERR_EXCEEDS_LIMIT, "cannot export CUDA memory: it has too many parts");
-        }
-        parts[count] = export_part(allocation.base + done, descriptors[count]);
-    }
-    return count;
+    SharedPart part{extent.length, {}};
+    store(part.handle.data(), handle);
+    return part;
 }
 
-Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                       std::span<const int> descriptors)
+Imported import_memory(const GpuContext& context, const SharedPart& part, int descriptor)
 {
-    if (parts.empty()) {
-        kit::refuse_import("it has no parts");
-    }
     const ContextScope scope(context);
-    const bool is_plain = parts.size() == 1 && handle_of(parts[0]).kind == HandleKind::legacy;
-    return is_plain ? import_plain(parts[0]) : import_vmm(parts, descriptors);
+    const IpcHandle handle = handle_of(part);
+    const CUuuid own = uuid_of(current_device());
+    const Imported imported =
+        handle.kind == HandleKind::legacy ? import_plain(part) : import_vmm(part, descriptor);
+    if (std::memcmp(&own, &handle.gpu, sizeof own) != 0) {
+        guarded_clean_up([&] { note_far_import(imported.base, part.length); });
+    }
+    return imported;
+}
+
+bool is_imported_from_other_gpu(std::uint64_t address)
+{
+    if (!has_far_imports.load(std::memory_order_relaxed)) {
+        return false;
+    }
+    auto& far = kit::singleton<FarImports>();
+    const std::lock_guard held(far.mutex);
+    const auto after = far.entries.upper_bound(address);
+    return after != far.entries.begin() && address < std::prev(after)->second;
 }
 
 void close_import(const GpuContext& context, const Imported& imported)
 {
+    forget_far_import(imported.base);
     if (imported.state != nullptr) {
         const RelaxedCaptureMode relaxed;
         delete static_cast<VmmRange*>(imported.state);

@@ -6,12 +6,13 @@
 
 namespace weft::uct::cuda {
 
-/// Returns how many parts it has filled.
-std::size_t export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                          std::span<int> descriptors);
+SharedPart export_memory(const Allocation& allocation, int& descriptor);
 
-Imported import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                       std::span<const int> descriptors);
+Imported import_memory(const GpuContext& context, const SharedPart& part, int descriptor);
 void close_import(const GpuContext& context, const Imported& imported);
+
+/// Whether the address is in an import whose memory lies on another GPU than that of the context
+/// into which it was imported. While there is no such import it costs one load.
+bool is_imported_from_other_gpu(std::uint64_t address);
 
 } // namespace weft::uct::cuda

@@ -5,7 +5,6 @@
 #include "uct/gpu/kit/edge.h"
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 
 namespace weft::uct::kit {
@@ -23,8 +22,7 @@ void span_mappings(Allocation& allocation, std::uint64_t address, std::size_t le
             throw_overrun(address, length, allocation.length - offset);
         }
         allocation.length += next->length;
-        // One-to-one in each ID, so a change in any mapping changes the ID of the whole.
-        allocation.id = std::rotl(allocation.id * 0x9e3779b97f4a7c15, 31) ^ next->id;
+        allocation.id = join_ids(allocation.id, next->id);
     }
 }
 

@@ -100,30 +100,29 @@ public:
         guarded_clean_up([&] { backend.unpin_host(context, pages); });
     }
 
-    Result export_memory(const Allocation& allocation, std::span<SharedPart> parts,
-                         std::span<int> descriptors, std::size_t& count) override
+    Result export_memory(const Allocation& allocation, SharedPart& part, int& descriptor) override
     {
-        std::fill(descriptors.begin(), descriptors.end(), -1);
+        descriptor = -1;
         const Result result = guarded([&] {
             require_ipc();
             if (allocation.unshareable != nullptr) {
                 throw Error(UCS_ERR_UNSUPPORTED, format("cannot export %s memory: %s", backend.name,
                                                         allocation.unshareable));
             }
-            count = backend.export_memory(allocation, parts, descriptors);
+            part = backend.export_memory(allocation, descriptor);
         });
-        for (int& descriptor : result.status != UCS_OK ? descriptors : std::span<int>()) {
+        if (result.status != UCS_OK) {
             const Fd closed(std::exchange(descriptor, -1));
         }
         return result;
     }
 
-    Result import_memory(const GpuContext& context, std::span<const SharedPart> parts,
-                         std::span<const int> descriptors, Imported& imported) override
+    Result import_memory(const GpuContext& context, const SharedPart& part, int descriptor,
+                         Imported& imported) override
     {
         return guarded([&] {
             require_ipc();
-            imported = backend.import_memory(context, parts, descriptors);
+            imported = backend.import_memory(context, part, descriptor);
         });
     }
 

@@ -28,11 +28,9 @@ struct Backend {
     void (*release)(const Allocation&);
     void (*pin_host)(const GpuContext&, MutableBytes);
     void (*unpin_host)(const GpuContext&, MutableBytes);
-    /// Returns the count. The allocation is shareable, and the descriptors start as -1.
-    std::size_t (*export_memory)(const Allocation&, std::span<SharedPart>,
-                                 std::span<int>) = nullptr;
-    Imported (*import_memory)(const GpuContext&, std::span<const SharedPart>,
-                              std::span<const int>) = nullptr;
+    /// The allocation is shareable, and the descriptor starts as -1.
+    SharedPart (*export_memory)(const Allocation&, int& descriptor) = nullptr;
+    Imported (*import_memory)(const GpuContext&, const SharedPart&, int descriptor) = nullptr;
     void (*close_import)(const GpuContext&, const Imported&) = nullptr;
     void (*check_dmabuf_support)() = nullptr;
     /// The range lies within the allocation, and is not empty.

@@ -1,0 +1,124 @@
+// VMM memory of many handles between two processes, as PyTorch's expandable segments make it.
+#include "cuda_gpu.h"
+#include "fixture.h"
+
+namespace weft::test {
+namespace {
+
+/// Adjacent handles, of which every third is twice as long as the others.
+class ManyHandles {
+public:
+    explicit ManyHandles(size_t count) : size_(offset_of(count))
+    {
+        const Using scope;
+        must(DRIVER(cuMemAddressReserve)(&base_, size_, 0, 0, 0));
+        for (size_t i = 0; i < count; ++i)
+            map_new_handle(edge(i), edge(i + 1) - edge(i), Source::vmm, 0, 0);
+    }
+    ManyHandles(const ManyHandles&) = delete;
+    ~ManyHandles()
+    {
+        EXPECT_EQ(DRIVER(cuMemUnmap)(base_, size_), CUDA_SUCCESS);
+        EXPECT_EQ(DRIVER(cuMemAddressFree)(base_, size_), CUDA_SUCCESS);
+    }
+
+    static size_t offset_of(size_t handle) { return (handle + handle / 3) * granule; }
+    uint64_t edge(size_t handle) const { return base_ + offset_of(handle); }
+    size_t size() const { return size_; }
+
+    void replace(size_t handle) const
+    {
+        const Using scope;
+        must(DRIVER(cuMemUnmap)(edge(handle), edge(handle + 1) - edge(handle)));
+        map_new_handle(edge(handle), edge(handle + 1) - edge(handle), Source::vmm, 0, 0);
+    }
+
+private:
+    CUdeviceptr base_ = 0;
+    size_t size_;
+};
+
+/// 0 on hardware, which cannot count.
+uint64_t handles_imported()
+{
+    return on_double() ? CONTROL(gpu_double_calls)("cuMemImportFromShareableHandle") : 0;
+}
+
+using CudaHandles = GpuTest;
+
+TEST_F(CudaHandles, ListsImportOnlyThoseThatTheyTouchAndCrossTheirEdges)
+{
+    constexpr size_t count = 230;
+    constexpr size_t block = 1000;
+    constexpr size_t size = (count - 1) * block;
+    const auto offset_of = [](size_t i) { return ManyHandles::offset_of(i + 1) - 1 - i * 4; };
+    on_both_sides(shm, with_gpus(shm), [&](const Side& side) {
+        if (!side.is_first) {
+            const ManyHandles cache(count);
+            const Mapping mapping(side.node, map_params(at_address(cache.edge(0)), cache.size()));
+            side.swap(mapping.packed_key());
+            side.swap(std::to_string(cache.edge(0)));
+            side.meet();
+            Buffer found(size);
+            for (size_t i = 0; i + 1 < count; ++i)
+                gpu().download(cache.edge(0) + offset_of(i),
+                               found.bytes().subspan(i * block, block));
+            EXPECT_TRUE(holds(found, 1));
+            return;
+        }
+        const RemoteKey key = unpack_key(side.ep, side.swap("key").data());
+        const uint64_t base = std::stoull(side.swap("address"));
+        const Area own(plain, size);
+        std::vector<weft_segment_t> list;
+        for (size_t i = 0; i + 1 < count; ++i)
+            list.push_back({at_address(own.address(size) + i * block), base + offset_of(i), block});
+        const ucp_request_param_t params{};
+        const auto run = [&](decltype(&weft_put_list) call, size_t entries) {
+            must(
+                flushed(side.ep, Request(call(side.ep, list.data(), entries, key.get(), &params))));
+        };
+        const uint64_t before = handles_imported();
+        const Meter meter(side.node);
+        own.filled(size, 1);
+        run(weft_put_list, 2);
+        EXPECT_EQ(handles_imported() - before, on_double() ? 3U : 0U);
+        run(weft_put_list, list.size());
+        own.blanked(size);
+        run(weft_get_list, list.size());
+        EXPECT_TRUE(own.has(size, 1));
+        EXPECT_EQ(handles_imported() - before, on_double() ? count : 0U);
+        EXPECT_EQ(meter.count("put/zcopy"), list.size() + 2);
+        EXPECT_EQ(meter.count("get/zcopy"), list.size());
+        side.meet();
+    });
+}
+
+TEST_F(CudaHandles, MessagesShareThemAndNoticeOneThatIsReplaced)
+{
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        const ManyHandles source(3);
+        const Area landing(plain, large);
+        uint64_t seed = 0;
+        const auto expect_imports = [&](uint64_t address, uint64_t count) {
+            const uint64_t before = handles_imported();
+            const Meter meter(side.node);
+            if (++seed; side.is_first) {
+                gpu().upload(address, Buffer(large, seed));
+                must(tag_send(side.ep, {at_address(address), large}, seed).wait());
+                EXPECT_EQ(meter.count("rndv/get/zcopy"), 1U);
+            } else {
+                pass(side, landing, large, seed);
+                EXPECT_EQ(handles_imported() - before, on_double() ? count : 0U) << seed;
+            }
+        };
+        expect_imports(source.edge(1) - 77, 2);
+        expect_imports(source.edge(0), 0);
+        expect_imports(source.edge(2) - 77, 1);
+        source.replace(1);
+        expect_imports(source.edge(1) - 77, 1);
+        expect_imports(source.edge(2) - 77, 0);
+    });
+}
+
+} // namespace
+} // namespace weft::test
