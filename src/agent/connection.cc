@@ -185,6 +185,7 @@ void Connection::disconnect(ucs_status_t cause)
     }
     end_finished();
     is_connected_ = false;
+    joins_devices_.reset();
     open_fences_ = 0;
     requested_ = fenced_;
     abandoned_version_ = 0;

@@ -23,6 +23,7 @@ struct TransferRun {
     std::size_t next_slice = 0;
     std::size_t requests = 0; ///< Those that UCP has yet to complete.
     std::uint64_t bytes_in_flight = 0;
+    std::uint64_t window = 0; ///< The most that may be in flight.
     std::optional<Error> error = {};
 };
 
@@ -106,6 +107,7 @@ private:
 
     bool is_fenced();
     ucp_rkey_h key_to(const RegionRecord& record);
+    std::uint64_t window_for(const Plan& plan);
     bool issue_more(TransferRun& run);
     bool issue(TransferRun& run);
     void end(TransferRun& run);
@@ -127,6 +129,7 @@ private:
     std::shared_ptr<Endpoint> endpoint_;
     std::uint64_t serial_ = 0;
     bool is_connected_ = false;
+    std::optional<bool> joins_devices_; ///< Whether a GPU does its copies of vram, once asked.
     std::map<const RegionRecord*, Key> keys_;
     std::uint64_t regions_gone_ = 0; ///< As of the last sweep.
 

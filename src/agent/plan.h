@@ -46,7 +46,8 @@ struct Plan {
     std::vector<Slice> slices = {};
     std::uint64_t bytes = 0;
 
-    /// How much of it may be with UCP at once, where it cannot be canceled any more.
+    /// How much of it may be with UCP at once, where it cannot be canceled any more. A connection
+    /// allows more if a GPU does the copies.
     std::uint64_t window() const;
 
     std::span<const weft_segment_t> segments_of(const Slice& slice) const

@@ -7,6 +7,10 @@ namespace {
 /// From this size a peer on the same host wakes soon enough to do its share of a copy.
 constexpr std::uint64_t min_shared_copy = 1 << 20;
 
+/// A GPU moves this in a few milliseconds, by itself. One that is shared runs what it has been
+/// given when its turn comes, and the next turn or the next poll may be many milliseconds away.
+constexpr std::uint64_t device_window = std::uint64_t{4} << 30;
+
 Error failure_of(const Plan& plan, ucs_status_t status)
 {
     if (plan.peer->is_gone) {
@@ -35,7 +39,7 @@ bool has_more(const TransferRun& run)
 
 bool has_room(const TransferRun& run)
 {
-    return run.bytes_in_flight < run.plan->window();
+    return run.bytes_in_flight < run.window;
 }
 
 } // namespace
@@ -83,6 +87,7 @@ void Connection::submit(std::shared_ptr<TransferRun> run)
     if (added.notification) {
         outbox_.reserve(*added.notification);
     }
+    added.window = added.plan->window();
     added.waits_in = this;
     added.position = alone.begin();
     waiting_.splice(waiting_.end(), alone);
@@ -104,6 +109,18 @@ ucp_rkey_h Connection::key_to(const RegionRecord& record)
     check(ucp_ep_rkey_unpack(endpoint_->handle(), record.key.data(), &handle), "use a peer's key");
     keys_.emplace(&record, Key{record.shared_from_this(), {handle, ucp_rkey_destroy}});
     return handle;
+}
+
+std::uint64_t Connection::window_for(const Plan& plan)
+{
+    if (plan.bytes <= plan.window() || plan.local_kind != Kind::vram ||
+        plan.remote_kind != Kind::vram || !is_connected_) {
+        return plan.window();
+    }
+    if (!joins_devices_) {
+        joins_devices_ = joins_devices(endpoint_->handle(), plan.slices.front().local->memory);
+    }
+    return *joins_devices_ ? device_window : plan.window();
 }
 
 /// Returns whether the slice is still in progress.
@@ -133,6 +150,7 @@ bool Connection::issue_more(TransferRun& run)
     }
     run.waits_in = nullptr;
     try {
+        run.window = window_for(*run.plan);
         std::uint64_t copied = 0;
         while (has_more(run) && has_room(run) && copied < min_shared_copy) {
             const std::uint64_t bytes = run.plan->slices[run.next_slice].bytes;

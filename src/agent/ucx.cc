@@ -118,6 +118,17 @@ std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question)
     return {text, length};
 }
 
+bool joins_devices(ucp_ep_h endpoint, ucp_mem_h memory)
+{
+    ucp_mem_attr_t attributes{};
+    attributes.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
+    check(ucp_mem_query(memory, &attributes), "ask about registered memory");
+    const weft_question_t question{WEFT_OP_GET, attributes.mem_type, attributes.mem_type, 0};
+    weft_path_t path{};
+    return weft_ep_path(endpoint, &question, std::size_t{1} << 20, &path) == UCS_OK &&
+           std::string_view(path.transport).ends_with("_ipc");
+}
+
 Error error_of(ucs_status_t status, const std::string& action)
 {
     return {code_of(status), "cannot " + action + ": " + ucs_status_string(status)};

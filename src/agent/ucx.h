@@ -27,6 +27,8 @@ Context open_context(const Settings& settings);
 /// Throws unless it is dram or vram. A context with no GPU takes a peer's vram to be CUDA's.
 ucs_memory_type_t type_of(const Context& context, Kind kind);
 std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question);
+/// Whether a connected endpoint copies memory like this one from device to device.
+bool joins_devices(ucp_ep_h endpoint, ucp_mem_h memory);
 
 class MappedMemory : NonMovable {
 public:

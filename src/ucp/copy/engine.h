@@ -13,6 +13,11 @@ constexpr uct::Rights right_for(Direction direction)
     return direction == Direction::put ? uct::may_write : uct::may_read;
 }
 
+/// Where a put or a get between two devices stands among the flushes of its session.
+struct FlushOrder : Hook<FlushOrder> {
+    std::uint64_t flushes_before = 0;
+};
+
 /// The copy between an operation's buffer and a peer's memory. That operation owns it, and its
 /// on_complete hears of the end.
 struct Copy : uct::Transfer, NonMovable {
@@ -32,6 +37,7 @@ struct Copy : uct::Transfer, NonMovable {
     const RemoteMemory* registered = nullptr; ///< The peer's region, or null for a promised buffer.
     std::uint64_t stamp = 0;                  ///< The session's, when the copy began.
     Traffic* counted_under = nullptr;         ///< For operations that join it.
+    FlushOrder order;
 
 private:
     uct::Segment only_{};
@@ -50,8 +56,11 @@ public:
     /// A region must outlive the copy, and a promised buffer's record only this call.
     [[nodiscard]] virtual Status start(Copy& copy, RemoteMemory& remote) = 0;
 
-    /// Adds segments to a copy that is in progress, if that saves starting another.
-    virtual bool extend(Copy&, RemoteMemory&, std::span<const uct::Segment>) { return false; }
+    /// Adds a buffer's segments to a copy that is in progress, if that saves starting another.
+    virtual bool extend(Copy&, RemoteMemory&, const Buffer&, std::span<const uct::Segment>)
+    {
+        return false;
+    }
     /// What its bytes are counted under.
     virtual Traffic& traffic(const Copy& copy) const { return copy.op.session.traffic(); }
 

@@ -47,7 +47,8 @@ public:
     bool expose(Copy& copy, Descriptor& for_peer) override;
     bool prepare(Copy& copy, RemoteMemory& remote) override;
     Status start(Copy& copy, RemoteMemory& remote) override;
-    bool extend(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> more) override;
+    bool extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
+                std::span<const uct::Segment> more) override;
     Traffic& traffic(const Copy& copy) const override;
 
     /// For a session that has failed. The receives that the peer's GPU may still be writing leave

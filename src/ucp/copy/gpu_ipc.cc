@@ -27,7 +27,7 @@ uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t th
 }
 
 /// False, with nothing added, unless the peer still allows it.
-[[gnu::always_inline]] inline bool add_pieces(Copy& copy, RemoteMemory& remote,
+[[gnu::always_inline]] inline bool add_pieces(Copy& copy, RemoteMemory& remote, const Buffer& local,
                                               std::span<const uct::Copy> pieces)
 {
     const bool is_put = copy.direction == Direction::put;
@@ -35,7 +35,8 @@ uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t th
     uct::gpu::CopyStream& stream = buffer.staging().d2d;
     const std::uint64_t awaited = buffer.mark();
     const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_put};
-    if (!buffer.add_copies(stream, [&] { return stream.add(pieces, access); })) {
+    const std::uint64_t allocation = local.location().allocation.base;
+    if (!buffer.add_copies(stream, [&] { return stream.add(pieces, access, allocation); })) {
         return false;
     }
     if (buffer.mark() != awaited || !copy.is_linked()) {
@@ -45,14 +46,15 @@ uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t th
 }
 
 /// The same, and the import's open parts must hold every segment.
-bool add_to_stream(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> segments)
+bool add_to_stream(Copy& copy, RemoteMemory& remote, const Buffer& local,
+                   std::span<const uct::Segment> segments)
 {
     const uct::gpu::Import& import = *remote.import();
     const Direction direction = copy.direction;
     if (segments.size() == 1) {
         const auto [ours, address, length] = segments.front();
         if (const std::uint64_t theirs = import.translate(address, length)) {
-            return add_pieces(copy, remote,
+            return add_pieces(copy, remote, local,
                               std::array{copy_between(direction, ours, theirs, length)});
         }
     }
@@ -66,7 +68,7 @@ bool add_to_stream(Copy& copy, RemoteMemory& remote, std::span<const uct::Segmen
             return false;
         }
     }
-    return add_pieces(copy, remote, pieces);
+    return add_pieces(copy, remote, local, pieces);
 }
 
 } // namespace
@@ -128,7 +130,7 @@ Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
     copy.registered = remote.is_promised ? nullptr : &remote;
     copy.stamp = session.stamp();
     copy.done = on_copied;
-    if (!add_to_stream(copy, remote, copy.segments)) {
+    if (!add_to_stream(copy, remote, copy.op.request.buffer, copy.segments)) {
         return UCS_ERR_INVALID_ADDR;
     }
     if (copy.op.hint == uct::Hint::now) {
@@ -137,12 +139,13 @@ Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
     return UCS_INPROGRESS;
 }
 
-bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, std::span<const uct::Segment> more)
+bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
+                          std::span<const uct::Segment> more)
 {
     const Buffer& buffer = copy.op.request.buffer;
     return buffer.staging().d2d.is_holding(buffer.mark()) &&
            remote.is_imported_into(buffer.staging().gpu_context()) &&
-           add_to_stream(copy, remote, more);
+           add_to_stream(copy, remote, local, more);
 }
 
 Traffic& GpuIpcEngine::traffic(const Copy& copy) const

@@ -32,6 +32,7 @@ void Endpoint::disconnect()
 
 void Endpoint::run_deferred()
 {
+    Flush::end_due(rma);
     session.resume();
     if (session.status() == UCS_OK && handle_ == Handle::closed) {
         if (const Status status = guarded([&] { continue_closing(); })) {

@@ -16,7 +16,9 @@ RemoteAccess::RemoteAccess(Request& owner, Peer& peer, RemoteKey& key, std::uint
 RemoteAccess::~RemoteAccess()
 {
     RmaTracker& rma = tracker();
-    rma.note(request.has(Request::posting) ? UCS_OK : request.result);
+    if (request.result != UCS_OK && !request.has(Request::posting)) [[unlikely]] {
+        note_failure();
+    }
     rma.burst = rma.burst != this ? rma.burst : nullptr;
     rma.reads -= state_ == State::awaiting_reply ? 1 : 0;
     stop_counting_as_copy();
@@ -25,9 +27,25 @@ RemoteAccess::~RemoteAccess()
     }
 }
 
+void RemoteAccess::note_failure()
+{
+    if (state_ == State::awaiting_reply) {
+        tracker().note_answer(request.result);
+    } else {
+        tracker().note(request.result, is_device_copy() ? copy().order.flushes_before : UINT64_MAX);
+    }
+}
+
 inline void RemoteAccess::stop_counting_as_copy()
 {
-    if (std::exchange(counts_as_copy_, false) && --tracker().copies == 0 && session.has_pending()) {
+    const bool is_on_device = is_device_copy();
+    if (!std::exchange(counts_as_copy_, false)) {
+        return;
+    }
+    RmaTracker& rma = tracker();
+    copy().order.unlink();
+    const bool was_last = is_on_device ? rma.device_copies.empty() : --rma.copies == 0;
+    if ((was_last && session.has_pending()) || (is_on_device && !rma.flushes.empty())) {
         session.worker.defer(session); // A flush or a fence may be waiting for this.
     }
 }

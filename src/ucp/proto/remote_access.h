@@ -42,7 +42,12 @@ protected:
     {
         state_ = State::copying;
         counts_as_copy_ = true;
-        ++tracker().copies;
+        if (engine_ == Engine::gpu_ipc) {
+            copy().order.flushes_before = tracker().flushes_begun;
+            tracker().device_copies.push_back(copy().order);
+        } else {
+            ++tracker().copies;
+        }
         if (const Status status = begin(); status != UCS_INPROGRESS) {
             on_complete(status);
         }
@@ -68,13 +73,15 @@ protected:
     const Direction direction_;
     Engine engine_ = Engine::streamed;
     bool holds_key_ = false;
-    /// In RmaTracker::copies, from the start of a copy until it or what replaces it has been done.
+    /// In the RmaTracker, from the start of a copy until it or what replaces it has been done.
     bool counts_as_copy_ = false;
     RemoteKey* const key_; ///< Once the call that posted it has returned, only if `holds_key_`.
     const std::uint64_t address_;
     Pooled<Copy> copy_;
 
 private:
+    bool is_device_copy() const { return counts_as_copy_ && (*copy_).order.is_linked(); }
+    void note_failure();
     void stop_counting_as_copy();
 };
 

@@ -39,7 +39,7 @@ bool RmaOp::try_join(Request& member, const RemoteKey& key, Direction direction,
         session.status() != UCS_OK || member.has(Request::immediate) ||
         !(buffer.is_contiguous() || buffer.is_list()) ||
         !request.buffer.is_on_same_device(buffer) || !key.may_be_current() ||
-        !engine().extend(*copy_, *key_, segments)) {
+        !engine().extend(*copy_, *key_, buffer, segments)) {
         return false;
     }
     member.protocol = request.protocol;

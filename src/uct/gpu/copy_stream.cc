@@ -30,6 +30,7 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
+    last_allocation_ = 0;
     if (may_join && !is_first && continues(held_.back(), copy)) {
         held_.back().length += copy.length;
     } else {
@@ -38,7 +39,8 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
     return end_adding(held, is_first);
 }
 
-std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access)
+std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access,
+                              std::uint64_t allocation)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
@@ -52,9 +54,33 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
             return 0;
         }
         uses_.emplace_back(submitted_ + 1, std::move(use));
+        last_allocation_ = 0;
     }
-    std::ranges::copy(copies, std::back_inserter(held_));
+    bool may_join = std::exchange(last_allocation_, allocation) == allocation && allocation != 0;
+    for (const Copy& copy : copies) {
+        if (std::exchange(may_join, allocation != 0) && try_join(copy, access)) {
+            continue;
+        }
+        held_.push_back(copy);
+        last_part_end_ = 0;
+    }
     return end_adding(held, is_first);
+}
+
+/// Two parts may happen to lie side by side, and a driver need not take a copy that spans them.
+inline bool CopyStream::try_join(const Copy& copy, const PeerAccess& access)
+{
+    Copy& last = held_.back();
+    if (!continues(last, copy)) {
+        return false;
+    }
+    const std::uint64_t theirs = access.is_write ? last.to : last.from;
+    last_part_end_ = last_part_end_ != 0 ? last_part_end_ : access.import->end_of_part(theirs);
+    if (theirs + last.length >= last_part_end_) {
+        return false;
+    }
+    last.length += copy.length;
+    return true;
 }
 
 std::uint64_t CopyStream::end_adding(std::unique_lock<SpinLock>& held, bool is_first)

@@ -26,7 +26,10 @@ public:
     std::uint64_t add(const Copy& copy, bool may_join = false);
     /// The same for a list of copies with a peer, all of which goes in one submission.
     /// It returns 0, and adds nothing, if the peer no longer allows them.
-    std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access);
+    /// `allocation` is the base of the one that holds all their ends on this side. Neighbours that
+    /// share both it and a part of an import become one copy.
+    std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access,
+                      std::uint64_t allocation);
 
     /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
     void submit_soon() { is_urgent_ = true; }
@@ -68,6 +71,7 @@ private:
     };
 
     std::uint64_t end_adding(std::unique_lock<SpinLock>& held, bool is_first);
+    bool try_join(const Copy& copy, const PeerAccess& access);
     void submit_locked();
     void poll_locked();
     void note(const Result& result);
@@ -83,6 +87,8 @@ private:
 
     SpinLock mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
+    std::uint64_t last_allocation_ = 0; ///< Of the last that is held, if that is with a peer.
+    std::uint64_t last_part_end_ = 0;   ///< Of the same, or 0 until that is needed.
     std::atomic<std::uint64_t> submitted_ = 0;
     /// The imports that copies are using, each with its mark. Whichever thread polls ends these
     /// uses, so a peer whose unmap waits for one does not depend on this process calling progress.

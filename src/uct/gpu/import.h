@@ -62,6 +62,18 @@ public:
         return true;
     }
 
+    /// Where the open part that holds an address of this process ends, or 0. It tries each part.
+    std::uint64_t end_of_part(std::uint64_t here) const
+    {
+        for (const Place& place : places_) {
+            const std::uint64_t start = place.translate(place.base);
+            if (start != 0 && here - start < place.end - place.base) {
+                return start + (place.end - place.base);
+            }
+        }
+        return 0;
+    }
+
     /// Whether every part is open.
     bool is_whole() const { return unopened_.load(std::memory_order_acquire) == 0; }
     /// The parts that the segments touch at their remote end and that are not open, in order.

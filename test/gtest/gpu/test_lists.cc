@@ -135,5 +135,78 @@ TEST_P(List, OfDeviceBlocksMakesFewSubmissions)
     EXPECT_LE(submissions() - before, gpu().ipc ? 4U : lists.segments.size() / 4);
 }
 
+TEST_F(GpuIpc, NeighboursInAListOrABurstAreOneCopy)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    constexpr size_t block = 4 * kib;
+    constexpr size_t size = 64 * block;
+    Pair p(shm, with_gpus(shm));
+    const Area local(plain, size);
+    Area remote(plain, size);
+    const RemoteKey key = unpack_key(p.ab, remote.mapping(p.b).packed_key().data());
+    must(get(p.ab, local.data(size), {remote.address(size), key.get()}).wait());
+    std::vector<weft_segment_t> blocks;
+    for (size_t at = 0; at < size; at += block)
+        blocks.push_back({at_address(local.address(size) + at), remote.address(size) + at, block});
+    const auto copies = [] {
+        uint64_t count = 0;
+        for (const char* call : gpu().copying)
+            count += CONTROL(gpu_double_calls)(call);
+        return count;
+    };
+    remote.filled(size, 1);
+    local.blanked(size);
+    const StoppedTimers timers;
+    const uint64_t before = copies();
+    const Params none;
+    std::vector<Request> requests;
+    requests.emplace_back(weft_get_list(p.ab, blocks.data(), 32, key.get(), &none.raw));
+    for (const weft_segment_t& one : std::span(blocks).subspan(32))
+        requests.push_back(get(p.ab, {one.local, one.length}, {one.remote, key.get()}));
+    ASSERT_OK(flush(p.ab).wait());
+    EXPECT_EQ(copies() - before, 1U);
+    EXPECT_TRUE(local.has(size, 1));
+}
+
+/// The first side makes no progress until the second has unmapped what its middle get reads.
+TEST_F(GpuIpc, FlushHoldsUpNoLaterCopyAndReportsOnlyItsOwn)
+{
+    on_both_sides(shm, with_gpus(shm), [&](const Side& side) {
+        std::array<Area, 3> areas{{{plain, large}, {plain, large}, {plain, large}}};
+        std::vector<Access> accesses;
+        for (Area& own : areas) {
+            own.filled(large, side.is_first ? 1 : 2);
+            accesses.emplace_back(side, own, large);
+        }
+        if (!side.is_first) {
+            side.meet();
+            areas[1].unmap();
+            side.meet();
+            return side.meet();
+        }
+        must(flush(side.ep).wait());
+        std::vector<Request> gets;
+        std::vector<Request> flushes;
+        {
+            const Pause idle(side.node);
+            const Meter meter(side.node);
+            for (size_t i = 0; i < areas.size(); ++i) {
+                gets.push_back(get(side.ep, areas[i].data(large), accesses[i].remote));
+                flushes.push_back(flush(side.ep));
+            }
+            EXPECT_EQ(meter.count("get/zcopy"), areas.size());
+            EXPECT_FALSE(flushes[0].done());
+            side.meet();
+            side.meet();
+        }
+        for (size_t i = 0; i < areas.size(); ++i) {
+            EXPECT_EQ(flushes[i].wait(), i == 1 ? UCS_ERR_INVALID_ADDR : UCS_OK) << i;
+            EXPECT_EQ(gets[i].status(), flushes[i].status()) << i;
+            EXPECT_TRUE(i == 1 || areas[i].has(large, 2));
+        }
+        side.meet();
+    });
+}
+
 } // namespace
 } // namespace weft::test
