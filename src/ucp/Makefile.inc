@@ -24,15 +24,21 @@ libweft_la_SOURCES += \
     src/ucp/calls/tag_recv.cc \
     src/ucp/calls/tag_send.cc \
     src/ucp/calls/worker.cc \
+    src/ucp/copy/delegated.cc \
+    src/ucp/copy/delegated.h \
     src/ucp/copy/engine.h \
     src/ucp/copy/engines.h \
     src/ucp/copy/gpu_ipc.cc \
+    src/ucp/copy/grants.cc \
+    src/ucp/copy/grants.h \
     src/ucp/copy/mapped.cc \
     src/ucp/copy/mapped_copy.cc \
     src/ucp/copy/mapped_copy.h \
     src/ucp/copy/placements.cc \
     src/ucp/copy/placements.h \
     src/ucp/copy/rma.cc \
+    src/ucp/copy/served_copy.cc \
+    src/ucp/copy/served_copy.h \
     src/ucp/copy/shared_fragments.cc \
     src/ucp/copy/shared_fragments.h \
     src/ucp/copy/staging.cc \

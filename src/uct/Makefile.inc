@@ -40,6 +40,8 @@ libweft_la_SOURCES += \
     src/uct/gpu/back_ends.h \
     src/uct/gpu/copy_stream.cc \
     src/uct/gpu/copy_stream.h \
+    src/uct/gpu/device_fragments.cc \
+    src/uct/gpu/device_fragments.h \
     src/uct/gpu/export_wire.h \
     src/uct/gpu/exporter.cc \
     src/uct/gpu/exporter.h \

@@ -31,22 +31,33 @@ static void note_in_rank_0(const char* before, double figure, const char* after)
     }
 }
 
-static void time_gets(size_t length)
+/* From the peer's last 16 MiB to the same place in `base`. */
+static void time_long_gets(char* base, size_t length, const char* label)
 {
     const size_t offset = length - 16 * MIB;
-    gpu_fill(buffer, 0, length, BLANK);
-    FINISH(post_get(buffer + offset, BLOCK, &window, offset));
+    FINISH(post_get(base + offset, 16 * MIB, &window, offset));
+    gpu_fill(base, 0, length, BLANK);
     int rounds = 0;
-    double begun = now();
+    const double begun = now();
     for (; rounds == 0 || now() - begun < 0.1; rounds++) {
-        FINISH(post_get(buffer + offset, 16 * MIB, &window, offset));
+        FINISH(post_get(base + offset, 16 * MIB, &window, offset));
     }
-    note("16M get %.2f GB/s; ", rounds * 16.0 * MIB / (now() - begun) / 1e9);
-    EXPECT(gpu_holds(buffer, offset, 16 * MIB, SOURCE), "16 MiB get: WRONG BYTES");
+    note("%s %.2f GB/s; ", label, rounds * 16.0 * MIB / (now() - begun) / 1e9);
+    EXPECT(gpu_holds(base, offset, 16 * MIB, SOURCE), "%s: WRONG BYTES", label);
+}
+
+static void time_gets(enum gpu_memory kind, size_t length)
+{
+    time_long_gets(buffer, length, "16M get");
+    if (kind != PLAIN) {
+        time_long_gets(gpu_allocate(PLAIN, length), length, "into plain memory");
+    }
 
     MUST(run_operation(GET_MANY));
     clear_target();
-    for (rounds = 0, begun = now(); rounds == 0 || now() - begun < 0.1; rounds++) {
+    int rounds = 0;
+    const double begun = now();
+    for (; rounds == 0 || now() - begun < 0.1; rounds++) {
         MUST(run_operation(GET_MANY));
     }
     note("4K gets %.2f GB/s; ", (double)rounds * BLOCKS * BLOCK / (now() - begun) / 1e9);
@@ -69,7 +80,7 @@ static void exercise(enum gpu_memory kind, size_t length)
 
     window = expose(buffer, length);
     if (pair.rank == 0) {
-        time_gets(length);
+        time_gets(kind, length);
     }
     barrier();
     seconds = time_messages(0, 0, length, 1, "the whole buffer");

@@ -21,8 +21,9 @@
 namespace weft::ucp {
 
 /// What a peer may lack. Each side names its own in the handshake, and uses those that both have.
-enum class Feature : std::uint64_t { withdraw = 1 << 0 };
-constexpr auto own_features = static_cast<std::uint64_t>(Feature::withdraw);
+enum class Feature : std::uint64_t { withdraw = 1 << 0, copy = 1 << 1 };
+constexpr auto own_features =
+    static_cast<std::uint64_t>(Feature::withdraw) | static_cast<std::uint64_t>(Feature::copy);
 
 enum class Channel : std::uint8_t { tag, am, stream };
 enum class Form : std::uint8_t { eager, first, rts };
@@ -41,7 +42,9 @@ enum class Message : uct::MessageId {
     goodbye,
     frag_ref,
     frag_release,
-    withdraw
+    withdraw,
+    copy,
+    copy_done
 };
 
 constexpr Message message_of(Channel channel, Form form)
@@ -124,6 +127,30 @@ struct FragRelease {
 /// Takes back a tagged RTS. If no receive has matched it, `fin` says that it is cancelled.
 struct Withdraw {
     std::uint64_t sender;
+};
+
+/// Asks the peer's GPU for a copy. Its segments follow, in which `local` is the asker's address,
+/// and then a Descriptor of the asker's memory, whose grant covers reads too. `copy_done` answers
+/// it.
+struct CopyRequest {
+    static constexpr std::size_t max_segments = 256;
+
+    std::uint64_t ticket;
+    std::uint64_t sender;      ///< The rendezvous whose buffer is read, or 0 and then
+    uct::RegionName region;    ///< the region that is read or written.
+    std::uint32_t memory_type; ///< Of the asker's memory.
+    std::uint16_t segments;
+    std::uint16_t begun; ///< How many of them are not the rest of an earlier one.
+    std::uint16_t is_put;
+    std::uint16_t uses_fragments;
+    std::uint32_t is_optional; ///< The asker could do it too, so a peer that is busy declines.
+};
+
+/// After UCS_ERR_INVALID_ADDR the access itself is wrong. After another error it may go another
+/// way.
+struct CopyDone {
+    std::uint64_t ticket;
+    std::int64_t status;
 };
 
 struct AskCredit {

@@ -18,6 +18,11 @@ struct FlushOrder : Hook<FlushOrder> {
     std::uint64_t flushes_before = 0;
 };
 
+/// What an engine keeps for one copy.
+struct CopyRecord : NonMovable {
+    virtual ~CopyRecord() = default;
+};
+
 /// The copy between an operation's buffer and a peer's memory. That operation owns it, and its
 /// on_complete hears of the end.
 struct Copy : uct::Transfer, NonMovable {
@@ -38,6 +43,9 @@ struct Copy : uct::Transfer, NonMovable {
     std::uint64_t stamp = 0;                  ///< The session's, when the copy began.
     Traffic* counted_under = nullptr;         ///< For operations that join it.
     FlushOrder order;
+    // For a copy that the peer may be asked to do.
+    std::uint64_t sender = 0; ///< The peer's operation, in a rendezvous.
+    std::unique_ptr<CopyRecord> delegation;
 
 private:
     uct::Segment only_{};

@@ -34,7 +34,9 @@ uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t th
     Buffer& buffer = copy.op.request.buffer;
     uct::gpu::CopyStream& stream = buffer.staging().d2d;
     const std::uint64_t awaited = buffer.mark();
-    const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_put};
+    // A peer that gives a grant for a read needs to know when that is over too.
+    const bool is_counted = is_put || (remote.is_promised && remote.guard != uct::RegionName{});
+    const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_counted};
     const std::uint64_t allocation = local.location().allocation.base;
     if (!buffer.add_copies(stream, [&] { return stream.add(pieces, access, allocation); })) {
         return false;
@@ -73,18 +75,6 @@ bool add_to_stream(Copy& copy, RemoteMemory& remote, const Buffer& local,
 
 } // namespace
 
-GpuIpcEngine::WriteGrant::WriteGrant(Session& of_session)
-    : session(of_session), importers(*session.worker.context().gpus.exporter.importers),
-      region(session.worker.context().memory->expose(nullptr, 0, 0)),
-      ticker(session.worker.context().service, [this] {
-          if (!has_drained && !importers.may_write(*region)) {
-              has_drained = true;
-              session.worker.interrupt();
-          }
-          return !has_drained;
-      })
-{}
-
 bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
 {
     Session& session = copy.op.session;
@@ -103,9 +93,7 @@ bool GpuIpcEngine::expose(Copy& copy, Descriptor& for_peer)
     }
     for_peer.key.allocation = named_;
     if (copy.direction == Direction::get) {
-        grant_ = grant_ ? std::move(grant_) : std::make_unique<WriteGrant>(session);
-        grant_->covered.include(copy);
-        for_peer.grant = grant_->region->key().name;
+        for_peer.grant = grants_.cover(copy, Grants::lasting);
     }
     return true;
 }
@@ -114,8 +102,8 @@ bool GpuIpcEngine::prepare(Copy& copy, RemoteMemory& remote)
 {
     const Buffer& buffer = copy.op.request.buffer;
     Context& context = copy.op.session.worker.context();
-    return copy.op.session.config().lane().ipc_takes(buffer.memory_type()) &&
-           buffer.memory_type() == remote.memory_type() &&
+    return copy.op.session.config().lane().ipc_reaches(buffer.memory_type()) &&
+           device_type_of(buffer.memory_type()) == remote.memory_type() &&
            remote.import_into(context, buffer.staging().gpu_context()) &&
            context.gpus.imports.open_for(*remote.import(), copy.segments);
 }
@@ -151,35 +139,6 @@ bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
 Traffic& GpuIpcEngine::traffic(const Copy& copy) const
 {
     return copy.op.session.worker.counters.of(ipc_name_of(copy.op.request.buffer.memory_type()));
-}
-
-void GpuIpcEngine::withdraw_grant(Status result)
-{
-    if (!grant_ || is_draining()) {
-        return;
-    }
-    grant_->region->withdraw();
-    if (!grant_->covered.empty() && grant_->importers.may_write(*grant_->region)) {
-        for (Copy& copy : grant_->covered) {
-            List<SessionOp, Active>::erase(copy.op);
-        }
-        grant_->result = result;
-        grant_->ticker.start();
-    }
-}
-
-Status GpuIpcEngine::drain()
-{
-    if (WorkerBase& worker = grant_->session.worker; worker.is_closing()) {
-        grant_->importers.await_writes(*grant_->region);
-    } else if (!grant_->has_drained) {
-        worker.park(grant_->session);
-        return UCS_INPROGRESS;
-    }
-    while (!grant_->covered.empty()) {
-        grant_->covered.front().op.abort(grant_->result);
-    }
-    return std::exchange(grant_->result, UCS_OK);
 }
 
 } // namespace weft::ucp

@@ -1,5 +1,6 @@
 // Checks what a link delivers, and hands it to its protocol. A handler that returns false has
 // found the message malformed, which fails the session.
+#include "ucp/copy/served_copy.h"
 #include "ucp/core/worker.h"
 #include "ucp/proto/envelope.h"
 
@@ -132,6 +133,12 @@ bool Endpoint::dispatch(uct::MessageId id, Bytes data)
             worker().unexpected.on_withdraw(session, withdraw);
             return true;
         });
+    case Message::copy:
+        return with<CopyRequest>(data, [&](auto asked, Bytes rest) {
+            return serve_copy(session, engines.gpu_ipc, asked, rest);
+        });
+    case Message::copy_done:
+        return with<CopyDone>(data, [&](auto done) { return engines.delegated.on_done(done); });
     case Message::goodbye:
         return with<Goodbye>(data, [&](auto /*goodbye*/) {
             heard_goodbye_ = true;

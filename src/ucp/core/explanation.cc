@@ -81,6 +81,16 @@ void prepare(Endpoint& endpoint, const weft_question_t* question)
     }
 }
 
+/// Only managed memory is known not to be shareable. The two processes are taken to share a GPU.
+PeerCopy peer_copy_for(const weft_question_t& question)
+{
+    if (device_type_of(question.remote_memory) == question.remote_memory) {
+        return PeerCopy::none;
+    }
+    return device_type_of(question.local_memory) == question.local_memory ? PeerCopy::direct
+                                                                          : PeerCopy::on_one_gpu;
+}
+
 /// Buffers are taken to be ordinary ones, which can be registered and, on a device, exported.
 PlanKey key_of(const weft_question_t& question, const LaneInfo& lane)
 {
@@ -93,7 +103,9 @@ PlanKey key_of(const weft_question_t& question, const LaneInfo& lane)
             has_device || (question.flags & WEFT_QUESTION_ALLOCATED) != 0,
             has_device || lane.can_put,
             question.local_memory,
-            question.remote_memory};
+            question.remote_memory,
+            true,
+            peer_copy_for(question)};
 }
 
 /// Whether an adapter takes atomics is in the target's key, which a question does not have.
@@ -191,8 +203,8 @@ ucs_status_t weft_ep_path(ucp_ep_h ep, const weft_question_t* question, size_t s
         const Table table =
             table_for(endpoint, key_of(*question, endpoint.session.config().lane()));
         const Table::Range& range = table.range_of(size);
-        *path = {range.engine == Engine::gpu_ipc ? ipc_name_of(question->local_memory)
-                                                 : endpoint.session.link_info().transport,
+        *path = {is_on_devices(range.engine) ? ipc_name_of(question->local_memory)
+                                             : endpoint.session.link_info().transport,
                  name_of(range.protocol)};
     });
 }

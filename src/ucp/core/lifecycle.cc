@@ -34,6 +34,7 @@ void Endpoint::run_deferred()
 {
     Flush::end_due(rma);
     session.resume();
+    engines.delegated.check_waits();
     if (session.status() == UCS_OK && handle_ == Handle::closed) {
         if (const Status status = guarded([&] { continue_closing(); })) {
             session.fail(status);
@@ -55,8 +56,8 @@ void Endpoint::run_deferred()
     }
     finish_closing();
     const bool is_claimable = worker().wireup.note_end(*this);
-    if (engines.gpu_ipc.is_draining()) {
-        const Status result = engines.gpu_ipc.drain();
+    if (engines.grants.is_draining()) {
+        const Status result = engines.grants.drain();
         if (result == UCS_INPROGRESS) {
             return;
         }
@@ -109,7 +110,7 @@ void Endpoint::finish_closing()
     }
 }
 
-/// Ends all that is under way, but for receives that the peer's GPU is still writing.
+/// Ends all that is under way, but for what the peer's GPU is still copying.
 void Endpoint::abort_ops(Status result)
 {
     for (const SessionOp& op : session.active) {
@@ -118,9 +119,9 @@ void Endpoint::abort_ops(Status result)
             break;
         }
     }
-    engines.gpu_ipc.withdraw_grant(result);
+    engines.grants.withdraw(result);
     session.abort_ops(result);
-    if (!engines.gpu_ipc.is_draining()) {
+    if (!engines.grants.is_draining()) {
         end_stream_receives(result);
     }
 }

@@ -27,6 +27,7 @@ LaneInfo Context::describe_lane(uct::Link& link) const
     const uct::LinkInfo of_link = link.describe();
     LaneInfo lane{of_link.transport, of_link.in_memory, of_link.local};
     lane.ipc_types = of_link.local ? gpus.ipc_types() : 0;
+    lane.fragment_types = of_link.local ? gpus.fragment_types() : 0;
     if (link.mover() == nullptr) {
         return lane;
     }

@@ -21,7 +21,8 @@ auto parts_of(SomeDescriptor& descriptor)
     constexpr std::size_t region = offsetof(uct::Key, allocation);
     return std::array{part(descriptor.key, region),    part(descriptor.key.adapters),
                       part(descriptor.key.allocation), part(descriptor.address),
-                      part(descriptor.grant),          part(descriptor.fragments, region)};
+                      part(descriptor.grant),          part(descriptor.fragments, region),
+                      part(descriptor.key.gpu)};
 }
 
 constexpr std::uint32_t key_magic = 0x59454b57; // "WKEY"

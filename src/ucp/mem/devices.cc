@@ -24,4 +24,14 @@ Location Devices::locate(const void* data, std::size_t length, const ucp_request
     return location;
 }
 
+uct::gpu::DeviceFragments& Devices::fragments_for(const Location& location)
+{
+    for (uct::gpu::DeviceFragments& known : fragments_) {
+        if (known.context() == location.allocation.context) {
+            return known;
+        }
+    }
+    return fragments_.emplace_back(back_ends_, location);
+}
+
 } // namespace weft::ucp

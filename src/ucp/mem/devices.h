@@ -3,6 +3,7 @@
 
 #include "ucp/mem/context.h"
 #include "ucp/mem/memory.h"
+#include "uct/gpu/device_fragments.h"
 #include "uct/gpu/stager.h"
 
 namespace weft::ucp {
@@ -76,6 +77,8 @@ public:
         return stager_.context_for(location);
     }
 
+    uct::gpu::DeviceFragments& fragments_for(const Location& location);
+
     unsigned progress() { return stager_.progress(); }
     bool is_busy() { return stager_.is_busy(); }
     /// False if there is work to progress first.
@@ -89,6 +92,7 @@ public:
 private:
     uct::gpu::Locator locator_;
     uct::gpu::BackEnds& back_ends_;
+    std::list<uct::gpu::DeviceFragments> fragments_; ///< They outlive the copies.
     uct::gpu::Stager stager_;
 };
 

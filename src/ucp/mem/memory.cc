@@ -60,6 +60,7 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
         context.gpus.check_dmabuf(location, bytes);
         synchronize_memops(location, uct::Exposure::registration);
         location.vendor->load().prepare(&location.allocation.context);
+        memory.gpu = context.gpus.gpu_for_peers(location);
         if (context.gpus.why_unshareable(location.allocation) == nullptr) {
             name = context.gpus.exporter.name(location.allocation);
             memory.importers = context.gpus.exporter.importers;
@@ -226,7 +227,9 @@ ucs_status_t ucp_rkey_pack(ucp_context_h /*context*/, ucp_mem_h memh, void** rke
                            size_t* size_p)
 {
     return guarded([&] {
-        const ByteVector packed = pack_key(Memory::from(memh).region->key());
+        uct::Key key = Memory::from(memh).region->key();
+        key.gpu = Memory::from(memh).gpu;
+        const ByteVector packed = pack_key(key);
         auto* copy = new std::byte[packed.size()];
         copy_bytes(copy, packed);
         *rkey_buffer_p = copy;

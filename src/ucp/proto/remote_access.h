@@ -10,7 +10,8 @@ class RemoteAccess : public SessionOp {
 public:
     enum class State : std::uint8_t {
         queued,
-        copying,       ///< By an engine. If that loses its permission, sending follows.
+        copying,       ///< By an engine. If that loses its permission or the peer refuses, sending
+                       ///< follows.
         sending,       ///< To the target's worker.
         departing,     ///< A write is complete when it has left.
         awaiting_reply ///< A read. It counts in RmaTracker::reads.

@@ -53,7 +53,18 @@ void RmaOp::on_complete(Status status)
 {
     if (status == uct::permission_lost && state_ == State::copying && engine_ == Engine::rma)
         [[unlikely]] {
-        return send_instead();
+        guarded([this] {
+            session.config().remark("puts and gets go by messages",
+                                    "the kernel no longer permits the cross-process copy");
+        });
+        return send_instead(reads() ? Protocol::get_link : Protocol::put_link);
+    }
+    if (engine_ == Engine::delegated && state_ == State::copying) [[unlikely]] {
+        if (status == UCS_OK) {
+            count_under(engine().traffic(*copy_));
+        } else if (status != UCS_ERR_INVALID_ADDR && session.status() == UCS_OK) {
+            return stage_instead();
+        }
     }
     List<Request, Queued> members;
     members_.drain([&](Request& member) { members.push_back(member); });
@@ -65,16 +76,22 @@ void RmaOp::on_complete(Status status)
 }
 
 /// It goes among the answers, since a flush at the head of the other queue may be waiting for it.
-void RmaOp::send_instead()
+void RmaOp::send_instead(Protocol protocol)
 {
-    guarded([this] {
-        session.config().remark("puts and gets go by messages",
-                                "the kernel no longer permits the cross-process copy");
-    });
     state_ = State::sending;
     engine_ = Engine::streamed;
-    request.protocol = reads() ? Protocol::get_link : Protocol::put_link;
+    request.protocol = protocol;
     session.submit_reply(*this);
+}
+
+void RmaOp::stage_instead()
+{
+    const ucs_memory_type_t type = request.buffer.memory_type();
+    enforce_staging_policy(session, {reads() ? Operation::get : Operation::put, true, true, false,
+                                     type, key_->memory_type()});
+    request.protocol = reads() ? Protocol::get_staged : Protocol::put_staged;
+    count_under(session.traffic());
+    send_instead(request.protocol);
 }
 
 Table::Range RmaOp::choose()
@@ -97,6 +114,14 @@ Table::Range RmaOp::choose()
     tracker().has_touched_devices = tracker().has_touched_devices || has_device;
     if (choice.engine != Engine::streamed && prepare(choice.engine)) {
         return choice;
+    }
+    if (has_device && !key_->is_shared() && buffer.length() >= min_peer_copy) {
+        key.is_registered = key.is_registered && choice.engine != Engine::rma;
+        key.peer_copy = Peer::of(session).engines.delegated.offer(*this, *key_);
+        choice = config.table(key).range_of(buffer.length());
+        if (choice.engine == Engine::delegated && prepare(choice.engine)) {
+            return choice;
+        }
     }
     engine_ = choice.engine = Engine::streamed;
     choice.protocol = reads() ? Protocol::get_link : Protocol::put_link;
@@ -125,8 +150,9 @@ bool RmaOp::start()
         return true;
     }
     Traffic& traffic = engine_ != Engine::streamed ? engine().traffic(*copy_) : session.traffic();
-    traffic.count_outgoing(choice.protocol, length,
-                           std::max<std::size_t>(list_.segments.size(), 1));
+    if (engine_ != Engine::delegated) { // That is counted once the peer has done it.
+        count_under(traffic);
+    }
     if (engine_ == Engine::streamed) {
         return start_sending();
     }
@@ -135,7 +161,7 @@ bool RmaOp::start()
         return true;
     }
     tracker().burst = engine_ == Engine::gpu_ipc ? this : nullptr;
-    if (engine_ == Engine::gpu_ipc) {
+    if (is_on_devices(engine_)) {
         copy().counted_under = &traffic;
         hold_key();
     }
@@ -187,7 +213,12 @@ bool RmaOp::send()
 bool RmaOp::prefetch()
 {
     const LaneInfo& lane = session.config().lane();
-    return !reads() && holds_key_ && !key_->may_be_direct(lane) && data_.prefetch();
+    if (reads() || !holds_key_ || key_->may_be_direct(lane)) {
+        return false;
+    }
+    const bool may_be_delegated = state_ == State::queued && key_->key.gpu != 0 &&
+                                  lane.ipc_types != 0 && request.buffer.length() >= min_peer_copy;
+    return !may_be_delegated && data_.prefetch();
 }
 
 } // namespace weft::ucp

@@ -35,7 +35,13 @@ private:
     bool prepare(Engine engine);
     CopyEngine& engine() const { return *Peer::of(session).engines[engine_]; }
     void write_behind();
-    void send_instead();
+    void send_instead(Protocol protocol);
+    void stage_instead();
+    void count_under(Traffic& traffic) const
+    {
+        traffic.count_outgoing(request.protocol, request.buffer.length(),
+                               std::max<std::size_t>(list_.segments.size(), 1));
+    }
     bool try_join(Request& member, const RemoteKey& key, Direction direction,
                   std::span<const uct::Segment> segments);
 

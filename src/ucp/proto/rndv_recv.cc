@@ -13,6 +13,9 @@ bool rule_out(const Table::Range& choice, const LaneInfo& lane, PlanKey& key)
     if (choice.engine == Engine::rma && lane.has_adapter()) {
         return std::exchange(key.is_registered, false);
     }
+    if (choice.engine == Engine::delegated) {
+        return std::exchange(key.peer_copy, PeerCopy::none) != PeerCopy::none;
+    }
     if (choice.protocol == Protocol::rndv_put) {
         return std::exchange(key.peer_can_put, false);
     }
@@ -45,8 +48,12 @@ void RndvRecv::start(const Rts& rts, Bytes body)
                           (rts.flags & Rts::can_put) != 0,
                           buffer.memory_type(),
                           remote.memory_type(),
-                          source.is_registered() || !lane.has_adapter()};
+                          source.is_registered() || !lane.has_adapter(),
+                          remote.is_on_device() && !source.is_importable()
+                              ? Peer::of(session).engines.delegated.offer(*this, remote)
+                              : PeerCopy::none};
     copy().set_range(source.address, request.info.length);
+    copy().sender = sender_;
     copy().is_peer_busy = (rts.flags & Rts::is_busy) != 0;
     session.worker.overlap.note_receive();
     // What this side's buffer allows costs a question to a driver, so that is asked last.

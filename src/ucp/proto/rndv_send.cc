@@ -44,9 +44,12 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
     engines()[Engine::mapped]->expose(copy(), for_peer);
     const bool has_mover = may_use_mover && engines()[Engine::rma]->expose(copy(), for_peer);
     engines()[Engine::gpu_ipc]->expose(copy(), for_peer);
+    if (buffer.is_on_device()) {
+        engines().delegated.expose(copy(), for_peer);
+    }
     SharedFragments::expose(*this, for_peer);
     for_peer.address = lane.local || has_mover ? address_of(buffer.run().data()) : 0;
-    const bool can_put = (has_mover && lane.can_put) || lane.ipc_takes(buffer.memory_type());
+    const bool can_put = (has_mover && lane.can_put) || lane.ipc_reaches(buffer.memory_type());
     overlap_mark_ = session.worker.overlap.mark();
     return Rts::contiguous | (can_put ? Rts::can_put : 0U) |
            (session.worker.overlap.is_recent() ? Rts::is_busy : 0U);
@@ -131,7 +134,7 @@ void RndvSend::on_complete(Status status)
 
 void RndvSend::count_direct_copy(Protocol protocol, Engine engine)
 {
-    const bool by_ipc = engine == Engine::gpu_ipc && request.buffer.is_on_device();
+    const bool by_ipc = is_on_devices(engine) && request.buffer.is_on_device();
     request.protocol = protocol;
     (by_ipc ? engines()[engine]->traffic(copy()) : session.traffic())
         .count_outgoing(protocol, request.buffer.length());
@@ -143,7 +146,8 @@ bool RndvSend::on_fin(const Fin& fin)
         return false;
     }
     if (const auto protocol = static_cast<Protocol>(fin.protocol);
-        protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped) {
+        protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped ||
+        protocol == Protocol::rndv_frag) {
         count_direct_copy(protocol, static_cast<Engine>(fin.engine));
         session.worker.overlap.end_send(overlap_mark_);
     }

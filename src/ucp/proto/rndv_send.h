@@ -34,6 +34,10 @@ public:
     bool prefetch() override { return state_ == State::streaming && data_.prefetch(); }
     bool on_rtr(const Rtr& rtr, Bytes descriptor) override;
     bool on_fin(const Fin& fin) override;
+    bool lends_buffer() const override
+    {
+        return state_ == State::awaiting_rtr && request.buffer.is_contiguous();
+    }
 
 private:
     bool send_rts();

@@ -42,6 +42,14 @@ const char* meaning_of(const Table::Range& range, const PlanKey& key)
     if (range.engine == Engine::gpu_ipc) {
         return "one copy from device to device";
     }
+    if (range.protocol == Protocol::put_peer || range.protocol == Protocol::get_peer) {
+        return "one copy from device to device, once the target's worker progresses";
+    }
+    if (range.engine == Engine::delegated) {
+        return key.peer_copy == PeerCopy::on_one_gpu
+                   ? "two copies, through fragments on the device; between two GPUs, from 128 KiB"
+                   : "two copies, through fragments on the device";
+    }
     if (is_staged(range.protocol)) {
         return "STAGED through pinned host memory";
     }

@@ -95,18 +95,50 @@ Candidate by_ipc(Protocol protocol, Cost cost, RejectReason rejection)
     return {protocol, cost, rejection, 0, endless, Engine::gpu_ipc};
 }
 
-RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lane, bool is_shared)
+/// `shared` is the type of the buffer that the side which copies must import.
+RejectReason why_not_ipc(const PlanKey& key, const LaneInfo& lane, ucs_memory_type_t shared,
+                         bool is_shared)
 {
-    if (key.local_memory != key.remote_memory) {
+    if (device_type_of(key.local_memory) != device_type_of(key.remote_memory)) {
         return reject::different_types;
     }
-    if (!lane.ipc_takes(key.local_memory)) {
+    if (!lane.ipc_reaches(key.local_memory)) {
         return lane.local ? reject::no_ipc : reject::another_host;
     }
-    if (!is_shared) {
+    if (!is_shared || shared != device_type_of(shared)) {
         return reject::unshareable;
     }
     return key.contiguous ? RejectReason{} : reject::scattered;
+}
+
+/// Adds the copy that the peer does, where only the kinds of the buffers keep this side from it.
+void add_peer_copy(Candidates& candidates, const PlanKey& key, const LaneInfo& lane,
+                   const Costs& costs)
+{
+    const ucs_memory_type_t type = device_type_of(key.local_memory);
+    const bool is_direct = key.peer_copy == PeerCopy::direct;
+    const bool is_message = key.operation == Operation::receive;
+    if (key.peer_copy == PeerCopy::none || (is_direct && is_message) ||
+        why_not_ipc({key.operation, true, true, true, key.local_memory, key.remote_memory}, lane,
+                    type, true)) {
+        return;
+    }
+    const bool is_put = key.operation == Operation::put;
+    Candidate one{is_message  ? Protocol::rndv_frag
+                  : is_direct ? (is_put ? Protocol::put_peer : Protocol::get_peer)
+                              : (is_put ? Protocol::put_frag : Protocol::get_frag),
+                  costs.device + (is_direct ? Cost{} : costs.device) +
+                      latency_of(costs, is_message ? 3 : 1)};
+    one.engine = Engine::delegated;
+    one.first = key.peer_copy != PeerCopy::on_one_gpu ? min_peer_copy
+                : is_message                          ? min_message_on_one_gpu
+                                                      : min_access_on_one_gpu;
+    if (!key.contiguous) {
+        one.rejection = reject::scattered;
+    } else if (!is_direct && (lane.fragment_types >> type & 1) == 0) {
+        one.rejection = reject::no_device_fragments;
+    }
+    candidates.push_back(one);
 }
 
 /// A scheme that cannot run falls back to the last candidate, which always can.
@@ -125,9 +157,9 @@ void force(Candidates& candidates, Protocol scheme)
 Candidates for_device_receive(const PlanKey& key, const LaneInfo& lane, const Costs& costs)
 {
     Candidates candidates{by_ipc(Protocol::rndv_get, costs.device + latency_of(costs, 2),
-                                 why_not_ipc(key, lane, key.remote_is_shared)),
+                                 why_not_ipc(key, lane, key.remote_memory, key.remote_is_shared)),
                           by_ipc(Protocol::rndv_put, costs.device + latency_of(costs, 3),
-                                 why_not_ipc(key, lane, key.peer_can_put))};
+                                 why_not_ipc(key, lane, key.local_memory, key.peer_can_put))};
     if (lane.has_adapter()) {
         // Device registrations are always cached. A copy on the device is taken where it can be.
         const Cost direct{costs.device.fixed, std::min(costs.zcopy.per_byte, costs.link.per_byte)};
@@ -136,6 +168,7 @@ Candidates for_device_receive(const PlanKey& key, const LaneInfo& lane, const Co
         candidates.push_back({Protocol::rndv_put, direct + latency_of(costs, 5),
                               why_not_zcopy(key, lane, key.peer_can_put)});
     }
+    add_peer_copy(candidates, key, lane, costs);
     candidates.push_back(
         {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)});
     return candidates;
@@ -185,10 +218,12 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& cos
     }
     if (!is_host_only(key)) {
         const Protocol zcopy = is_put ? Protocol::put_zcopy : Protocol::get_zcopy;
-        candidates = {by_ipc(zcopy, costs.device, why_not_ipc(key, lane, key.remote_is_shared))};
+        candidates = {by_ipc(zcopy, costs.device,
+                             why_not_ipc(key, lane, key.remote_memory, key.remote_is_shared))};
         if (lane.has_adapter()) {
             candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lane, true)});
         }
+        add_peer_copy(candidates, key, lane, costs);
         candidates.push_back(
             {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging});
     } else if (key.operation == Operation::atomic) {
@@ -207,7 +242,7 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& cos
                       {Protocol::get_zcopy, costs.zcopy, why_not_zcopy(key, lane, lane.can_get)},
                       {Protocol::get_link, by_target}};
     }
-    const auto best = std::ranges::find_if(candidates, [](auto& one) { return !one.rejection; });
+    const auto best = std::ranges::find_if(candidates, [](auto& one) { return one.takes(0); });
     candidates.erase(best + 1, candidates.end());
     return candidates;
 }

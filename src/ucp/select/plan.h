@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/select/protocol.h"
+#include "ucs/base/bytes.h"
 #include "ucs/base/error.h"
 
 #include <ucs/memory/memory_type.h>
@@ -20,6 +21,35 @@ enum class Operation : std::uint8_t {
     atomic
 };
 
+/// Whether the owner of device memory that cannot be imported would do the copy, and with what.
+enum class PeerCopy : std::uint8_t {
+    none,
+    direct,     ///< With this side's buffer, which it can import.
+    on_one_gpu, ///< With this side's device fragments, like the next.
+    between_gpus
+};
+
+/// Below these lengths the host is faster than a copy that the peer does. Processes that share a
+/// GPU take turns on it, and fragments there cost two changes of turn: 290 µs on an H200.
+constexpr std::size_t min_peer_copy = 128 * kib;
+constexpr std::size_t min_access_on_one_gpu = 2 * mib;
+constexpr std::size_t min_message_on_one_gpu = 8 * mib;
+
+/// For managed memory, the type that its vendor's GPUs can share. Any other is its own.
+constexpr ucs_memory_type_t device_type_of(ucs_memory_type_t type)
+{
+    switch (type) {
+    case UCS_MEMORY_TYPE_CUDA_MANAGED:
+        return UCS_MEMORY_TYPE_CUDA;
+    case UCS_MEMORY_TYPE_ROCM_MANAGED:
+        return UCS_MEMORY_TYPE_ROCM;
+    case UCS_MEMORY_TYPE_ZE_MANAGED:
+        return UCS_MEMORY_TYPE_ZE_DEVICE;
+    default:
+        return type;
+    }
+}
+
 struct PlanKey {
     Operation operation;
     bool contiguous = true;        ///< On both sides, as far as this side knows.
@@ -28,6 +58,7 @@ struct PlanKey {
     ucs_memory_type_t local_memory = UCS_MEMORY_TYPE_HOST;
     ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
     bool is_registered = true; ///< Neither buffer has failed to be registered with an adapter.
+    PeerCopy peer_copy = PeerCopy::none;
 };
 
 /// What an endpoint's link and mover can do. The strings are static.
@@ -46,9 +77,12 @@ struct LaneInfo {
     std::uint32_t adapter_types = 0;
     bool caches_registrations = false;
     bool adapter_atomics = false; ///< This side's adapter has some that agree with the processor's.
+    std::uint32_t fragment_types = 0; ///< Those of `ipc_types` that fragments may be in.
 
     bool has_adapter() const { return adapter_types != 0; }
     bool ipc_takes(ucs_memory_type_t type) const { return (ipc_types >> type & 1) != 0; }
+    /// Whether a copy with a peer's device memory can have this type at its local end.
+    bool ipc_reaches(ucs_memory_type_t type) const { return ipc_takes(device_type_of(type)); }
     bool adapter_takes(ucs_memory_type_t type) const { return (adapter_types >> type & 1) != 0; }
 
     bool operator==(const LaneInfo&) const = default;

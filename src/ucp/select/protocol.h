@@ -26,16 +26,22 @@ enum class Protocol : std::uint8_t {
     atomic_mapped,
     atomic_link,
     atomic_adapter,
+    rndv_frag,
+    put_peer,
+    put_frag,
+    get_peer,
+    get_frag,
     rendezvous, ///< A sender's choice, which its receiver narrows to one of the rndv kinds.
     none
 };
 
 /// What moves a protocol's bytes.
 enum class Engine : std::uint8_t {
-    mapped,  ///< Loads and stores on a mapping of the peer's memory.
-    rma,     ///< The Mover, which includes an adapter's atomics.
-    gpu_ipc, ///< A copy between two devices.
-    streamed ///< Messages on the link, with or without staging.
+    mapped,   ///< Loads and stores on a mapping of the peer's memory.
+    rma,      ///< The Mover, which includes an adapter's atomics.
+    gpu_ipc,  ///< A copy between two devices.
+    streamed, ///< Messages on the link, with or without staging.
+    delegated ///< A copy between two devices, which the peer's worker does.
 };
 
 /// Those that really run, and so are counted.
@@ -47,13 +53,19 @@ constexpr bool is_staged(Protocol protocol)
            protocol == Protocol::get_staged;
 }
 
+constexpr bool is_on_devices(Engine engine)
+{
+    return engine == Engine::gpu_ipc || engine == Engine::delegated;
+}
+
 constexpr const char* name_of(Protocol protocol)
 {
     constexpr std::array names{
         "eager",         "eager/multi",    "rndv/rkey_ptr",  "rndv/get/zcopy", "rndv/put/zcopy",
         "rndv/am",       "rndv/send/ppln", "put/mapped",     "put/zcopy",      "put/am",
         "put/ppln",      "get/mapped",     "get/zcopy",      "get/am",         "get/ppln",
-        "atomic/mapped", "atomic/am",      "atomic/offload", "rndv",           "none"};
+        "atomic/mapped", "atomic/am",      "atomic/offload", "rndv/frag",      "put/peer",
+        "put/frag",      "get/peer",       "get/frag",       "rndv",           "none"};
     return names[static_cast<std::size_t>(protocol)];
 }
 

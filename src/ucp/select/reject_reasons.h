@@ -30,11 +30,14 @@ constexpr RejectReason another_host{
     "run both on one host, or reach the peer over rc, which takes device memory by DMA-BUF"};
 constexpr RejectReason no_ipc{
     "this type of memory has no IPC transport, or UCX_TLS leaves it out",
-    "use device memory that is not managed, and allow its IPC transport, such as cuda_ipc"};
+    "use device or managed memory, and allow its IPC transport, such as cuda_ipc"};
 constexpr RejectReason unshareable{
-    "the memory cannot be shared: it is stream-ordered or was made without an exportable handle, "
-    "or a side's UCX_TLS leaves out IPC",
+    "the memory cannot be shared: it is managed, stream-ordered or was made without an exportable "
+    "handle, or a side's UCX_TLS leaves out IPC",
     "allocate it with ucp_mem_map or the vendor's plain allocator, and allow IPC on both sides"};
+constexpr RejectReason no_device_fragments{
+    "neither buffer can be shared, and UCX_RNDV_FRAG_MEM_TYPES leaves out the device's memory",
+    "add it at the receiver or the initiator, as in cuda,host"};
 constexpr RejectReason forced_scheme{"UCX_RNDV_SCHEME names another",
                                      "set it to auto at the receiver"};
 constexpr RejectReason endless_threshold{"UCX_RNDV_THRESH is inf", "set it to auto at the sender"};

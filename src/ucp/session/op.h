@@ -33,6 +33,8 @@ public:
     virtual bool on_fin(const Fin& /*fin*/) { return false; }
     /// Whether `data` may bring the `info.length` bytes of its request.
     virtual bool takes_data() const { return false; }
+    /// Whether `copy` may ask for bytes of its request's buffer.
+    virtual bool lends_buffer() const { return false; }
 
     /// By which the peer names it. It is given on first use.
     std::uint64_t id();

@@ -12,7 +12,8 @@ namespace {
 std::string cause_of_staging(EpConfig& config, const PlanKey& key)
 {
     const Table table = plan(key, config.lane(), config.costs(), config.overrides());
-    if (is_staged(table.ranges.back().protocol) && !table.rejections.empty()) {
+    if ((is_staged(table.ranges.front().protocol) || is_staged(table.ranges.back().protocol)) &&
+        !table.rejections.empty()) {
         return table.rejections.back().text(); // The adapter's, where there is one.
     }
     return !config.remarks().empty()

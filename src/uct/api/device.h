@@ -116,6 +116,8 @@ struct AllocOptions {
     /// The export that has to be asked for in advance: CUDA's fabric, or Level Zero's DMA-BUF.
     Ternary exportable;
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
+    /// Asks for the plainest memory that peers can import, in this context and without a wait.
+    const GpuContext* context = nullptr;
 };
 
 /// Who will touch some device memory.
@@ -135,6 +137,10 @@ public:
     /// memory included. It neither starts the driver nor, for host memory, makes a context.
     /// It is on the message path. A range that begins on a device and leaves it is an error.
     virtual Result classify(std::uint64_t address, std::size_t length, Allocation& allocation) = 0;
+
+    /// A number other than 0 that is the same for a GPU in every process of this host. GPUs that
+    /// the module cannot tell apart have the same one.
+    virtual Result identify_gpu(const GpuContext& context, std::uint64_t& gpu) = 0;
 
     /// Returns once the application's earlier "synchronous" copies and fills of the allocation have
     /// finished. For a registration, later ones must also finish before they return, unless

@@ -33,6 +33,8 @@ struct Key {
     std::uint32_t memory_type;
     AllocationName allocation = {};
     AdapterKeys adapters = {};
+    /// Which GPU it is on, if its owner copies it for local peers that ask. Otherwise 0.
+    std::uint64_t gpu = 0;
 
     bool covers(std::uint64_t start, std::uint64_t size) const
     {

@@ -52,6 +52,13 @@ void Region::withdraw()
     domain_.table_.as<MemoryDomain::Generation>()[key_.name.index] = key_.name.ending();
 }
 
+void Region::renew()
+{
+    key_.name.generation = random_word();
+    domain_.slots_.as<MemoryDomain::Slot>()[key_.name.index].generation = key_.name.generation;
+    domain_.table_.as<MemoryDomain::Generation>()[key_.name.index] = key_.name.generation;
+}
+
 void MemoryDomain::Pin::Release::operator()(Slot* slot) const
 {
     slot->pins.fetch_sub(1, std::memory_order_release);

@@ -33,6 +33,8 @@ public:
     /// Shows local peers that the region has ended. Its index stays taken, so that the copies which
     /// they have counted under that index can finish.
     void withdraw();
+    /// Gives a region that has no bytes a new generation, under which the old name stays ended.
+    void renew();
 
 private:
     friend MemoryDomain;

@@ -13,19 +13,30 @@
 namespace weft::uct::cuda {
 namespace {
 
+std::string bus_address_of(CUdevice device)
+{
+    std::array<char, 32> bus{};
+    check(driver.cuDeviceGetPCIBusId(bus.data(), bus.size(), device), "read a GPU's bus address");
+    return bus.data();
+}
+
+std::string bus_address(const GpuContext& context)
+{
+    const ContextScope scope(context);
+    return bus_address_of(current_device());
+}
+
 std::string describe_gpu(int ordinal)
 {
     const CUdevice device = device_at(ordinal);
     std::array<char, 128> name{};
-    std::array<char, 32> bus{};
     std::size_t memory = 0;
     int version = 0;
     check(driver.cuDeviceGetName(name.data(), name.size(), device), "read a GPU's name");
-    check(driver.cuDeviceGetPCIBusId(bus.data(), bus.size(), device), "read a GPU's bus address");
     check(driver.cuDeviceTotalMem_v2(&memory, device), "read a GPU's memory size");
     check(driver.cuDriverGetVersion(&version), "read the CUDA driver's version");
-    return format("%s, %s, at %s, CUDA %d.%d", name.data(), size_text(memory).c_str(), bus.data(),
-                  version / 1000, version % 1000 / 10);
+    return format("%s, %s, at %s, CUDA %d.%d", name.data(), size_text(memory).c_str(),
+                  bus_address_of(device).c_str(), version / 1000, version % 1000 / 10);
 }
 
 int count_gpus()
@@ -56,6 +67,7 @@ constexpr kit::Backend backend{
     .count_gpus = count_gpus,
     .describe_gpu = describe_gpu,
     .classify = classify,
+    .bus_address = bus_address,
     .synchronize_memops = synchronize_memops,
     .prepare = prepare,
     .await_idle = await_idle,

@@ -24,7 +24,7 @@ OwnedAllocation::OwnedAllocation(const Vendor& vendor, ucs_memory_type_t type, s
 
 BackEnds::BackEnds(const Environment& environment)
     : exporter(environment.service, environment.memory), imports(environment.service, releaser),
-      config_(environment.config), fragment_size_(gpu::fragment_size(config_))
+      config_(environment.config), fragment_types_(gpu::fragment_types(config_))
 {
     configure(config_);
     const NameList wanted = config_.get(settings::transports);
@@ -83,6 +83,17 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
     const AllocOptions options{config_.get(vendor.exportable),
                                vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
     return std::make_unique<OwnedAllocation>(vendor, type, length, options);
+}
+
+std::uint64_t BackEnds::gpu_for_peers(const Location& location) const
+{
+    std::uint64_t gpu = 0;
+    const bool has_ipc = (ipc_types_ & location.vendor->types) != 0;
+    return has_ipc &&
+                   location.vendor->load().identify_gpu(location.allocation.context, gpu).status ==
+                       UCS_OK
+               ? gpu
+               : 0;
 }
 
 DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const

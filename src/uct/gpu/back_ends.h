@@ -39,7 +39,14 @@ public:
 
     /// A bit for each type of memory in which this context reaches other processes.
     std::uint32_t ipc_types() const { return ipc_types_; }
-    std::size_t fragment_size() const { return fragment_size_; }
+    /// The same for those of them that fragments may be in.
+    std::uint32_t fragment_types() const { return ipc_types_ & fragment_types_; }
+    std::size_t fragment_size(ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST) const
+    {
+        return gpu::fragment_size(config_, type);
+    }
+    /// What Key::gpu is for memory in that place.
+    std::uint64_t gpu_for_peers(const Location& location) const;
 
     /// Throws, naming the back end, if UCX_TLS leaves it out.
     void require(ucs_memory_type_t type) const
@@ -81,7 +88,7 @@ private:
     std::uint32_t copy_types_ = 0;
     std::uint32_t ipc_types_ = 0;
     std::uint32_t dmabuf_types_ = 0;
-    std::size_t fragment_size_;
+    std::uint32_t fragment_types_;
 };
 
 } // namespace weft::uct::gpu

@@ -48,7 +48,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         // This comes first, since a use whose copies could not be added would never be ended.
         held_.reserve(held_.size() + copies.size());
     }
-    if (is_first || uses_.empty() || !uses_.back().second.serves(access)) {
+    if (uses_.empty() || uses_.back().first <= submitted_ || !uses_.back().second.serves(access)) {
         ImportUse use(access);
         if (!use) {
             return 0;

@@ -14,39 +14,44 @@ namespace {
 constexpr std::size_t min_fragment = 64 * kib;
 constexpr std::size_t max_fragment = 64 * mib;
 
-/// OpenUCX gives a size for each type of memory. Only that of host memory means anything here.
-std::size_t parse_fragment_size(std::string_view text)
+/// A size that names no type is that of host memory.
+std::size_t parse_fragment_size(std::string_view text, ucs_memory_type_t type)
 {
-    std::size_t size = mib;
+    const bool is_host = type == UCS_MEMORY_TYPE_HOST;
+    std::size_t size = is_host ? mib : 32 * mib;
     for (std::string_view entry : split(text, ',')) {
         const std::size_t colon = entry.find(':');
         const std::size_t given = parse_plain_size(trim(entry.substr(colon + 1)));
-        if (colon == std::string_view::npos ||
-            parse_memory_type(trim(entry.substr(0, colon))) == UCS_MEMORY_TYPE_HOST) {
+        if (colon == std::string_view::npos
+                ? is_host
+                : parse_memory_type(trim(entry.substr(0, colon))) == type) {
             size = given;
         }
     }
     return round_up(std::clamp(size, min_fragment, max_fragment), min_fragment);
 }
 
-void check_memory_types(std::string_view text)
+std::uint32_t parse_memory_types(std::string_view text)
 {
+    std::uint32_t types = 0;
     for (const std::string_view name : split(text, ',')) {
-        parse_memory_type(name);
+        types |= 1U << parse_memory_type(name);
     }
+    return types;
 }
 
 constexpr StringSetting fragment_size_setting{
-    "RNDV_FRAG_SIZE", "host:1M",
-    "The size of the pinned fragments through which GPU memory is staged, as SIZE or host:SIZE. It "
-    "is kept between 64K and 64M. A worker pins at most 16 for each GPU context, and 16 more for "
-    "TCP streams.",
-    [](std::string_view text) { parse_fragment_size(text); }};
+    "RNDV_FRAG_SIZE", "host:1M,cuda:32M,rocm:32M,ze-device:32M",
+    "The size of the fragments through which GPU memory is staged, as a list of TYPE:SIZE, or SIZE "
+    "for the host's. Each is kept between 64K and 64M. For each GPU context a worker pins at most "
+    "16 on the host and 16 more for TCP streams, and allocates at most 9 on the device.",
+    [](std::string_view text) { parse_fragment_size(text, UCS_MEMORY_TYPE_HOST); }};
 constexpr StringSetting fragment_types_setting{
-    "RNDV_FRAG_MEM_TYPES", "host",
-    "The types of memory that fragments may be in, best first. Host memory is the only one that "
-    "Weft has, and serves when no other can.",
-    check_memory_types};
+    "RNDV_FRAG_MEM_TYPES", "cuda,rocm,ze-device,host",
+    "The types of memory that fragments may be in. Those on a device carry long transfers between "
+    "local processes that can share neither buffer. Host memory serves when no other can, whether "
+    "or not it is listed.",
+    [](std::string_view text) { parse_memory_types(text); }};
 constexpr StringSetting module_folder_setting{
     "MODULE_DIR", "",
     "A folder to search for the vendors' modules before 'weft' beside the library."};
@@ -154,9 +159,14 @@ constexpr const Setting* setting_list[] = {
 
 constinit const SettingTable setting_table{"GPU memory", setting_list};
 
-std::size_t fragment_size(const Config& config)
+std::size_t fragment_size(const Config& config, ucs_memory_type_t type)
 {
-    return parse_fragment_size(config.get(fragment_size_setting));
+    return parse_fragment_size(config.get(fragment_size_setting), type);
+}
+
+std::uint32_t fragment_types(const Config& config)
+{
+    return parse_memory_types(config.get(fragment_types_setting));
 }
 
 void configure(const Config& config)

@@ -53,7 +53,9 @@ void configure(const Config& config);
 void set_module_folder(std::string folder);
 
 extern const SettingTable setting_table;
-std::size_t fragment_size(const Config& config);
+std::size_t fragment_size(const Config& config, ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST);
+/// A bit for each type of memory that fragments may be in.
+std::uint32_t fragment_types(const Config& config);
 
 /// Throws the result as an Error, unless it is a success.
 void check(const Result& result);

@@ -5,6 +5,7 @@
 #include "uct/rocm/pointer.h"
 
 #include <memory>
+#include <optional>
 
 namespace weft::uct::rocm {
 namespace {
@@ -36,9 +37,13 @@ Held open_handle(const hipIpcMemHandle_t& handle)
 
 } // namespace
 
-Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& /*options*/)
+Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options)
 {
     count_gpus();
+    std::optional<DeviceScope> scope;
+    if (options.context != nullptr) {
+        scope.emplace(*options.context);
+    }
     const RelaxedCaptureMode relaxed;
     void* base = nullptr;
     check(type == UCS_MEMORY_TYPE_ROCM ? hip.hipMalloc(&base, length)

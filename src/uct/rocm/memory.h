@@ -5,7 +5,7 @@
 
 namespace weft::uct::rocm {
 
-/// On the thread's current GPU.
+/// On the thread's current GPU, unless the options name a context.
 Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options);
 void release(const Allocation& allocation);
 

@@ -44,6 +44,7 @@ constexpr kit::Backend backend{
     .count_gpus = count_gpus,
     .describe_gpu = describe_gpu,
     .classify = classify,
+    .bus_address = [](auto& context) { return bus_address_of(ordinal_of(context)); },
     .synchronize_memops = synchronize_memops,
     .allocate = allocate,
     .release = release,

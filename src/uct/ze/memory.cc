@@ -236,7 +236,8 @@ void require_dmabuf_support()
 Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options)
 {
     length = round_up(length, page_size());
-    Gpu& gpu = gpu_numbered(options.ordinal);
+    Gpu& gpu =
+        options.context != nullptr ? Gpu::at(*options.context) : gpu_numbered(options.ordinal);
     const char* refusal = why_not_ask_for_export(gpu, type, options.exportable);
     std::string action =
         format("allocate %s of %s memory", size_text(length).c_str(), memory_type_names[type]);

@@ -33,6 +33,7 @@ test_gtest_test_gpu_SOURCES = \
     test/gtest/gpu/test_processes.cc \
     test/gtest/gpu/test_promises.cc \
     test/gtest/gpu/test_streams.cc \
+    test/gtest/gpu/test_unshared.cc \
     test/gtest/gpu/test_rdma.cc
 if HAVE_CUDA
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \

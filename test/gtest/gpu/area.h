@@ -13,6 +13,12 @@ struct Kind {
     bool is_offered() const;
     /// Whether it is of a type that its vendor copies between processes.
     bool has_ipc() const { return role == Role::device && gpu().ipc; }
+    /// Whether a copy between the two can stay on the devices.
+    bool has_ipc_with(const Kind& other) const
+    {
+        const auto suits = [](Role one) { return one == Role::device || one == Role::managed; };
+        return &gpu() == &other.gpu() && gpu().ipc && suits(role) && suits(other.role);
+    }
     /// Whether another process can import it.
     bool is_shareable() const
     {

@@ -74,18 +74,24 @@ Path message_path(const Transport& link, const Kind& from, const Kind& to, size_
 {
     if (size <= segment_size)
         return {link, "eager"};
-    if (from.type() == to.type() && from.is_shareable())
+    if (from.has_ipc_with(to) && from.is_shareable())
         return {*from.gpu().ipc, "rndv/get/zcopy"};
-    if (from.type() == to.type() && to.is_shareable())
+    if (from.has_ipc_with(to) && to.is_shareable())
         return {*from.gpu().ipc, "rndv/put/zcopy"};
+    if (from.has_ipc_with(to) && size >= 8 * mib)
+        return {*from.gpu().ipc, "rndv/frag"};
     return {link, "rndv/send/ppln"};
 }
 
 Path access_path(const Transport& link, const std::string& operation, const Kind& local,
-                 const Kind& remote)
+                 const Kind& remote, size_t size)
 {
-    if (local.type() == remote.type() && remote.is_shareable())
+    if (local.has_ipc_with(remote) && remote.is_shareable())
         return {*local.gpu().ipc, operation + "/zcopy"};
+    if (local.has_ipc_with(remote) && local.is_shareable() && size >= 128 * kib)
+        return {*local.gpu().ipc, operation + "/peer"};
+    if (local.has_ipc_with(remote) && size >= 2 * mib)
+        return {*local.gpu().ipc, operation + "/frag"};
     return {link, operation + "/ppln"};
 }
 

@@ -38,7 +38,7 @@ void progress_for(
 /// A transport with all GPU back ends, small fragments and the library's own threshold.
 Options with_gpus(const Transport& transport, Settings settings = {});
 
-/// What the counters should say of an operation.
+/// What the counters should say of an operation. Fragments are taken to be on one GPU.
 struct Path {
     testing::AssertionResult started(const Meter& meter, size_t size, size_t count = 1) const
     {
@@ -52,7 +52,7 @@ struct Path {
 Path message_path(const Transport& link, const Kind& from, const Kind& to, size_t size);
 /// `operation` is "put" or "get".
 Path access_path(const Transport& link, const std::string& operation, const Kind& local,
-                 const Kind& remote);
+                 const Kind& remote, size_t size = several_fragments);
 
 /// Passes a tag message from `pair.a` to `pair.b`, and checks all but its path.
 void expect_passes(Pair& pair, const Area& from, const Area& to, size_t size);

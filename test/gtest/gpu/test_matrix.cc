@@ -180,12 +180,12 @@ TEST_P(GpuMatrix, PutAndGet)
         const Meter putting(p.a);
         EXPECT_OK(flushed(p.ab, put(p.ab, local.filled(size, seed), there)));
         EXPECT_TRUE(remote.has(size, seed));
-        EXPECT_TRUE(access_path(link, "put", local.kind, remote.kind).started(putting, size));
+        EXPECT_TRUE(access_path(link, "put", local.kind, remote.kind, size).started(putting, size));
 
         const Meter getting(p.a);
         EXPECT_OK(get(p.ab, local.blanked(size), there).wait());
         EXPECT_TRUE(local.has(size, seed));
-        EXPECT_TRUE(access_path(link, "get", local.kind, remote.kind).started(getting, size));
+        EXPECT_TRUE(access_path(link, "get", local.kind, remote.kind, size).started(getting, size));
     });
 }
 
@@ -225,7 +225,8 @@ TEST_P(GpuSettings, SchemeCanAskForPut)
     const Settings scheme{{"RNDV_SCHEME", "put_zcopy"}};
     expect_path(scheme, plain, offered({split_vmm, plain}).front(), large,
                 direct("rndv/put/zcopy"));
-    expect_path(scheme, managed, plain, large, staged);
+    expect_path(scheme, managed, plain, large, direct("rndv/put/zcopy"));
+    expect_path(scheme, plain, managed, large, staged);
 }
 
 TEST_P(GpuSettings, BackEndsAreNamedOneByOne)
@@ -239,7 +240,7 @@ TEST_P(GpuSettings, BackEndsAreNamedOneByOne)
 TEST_P(GpuSettings, FragmentsHaveAnySize)
 {
     for (const char* size : {"4K", "host:5000", "host:1M", "4M"})
-        expect_path({{"RNDV_FRAG_SIZE", size}}, plain, managed, 5 * mib + 3, staged);
+        expect_path({{"RNDV_FRAG_SIZE", size}}, managed, managed, 5 * mib + 3, staged);
 }
 
 TEST_P(GpuSettings, SmallerFragmentsMeanMoreCopies)

@@ -42,8 +42,12 @@ TEST_P(GpuPaths, AreThoseThatTheEndpointForetells)
 {
     Pair p(GetParam(), with_gpus(GetParam(), {{"RNDV_THRESH", "16k"}}));
     for (const weft_operation_t operation : operations)
-        for (const auto& [local, remote] :
-             {std::pair(plain, plain), {plain, host}, {host, plain}, {managed, managed}}) {
+        for (const auto& [local, remote] : {std::pair(plain, plain),
+                                            {plain, host},
+                                            {host, plain},
+                                            {managed, managed},
+                                            {managed, plain},
+                                            {plain, managed}}) {
             if (!local.is_offered())
                 continue;
             const weft_question_t question{operation, local.type(), remote.type(), 0};

@@ -107,16 +107,18 @@ TEST(Settings, ABadValueIsRefusedWithWhatWouldDo)
     expect_refused("PROTO_INFO", "loudly", "y, n or used");
 }
 
-std::size_t fragment_size(const char* value)
+std::size_t fragment_size(const char* value, ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST)
 {
-    return uct::gpu::fragment_size(with("RNDV_FRAG_SIZE", value));
+    return uct::gpu::fragment_size(with("RNDV_FRAG_SIZE", value), type);
 }
 
-TEST(GpuSettings, OnlyTheHostsFragmentSizeCounts)
+TEST(GpuSettings, EachTypeHasItsOwnFragmentSize)
 {
     EXPECT_EQ(fragment_size("256k"), 256 * kib);
     EXPECT_EQ(fragment_size("host:512K,cuda:4M"), 512 * kib);
     EXPECT_EQ(fragment_size("cuda:4M"), mib);
+    EXPECT_EQ(fragment_size("host:512K,cuda:4M", UCS_MEMORY_TYPE_CUDA), 4 * mib);
+    EXPECT_EQ(fragment_size("256k,rocm:4M", UCS_MEMORY_TYPE_CUDA), 32 * mib);
 }
 
 TEST(GpuSettings, TheFragmentSizeIsBoundedAndRounded)

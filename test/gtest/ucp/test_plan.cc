@@ -351,11 +351,31 @@ TEST(Plan, DeviceMemoryIsStagedForAStatedReason)
     const auto of = [](auto local, auto remote) { return between(Operation::put, local, remote); };
     expect_staged(of(host, cuda), shm, "the two buffers are in different types of memory");
     expect_staged(of(cuda, host), self, "the two buffers are in different types of memory");
-    expect_staged(of(managed, managed), shm, "this type of memory has no IPC transport");
+    expect_staged(of(managed, managed), shm, "the memory cannot be shared");
     expect_staged(of(cuda, cuda), shm_with(true, true, 0), "this type of memory has no IPC");
     expect_staged(of(cuda, cuda), tcp, "the peer is on another host");
     expect_staged(shared(of(cuda, cuda), false), shm, "the memory cannot be shared");
     expect_staged(scattered(of(cuda, cuda)), shm, "the data is not contiguous");
+}
+
+TEST(Plan, OwnerCopiesWhatCannotBeSharedOnceThatPays)
+{
+    LaneInfo lanes = shm;
+    lanes.fragment_types = 1U << cuda;
+    const auto of = [](Operation operation, PeerCopy way) {
+        return PlanKey{operation, true, false, false, cuda, managed, true, way};
+    };
+    EXPECT_EQ(outline(of(Operation::put, PeerCopy::direct), shm), "put/ppln to 131071, put/peer");
+    EXPECT_EQ(outline(of(Operation::get, PeerCopy::between_gpus), lanes),
+              "get/ppln to 131071, get/frag");
+    EXPECT_EQ(outline(of(Operation::get, PeerCopy::on_one_gpu), lanes),
+              "get/ppln to 2097151, get/frag");
+    const PlanKey message = of(Operation::receive, PeerCopy::on_one_gpu);
+    EXPECT_EQ(outline(message, lanes), "rndv/send/ppln to 8388607, rndv/frag");
+    EXPECT_EQ(outline(message, lanes, scheme(Protocol::rndv_link)), "rndv/send/ppln");
+    EXPECT_EQ(outline(message, tcp), "rndv/send/ppln");
+    EXPECT_NE(why_not(Protocol::rndv_frag, message, shm).find("UCX_RNDV_FRAG_MEM_TYPES"),
+              std::string::npos);
 }
 
 TEST(Plan, DeviceMemoryHasNoAtomics)
@@ -516,8 +536,8 @@ TEST(Explain, NamesBothMemoriesAndMarksStaging)
     EXPECT_EQ(explained(scattered(between(Operation::get, managed, cuda)), shm),
               "get over shm: scattered cuda-managed memory, peer's shared cuda memory\n"
               "           0..inf        get/ppln (frag host)\n"
-              "  not get/zcopy: the two buffers are in different types of memory\n"
-              "    remedy: keep both in device memory of one type, or both on the host");
+              "  not get/zcopy: the data is not contiguous\n"
+              "    remedy: use one contiguous buffer, or weft_put_list and weft_get_list");
 }
 
 std::string whole(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})

@@ -105,6 +105,10 @@ Extent allocate_on_device(std::size_t length, Ternary fabric)
 Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options)
 {
     check(driver.cuInit(0), "start the CUDA driver");
+    if (options.context != nullptr) {
+        const ContextScope scope(*options.context);
+        return allocation_of(allocate_plain(length, false), *options.context);
+    }
     const GpuContext context = default_context();
     const ContextScope scope(context);
     return allocation_of(type == UCS_MEMORY_TYPE_CUDA

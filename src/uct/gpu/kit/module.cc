@@ -53,6 +53,19 @@ public:
         return guarded([&] { allocation = backend.classify(address, length); });
     }
 
+    Result identify_gpu(const GpuContext& context, std::uint64_t& gpu) override
+    {
+        return guarded([&] {
+            const std::string bus =
+                backend.bus_address != nullptr ? backend.bus_address(context) : "";
+            gpu = 0;
+            for (const char letter : bus) {
+                gpu = gpu * 131 + static_cast<unsigned char>(letter);
+            }
+            gpu |= std::uint64_t{1} << 63;
+        });
+    }
+
     Result synchronize_memops(const Allocation& allocation, Exposure exposure) override
     {
         return call_if_present(backend.synchronize_memops, allocation, exposure);

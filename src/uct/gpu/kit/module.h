@@ -20,6 +20,7 @@ struct Backend {
     int (*count_gpus)(); ///< Starts the driver, and throws if it has no GPU.
     std::string (*describe_gpu)(int ordinal);
     Allocation (*classify)(std::uint64_t address, std::size_t length);
+    std::string (*bus_address)(const GpuContext&) = nullptr;
     void (*synchronize_memops)(const Allocation&, Exposure) = nullptr;
     void (*prepare)(const GpuContext*) = nullptr;
     void (*await_idle)(const GpuContext&) = nullptr;
