@@ -21,6 +21,7 @@ void free_returns(void);
 /* kinds.c */
 void plain_memory(void);
 void pool_memory(void);
+void shareable_pool_memory(void);
 void shareable_vmm_memory(void);
 void private_vmm_memory(void);
 void host_vmm_memory(void);

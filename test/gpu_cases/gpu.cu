@@ -225,6 +225,15 @@ char* gpu_allocate(gpu_memory kind, size_t length)
     } else if (kind == POOL) {
         RUNTIME(cudaMallocAsync(&base, length, work_stream));
         RUNTIME(cudaStreamSynchronize(work_stream));
+    } else if (kind == SHAREABLE_POOL) {
+        cudaMemPoolProps properties{};
+        properties.allocType = cudaMemAllocationTypePinned;
+        properties.handleTypes = cudaMemHandleTypePosixFileDescriptor;
+        properties.location.type = cudaMemLocationTypeDevice;
+        cudaMemPool_t pool = nullptr;
+        RUNTIME(cudaMemPoolCreate(&pool, &properties));
+        RUNTIME(cudaMallocFromPoolAsync(&base, length, pool, work_stream));
+        RUNTIME(cudaStreamSynchronize(work_stream));
     } else {
         base = allocate_vmm(kind, length);
     }

@@ -14,7 +14,7 @@ extern "C" {
     ((((uint64_t)(seed) << 48) ^ ((uint64_t)(index) + 1)) * 0x9e3779b97f4a7c15ULL)
 
 /* Those of virtual memory management (VMM) come in handles of 2 MiB. */
-enum gpu_memory { PLAIN, POOL, MANAGED, SHAREABLE_VMM, PRIVATE_VMM, HOST_VMM };
+enum gpu_memory { PLAIN, POOL, SHAREABLE_POOL, MANAGED, SHAREABLE_VMM, PRIVATE_VMM, HOST_VMM };
 
 void gpu_failed(const char* call, const char* error);
 

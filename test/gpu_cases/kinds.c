@@ -98,6 +98,11 @@ void pool_memory(void)
     exercise(POOL, 2000 * MIB);
 }
 
+void shareable_pool_memory(void)
+{
+    exercise(SHAREABLE_POOL, 2000 * MIB);
+}
+
 void shareable_vmm_memory(void)
 {
     exercise(SHAREABLE_VMM, 2000 * MIB);

@@ -30,6 +30,7 @@ static const struct gpu_case {
     {"free-returns", free_returns},
     {"plain", plain_memory},
     {"pool", pool_memory},
+    {"pool-fd", shareable_pool_memory},
     {"vmm-fd", shareable_vmm_memory},
     {"vmm-none", private_vmm_memory},
     {"vmm-host", host_vmm_memory},

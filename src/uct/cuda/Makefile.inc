@@ -25,6 +25,8 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/cuda_copy/pins.h \
     src/uct/cuda/cuda_copy/queue.cc \
     src/uct/cuda/cuda_copy/queue.h \
+    src/uct/cuda/cuda_ipc/pools.cc \
+    src/uct/cuda/cuda_ipc/pools.h \
     src/uct/cuda/cuda_ipc/sharing.cc \
     src/uct/cuda/cuda_ipc/sharing.h \
     src/uct/cuda/module.cc

@@ -7,6 +7,7 @@ test_doubles_cuda_libcuda_la_SOURCES = \
     test/doubles/cuda/driver.cc \
     test/doubles/cuda/driver.h \
     test/doubles/cuda/memory.cc \
+    test/doubles/cuda/pools.cc \
     test/doubles/cuda/streams.cc
 test_doubles_cuda_libcuda_la_CPPFLAGS = $(GPU_DOUBLE_CPPFLAGS) $(CUDA_CPPFLAGS)
 test_doubles_cuda_libcuda_la_LIBADD = test/doubles/gpu/libparts.la

@@ -62,5 +62,13 @@ void stall_for_kernels(const Context* context);
 
 bool has_sync_memops(const Range& range);
 bool is_on_host(const Range& range);
+/// Null unless it is stream-ordered memory.
+CUmemoryPool pool_of(const Range& range);
+
+/// Ends the call if the types include fabric handles, and the driver lacks that trait.
+void check_fabric(unsigned handle_types);
+/// As a descriptor or a fabric handle.
+void export_physical(const Physical& physical, CUmemAllocationHandleType type, void* where);
+std::shared_ptr<Physical> import_physical(void* handle, CUmemAllocationHandleType type);
 
 } // namespace weft::cuda_double

@@ -39,12 +39,6 @@ std::vector<Range*> mappings(std::uint64_t base, std::size_t size)
     return found;
 }
 
-void check_fabric(unsigned handle_types)
-{
-    require((handle_types & CU_MEM_HANDLE_TYPE_FABRIC) == 0 || has_trait("fabric"),
-            CUDA_ERROR_NOT_PERMITTED);
-}
-
 int device_of(const Range& range)
 {
     if (range.context != nullptr)
@@ -88,7 +82,7 @@ void answer(const Range& range, std::uint64_t address, CUpointer_attribute attri
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         return store<std::uint64_t>(where, range.physical ? range.physical->handle_types : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return store<void*>(where, range.kind == Kind::pooled ? &space() : nullptr);
+        return store(where, pool_of(range));
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return store(where, range.kind == Kind::pinned || range.kind == Kind::managed ||
                                     range.is_open_to_host
@@ -215,7 +209,11 @@ CUresult cuMemFree(CUdeviceptr dptr)
 {
     return call([&] {
         refuse_in_global_capture();
-        stall_for_kernels(current_context());
+        const Context* context = current_context();
+        if (const Range* range = space().find(dptr);
+            range != nullptr && range->kind == Kind::pooled)
+            return space().remove(range_at(dptr, Kind::pooled).base);
+        stall_for_kernels(context);
         free_allocation(dptr);
     });
 }
@@ -383,28 +381,14 @@ CUresult cuMemExportToShareableHandle(void* shareableHandle, CUmemGenericAllocat
     return call([&] {
         const auto physical = behind(handle);
         require(flags == 0 && (physical->handle_types & handleType) != 0);
-        if (handleType != CU_MEM_HANDLE_TYPE_FABRIC)
-            return store(shareableHandle, physical->share());
-        store(shareableHandle, CUmemFabricHandle{});
-        store(shareableHandle, physical->name());
+        export_physical(*physical, handleType, shareableHandle);
     });
 }
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* osHandle,
                                         CUmemAllocationHandleType shHandleType)
 {
-    return call([&] {
-        check_fabric(shHandleType);
-        if (shHandleType == CU_MEM_HANDLE_TYPE_FABRIC) {
-            Physical::Name name{};
-            std::memcpy(&name, osHandle, sizeof(name));
-            *handle = new_handle(std::make_shared<Physical>(name));
-        } else {
-            require(shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-            const auto descriptor = static_cast<int>(reinterpret_cast<std::intptr_t>(osHandle));
-            *handle = new_handle(std::make_shared<Physical>(descriptor));
-        }
-    });
+    return call([&] { *handle = new_handle(import_physical(osHandle, shHandleType)); });
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle* pHandle, CUdeviceptr dptr)

@@ -49,6 +49,7 @@ inline constexpr Kind split_vmm{"split_vmm", Role::device, Source::split_vmm};
 inline constexpr Kind spread_vmm{"spread_vmm", Role::device, Source::spread_vmm};
 inline constexpr Kind host_vmm{"host_vmm", Role::device, Source::host_vmm};
 inline constexpr Kind pooled{"pooled", Role::device, Source::pool};
+inline constexpr Kind shared_pool{"shared_pool", Role::device, Source::shared_pool};
 inline constexpr Kind managed{"managed", Role::managed, Source::plain};
 inline constexpr Kind library_managed{"library_managed", Role::managed, Source::library};
 inline constexpr Kind pinned{"pinned", Role::pinned, Source::plain};

@@ -47,8 +47,9 @@ Facts cuda_facts()
             .suites = "Cuda",
             .libraries = {"libcuda.so.1"},
             .types = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED},
-            .sources = {Source::plain, Source::pool, Source::vmm, Source::private_vmm,
-                        Source::split_vmm, Source::spread_vmm, Source::host_vmm},
+            .sources = {Source::plain, Source::pool, Source::shared_pool, Source::vmm,
+                        Source::private_vmm, Source::split_vmm, Source::spread_vmm,
+                        Source::host_vmm},
             .ipc = Transport{"cuda_ipc", "cuda_ipc", "cuda_ipc"},
             .allocation_unit = granule,
             .copying = copying,
@@ -89,8 +90,8 @@ public:
 
     Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
-        if (source == Source::pool)
-            return allocate_from_pool(size, placement.device);
+        if (source == Source::pool || source == Source::shared_pool)
+            return allocate_from_pool(source, size, placement.device);
         if (source != Source::plain)
             return allocate_vmm(source, size, placement);
         return allocate_in(placement.context != nullptr ? static_cast<CUcontext>(placement.context)
@@ -125,11 +126,26 @@ private:
         return std::max(ordinal, 0);
     }
 
-    Block allocate_from_pool(size_t size, int device)
+    CUmemoryPool shared_pool_on(int device)
+    {
+        CUmemoryPool& pool = pools_[device];
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+        if (pool == nullptr)
+            must(DRIVER(cuMemPoolCreate)(&pool, &properties));
+        return pool;
+    }
+
+    Block allocate_from_pool(Source source, size_t size, int device)
     {
         CUdeviceptr base = 0;
-        on_stream(device,
-                  [&](CUstream stream) { must(DRIVER(cuMemAllocAsync)(&base, size, stream)); });
+        on_stream(device, [&](CUstream stream) {
+            must(source == Source::pool ? DRIVER(cuMemAllocAsync)(&base, size, stream)
+                                        : DRIVER(cuMemAllocFromPoolAsync)(
+                                              &base, size, shared_pool_on(device), stream));
+        });
         return {base, [this, base, device] {
                     on_stream(device, [&](CUstream s) { must(DRIVER(cuMemFreeAsync)(base, s)); });
                 }};
@@ -152,6 +168,7 @@ private:
 
     std::mutex streaming_;
     std::map<int, CUstream> streams_;
+    std::map<int, CUmemoryPool> pools_;
 };
 
 } // namespace

@@ -40,6 +40,7 @@ enum class Source {
     exportable,
     hsa,
     pool,
+    shared_pool,
     vmm,
     private_vmm,
     split_vmm,

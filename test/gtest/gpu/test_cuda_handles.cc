@@ -1,4 +1,5 @@
-// VMM memory of many handles between two processes, as PyTorch's expandable segments make it.
+// Between two processes: VMM memory of many handles, as PyTorch's expandable segments make it, and
+// pools that can be exported.
 #include "cuda_gpu.h"
 #include "fixture.h"
 
@@ -118,6 +119,49 @@ TEST_F(CudaHandles, MessagesShareThemAndNoticeOneThatIsReplaced)
         expect_imports(source.edge(1) - 77, 1);
         expect_imports(source.edge(2) - 77, 0);
     });
+}
+
+using CudaPools = GpuTest;
+
+// Each round frees one of two allocations and makes another, often at the same address.
+TEST_F(CudaPools, AddressesMayBeReusedWithAnyLength)
+{
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        const Area landing(plain, 4 * mib);
+        std::array<std::optional<Area>, 2> areas;
+        std::array<size_t, 2> sizes{};
+        const Meter meter(side.node);
+        constexpr size_t rounds = 40;
+        for (size_t round = 0; round < rounds; ++round) {
+            sizes.at(round % 2) = std::array{large, large, 3 * mib, medium, mib}.at(round % 5);
+            if (side.is_first)
+                areas.at(round % 2).emplace(shared_pool, sizes.at(round % 2));
+            for (size_t i = 0; i <= std::min<size_t>(round, 1); ++i)
+                pass(side, side.is_first ? *areas.at(i) : landing, sizes.at(i), 2 * round + i);
+        }
+        EXPECT_EQ(meter.count("rndv/get/zcopy"), side.is_first ? 2 * rounds - 1 : 0);
+        for (std::optional<Area>& area : areas)
+            area.reset();
+        if (on_double() && !side.is_first)
+            wait_until([] { return CONTROL(gpu_double_calls)("cuMemPoolDestroy") != 0; });
+    });
+}
+
+TEST_F(CudaPools, ServePutsAndGetsAlsoFromAnotherGpu)
+{
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        primary_context(); // It starts the driver, which can then count.
+        for (int device = 0; device < std::min(gpu().count(), 2); ++device) {
+            Area own(shared_pool, large, {.device = side.is_first ? 0 : device});
+            put_and_get(side, shm, own, shared_pool, 1 + device);
+        }
+    });
+}
+
+TEST_F(CudaPools, FailedImportFallsBack)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    expect_fall_back("cuMemPoolImportPointer", shared_pool);
 }
 
 } // namespace

@@ -135,7 +135,7 @@ TEST_F(Device, SharesMemoryWithAnotherProcess)
 {
     if (!gpu().ipc)
         GTEST_SKIP() << "this vendor has no IPC transport";
-    const std::vector<Kind> kinds = offered({plain, vmm, split_vmm});
+    const std::vector<Kind> kinds = offered({plain, vmm, split_vmm, shared_pool});
     Child peer = spawn([&](const Channel& owner) {
         for (size_t i = 0; i <= kinds.size(); ++i)
             borrow(owner);

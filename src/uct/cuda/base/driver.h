@@ -56,6 +56,12 @@ using kit::log;
     X(cuMemHostUnregister)                                                                         \
     X(cuMemImportFromShareableHandle)                                                              \
     X(cuMemMap)                                                                                    \
+    X(cuMemPoolDestroy)                                                                            \
+    X(cuMemPoolExportPointer)                                                                      \
+    X(cuMemPoolExportToShareableHandle)                                                            \
+    X(cuMemPoolImportFromShareableHandle)                                                          \
+    X(cuMemPoolImportPointer)                                                                      \
+    X(cuMemPoolSetAccess)                                                                          \
     X(cuMemRelease)                                                                                \
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemSetAccess)                                                                              \

@@ -27,7 +27,6 @@ struct Attributes : Extent {
     std::uint64_t is_managed = 0;
     std::uint64_t mapping_base = 0;
     std::uint64_t mapping_length = 0;
-    CUmemoryPool pool = nullptr;
 
     CUresult read(std::uint64_t address)
     {
@@ -84,16 +83,17 @@ const char* why_unshareable(const Extent& extent)
     if (extent.is_located_on_host) {
         return "it is CUDA memory that is located on the host";
     }
+    const bool has_handle =
+        (extent.handle_types & (fabric_handle | CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) != 0;
     switch (extent.kind) {
     case Kind::managed:
         return "CUDA cannot share managed memory between processes";
     case Kind::pooled:
-        return "it is stream-ordered memory, from a CUDA memory pool";
+        return has_handle ? nullptr
+                          : "it is stream-ordered memory, from a CUDA memory pool with no "
+                            "shareable handle type";
     case Kind::vmm:
-        return (extent.handle_types & (fabric_handle | CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) !=
-                       0
-                   ? nullptr
-                   : "it was made by cuMemCreate with no shareable handle type";
+        return has_handle ? nullptr : "it was made by cuMemCreate with no shareable handle type";
     default:
         return extent.is_legacy_shareable != 0 ? nullptr
                                                : "the CUDA driver has no IPC handle for it";

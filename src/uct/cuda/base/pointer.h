@@ -17,6 +17,7 @@ struct Extent {
     std::uint64_t has_sync_memops = 0;
     int ordinal = 0;
     CUcontext context = nullptr;
+    CUmemoryPool pool = nullptr;
     std::uint64_t base = 0;
     std::uint64_t length = 0;
     std::uint64_t id = 0;

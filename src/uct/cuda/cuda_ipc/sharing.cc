@@ -3,6 +3,7 @@
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 #include "uct/cuda/base/vmm.h"
+#include "uct/cuda/cuda_ipc/pools.h"
 
 #include <fcntl.h>
 
@@ -19,6 +20,8 @@ enum class HandleKind : std::uint8_t { legacy = 1, descriptor, fabric };
 struct IpcHandle {
     CUipcMemHandle opaque;
     HandleKind kind;
+    std::uint8_t is_pooled = 0; ///< Then the above is the pool's, and `pointer` says where in it.
+    CUmemPoolPtrExportData pointer = {};
     CUuuid gpu = {}; ///< Where the memory lies. Each process numbers the GPUs in its own way.
 };
 static_assert(sizeof(IpcHandle) <= sizeof(SharedPart::handle));
@@ -35,25 +38,45 @@ IpcHandle export_plain(const Extent& extent)
     return handle;
 }
 
-IpcHandle export_vmm(const Extent& extent, int& descriptor)
+/// `call(where, type)` is the driver's export. A fabric handle comes first, since it needs no
+/// descriptor.
+template <class Call>
+IpcHandle export_shareable(const Extent& extent, int& descriptor, const Call& call)
 {
-    const VmmHandle memory(extent.base);
     if ((extent.handle_types & fabric_handle) != 0) {
         IpcHandle handle{{}, HandleKind::fabric};
-        const CUresult result =
-            driver.cuMemExportToShareableHandle(&handle.opaque, memory.get(), fabric_handle, 0);
+        const CUresult result = call(&handle.opaque, fabric_handle);
         if (result == CUDA_SUCCESS || extent.handle_types == fabric_handle) {
             check(result, "export CUDA fabric memory");
             return handle;
         }
     }
     int made = -1;
-    check(driver.cuMemExportToShareableHandle(&made, memory.get(),
-                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-          "export CUDA VMM memory");
+    check(call(&made, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+          "export CUDA memory as a descriptor");
     fcntl(made, F_SETFD, FD_CLOEXEC); // A child that inherited it would hold the memory.
     descriptor = made;
     return {{}, HandleKind::descriptor};
+}
+
+IpcHandle export_vmm(const Extent& extent, int& descriptor)
+{
+    const VmmHandle memory(extent.base);
+    return export_shareable(extent, descriptor, [&](void* where, CUmemAllocationHandleType type) {
+        return driver.cuMemExportToShareableHandle(where, memory.get(), type, 0);
+    });
+}
+
+IpcHandle export_pooled(const Extent& extent, int& descriptor)
+{
+    IpcHandle handle =
+        export_shareable(extent, descriptor, [&](void* where, CUmemAllocationHandleType type) {
+            return driver.cuMemPoolExportToShareableHandle(where, extent.pool, type, 0);
+        });
+    handle.is_pooled = 1;
+    check(driver.cuMemPoolExportPointer(&handle.pointer, extent.base),
+          "export stream-ordered CUDA memory");
+    return handle;
 }
 
 CUuuid uuid_of(CUdevice device)
@@ -63,15 +86,19 @@ CUuuid uuid_of(CUdevice device)
     return uuid;
 }
 
-/// The ends of the imports from other GPUs, by their bases.
-struct FarImports : kit::LockedMap<std::uint64_t> {};
+struct FarImport {
+    std::uint64_t end = 0;
+    std::size_t uses = 0; ///< The driver may give one address for several imports.
+};
+using FarImports = kit::LockedMap<FarImport>; ///< Those from other GPUs, by their bases.
 constinit std::atomic<bool> has_far_imports = false;
 
 void note_far_import(std::uint64_t base, std::size_t length)
 {
     auto& far = kit::singleton<FarImports>();
     const std::lock_guard held(far.mutex);
-    far.entries[base] = base + length;
+    FarImport& known = far.entries[base];
+    known = {base + length, known.uses + 1};
     has_far_imports = true;
 }
 
@@ -79,7 +106,10 @@ void forget_far_import(std::uint64_t base)
 {
     auto& far = kit::singleton<FarImports>();
     const std::lock_guard held(far.mutex);
-    far.entries.erase(base);
+    if (const auto known = far.entries.find(base);
+        known != far.entries.end() && --known->second.uses == 0) {
+        far.entries.erase(known);
+    }
     has_far_imports = !far.entries.empty();
 }
 
@@ -105,9 +135,9 @@ Imported import_plain(const SharedPart& part)
     return {base, nullptr};
 }
 
-VmmHandle import_handle(const SharedPart& part, int descriptor)
+/// A handle in the form in which the driver's imports take it.
+std::pair<void*, CUmemAllocationHandleType> shareable_form(IpcHandle& handle, int descriptor)
 {
-    IpcHandle handle = handle_of(part);
     if (handle.kind == HandleKind::fabric) {
         return {&handle.opaque, fabric_handle};
     }
@@ -120,9 +150,14 @@ VmmHandle import_handle(const SharedPart& part, int descriptor)
     return {pointer_to(descriptor), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
 }
 
-Imported import_vmm(const SharedPart& part, int descriptor)
+Imported import_shareable(const SharedPart& part, int descriptor, bool is_far)
 {
-    const VmmHandle memory = import_handle(part, descriptor);
+    IpcHandle handle = handle_of(part);
+    const auto [shared, type] = shareable_form(handle, descriptor);
+    if (handle.is_pooled != 0) {
+        return {import_pooled({shared, type, handle.pointer}, part.length, is_far), nullptr};
+    }
+    const VmmHandle memory(shared, type);
     auto range = std::make_unique<VmmRange>(part.length);
     range->append(memory, part.length);
     range->open_to(current_device());
@@ -137,8 +172,9 @@ SharedPart export_memory(const Allocation& allocation, int& descriptor)
     const ContextScope scope(allocation.context);
     const Extent extent = extent_at(allocation.base);
     kit::require_unchanged(allocation, allocation_of(extent, {}));
-    IpcHandle handle =
-        extent.kind == Kind::vmm ? export_vmm(extent, descriptor) : export_plain(extent);
+    IpcHandle handle = extent.kind == Kind::vmm      ? export_vmm(extent, descriptor)
+                       : extent.kind == Kind::pooled ? export_pooled(extent, descriptor)
+                                                     : export_plain(extent);
     handle.gpu = uuid_of(device_at(extent.ordinal));
     // The application may have mapped something else there meanwhile.
     require_unchanged(allocation);
@@ -152,9 +188,11 @@ Imported import_memory(const GpuContext& context, const SharedPart& part, int de
     const ContextScope scope(context);
     const IpcHandle handle = handle_of(part);
     const CUuuid own = uuid_of(current_device());
-    const Imported imported =
-        handle.kind == HandleKind::legacy ? import_plain(part) : import_vmm(part, descriptor);
-    if (std::memcmp(&own, &handle.gpu, sizeof own) != 0) {
+    const bool is_far = std::memcmp(&own, &handle.gpu, sizeof own) != 0;
+    const Imported imported = handle.kind == HandleKind::legacy
+                                  ? import_plain(part)
+                                  : import_shareable(part, descriptor, is_far);
+    if (is_far) {
         guarded_clean_up([&] { note_far_import(imported.base, part.length); });
     }
     return imported;
@@ -168,7 +206,7 @@ bool is_imported_from_other_gpu(std::uint64_t address)
     auto& far = kit::singleton<FarImports>();
     const std::lock_guard held(far.mutex);
     const auto after = far.entries.upper_bound(address);
-    return after != far.entries.begin() && address < std::prev(after)->second;
+    return after != far.entries.begin() && address < std::prev(after)->second.end;
 }
 
 void close_import(const GpuContext& context, const Imported& imported)
@@ -177,7 +215,7 @@ void close_import(const GpuContext& context, const Imported& imported)
     if (imported.state != nullptr) {
         const RelaxedCaptureMode relaxed;
         delete static_cast<VmmRange*>(imported.state);
-    } else if (is_alive(context)) {
+    } else if (!close_pooled(context, imported.base) && is_alive(context)) {
         const ContextScope scope(context);
         close_plain(imported.base);
     }

@@ -1,5 +1,5 @@
 // Device memory that crosses between processes: plain allocations by CUDA's legacy IPC handles, and
-// VMM ranges by a fabric handle or a descriptor for each mapping.
+// each VMM mapping or memory pool by a fabric handle or a descriptor.
 #pragma once
 
 #include "uct/api/device.h"
