@@ -27,7 +27,7 @@ PACKED = (
     *("bin/ucx_info", "bin/ucx_perftest", "bin/weft-*"),
     *("lib/libuc[pstm].so.0", "lib/libweft_*.so.0", "lib/weft/*.so"),
     *("lib/pkgconfig/ucx.pc", "lib/pkgconfig/weft*.pc", "lib/cmake/ucx/*", "lib/cmake/weft/*"),
-    *("include/uc[ps]/*/*.h", "include/weft/*"),
+    *("include/uc[ps]/*/*.h", "include/ucp/api/device/*.h", "include/weft/*"),
 )
 
 

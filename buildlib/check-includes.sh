@@ -13,14 +13,14 @@ BEGIN {
     order("ucs", "sys type base containers os config threads memory")
     order("uct", "api base cm gpu/kit gpu self shm tcp ib/common ib/rc ib " \
                  "cuda/base cuda/cuda_copy cuda/cuda_ipc cuda rocm ze .")
-    order("ucp", "api select base mem session copy proto tag am stream rma wireup core calls")
+    order("ucp", "api api/device select base mem session copy proto tag am stream rma wireup core calls")
 
     vendor["^(infiniband|rdma)/"] = "uct/ib/"
     vendor["^(cuda[^/]*|nvml|nvrtc)[.]h$"] = "uct/cuda/"
     vendor["^(hip|hsa)/"] = "uct/rocm/"
     vendor["^level_zero/"] = "uct/ze/"
 
-    public = "^(ucp/api/|weft/|ucs/(type/|config/types|memory/memory_type|sys/compiler_def))"
+    public = "^(ucp/api/|weft/|ucs/(type/|config/types|memory/memory_type|sys/(compiler_def|device_code)))"
 
     # What the agent may compile in: libucs_stateless.la, and headers that need no source.
     stateless = "^ucs/(base/(bytes|error|non_movable|text)|config/text_file|" \

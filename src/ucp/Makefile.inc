@@ -10,6 +10,7 @@ libweft_la_SOURCES += \
     src/ucp/base/wire.h \
     src/ucp/calls/am.cc \
     src/ucp/calls/context.cc \
+    src/ucp/calls/device.cc \
     src/ucp/calls/endpoint.cc \
     src/ucp/calls/legacy.cc \
     src/ucp/calls/listener.cc \
@@ -65,6 +66,8 @@ libweft_la_SOURCES += \
     src/ucp/mem/descriptor.h \
     src/ucp/mem/devices.cc \
     src/ucp/mem/devices.h \
+    src/ucp/mem/kernel_list.cc \
+    src/ucp/mem/kernel_list.h \
     src/ucp/mem/memory.cc \
     src/ucp/mem/memory.h \
     src/ucp/mem/memory_ops.h \

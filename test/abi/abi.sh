@@ -6,7 +6,8 @@ imports=$abs_top_srcdir/test/abi/imports.tsv
 
 # Prints a C file that asserts each fact.
 assertions() {
-    echo '#include <ucp/api/ucp.h>'
+    printf '#include <ucp/api/%s.h>\n' ucp device/ucp_host device/ucp_device_types
+    echo '#include <ucs/sys/device_code.h>'
     awk -F '\t' '
         # The table gives a type that has no name as a bare "struct", "union" or "enum".
         function has_type(thing, type) {

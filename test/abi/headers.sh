@@ -26,7 +26,7 @@ macros_work() {
 # A function that C++ sees outside extern "C" has a mangled name, which no library defines.
 functions_have_c_linkage() {
     {
-        echo '#include <ucp/api/ucp.h>'
+        printf '#include <ucp/api/%s.h>\n' ucp device/ucp_host
         awk '$1 == "function" { print "auto* address" NR " = &" $2 ";" }' \
             "$abs_top_srcdir/test/abi/ucp-1.22.tsv"
     } | "${cxx11[@]}" "${strict[@]}" -c -o functions.o -

@@ -1,12 +1,14 @@
-# The cases for a real GPU, which run.sh builds with nvcc. All but gpu.cu is compiled here too, so
-# that CI checks it.
+# The cases for a real GPU, which run.sh builds with nvcc. The C files are compiled here too, so
+# that CI checks them.
 
 check_LTLIBRARIES += test/gpu_cases/libcases.la
 test_gpu_cases_libcases_la_SOURCES = \
     test/gpu_cases/capture.c \
     test/gpu_cases/cases.h \
     test/gpu_cases/default_stream.c \
+    test/gpu_cases/device_api.h \
     test/gpu_cases/gpu.h \
+    test/gpu_cases/kernel_puts.c \
     test/gpu_cases/kernels.c \
     test/gpu_cases/kinds.c \
     test/gpu_cases/lifetime.c \

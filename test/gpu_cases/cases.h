@@ -14,6 +14,10 @@ void spin_idle_close(void);
 void busy_initiator(void);
 void busy_target(void);
 
+/* kernel_puts.c */
+void kernel_put(void);
+void kernel_put_with_other_headers(void);
+
 /* lifetime.c */
 void late_writes(void);
 void free_returns(void);

@@ -26,6 +26,8 @@ static const struct gpu_case {
     {"spin-idle-close", spin_idle_close},
     {"busy-initiator", busy_initiator},
     {"busy-target", busy_target},
+    {"kernel-put", kernel_put},
+    {"kernel-put-other", kernel_put_with_other_headers},
     {"late-writes", late_writes},
     {"free-returns", free_returns},
     {"plain", plain_memory},

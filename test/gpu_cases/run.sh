@@ -7,6 +7,9 @@
 # Building needs nvcc, under CUDA_HOME or /usr/local/cuda, and no GPU. --build puts the program and
 # this script in DIRECTORY, and runs nothing. That copy needs no compiler, on any machine.
 #
+# One case has kernels that are built with Weft's headers of the device-side API. To build another
+# with OpenUCX's, set WEFT_OTHER_HEADERS to its include directory.
+#
 # WEFT_CASE_SECONDS changes the limit of 7 s for each case.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -19,12 +22,19 @@ build() {
         exit 77
     fi
     mkdir -p "$1"
-    "$cuda/bin/nvcc" -O2 -gencode arch=compute_80,code=sm_80 -gencode 'arch=compute_90,code=[sm_90,compute_90]' \
-        -c "$here/gpu.cu" -o "$1/gpu.o"
-    "${CC:-cc}" -O2 -Wall -Wextra -D_GNU_SOURCE -I"$2/include" -o "$1/gpu-cases" "$here"/*.c "$1/gpu.o" \
+    local nvcc=("$cuda/bin/nvcc" -c -O2 -gencode 'arch=compute_80,code=sm_80'
+        -gencode 'arch=compute_90,code=[sm_90,compute_90]')
+    local objects=("$1/gpu.o" "$1/wefts.o")
+    "${nvcc[@]}" "$here/gpu.cu" -o "$1/gpu.o"
+    "${nvcc[@]}" -DDEVICE_API=wefts_headers -I"$here/../../src" "$here/device_api.cu" -o "$1/wefts.o"
+    if [ -n "${WEFT_OTHER_HEADERS:-}" ]; then
+        objects+=("$1/other.o")
+        "${nvcc[@]}" -DDEVICE_API=other_headers -I"$WEFT_OTHER_HEADERS" "$here/device_api.cu" -o "$1/other.o"
+    fi
+    "${CC:-cc}" -O2 -Wall -Wextra -D_GNU_SOURCE -I"$2/include" -o "$1/gpu-cases" "$here"/*.c "${objects[@]}" \
         "$2/lib/libucp.so.0" "$2/lib/libucs.so.0" -Wl,-rpath-link,"$2/lib" -Wl,--allow-shlib-undefined \
         "$cuda/lib64/libcudart_static.a" -l:libstdc++.a -static-libgcc -ldl -lrt -pthread
-    rm "$1/gpu.o"
+    rm "${objects[@]}"
     install -m 755 "$here/run.sh" "$1"
 }
 

@@ -90,7 +90,7 @@ constexpr Section sections[] = {
     {"Output", output_options},
 };
 
-constexpr const char* device_side = "it needs the device-side API, which Weft does not offer";
+constexpr const char* device_side = "this tool has no kernels that use the device-side API";
 constexpr const char* offload = "it needs an offload daemon on a DPU, which Weft does not have";
 
 /// OpenUCX's options that have no meaning here. The help says why.

@@ -49,7 +49,7 @@ std::vector<std::size_t> read_pieces(const Argument& argument)
 unsigned read_threads(const Argument& argument)
 {
     if (argument.value.find(':') != std::string::npos)
-        argument.reject("a number of threads alone, since Weft has no device-side API for blocks");
+        argument.reject("a number of threads alone, since no test uses the device-side API");
     return argument.number(1, max_threads);
 }
 

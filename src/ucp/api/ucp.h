@@ -30,8 +30,11 @@
  *
  * Errors
  *   A missing or wrong argument gives UCS_ERR_INVALID_PARAM. Strided datatypes, exported memory
- *   handles, lane failover and the device-side interface give UCS_ERR_UNSUPPORTED. The log says
- *   why a call failed, in as much detail as UCX_LOG_LEVEL asks for.
+ *   handles and lane failover give UCS_ERR_UNSUPPORTED. The log says why a call failed, in as much
+ *   detail as UCX_LOG_LEVEL asks for.
+ *
+ * Kernels
+ *   The API by which a CUDA kernel puts has headers of its own: see <ucp/api/device/ucp_host.h>.
  */
 #ifndef WEFT_UCP_API_UCP_H
 #define WEFT_UCP_API_UCP_H
@@ -59,6 +62,5 @@
 
 /* Older forms of the calls above, and calls that exist only so that programs link */
 #include <ucp/api/ucp_compat.h>
-#include <ucp/api/ucp_device.h>
 
 #endif

@@ -47,7 +47,7 @@ enum ucp_feature {
     UCP_FEATURE_STREAM = UCS_BIT(5),        /**< Byte streams. */
     UCP_FEATURE_AM = UCS_BIT(6),            /**< Active messages. */
     UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< See UCP_MEMH_PACK_FLAG_EXPORT. */
-    UCP_FEATURE_DEVICE = UCS_BIT(8)         /**< Accepted, though its calls are not offered. */
+    UCP_FEATURE_DEVICE = UCS_BIT(8)         /**< Puts by kernels. Weft allows them without it. */
 };
 
 /**
@@ -124,7 +124,7 @@ typedef struct ucp_context_attr {
     ucs_thread_mode_t thread_mode; /**< How threads may share the context. */
     uint64_t memory_types;         /**< `UCS_BIT(type)` for each usable ucs_memory_type_t. */
     char name[UCP_ENTITY_NAME_MAX];
-    size_t device_counter_size; /**< Belongs to the device-side interface, which is not offered. */
+    size_t device_counter_size; /**< The bytes of a counter that kernels increment. */
 } ucp_context_attr_t;
 
 /** Fills the members of @p attr that its mask names. */

@@ -38,6 +38,10 @@ typedef struct ucp_mem* ucp_mem_h;
 /** The right to access a peer's region, from ucp_ep_rkey_unpack() until ucp_rkey_destroy(). */
 typedef struct ucp_rkey* ucp_rkey_h;
 
+/** Tables in GPU memory of the buffers that kernels put from, and of those that they put to. */
+typedef struct ucp_device_local_mem_list* ucp_device_local_mem_list_h;
+typedef struct ucp_device_remote_mem_list* ucp_device_remote_mem_list_h;
+
 /** A message that ucp_tag_probe_nb() has set aside, until ucp_tag_msg_recv_nbx(). */
 typedef struct ucp_recv_desc* ucp_tag_message_h;
 

@@ -94,18 +94,3 @@ void ucp_context_print_info(ucp_context_h context, FILE* stream)
         std::fputs("#\n", stream);
     });
 }
-
-ucs_status_t ucp_device_local_mem_list_create(const ucp_device_mem_list_params_t* /*params*/,
-                                              ucp_device_local_mem_list_h* /*mem_list_h*/)
-{
-    log::diag("Weft does not offer the device-side API");
-    return UCS_ERR_UNSUPPORTED;
-}
-
-ucs_status_t ucp_device_remote_mem_list_create(const ucp_device_mem_list_params_t* /*params*/,
-                                               ucp_device_remote_mem_list_h* /*mem_list_h*/)
-{
-    return ucp_device_local_mem_list_create(nullptr, nullptr);
-}
-
-void ucp_device_mem_list_release(void* /*mem_list_h*/) {}

@@ -1,6 +1,17 @@
 #include "ucp/mem/devices.h"
 
 namespace weft::ucp {
+namespace {
+
+void finish_copies(uct::gpu::CopyStream& stream, std::uint32_t earlier_failures)
+{
+    stream.wait_for();
+    if (stream.failures() != earlier_failures) {
+        throw Error(stream.last_failure(), "a copy between the host and a GPU has failed");
+    }
+}
+
+} // namespace
 
 Location Devices::locate(const void* data, std::size_t length, const ucp_request_param_t& params)
 {
@@ -32,6 +43,30 @@ uct::gpu::DeviceFragments& Devices::fragments_for(const Location& location)
         }
     }
     return fragments_.emplace_back(back_ends_, location);
+}
+
+void Devices::write_now(const Location& location, void* to, Bytes from)
+{
+    uct::gpu::StagingContext& staging = staging_for(location);
+    const std::uint32_t failures = staging.h2d.failures();
+    for (std::size_t done = 0; done < from.size();) {
+        const MutableBytes room = staging.reserve_upload(address_of(to) + done, from.size() - done);
+        copy_bytes(room.data(), from.subspan(done, room.size()));
+        staging.commit_upload(address_of(to) + done, room.size(), done != 0);
+        done += room.size();
+    }
+    finish_copies(staging.h2d, failures);
+}
+
+/// It borrows the room for an upload, which unlike that for a download can always be had.
+std::uint64_t Devices::read_word_now(const Location& location, const void* from)
+{
+    uct::gpu::StagingContext& staging = staging_for(location);
+    const std::uint32_t failures = staging.d2h.failures();
+    const MutableBytes room = staging.reserve_upload(0, sizeof(std::uint64_t));
+    staging.d2h.add({address_of(room.data()), address_of(from), room.size()});
+    finish_copies(staging.d2h, failures);
+    return load<std::uint64_t>(room.data());
 }
 
 } // namespace weft::ucp

@@ -79,6 +79,10 @@ public:
 
     uct::gpu::DeviceFragments& fragments_for(const Location& location);
 
+    // These two wait for the device, and throw its failure.
+    void write_now(const Location& location, void* to, Bytes from);
+    std::uint64_t read_word_now(const Location& location, const void* from);
+
     unsigned progress() { return stager_.progress(); }
     bool is_busy() { return stager_.is_busy(); }
     /// False if there is work to progress first.

@@ -71,6 +71,7 @@ public:
     /// Whether a peer has lately had to take turns with it on one core.
     bool shares_core() const { return idle_.shares_core(); }
     Context& context() const { return *context_; }
+    const std::shared_ptr<Context>& shared_context() const { return context_; }
 
     /// For new work that no transport would signal.
     void wake_sleeper()

@@ -118,12 +118,19 @@ struct AllocOptions {
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
     /// Asks for the plainest memory that peers can import, in this context and without a wait.
     const GpuContext* context = nullptr;
+    /// No peer will use it, so a short one need not take a whole unit of shareable memory.
+    bool is_private = false;
 };
 
 /// Who will touch some device memory.
 enum class Exposure : std::uint8_t {
     transfer,    ///< One operation, whose call the application is making.
     registration ///< Peers and adapters, and operations that skip classify(), at any later time.
+};
+
+enum class Accessor : std::uint8_t {
+    queues,
+    kernels ///< The application's. Only a vendor that has the device-side API is asked.
 };
 
 /// "No context" below means none that takes a GPU's memory or time, which Level Zero's do not.
@@ -159,6 +166,9 @@ public:
     /// unpins, since drivers do hold up every thread while those wait. May wait for kernels.
     virtual void await_idle(const GpuContext& context) = 0;
 
+    /// Fails if the context cannot reach this range of the process's own device memory that way.
+    virtual Result check_access(const GpuContext& context, Accessor accessor, Bytes range) = 0;
+
     /// In the thread's current context, or else the first device's primary one. The allocation's
     /// length is what was mapped.
     virtual Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
@@ -178,6 +188,10 @@ public:
     /// Maps another process's part. The descriptor stays the caller's.
     virtual Result import_memory(const GpuContext& context, const SharedPart& part, int descriptor,
                                  Imported& imported) = 0;
+    /// Maps whole imports once more, one after the other, for kernels that take them as one buffer.
+    /// The result is an import too.
+    virtual Result join_imports(const GpuContext& context, std::span<const Bytes> imports,
+                                Imported& joined) = 0;
     /// May wait for kernels.
     virtual void close_import(const GpuContext& context, const Imported& imported) = 0;
 

@@ -13,6 +13,8 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/driver.h \
     src/uct/cuda/base/idle_probe.cc \
     src/uct/cuda/base/idle_probe.h \
+    src/uct/cuda/base/kernel_access.cc \
+    src/uct/cuda/base/kernel_access.h \
     src/uct/cuda/base/memops.cc \
     src/uct/cuda/base/memops.h \
     src/uct/cuda/base/pointer.cc \

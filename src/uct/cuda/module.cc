@@ -3,6 +3,7 @@
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/cuda_mem.h"
 #include "uct/cuda/base/idle_probe.h"
+#include "uct/cuda/base/kernel_access.h"
 #include "uct/cuda/base/memops.h"
 #include "uct/cuda/base/pointer.h"
 #include "uct/cuda/cuda_copy/gather.h"
@@ -71,12 +72,14 @@ constexpr kit::Backend backend{
     .synchronize_memops = synchronize_memops,
     .prepare = prepare,
     .await_idle = await_idle,
+    .check_access = check_access,
     .allocate = allocate,
     .release = release,
     .pin_host = pin_host,
     .unpin_host = unpin_host,
     .export_memory = export_memory,
     .import_memory = import_memory,
+    .join_imports = join_imports,
     .close_import = close_import,
     .export_dmabuf = export_dmabuf,
     .open_queue = open_queue,

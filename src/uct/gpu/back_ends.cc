@@ -96,6 +96,14 @@ std::uint64_t BackEnds::gpu_for_peers(const Location& location) const
                : 0;
 }
 
+std::unique_ptr<OwnedAllocation> BackEnds::allocate_private(ucs_memory_type_t type,
+                                                            std::size_t length) const
+{
+    require(type);
+    return std::make_unique<OwnedAllocation>(
+        vendor_of(type), type, length, AllocOptions{.exportable = Ternary::no, .is_private = true});
+}
+
 DmaBuf BackEnds::export_dmabuf(const Location& location, Bytes range) const
 {
     const auto refused = [](std::string_view cause, std::string_view remedy) {

@@ -57,6 +57,9 @@ public:
     }
 
     std::unique_ptr<OwnedAllocation> allocate(ucs_memory_type_t type, std::size_t length) const;
+    /// The same for memory that no peer will use.
+    std::unique_ptr<OwnedAllocation> allocate_private(ucs_memory_type_t type,
+                                                      std::size_t length) const;
 
     /// A bit for each type of memory that the settings allow to be exported. It loads no driver.
     std::uint32_t dmabuf_types() const { return dmabuf_types_; }

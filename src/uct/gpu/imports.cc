@@ -36,8 +36,18 @@ std::vector<PartName> ask_for_layout(const AllocationName& name)
     return {names.as<PartName>(), names.as<PartName>() + count};
 }
 
-/// Returns what keeps the import open, and sets `base`. Its last owner leaves the close to the
-/// releaser, since closing waits for kernels.
+/// The last owner of the result leaves the close to the releaser, since closing waits for kernels.
+std::shared_ptr<const void> keep_open(Releaser& releaser, Device& device, const GpuContext& context,
+                                      const Imported& imported)
+{
+    std::shared_ptr<const void> closer(
+        &device, [context, imported](Device* owner) { owner->close_import(context, imported); });
+    return {&device, [&releaser, context, closer = std::move(closer)](Device* owner) mutable {
+                releaser.release(*owner, context, std::move(closer));
+            }};
+}
+
+/// Returns what keeps the import open, and sets `base`.
 ///
 /// A driver may refuse the import while one of freed memory at the same address is open. That one's
 /// close may wait for a kernel that needs this transfer, so the wait for it is bounded.
@@ -52,11 +62,7 @@ std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
         check(attempt());
     }
     base = imported.base;
-    std::shared_ptr<const void> closer(
-        &device, [context, imported](Device* owner) { owner->close_import(context, imported); });
-    return {&device, [&releaser, context, closer = std::move(closer)](Device* owner) mutable {
-                releaser.release(*owner, context, std::move(closer));
-            }};
+    return keep_open(releaser, device, context, imported);
 }
 
 } // namespace
@@ -147,6 +153,36 @@ bool ImportCache::open_missing(const Import& import, std::span<const Segment> se
     }
 }
 
+std::uint64_t ImportCache::open_whole(const Import& import)
+{
+    const AllocationName& name = import.name();
+    const Segment whole{0, name.base, name.length};
+    const auto holding = std::static_pointer_cast<Holding>(import.holding_.lock());
+    if (!holding || !open_for(import, {&whole, 1})) {
+        return 0;
+    }
+    if (import.is_own() || import.layout().size() == 1) {
+        return import.translate(name.base, 1);
+    }
+    if (const std::lock_guard held(mutex_); holding->joined_at != 0) {
+        return holding->joined_at;
+    }
+    std::vector<Bytes> parts;
+    for (const PartName& part : import.layout()) {
+        parts.emplace_back(pointer_to(import.translate(part.base, 1)), part.length);
+    }
+    Device& device = vendor_of(holding->type).load();
+    Imported joined{};
+    check(device.join_imports(holding->context, parts, joined));
+    const auto mapping = keep_open(releaser_, device, holding->context, joined);
+    const std::lock_guard held(mutex_);
+    if (holding->joined_at == 0) {
+        holding->joined = mapping;
+        holding->joined_at = joined.base;
+    }
+    return holding->joined_at;
+}
+
 void ImportCache::open_parts(const Import& import, Holding& holding,
                              std::vector<std::size_t> indices)
 {
@@ -191,9 +227,12 @@ void ImportCache::fetch_parts(const Import& import, Holding& holding,
             drop_freed();
         }
         OpenPart part{name, holding.source, reply.slot, reply.serial, name.base};
-        if (!import.is_own()) {
-            part.mapping = open_import(releaser_, vendor_of(holding.type).load(), holding.context,
-                                       reply.part, descriptor.get(), part.here);
+        if (Device& device = vendor_of(holding.type).load(); import.is_own()) {
+            check(device.check_access(holding.context, Accessor::queues,
+                                      {pointer_to(name.base), name.length}));
+        } else {
+            part.mapping = open_import(releaser_, device, holding.context, reply.part,
+                                       descriptor.get(), part.here);
         }
         const auto made = std::make_shared<const OpenPart>(std::move(part));
         const std::lock_guard held(mutex_);

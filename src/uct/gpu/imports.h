@@ -28,6 +28,11 @@ public:
         return import.is_whole() || open_missing(import, segments);
     }
 
+    /// Opens every part, and returns an address from which the allocation is in one piece, as a
+    /// kernel needs it. That lasts as long as the parts do. It is 0 if a part cannot be opened, and
+    /// a failure to join them is thrown.
+    std::uint64_t open_whole(const Import& import);
+
 private:
     struct OpenPart {
         bool is_freed() const { return source->exports.as<ExportSerial>()[slot] != serial; }
@@ -49,6 +54,8 @@ private:
         /// the descriptor of a closed one for seconds.
         std::shared_ptr<const ImportSource> source = {};
         std::vector<PartPointer> parts = {};
+        std::shared_ptr<const void> joined = {}; ///< A second mapping of all the parts, in order.
+        std::uint64_t joined_at = 0;
         std::optional<Clock::time_point> failed_at = {};
     };
     struct Entry {

@@ -369,20 +369,6 @@ TEST_F(Unsupported, LaneFailover)
     EXPECT_EQ(ucp_ep_create(p.a.worker(), &params, &ep), UCS_ERR_UNSUPPORTED);
 }
 
-TEST_F(Unsupported, DeviceSideApiStillLetsNixlLoadAndStart)
-{
-    Pair with_feature(shm, {.features = wakeup_features | UCP_FEATURE_DEVICE});
-    EXPECT_TRUE(delivers(with_feature.ab, with_feature.b));
-    using Create = ucs_status_t (*)(const void* params, void** list);
-    const std::array<uint64_t, 16> no_fields{};
-    void* list = nullptr;
-    for (const char* name :
-         {"ucp_device_local_mem_list_create", "ucp_device_remote_mem_list_create"})
-        EXPECT_EQ(reinterpret_cast<Create>(library_function(name))(&no_fields, &list),
-                  UCS_ERR_UNSUPPORTED);
-    library_function("ucp_device_mem_list_release");
-}
-
 class Damage : public TransportTest {
 protected:
     void SetUp() override

@@ -38,7 +38,7 @@ test_gtest_test_gpu_SOURCES = \
 if HAVE_CUDA
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \
     test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc \
-    test/gtest/gpu/test_cuda_handles.cc
+    test/gtest/gpu/test_cuda_handles.cc test/gtest/gpu/test_cuda_kernel_lists.cc
 endif
 if HAVE_ROCM
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gpu.h \

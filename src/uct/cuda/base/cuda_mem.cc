@@ -111,9 +111,9 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptio
     }
     const GpuContext context = default_context();
     const ContextScope scope(context);
-    return allocation_of(type == UCS_MEMORY_TYPE_CUDA
+    return allocation_of(type == UCS_MEMORY_TYPE_CUDA && !options.is_private
                              ? allocate_on_device(length, options.exportable)
-                             : allocate_plain(length, true),
+                             : allocate_plain(length, type != UCS_MEMORY_TYPE_CUDA),
                          context);
 }
 

@@ -198,6 +198,22 @@ Imported import_memory(const GpuContext& context, const SharedPart& part, int de
     return imported;
 }
 
+Imported join_imports(const GpuContext& context, std::span<const Bytes> imports)
+{
+    const ContextScope scope(context);
+    std::size_t length = 0;
+    for (const Bytes import : imports) {
+        length += import.size();
+    }
+    auto range = std::make_unique<VmmRange>(length);
+    for (const Bytes import : imports) {
+        range->append(VmmHandle(address_of(import.data())), import.size());
+    }
+    range->open_to(current_device());
+    const std::uint64_t base = range->base();
+    return {base, range.release()};
+}
+
 bool is_imported_from_other_gpu(std::uint64_t address)
 {
     if (!has_far_imports.load(std::memory_order_relaxed)) {

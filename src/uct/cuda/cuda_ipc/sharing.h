@@ -9,6 +9,8 @@ namespace weft::uct::cuda {
 SharedPart export_memory(const Allocation& allocation, int& descriptor);
 
 Imported import_memory(const GpuContext& context, const SharedPart& part, int descriptor);
+/// Only VMM memory has several parts.
+Imported join_imports(const GpuContext& context, std::span<const Bytes> imports);
 void close_import(const GpuContext& context, const Imported& imported);
 
 /// Whether the address is in an import whose memory lies on another GPU than that of the context

@@ -82,6 +82,11 @@ public:
         static_cast<void>(call_if_present(backend.await_idle, context));
     }
 
+    Result check_access(const GpuContext& context, Accessor accessor, Bytes range) override
+    {
+        return call_if_present(backend.check_access, context, accessor, range);
+    }
+
     Result allocate(ucs_memory_type_t type, std::size_t length, const AllocOptions& options,
                     Allocation& allocation) override
     {
@@ -136,6 +141,18 @@ public:
         return guarded([&] {
             require_ipc();
             imported = backend.import_memory(context, part, descriptor);
+        });
+    }
+
+    Result join_imports(const GpuContext& context, std::span<const Bytes> imports,
+                        Imported& joined) override
+    {
+        return guarded([&] {
+            if (backend.join_imports == nullptr) {
+                throw Error(UCS_ERR_UNSUPPORTED,
+                            format("%s cannot map several imports as one", backend.name));
+            }
+            joined = backend.join_imports(context, imports);
         });
     }
 

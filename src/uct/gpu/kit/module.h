@@ -24,6 +24,7 @@ struct Backend {
     void (*synchronize_memops)(const Allocation&, Exposure) = nullptr;
     void (*prepare)(const GpuContext*) = nullptr;
     void (*await_idle)(const GpuContext&) = nullptr;
+    void (*check_access)(const GpuContext&, Accessor, Bytes range) = nullptr;
     /// The type is one of `types`, and the length can be rounded up without overflow.
     Allocation (*allocate)(ucs_memory_type_t, std::size_t length, const AllocOptions&);
     void (*release)(const Allocation&);
@@ -32,6 +33,7 @@ struct Backend {
     /// The allocation is shareable, and the descriptor starts as -1.
     SharedPart (*export_memory)(const Allocation&, int& descriptor) = nullptr;
     Imported (*import_memory)(const GpuContext&, const SharedPart&, int descriptor) = nullptr;
+    Imported (*join_imports)(const GpuContext&, std::span<const Bytes> imports) = nullptr;
     void (*close_import)(const GpuContext&, const Imported&) = nullptr;
     void (*check_dmabuf_support)() = nullptr;
     /// The range lies within the allocation, and is not empty.
