@@ -11,7 +11,8 @@ extern "C" {
 /**
  * The traffic that one protocol carried over one transport. Both names are static strings.
  *
- * Transports are "self", "shm", "rc" and "tcp", and between devices "cuda_ipc" and "rocm_ipc".
+ * Transports are "self", "shm", "rc" and "tcp", and between devices "cuda_ipc", "rocm_ipc" and
+ * "ze_ipc".
  * Protocols are:
  *
  * | Name             | What happened                                                      |

@@ -17,6 +17,8 @@ describes_gpus() {
     use_gpu_doubles "$build"
     entry ze_copy >ze
     expect 0 'GPU 1: Stand-in Intel GPU 1, 4 GiB, with DMA-BUF$' cat ze
+    expect 0 'Transport: ze_copy, ze_ipc$' cat ze
+    expect 0 'IPC: offered$' cat ze
     expect 0 'DMA-BUF: works$' cat ze
     entry rocm_copy >rocm
     expect 0 'GPU 1: Stand-in AMD GPU 1, 4 GiB, at .*, HIP 6\.3$' cat rocm

@@ -70,9 +70,9 @@ rocm_cases() {
 }
 
 ze_cases() {
-    check "-m ze-device" each_size ze-device ppln UCX_ZE_COPY_DMABUF
+    check "-m ze-device" each_size ze-device zcopy UCX_ZE_COPY_DMABUF
     check "-m ze-host,ze-managed" runs tcp ppln --pair -t ucp_put_bw -m ze-host,ze-managed -s 64k
-    check "ze_copy is named if it is left out" refuses shm ze_copy -t tag_lat -m ze-device
+    check "ze_copy is named if it is left out" refuses shm,ze_ipc ze_copy -t tag_lat -m ze-device
 }
 
 if [ $# -gt 0 ]; then

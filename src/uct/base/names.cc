@@ -24,6 +24,7 @@ enum Part : unsigned {
     rocm_copy = 512,
     rocm_ipc = 1024,
     ze_copy = 2048,
+    ze_ipc = 4096,
     rc = rc_verbs | rc_mlx5,
     rings = posix | sysv,
     everything = ~0U
@@ -48,9 +49,11 @@ constexpr std::pair<std::string_view, unsigned> known[] = {
     {"rocm", rocm_copy | rocm_ipc},
     {"rocm_copy", rocm_copy},
     {"rocm_ipc", rocm_ipc},
-    {"ze,ze_copy", ze_copy},
+    {"ze", ze_copy | ze_ipc},
+    {"ze_copy", ze_copy},
+    {"ze_ipc", ze_ipc},
     {"knem,xpmem,rc_gda,gga,gga_mlx5,srd,ugni,rdmacm,sockcm,cm", elsewhere},
-    {"gdr_copy,rocm_gdr,ze_ipc,gaudi,gaudi_gdr", elsewhere},
+    {"gdr_copy,rocm_gdr,gaudi,gaudi_gdr", elsewhere},
 };
 
 /// The parts that a name stands for, if it is known. A leading backslash turns off aliasing, and

@@ -125,7 +125,7 @@ constexpr std::initializer_list<Vendor> all_vendors{
 #ifdef WEFT_HAVE_ZE
     {.name = "ze",
      .copy_name = "ze_copy",
-     .ipc_name = "",
+     .ipc_name = "ze_ipc",
      .drivers = {"libze_loader.so"},
      .nodes = {"/sys/module/i915", "/sys/module/xe"},
      .device_type = UCS_MEMORY_TYPE_ZE_DEVICE,

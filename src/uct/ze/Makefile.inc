@@ -5,6 +5,7 @@ module_LTLIBRARIES += weft/libweft_ze.la
 endif
 
 weft_libweft_ze_la_SOURCES = \
+    src/uct/ze/descriptors.h \
     src/uct/ze/loader.cc \
     src/uct/ze/loader.h \
     src/uct/ze/machine.cc \
@@ -13,7 +14,9 @@ weft_libweft_ze_la_SOURCES = \
     src/uct/ze/memory.h \
     src/uct/ze/module.cc \
     src/uct/ze/queue.cc \
-    src/uct/ze/queue.h
+    src/uct/ze/queue.h \
+    src/uct/ze/sharing.cc \
+    src/uct/ze/sharing.h
 weft_libweft_ze_la_CPPFLAGS = $(AM_CPPFLAGS) $(ZE_CPPFLAGS)
 weft_libweft_ze_la_CXXFLAGS = $(MODULE_CXXFLAGS)
 weft_libweft_ze_la_LDFLAGS = $(MODULE_LDFLAGS)

@@ -18,6 +18,7 @@ namespace weft::uct::ze {
     X(zeCommandListDestroy)                                                                        \
     X(zeContextCreate)                                                                             \
     X(zeContextDestroy)                                                                            \
+    X(zeDeviceCanAccessPeer)                                                                       \
     X(zeDeviceGet)                                                                                 \
     X(zeDeviceGetCommandQueueGroupProperties)                                                      \
     X(zeDeviceGetExternalMemoryProperties)                                                         \
@@ -37,9 +38,12 @@ namespace weft::uct::ze {
     X(zeMemAllocDevice)                                                                            \
     X(zeMemAllocHost)                                                                              \
     X(zeMemAllocShared)                                                                            \
+    X(zeMemCloseIpcHandle)                                                                         \
     X(zeMemFree)                                                                                   \
     X(zeMemGetAddressRange)                                                                        \
     X(zeMemGetAllocProperties)                                                                     \
+    X(zeMemGetIpcHandle)                                                                           \
+    X(zeMemOpenIpcHandle)                                                                          \
     X(zeVirtualMemGetAccessAttribute)
 
 struct Loader {

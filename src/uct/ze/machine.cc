@@ -88,8 +88,8 @@ void Platform::add_with_parts(ze_device_handle_t handle, bool is_root)
     if (properties.type != ZE_DEVICE_TYPE_GPU) {
         return;
     }
-    gpus.push_back(
-        {*this, handle, properties.name, is_root, find_copy_group(handle), exports_dmabuf(handle)});
+    gpus.push_back({*this, handle, properties.name, std::to_array(properties.uuid.id), is_root,
+                    find_copy_group(handle), exports_dmabuf(handle)});
     for (ze_device_handle_t part : list_of(ze_device_handle_t{}, "list a GPU's sub-devices",
                                            loader.zeDeviceGetSubDevices, handle)) {
         add_with_parts(part, false);
@@ -166,6 +166,15 @@ std::vector<Gpu*> root_gpus()
         }
     }
     return roots;
+}
+
+std::string uuid_text(const GpuContext& context)
+{
+    std::string text;
+    for (const std::uint8_t byte : Gpu::at(context).uuid) {
+        text += format("%02x", byte);
+    }
+    return text;
 }
 
 std::string describe_gpu(int ordinal)

@@ -15,6 +15,8 @@ namespace weft::uct::ze {
 
 struct Platform;
 
+using Uuid = std::array<std::uint8_t, ZE_MAX_DEVICE_UUID_SIZE>;
+
 /// A device or a sub-device. It is what a GpuContext points to.
 struct Gpu {
     static Gpu& at(const GpuContext& context) { return *static_cast<Gpu*>(context.handle); }
@@ -23,6 +25,7 @@ struct Gpu {
     Platform& platform;
     ze_device_handle_t handle;
     std::string name;
+    Uuid uuid; ///< The same in every process.
     bool is_root;
     std::uint32_t copy_group; ///< The group of engines that is best for copies.
     bool exports_dmabuf;
@@ -67,5 +70,7 @@ Machine* running_machine();
 /// Starts the drivers, and throws if they have no GPU.
 std::vector<Gpu*> root_gpus();
 std::string describe_gpu(int ordinal);
+/// It serves for a bus address, which Level Zero 1.0 does not give.
+std::string uuid_text(const GpuContext& context);
 
 } // namespace weft::uct::ze

@@ -2,13 +2,10 @@
 
 #include "ucs/base/text.h"
 #include "ucs/memory/type_names.h"
-#include "ucs/os/fd.h"
 #include "ucs/os/mapping.h"
 #include "uct/gpu/kit/mappings.h"
+#include "uct/ze/descriptors.h"
 #include "uct/ze/machine.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <tuple>
 
@@ -36,6 +33,24 @@ ze_memory_allocation_properties_t blank_properties()
     return blank<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
 }
 
+/// Only addresses from zeVirtualMemReserve have an access attribute.
+bool is_mapping(const Platform& platform, const Allocation& allocation)
+{
+    ze_memory_access_attribute_t access{};
+    std::size_t length = 0;
+    return loader.zeVirtualMemGetAccessAttribute(platform.context(), pointer_to(allocation.base),
+                                                 allocation.length, &access,
+                                                 &length) == ZE_RESULT_SUCCESS;
+}
+
+const char* why_unshareable(const Platform& platform, const Allocation& allocation)
+{
+    if (allocation.type != UCS_MEMORY_TYPE_ZE_DEVICE) {
+        return "only Level Zero's device memory has IPC handles";
+    }
+    return is_mapping(platform, allocation) ? "it is Level Zero virtual memory" : nullptr;
+}
+
 Allocation allocation_at(Platform& platform, std::uint64_t address)
 {
     constexpr const char* action = "ask Level Zero about an address";
@@ -52,22 +67,14 @@ Allocation allocation_at(Platform& platform, std::uint64_t address)
     std::size_t length = 0;
     check(loader.zeMemGetAddressRange(platform.context(), pointer_to(address), &base, &length),
           action);
-    return {.type = type_of(properties.type),
-            .context = platform.gpu_of(device).gpu_context(),
-            .base = address_of(base),
-            .length = length,
-            .id = properties.id,
-            .unshareable = "Weft has no IPC transport for Level Zero"};
-}
-
-/// Only addresses from zeVirtualMemReserve have an access attribute.
-bool is_mapping(const Platform& platform, const Allocation& allocation)
-{
-    ze_memory_access_attribute_t access{};
-    std::size_t length = 0;
-    return loader.zeVirtualMemGetAccessAttribute(platform.context(), pointer_to(allocation.base),
-                                                 allocation.length, &access,
-                                                 &length) == ZE_RESULT_SUCCESS;
+    Allocation found{.type = type_of(properties.type),
+                     .context = platform.gpu_of(device).gpu_context(),
+                     .base = address_of(base),
+                     .length = length,
+                     .id = properties.id,
+                     .unshareable = nullptr};
+    found.unshareable = why_unshareable(platform, found);
+    return found;
 }
 
 Allocation spanning(Platform& platform, const Allocation& first, std::uint64_t address,
@@ -166,25 +173,6 @@ int ask_for_descriptor(const Allocation& allocation)
           action);
     check(exported.fd >= 0 ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, action);
     return exported.fd;
-}
-
-/// The specification does not say who closes the descriptor. A driver that gives the same one twice
-/// keeps it, and would go on giving its number, by then some other file's, if it were closed here.
-Fd own_descriptor_of(const Allocation& allocation)
-{
-    const int first = ask_for_descriptor(allocation);
-    const int second = ask_for_descriptor(allocation);
-    const std::array given_away{Fd(first != second ? first : -1),
-                                Fd(first != second ? second : -1)};
-    return Fd::or_throw(fcntl(first, F_DUPFD_CLOEXEC, 0), "keep a DMA-BUF descriptor");
-}
-
-/// A DMA-BUF allows just these two seeks.
-std::uint64_t length_of(const Fd& dmabuf)
-{
-    const off_t end = lseek(dmabuf.get(), 0, SEEK_END);
-    lseek(dmabuf.get(), 0, SEEK_SET);
-    return std::max<off_t>(end, 0);
 }
 
 /// What the module has allocated, by base: why it cannot be exported, or null.
@@ -295,7 +283,8 @@ kit::DmaBuf export_dmabuf(const Allocation& allocation, Bytes range, bool is_vou
         kit::refuse_dmabuf(
             "it shares its pages with other allocations, so it was not made for export");
     }
-    Fd dmabuf = own_descriptor_of(allocation);
+    const int given = ask_for_descriptor(allocation);
+    Fd dmabuf = own_descriptor_of(given, ask_for_descriptor(allocation));
     if (length_of(dmabuf) < allocation.length) {
         kit::refuse_dmabuf("its descriptor is shorter than it is, as when it spans a GPU's tiles");
     }

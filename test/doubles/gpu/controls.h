@@ -28,4 +28,6 @@ void gpu_double_reset();
 
 /// Only for CUDA: how many contexts are alive.
 unsigned gpu_double_contexts();
+/// Only for Level Zero, which has no such call: the bytes that are free on the first device.
+std::uint64_t gpu_double_free_memory();
 }

@@ -5,6 +5,7 @@ gpu_doubles += test/doubles/ze/libze_double.la weft/libweft_ze.la
 test_doubles_ze_libze_double_la_SOURCES = \
     test/doubles/ze/driver.cc \
     test/doubles/ze/driver.h \
+    test/doubles/ze/ipc.cc \
     test/doubles/ze/lists.cc \
     test/doubles/ze/mappings.cc \
     test/doubles/ze/memory.cc

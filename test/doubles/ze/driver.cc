@@ -116,8 +116,21 @@ ze_result_t zeDeviceGetProperties(ze_device_handle_t device, ze_device_propertie
         checked(properties, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
         properties->type = known(device).type;
         properties->flags = device->is_root ? 0 : ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
-        std::snprintf(properties->name, sizeof(properties->name), "Stand-in Intel GPU %d",
-                      device->context != nullptr ? gpu_of(device->context->device) : -1);
+        const int gpu = device->context != nullptr ? gpu_of(device->context->device) : -1;
+        std::snprintf(properties->name, sizeof(properties->name), "Stand-in Intel GPU %d", gpu);
+        properties->uuid = {
+            {static_cast<std::uint8_t>(gpu), 0x1d,
+             static_cast<std::uint8_t>(
+                 device->is_root ? 0 : &the<Machine>().devices.back() - device + 1)}};
+    });
+}
+
+ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t device, ze_device_handle_t peer,
+                                  ze_bool_t* answer)
+{
+    return call([&] {
+        *answer =
+            can_access_peer(context_of(device)->device, gpu_of(context_of(peer)->device)) ? 1 : 0;
     });
 }
 
@@ -209,6 +222,7 @@ ze_result_t zeGetDriverProcAddrTable(ze_api_version_t /*version*/, ze_driver_ddi
 ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t /*version*/, ze_device_dditable_t* pDdiTable)
 {
     pDdiTable->pfnGet = own::zeDeviceGet;
+    pDdiTable->pfnCanAccessPeer = own::zeDeviceCanAccessPeer;
     pDdiTable->pfnGetSubDevices = own::zeDeviceGetSubDevices;
     pDdiTable->pfnGetProperties = own::zeDeviceGetProperties;
     pDdiTable->pfnGetMemoryProperties = own::zeDeviceGetMemoryProperties;

@@ -43,8 +43,17 @@ const Structure& checked(const Structure* structure, ze_structure_type_t type)
 /// The groups of engines that each GPU has.
 enum Group : std::uint32_t { compute_group, copy_group, group_count };
 
-/// Lets the calls that describe allocations describe a virtual mapping.
+/// Lets the calls that describe allocations describe a virtual mapping or an import.
 void note_mapping(std::uint64_t base, ze_context_handle_t context, ze_device_handle_t device);
+
+/// Unlike an export's, it holds the memory however that was allocated.
+int descriptor_for_ipc(const Range& range);
+
+ze_result_t zeMemGetIpcHandle(ze_context_handle_t context, const void* base,
+                              ze_ipc_mem_handle_t* made);
+ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
+                               ze_ipc_mem_handle_t given, ze_ipc_memory_flags_t flags, void** base);
+ze_result_t zeMemCloseIpcHandle(ze_context_handle_t context, const void* base);
 
 ze_result_t zexDriverImportExternalPointer(ze_driver_handle_t driver, void* start, size_t size);
 ze_result_t zexDriverReleaseImportedPointer(ze_driver_handle_t driver, void* start);

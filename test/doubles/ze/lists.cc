@@ -40,16 +40,21 @@ bool is_mapped(std::uint64_t address, std::size_t size)
     return msync(pointer_to(address - address % page), address % page + size, MS_ASYNC) == 0;
 }
 
-/// Level Zero copies pageable memory too, but not another GPU's.
+bool is_within_reach(const Context* context, const Range& range)
+{
+    return range.kind == Kind::host || range.kind == Kind::managed ||
+           ((range.kind != Kind::imported || range.context == context) &&
+            can_access_peer(context->device, range.physical->gpu));
+}
+
+/// Level Zero copies pageable memory too, and another GPU's only with peer access.
 std::byte* resolve(const Context* context, std::uint64_t address, std::size_t size)
 {
     const Range* range = space().find(address);
     const bool is_pageable = range == nullptr || range->kind == Kind::pinned;
     insist(is_pageable ? !is_in_window(address) && is_mapped(address, size)
-                       : size <= range->end() - address &&
-                             ((range->kind != Kind::plain && range->kind != Kind::mapped) ||
-                              range->context == context),
-           "a command list touched memory that is freed, or another GPU's",
+                       : size <= range->end() - address && is_within_reach(context, *range),
+           "a command list touched memory that is freed, or out of its GPU's reach",
            ZE_RESULT_ERROR_DEVICE_LOST);
     return is_pageable ? static_cast<std::byte*>(pointer_to(address))
                        : bytes_behind(address).data();

@@ -1,4 +1,5 @@
 // The calls that allocate, describe, pin and export memory.
+#include "doubles/gpu/controls.h"
 #include "driver.h"
 
 #include <fcntl.h>
@@ -9,13 +10,19 @@
 namespace weft::ze_double {
 namespace {
 
+/// A descriptor of the driver's own, which it gives each time that it is asked.
+struct Kept {
+    int descriptor = -1;
+    ino_t inode = 0;
+};
+
 /// What a Range does not say of an allocation.
 struct Details {
     ze_context_handle_t owner;
     ze_device_handle_t device;
     bool is_exportable;
-    int descriptor = -1; ///< The driver's own, which every export gives.
-    ino_t inode = 0;
+    Kept for_export = {};
+    Kept for_ipc = {};
 };
 
 using AllDetails = std::map<std::uint64_t, Details>;
@@ -76,17 +83,29 @@ int make_decoy(std::size_t size)
     return descriptor;
 }
 
-int make_descriptor(const Range& range, const Details& details)
+int make_descriptor(const Range& range, bool is_genuine)
 {
     if (has_trait("short_descriptors"))
         return make_decoy(range.size / 2);
-    return details.is_exportable ? range.physical->share() : make_decoy(range.size);
+    return is_genuine ? range.physical->share() : make_decoy(range.size);
 }
 
-void check_descriptor(const Details& details)
+void check_descriptor(const Kept& kept)
 {
-    insist(inode_of(details.descriptor) == details.inode, "a descriptor of the driver's was closed",
+    insist(inode_of(kept.descriptor) == kept.inode, "a descriptor of the driver's was closed",
            ZE_RESULT_ERROR_UNKNOWN);
+}
+
+int give_descriptor(const Range& range, bool is_genuine, Kept& kept)
+{
+    if (has_trait("gives_descriptors_away"))
+        return make_descriptor(range, is_genuine);
+    if (kept.descriptor < 0) {
+        kept.descriptor = make_descriptor(range, is_genuine);
+        kept.inode = inode_of(kept.descriptor);
+    }
+    check_descriptor(kept);
+    return kept.descriptor;
 }
 
 void export_dmabuf(const Range& range, Details& details, void* next)
@@ -97,16 +116,7 @@ void export_dmabuf(const Range& range, Details& details, void* next)
                 range.kind != Kind::managed,
             ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION);
     count_dmabuf();
-    if (has_trait("gives_descriptors_away")) {
-        request->fd = make_descriptor(range, details);
-        return;
-    }
-    if (details.descriptor < 0) {
-        details.descriptor = make_descriptor(range, details);
-        details.inode = inode_of(details.descriptor);
-    }
-    check_descriptor(details);
-    request->fd = details.descriptor;
+    request->fd = give_descriptor(range, details.is_exportable, details.for_export);
 }
 
 Range* allocation_around(const void* pointer)
@@ -163,9 +173,11 @@ ze_result_t zeMemFree(ze_context_handle_t context, void* base)
         auto entry = the<AllDetails>().extract(address_of(base));
         insist(!entry.empty() && entry.mapped().owner == context,
                "memory was freed that is not an allocation of that context");
-        if (entry.mapped().descriptor >= 0) {
-            check_descriptor(entry.mapped());
-            close(entry.mapped().descriptor);
+        for (const Kept& kept : {entry.mapped().for_export, entry.mapped().for_ipc}) {
+            if (kept.descriptor >= 0) {
+                check_descriptor(kept);
+                close(kept.descriptor);
+            }
         }
         space().remove(address_of(base));
         used_memory(0); // Host memory is free only now that it is unmapped, and this notices.
@@ -213,6 +225,11 @@ void note_mapping(std::uint64_t base, ze_context_handle_t context, ze_device_han
     remember(base, {context, device, false});
 }
 
+int descriptor_for_ipc(const Range& range)
+{
+    return give_descriptor(range, true, the<AllDetails>().at(range.base).for_ipc);
+}
+
 ze_result_t zexDriverImportExternalPointer(ze_driver_handle_t /*driver*/, void* start, size_t size)
 {
     return call([&] { pin(nullptr, start, size, true, ZE_RESULT_ERROR_OVERLAPPING_REGIONS); });
@@ -225,6 +242,13 @@ ze_result_t zexDriverReleaseImportedPointer(ze_driver_handle_t /*driver*/, void*
 
 } // namespace weft::ze_double
 
+std::uint64_t gpu_double_free_memory()
+{
+    using namespace weft::gpu_double;
+    const std::lock_guard guard(the<Driver>().lock);
+    return device_capacity - used_memory(0);
+}
+
 ze_result_t zeGetMemProcAddrTable(ze_api_version_t /*version*/, ze_mem_dditable_t* pDdiTable)
 {
     namespace own = weft::ze_double;
@@ -234,5 +258,8 @@ ze_result_t zeGetMemProcAddrTable(ze_api_version_t /*version*/, ze_mem_dditable_
     pDdiTable->pfnFree = own::zeMemFree;
     pDdiTable->pfnGetAllocProperties = own::zeMemGetAllocProperties;
     pDdiTable->pfnGetAddressRange = own::zeMemGetAddressRange;
+    pDdiTable->pfnGetIpcHandle = own::zeMemGetIpcHandle;
+    pDdiTable->pfnOpenIpcHandle = own::zeMemOpenIpcHandle;
+    pDdiTable->pfnCloseIpcHandle = own::zeMemCloseIpcHandle;
     return ZE_RESULT_SUCCESS;
 }

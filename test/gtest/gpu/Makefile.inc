@@ -46,7 +46,7 @@ test_gtest_test_gpu_SOURCES += test/gtest/gpu/rocm_gpu.cc test/gtest/gpu/rocm_gp
 endif
 if HAVE_ZE
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/ze_gpu.cc test/gtest/gpu/ze_gpu.h \
-    test/gtest/gpu/test_ze.cc
+    test/gtest/gpu/test_ze.cc test/gtest/gpu/test_ze_ipc.cc
 endif
 test_gtest_test_gpu_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(ROCM_CPPFLAGS) $(ZE_CPPFLAGS) \
     -I$(top_srcdir)/test

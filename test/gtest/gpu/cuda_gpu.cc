@@ -56,6 +56,7 @@ Facts cuda_facts()
             .submitting = copying,
             .preparing = {"cuMemHostRegister", "cuStreamCreateWithPriority", "cuCtxPushCurrent"},
             .sharing = {"cuIpcGetMemHandle", "cuIpcOpenMemHandle"},
+            .closing = "cuIpcCloseMemHandle",
             .visibility = "CUDA_VISIBLE_DEVICES",
             .starting = "cuInit",
             .failure = CUDA_ERROR_UNKNOWN,

@@ -92,6 +92,7 @@ struct Facts {
     Calls submitting;       ///< What is called once for each submission.
     Calls preparing;        ///< What must succeed before the first staged copy.
     Calls sharing;          ///< What exports plain memory, and what imports it.
+    const char* closing;    ///< What closes that import.
     const char* visibility; ///< The variable that lists the GPUs that a process sees.
     const char* starting;
     int failure;   ///< A result that means nothing in particular.

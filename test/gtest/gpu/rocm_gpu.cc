@@ -72,6 +72,7 @@ Facts rocm_facts()
         .preparing = {"hipHostRegister", "hipStreamCreateWithPriority", "hipEventCreateWithFlags",
                       "hipSetDevice", "hipGetDevice"},
         .sharing = {"hipIpcGetMemHandle", "hipIpcOpenMemHandle"},
+        .closing = "hipIpcCloseMemHandle",
         .visibility = "HIP_VISIBLE_DEVICES",
         .starting = "hipGetDeviceCount",
         .failure = hipErrorUnknown,

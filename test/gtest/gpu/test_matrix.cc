@@ -78,7 +78,8 @@ protected:
             GTEST_SKIP() << "this machine has one vendor's GPUs";
         if (GetParam().is_on_two_gpus && gpu().count() < 3)
             GTEST_SKIP() << "this machine has fewer than three GPUs";
-        if (GetParam().is_on_two_gpus && on_double())
+        // Level Zero stages without that access, which GpuNode checks.
+        if (GetParam().is_on_two_gpus && on_double() && gpu().name != "ze")
             CONTROL(gpu_double_add_trait)("no_peer_access");
         for (const Kind& kind : kinds) {
             if (kind.is_host() && local.kind.is_host())

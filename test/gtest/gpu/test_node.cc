@@ -39,15 +39,35 @@ void expect_burst(const Pair& pair, decltype(&put) access, const Area& local, Ar
     EXPECT_TRUE(target.has(burst_size, seed));
 }
 
-void expect_every_operation(Pair& pair, const Area& local, Area& remote)
+/// Only Level Zero's driver finds no way between one process's GPUs that lack peer access.
+void expect_every_operation(Pair& pair, const Area& local, Area& remote, bool has_access = true)
 {
+    const Kind& as_if = has_access || gpu().name != "ze" ? remote.kind : host;
     expect_passes(pair, local, remote, small);
     expect_passes(pair, local, remote, burst_size);
     const Meter meter(pair.a);
     expect_burst(pair, get, local, remote);
     EXPECT_TRUE(
-        access_path(shm, "get", local.kind, remote.kind).started(meter, burst_block, burst_blocks));
+        access_path(shm, "get", local.kind, as_if).started(meter, burst_block, burst_blocks));
     expect_burst(pair, put, local, remote);
+}
+
+/// The node's numbers for the GPUs that a list gives a process, in that process's order.
+std::vector<int> gpus_in(const std::string& list)
+{
+    std::vector<int> gpus;
+    std::istringstream text(list);
+    for (int number = 0; text >> number; text.ignore())
+        gpus.push_back(number);
+    if (gpu().name == "ze")
+        std::ranges::sort(gpus);
+    return gpus;
+}
+
+std::string given_list()
+{
+    const char* given = getenv(gpu().visibility);
+    return given != nullptr ? given : "0,1,2,3,4,5,6,7";
 }
 
 class GpuNode : public GpuTest {
@@ -64,13 +84,15 @@ protected:
 
 TEST_F(GpuNode, OneProcessMovesMemoryBetweenEachGpuAndTheNextTwo)
 {
+    const std::vector<int> numbers = gpus_in(given_list());
     if (on_double())
         CONTROL(gpu_double_add_trait)("two_islands");
     for (int here = 0; here < gpu().count() && !HasFailure(); ++here) {
         for (const int there : {(here + 1) % gpu().count(), (here + 2) % gpu().count()}) {
             SCOPED_TRACE(testing::Message() << "devices " << here << " and " << there);
             Area remote(plain, burst_size, {.device = there});
-            expect_every_operation(p, Area(plain, burst_size, {.device = here}), remote);
+            expect_every_operation(p, Area(plain, burst_size, {.device = here}), remote,
+                                   !on_double() || numbers[here] / 4 == numbers[there] / 4);
         }
     }
 }
@@ -133,16 +155,6 @@ struct Wiring {
 constexpr std::array wirings{Wiring{"full_peer_access", 8}, Wiring{"two_islands", 4},
                              Wiring{"no_peer_access", 1}};
 
-/// The node's numbers for the GPUs that a list gives a process.
-std::vector<int> gpus_in(const std::string& list)
-{
-    std::vector<int> gpus;
-    std::istringstream text(list);
-    for (int number = 0; text >> number; text.ignore())
-        gpus.push_back(number);
-    return gpus;
-}
-
 /// Each process uses one GPU after the other, on one endpoint.
 class GpuNodeProcesses : public GpuTestWith<Wiring> {
 protected:
@@ -152,7 +164,9 @@ protected:
         const std::vector<int> other = gpus_in(side.swap(own_list));
         const std::vector<int>& first = side.is_first ? own : other;
         const std::vector<int>& second = side.is_first ? other : own;
-        const std::vector<Kind> kinds = offered({plain, split_vmm, library_device});
+        std::vector<Kind> kinds = offered({plain, split_vmm});
+        if (gpu().name != "ze") // There a setting picks the GPU on which the library allocates.
+            kinds.push_back(library_device);
         uint64_t seed = 0;
         for (size_t i = 0; i < first.size(); ++i) {
             for (size_t j = 0; j < second.size(); ++j) {
@@ -181,11 +195,8 @@ INSTANTIATE_OVER(GpuNodeProcesses, wirings);
 TEST_P(GpuNodeProcesses, SeeDifferentGpusAndCopyDirectlyWhereThereIsPeerAccess)
 {
     SKIP_ON_HARDWARE("has a known wiring");
-    if (!gpu().ipc && GetParam().group != 1)
-        GTEST_SKIP() << "peer access means nothing to a vendor without an IPC transport";
     CONTROL(gpu_double_add_trait)(GetParam().trait);
-    const char* given = getenv(gpu().visibility);
-    const std::string first_list = given != nullptr ? given : "0,1,2,3,4,5,6,7";
+    const std::string first_list = given_list();
     const std::string second_list = "6,2,0";
     setenv(gpu().visibility, second_list.c_str(), 1); // This process's driver has read it.
     on_both_sides(shm, with_gpus(shm),

@@ -99,6 +99,8 @@ TEST_F(GpuProcesses, StaleKeyIsRefused)
 // The sender's addresses are reused in every round, so a stale import would also show.
 TEST_F(GpuIpc, FreedMemoryComesBack)
 {
+    if (gpu().name == "ze" && !on_double())
+        GTEST_SKIP() << "Level Zero does not say how much memory is free";
     on_both_sides(shm, with_gpus(shm), [](const Side& side) {
         const std::vector<Kind> kinds = offered({plain, vmm, library_device});
         const Area landing(plain, medium);
@@ -150,6 +152,8 @@ TEST_F(GpuProcesses, EachMayUseAnotherGpu)
 
 TEST_F(GpuIpc, FreedMemoryComesBackThoughAKeyIsKept)
 {
+    if (gpu().name == "ze" && !on_double())
+        GTEST_SKIP() << "Level Zero does not say how much memory is free";
     on_both_sides(shm, with_gpus(shm), [](const Side& side) {
         constexpr size_t size = 64 * mib;
         std::optional<Area> own(std::in_place, plain, size);
@@ -180,7 +184,7 @@ TEST_F(GpuIpc, IdleImportStaysOpenUntilItsOwnerDies)
     });
     const Side side(false, owner, shm, with_gpus(shm));
     pass(side, Area(plain, large), large, 1);
-    const char* closing = gpu().name == "cuda" ? "cuIpcCloseMemHandle" : "hipIpcCloseMemHandle";
+    const char* closing = gpu().closing;
     const uint64_t before = CONTROL(gpu_double_calls)(closing);
     progress_for(1500ms);
     EXPECT_EQ(CONTROL(gpu_double_calls)(closing), before) << "it closed because it was idle";

@@ -139,12 +139,13 @@ Facts ze_facts()
             .types = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_ZE_DEVICE, UCS_MEMORY_TYPE_ZE_MANAGED,
                       UCS_MEMORY_TYPE_ZE_HOST},
             .sources = {Source::plain, Source::exportable},
-            .ipc = std::nullopt,
+            .ipc = Transport{"ze_ipc", "ze_ipc", "ze_ipc"},
             .allocation_unit = 4 * kib,
             .copying = {"zeCommandListAppendMemoryCopy"},
             .submitting = {"zeCommandListAppendBarrier"},
             .preparing = {"zeCommandListCreateImmediate", "zeEventPoolCreate", "zeEventCreate"},
-            .sharing = {},
+            .sharing = {"zeMemGetIpcHandle", "zeMemOpenIpcHandle"},
+            .closing = "zeMemCloseIpcHandle",
             .visibility = "ZE_AFFINITY_MASK",
             .starting = "zeInit",
             .failure = ZE_RESULT_ERROR_UNKNOWN,
@@ -164,7 +165,7 @@ public:
     int count() override { return application().roots; }
     uint64_t thread_state() override { return 0; }
     std::shared_ptr<void> select(int /*device*/) override { return nullptr; }
-    size_t free_memory() override { give_up("Level Zero does not say how much memory is free"); }
+    size_t free_memory() override { return CONTROL(gpu_double_free_memory)(); }
 
     Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
