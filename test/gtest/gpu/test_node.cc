@@ -47,8 +47,8 @@ void expect_every_operation(Pair& pair, const Area& local, Area& remote, bool ha
     expect_passes(pair, local, remote, burst_size);
     const Meter meter(pair.a);
     expect_burst(pair, get, local, remote);
-    EXPECT_TRUE(
-        access_path(shm, "get", local.kind, as_if).started(meter, burst_block, burst_blocks));
+    EXPECT_TRUE(access_path(shm, "get", local.kind, as_if, burst_block)
+                    .started(meter, burst_block, burst_blocks));
     expect_burst(pair, put, local, remote);
 }
 

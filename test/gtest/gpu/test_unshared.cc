@@ -18,12 +18,14 @@ Options with_device_fragments(const Transport& link, Settings settings = {})
 /// The first side puts to the second's managed memory, and gets it back.
 void expect_access(const Side& side, const Kind& local, const Path& of_put, const Path& of_get)
 {
-    static uint64_t seed;
+    static uint64_t calls; // The first side's may have run in earlier tests too.
+    const uint64_t own_seed = ++calls;
+    const uint64_t other_seed = std::stoull(side.swap(std::to_string(own_seed)));
+    const uint64_t seed = side.is_first ? own_seed : other_seed;
     Area own(side.is_first ? local : managed, long_access);
     own.blanked(long_access);
     const Meter target(side.node);
     const Access access(side, own, long_access);
-    ++seed;
     if (side.is_first) {
         const Meter putting(side.node);
         EXPECT_OK(flushed(side.ep, put(side.ep, own.filled(long_access, seed), access.remote)));
