@@ -25,6 +25,7 @@ constexpr size_t margin = 64;
 
 ucp_device_local_mem_list_h local;
 ucp_device_remote_mem_list_h remote;
+bool has_launched_a_grid; ///< From then on, every kernel is told that its launch is cooperative.
 __device__ int has_failed;
 
 void require(cudaError_t result)
@@ -76,7 +77,8 @@ __global__ void put_shares(ucp_device_local_mem_list_h from, ucp_device_remote_m
     expect(length == 0 || static_cast<char*>(mapped)[put.to + begin] == source[put.from + begin]);
 }
 
-__global__ void misuse(ucp_device_local_mem_list_h from, ucp_device_remote_mem_list_h to)
+__global__ void misuse(ucp_device_local_mem_list_h from, ucp_device_remote_mem_list_h to,
+                       bool tries_the_grid)
 {
     void* mapped = nullptr;
     ucp_device_request_t request;
@@ -88,6 +90,8 @@ __global__ void misuse(ucp_device_local_mem_list_h from, ucp_device_remote_mem_l
         expect(ucp_device_put(from, 1, 0, to, data_index, 0, 8, 0, 0, nullptr) < 0);
         expect(ucp_device_counter_inc(1, to, remote_length, 0, 0, 0, nullptr) < 0);
         expect(ucp_device_counter_inc(1, to, counter_index, 4, 0, 0, nullptr) < 0);
+    }
+    if (is_wefts && tries_the_grid) {
         expect(ucp_device_counter_inc<UCS_DEVICE_LEVEL_GRID>(1, to, counter_index, 0, 0, 0,
                                                              nullptr) == UCS_ERR_UNSUPPORTED);
     }
@@ -162,6 +166,7 @@ double run_put(const put_shape* put)
                 ? cudaLaunchCooperativeKernel(kernel, put->blocks, block, arguments)
                 : cudaLaunchKernel(kernel, put->blocks, block, arguments));
     require(cudaEventRecord(marks[1]));
+    has_launched_a_grid |= put->level == BY_THE_GRID;
     const bool is_right = has_succeeded();
     float ms = 0;
     require(cudaEventElapsedTime(&ms, marks[0], marks[1]));
@@ -172,7 +177,7 @@ double run_put(const put_shape* put)
 
 bool refuses()
 {
-    misuse<<<2, 1>>>(local, remote);
+    misuse<<<2, 1>>>(local, remote, !has_launched_a_grid);
     return has_succeeded();
 }
 

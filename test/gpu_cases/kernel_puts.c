@@ -96,6 +96,7 @@ static void put_from_kernels(const struct device_api* chosen)
     start_pair();
     put_into(PLAIN, "plain");
     put_into(SHAREABLE_VMM, "VMM");
+    put_into(SHAREABLE_POOL, "pool");
     end_pair();
 }
 

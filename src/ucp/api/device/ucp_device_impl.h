@@ -3,8 +3,8 @@
  * The functions need CUDA C++ and compute capability 7.0. Other compilers see only the types.
  *
  * A function's level says which threads call it together, with the same arguments. They share the
- * work, and each gets the result. The grid level needs a cooperative launch, and gives
- * UCS_ERR_UNSUPPORTED without one.
+ * work, and each gets the result. The grid level needs a cooperative launch. Without one it gives
+ * UCS_ERR_UNSUPPORTED, or may hang if there has been one before, since CUDA then cannot tell.
  *
  * An index that is not in its list, or is that of a gap, gives UCS_ERR_INVALID_PARAM. Offsets and
  * lengths are not checked, and must stay within the local buffer and the remote key's region.
