@@ -12,7 +12,7 @@ BEGIN {
     # A folder may include only itself and those before it. "." is the top of its layer.
     order("ucs", "sys type base containers os config threads memory")
     order("uct", "api base cm gpu/kit gpu self shm tcp ib/common ib/rc ib " \
-                 "cuda/base cuda/cuda_copy cuda/cuda_ipc cuda rocm ze .")
+                 "cuda/base cuda/cuda_ipc cuda/cuda_copy cuda rocm ze .")
     order("ucp", "api api/device select base mem session copy proto tag am stream rma wireup core calls")
 
     vendor["^(infiniband|rdma)/"] = "uct/ib/"

@@ -12,6 +12,7 @@ libweft_la_SOURCES += \
     src/ucp/calls/context.cc \
     src/ucp/calls/device.cc \
     src/ucp/calls/endpoint.cc \
+    src/ucp/calls/enqueue.cc \
     src/ucp/calls/legacy.cc \
     src/ucp/calls/listener.cc \
     src/ucp/calls/query.cc \

@@ -59,6 +59,8 @@ libweft_la_SOURCES += \
     src/uct/gpu/stager.h \
     src/uct/gpu/staging_context.cc \
     src/uct/gpu/staging_context.h \
+    src/uct/gpu/stream_tasks.cc \
+    src/uct/gpu/stream_tasks.h \
     src/uct/gpu/vendor.cc \
     src/uct/gpu/vendor.h \
     src/uct/self/self.cc \

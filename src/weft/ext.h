@@ -132,6 +132,75 @@ ucs_status_ptr_t weft_get_list(ucp_ep_h ep, const weft_segment_t* segments, size
  */
 ucs_status_t weft_send_cancel(ucp_worker_h worker, void* request);
 
+/** An operation for weft_enqueue(). What it does not use should be zero. */
+typedef struct weft_enqueued_op { /* NOLINT(modernize-use-using) */
+    weft_operation_t operation;   /**< Any but an atomic. Sends and receives are tagged. */
+    /** A receive takes any peer's message all the same, but fails if this one does. It may be NULL.
+     */
+    ucp_ep_h ep;
+    void* buffer;
+    size_t length;
+
+    ucp_tag_t tag;
+    ucp_tag_t ignored_bits;    /**< Of the tag, for a receive. */
+    ucp_tag_recv_info_t* info; /**< Unless NULL, a receive fills it before the stream goes on. */
+
+    ucp_rkey_h rkey;
+    uint64_t remote;
+    /** Unless NULL, a put or a get moves these, in place of `buffer`, `length` and `remote`. */
+    const weft_segment_t* segments;
+    size_t count;
+} weft_enqueued_op_t;
+
+/**
+ * Puts operations in the order of a CUDA stream (a CUstream or cudaStream_t). They begin together
+ * when the stream's earlier work has finished, and its later work waits until they have all ended,
+ * however they end. A put has ended when its bytes are at the target. Two peers that send to each
+ * other must each have the send and the receive in one call.
+ *
+ * The worker needs UCS_THREAD_MODE_MULTI. A thread of Weft's progresses it while a stream waits,
+ * and so may run any of its callbacks. @p ops, their lists and their keys may go once the call has
+ * returned. Of @p param it uses what concerns the request.
+ *
+ * The request completes with the first failure, if any. After ucp_request_cancel(), what has not
+ * begun is skipped, and sends and receives that nothing has matched are taken back.
+ *
+ * While the stream is being captured, the operations go into the graph, and run at each launch.
+ * The request then completes when a launch fails, or else when the graph has been destroyed.
+ */
+ucs_status_ptr_t weft_enqueue(ucp_worker_h worker, const weft_enqueued_op_t* ops, size_t count,
+                              void* stream, const ucp_request_param_t* param);
+
+/** Work of the application's own for weft_enqueue_task(). A thread of Weft's calls the functions.
+ */
+typedef struct weft_task { /* NOLINT(modernize-use-using) */
+    /** Each time that the stream has come to it. */
+    void (*start)(void* argument);
+    /** Then again and again, until it returns nonzero and the stream goes on. It must not block. */
+    int (*poll)(void* argument);
+    /**
+     * Once, and last: with UCS_OK after its one run or when its graph has been destroyed, with
+     * UCS_ERR_CANCELED from within ucp_worker_destroy(), or with the GPU's or the driver's failure.
+     */
+    void (*end)(void* argument, ucs_status_t status);
+    void* argument;
+} weft_task_t;
+
+/**
+ * Readies @p worker for tasks on the GPU of @p stream, under the worker's threading rules. The
+ * first call for a GPU pins memory, and may wait for its kernels. weft_enqueue() calls it too.
+ */
+ucs_status_t weft_worker_prepare_stream(ucp_worker_h worker, void* stream);
+
+/**
+ * What weft_enqueue() is made from, for a library that does its own locking and progress. Any
+ * thread may call it, but not under a lock that the task needs: like a kernel's launch, it waits
+ * while the stream's queue is full. Unless @p is_captured is NULL, it is told whether the task goes
+ * into a graph. After an error, none of the task's functions is called.
+ */
+ucs_status_t weft_enqueue_task(ucp_worker_h worker, const weft_task_t* task, void* stream,
+                               int* is_captured);
+
 /** Whether UCX_LISTENER_SECRET, from any source, gives @p context a secret. */
 int weft_context_has_listener_secret(ucp_context_h context);
 

@@ -17,6 +17,7 @@ test_gpu_cases_libcases_la_SOURCES = \
     test/gpu_cases/operations.h \
     test/gpu_cases/pair.c \
     test/gpu_cases/pair.h \
+    test/gpu_cases/stream_order.c \
     test/gpu_cases/verdict.c \
     test/gpu_cases/verdict.h
 test_gpu_cases_libcases_la_LDFLAGS =

@@ -18,6 +18,12 @@ void busy_target(void);
 void kernel_put(void);
 void kernel_put_with_other_headers(void);
 
+/* stream_order.c */
+void stream_loop(void);
+void stream_graph(void);
+void stream_blocked(void);
+void stream_killed(void);
+
 /* lifetime.c */
 void late_writes(void);
 void free_returns(void);

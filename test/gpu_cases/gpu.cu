@@ -31,6 +31,7 @@ Flags* flags;
 cudaStream_t work_stream;
 cudaStream_t load_stream;
 cudaStream_t capture_stream;
+cudaGraphExec_t own_graph;
 int sm_count;
 int blocks_per_sm;
 
@@ -102,6 +103,33 @@ __global__ void compare(const uint64_t* words, size_t first, size_t end, int see
 }
 
 __global__ void nothing() {}
+
+__global__ void loaded_late() {}
+
+__device__ int round_number;
+
+__global__ void start_round()
+{
+    ++round_number;
+}
+
+__global__ void produce(uint64_t* words, size_t count)
+{
+    for (size_t i = thread_index(); i < count; i += thread_count()) {
+        words[i] = PATTERN_WORD(round_number, i);
+    }
+}
+
+__global__ void consume(const uint64_t* words, size_t count, volatile int* differs)
+{
+    int is_wrong = 0;
+    for (size_t i = thread_index(); i < count; i += thread_count()) {
+        is_wrong |= words[i] != PATTERN_WORD(round_number, i);
+    }
+    if (__syncthreads_or(is_wrong) && threadIdx.x == 0) {
+        *differs = 1;
+    }
+}
 
 __global__ void __launch_bounds__(1024, 2)
     spin(unsigned long long duration, volatile int* has_started, volatile int* may_end)
@@ -347,6 +375,64 @@ const char* gpu_capture_end()
     pthread_join(capturer, nullptr);
     cudaGetLastError();
     return capture_result == cudaSuccess ? nullptr : cudaGetErrorName(capture_result);
+}
+
+void* gpu_stream()
+{
+    return work_stream;
+}
+
+void gpu_stream_wait()
+{
+    finish_work();
+}
+
+void gpu_stream_produce(char* base, size_t length)
+{
+    start_round<<<1, 1, 0, work_stream>>>();
+    produce<<<sm_count, 256, 0, work_stream>>>(reinterpret_cast<uint64_t*>(base), length / 8);
+}
+
+void gpu_stream_consume(const char* base, size_t length)
+{
+    consume<<<sm_count, 256, 0, work_stream>>>(reinterpret_cast<const uint64_t*>(base), length / 8,
+                                               &flags->differs);
+}
+
+void gpu_stream_new_kernel()
+{
+    loaded_late<<<1, 1, 0, work_stream>>>();
+}
+
+int gpu_stream_rounds()
+{
+    int rounds = 0;
+    finish_work();
+    RUNTIME(cudaMemcpyFromSymbol(&rounds, round_number, sizeof rounds));
+    return flags->differs != 0 ? -1 : rounds;
+}
+
+void gpu_graph_begin()
+{
+    RUNTIME(cudaStreamBeginCapture(work_stream, cudaStreamCaptureModeGlobal));
+}
+
+void gpu_graph_end()
+{
+    cudaGraph_t captured = nullptr;
+    RUNTIME(cudaStreamEndCapture(work_stream, &captured));
+    RUNTIME(cudaGraphInstantiateWithFlags(&own_graph, captured, 0));
+    RUNTIME(cudaGraphDestroy(captured));
+}
+
+void gpu_graph_launch()
+{
+    RUNTIME(cudaGraphLaunch(own_graph, work_stream));
+}
+
+void gpu_graph_destroy()
+{
+    RUNTIME(cudaGraphExecDestroy(own_graph));
 }
 
 void gpu_default_delay(double ms)

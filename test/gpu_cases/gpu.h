@@ -45,6 +45,23 @@ void gpu_load_stop(void);
 void gpu_capture_begin(void);
 const char* gpu_capture_end(void);
 
+/* The private stream, and work for it that nothing waits for. */
+void* gpu_stream(void);
+void gpu_stream_wait(void);
+/* Starts a round, and fills the range with the pattern that has that round's number. */
+void gpu_stream_produce(char* base, size_t length);
+/* Compares the range with that pattern. */
+void gpu_stream_consume(const char* base, size_t length);
+/* Launches a kernel that has not been loaded yet, the first time. */
+void gpu_stream_new_kernel(void);
+/* Waits. Gives the number of rounds so far, or -1 if a comparison has failed. */
+int gpu_stream_rounds(void);
+/* What is given to the stream between the first two becomes the graph that the third launches. */
+void gpu_graph_begin(void);
+void gpu_graph_end(void);
+void gpu_graph_launch(void);
+void gpu_graph_destroy(void);
+
 /* What a plain CUDA program does on the default stream. None of them adds a wait. */
 void gpu_default_delay(double ms);
 void gpu_default_memset(void* to, int byte, size_t length);

@@ -26,24 +26,33 @@ static double time_under_load(enum operation operation, int loaded, int waves, d
     return ms;
 }
 
+static double median_under_load(enum operation operation, int loaded, int waves, double block_ms)
+{
+    double times[7];
+    for (size_t i = 0; i < COUNT(times); i++) {
+        times[i] = time_under_load(operation, loaded, waves, block_ms);
+        if (pair.rank == 0 && times[i] > 150) {
+            complain("%s waited for the kernel to end", operation_names[operation]);
+        }
+    }
+    return median(times, COUNT(times));
+}
+
 static void busy(int loaded)
 {
     static const enum operation operations[] = {GET_ONE, GET_MANY, RECEIVE_1M, RECEIVE_MANY};
     start_with_window();
     if (pair.rank == 0) {
-        note("ms when idle / under 1 ms blocks / under 200 ms blocks:");
+        note("median ms when idle / under 1 ms blocks / under 200 ms blocks:");
     }
     for (size_t i = 0; i < COUNT(operations); i++) {
         const char* name = operation_names[operations[i]];
         warm_up(operations[i]);
-        const double idle = time_under_load(operations[i], loaded, 0, 0);
-        const double short_blocks = time_under_load(operations[i], loaded, 200, 1);
-        const double long_blocks = time_under_load(operations[i], loaded, 1, 200);
+        const double idle = median_under_load(operations[i], loaded, 0, 0);
+        const double short_blocks = median_under_load(operations[i], loaded, 200, 1);
+        const double long_blocks = median_under_load(operations[i], loaded, 1, 200);
         if (pair.rank == 0) {
             note(" %s %.2f/%.2f/%.2f", name, idle, short_blocks, long_blocks);
-            if (short_blocks > 150 || long_blocks > 150) {
-                complain("%s waited for the kernel to end", name);
-            }
         }
     }
     end_pair();

@@ -35,6 +35,18 @@ double now(void)
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+static int compare_doubles(const void* one, const void* other)
+{
+    return (*(const double*)one > *(const double*)other) -
+           (*(const double*)one < *(const double*)other);
+}
+
+double median(double* values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare_doubles);
+    return values[count / 2];
+}
+
 /* It gives way when it is idle, since the library's threads may share the core. */
 void progress(void)
 {
@@ -165,7 +177,8 @@ void start_rank(void)
     const ucp_params_t context = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                   .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA};
     const ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                        .thread_mode = UCS_THREAD_MODE_SINGLE};
+                                        .thread_mode = pair.is_threaded ? UCS_THREAD_MODE_MULTI
+                                                                        : UCS_THREAD_MODE_SINGLE};
     MUST(ucp_init(&context, NULL, &pair.context));
     MUST(ucp_worker_create(pair.context, &worker, &pair.worker));
     connect_worker();
@@ -186,6 +199,13 @@ void end_pair(void)
         _exit(0);
     }
     conclude();
+}
+
+void kill_peer(void)
+{
+    const pid_t doomed = child;
+    child = 0;
+    CHECK(kill(doomed, SIGKILL) == 0);
 }
 
 void* post_send(const void* data, size_t length, ucp_tag_t tag)

@@ -17,6 +17,7 @@
 struct pair {
     int rank;            /* 0 is the parent, and 1 its child. */
     bool handles_errors; /* Set it before start_pair(), for UCP_ERR_HANDLING_MODE_PEER. */
+    bool is_threaded;    /* Likewise, for UCS_THREAD_MODE_MULTI. */
     ucp_context_h context;
     ucp_worker_h worker;
     ucp_ep_h ep;
@@ -33,6 +34,9 @@ void start_pair(void);
  * library in no state for that. */
 __attribute__((noreturn)) void end_pair(void);
 
+/* Rank 0 kills rank 1, which does not end the case. */
+void kill_peer(void);
+
 /* Progresses until the other rank arrives too. */
 void barrier(void);
 /* The same, with no UCP call. */
@@ -40,6 +44,8 @@ void quiet_barrier(void);
 
 /* In seconds. */
 double now(void);
+/* It sorts them. */
+double median(double* values, size_t count);
 void progress(void);
 void progress_for(double seconds);
 

@@ -31,7 +31,8 @@ build() {
         objects+=("$1/other.o")
         "${nvcc[@]}" -DDEVICE_API=other_headers -I"$WEFT_OTHER_HEADERS" "$here/device_api.cu" -o "$1/other.o"
     fi
-    "${CC:-cc}" -O2 -Wall -Wextra -D_GNU_SOURCE -I"$2/include" -o "$1/gpu-cases" "$here"/*.c "${objects[@]}" \
+    "${CC:-cc}" -O2 -Wall -Wextra -D_GNU_SOURCE -I"$2/include" -idirafter "$here/../../src" \
+        -o "$1/gpu-cases" "$here"/*.c "${objects[@]}" \
         "$2/lib/libucp.so.0" "$2/lib/libucs.so.0" -Wl,-rpath-link,"$2/lib" -Wl,--allow-shlib-undefined \
         "$cuda/lib64/libcudart_static.a" -l:libstdc++.a -static-libgcc -ldl -lrt -pthread
     rm "${objects[@]}"

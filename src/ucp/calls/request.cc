@@ -52,6 +52,8 @@ void ucp_request_cancel(ucp_worker_h worker, void* request)
     if (self.is<Request::PostedRecv>()) {
         Worker::of(self).receives.withdraw(self);
         self.finish(UCS_ERR_CANCELED);
+    } else if (self.is<Request::Enqueued>()) {
+        self.as<Request::Enqueued>().is_canceled = true;
     }
 }
 

@@ -32,7 +32,9 @@ Worker::Worker(std::shared_ptr<Context> context, const ucp_worker_params_t& para
 
 Worker::~Worker()
 {
-    closing_ = progressing_ = true;
+    locked([this] { closing_ = true; });
+    devices.stop_tasks();
+    progressing_ = true;
     guarded([this] { wireup.manager.shut_down(); });
     for (Endpoint& endpoint : endpoints) {
         endpoint.disconnect();
@@ -43,6 +45,7 @@ Worker::~Worker()
     }
     devices.synchronize();
     devices.progress();
+    devices.end_tasks();
     unexpected.clear();
     while (!held_descs.empty()) {
         held_descs.front().destroy();

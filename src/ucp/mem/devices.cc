@@ -30,7 +30,9 @@ Location Devices::locate(const void* data, std::size_t length, const ucp_request
                             : locator_.locate(data, length);
     if (location.vendor != nullptr) {
         back_ends_.require(location.allocation.type);
-        synchronize_memops(location, uct::Exposure::transfer);
+        if (!is_in_stream_order) {
+            synchronize_memops(location, uct::Exposure::transfer);
+        }
     }
     return location;
 }
@@ -67,6 +69,31 @@ std::uint64_t Devices::read_word_now(const Location& location, const void* from)
     staging.d2h.add({address_of(room.data()), address_of(from), room.size()});
     finish_copies(staging.d2h, failures);
     return load<std::uint64_t>(room.data());
+}
+
+void Devices::prepare_stream(void* stream)
+{
+    back_ends_.require(UCS_MEMORY_TYPE_CUDA);
+    Location location{&uct::gpu::vendor_of(UCS_MEMORY_TYPE_CUDA)};
+    uct::Device& device = location.vendor->load();
+    uct::gpu::check(device.prepare_stream(stream, location.allocation.context));
+    staging_for(location).prepare_for_gates();
+    if (!tasks_) {
+        tasks_ = std::make_unique<uct::gpu::StreamTasks>(device);
+    }
+}
+
+void Devices::enqueue(void* stream, std::unique_ptr<StreamTask> task)
+{
+    require(tasks_ != nullptr, "weft_worker_prepare_stream must come before weft_enqueue_task");
+    tasks_->enqueue(stream, std::move(task));
+}
+
+void Devices::stop_tasks()
+{
+    if (tasks_) {
+        tasks_->stop();
+    }
 }
 
 } // namespace weft::ucp

@@ -5,6 +5,7 @@
 #include "ucp/mem/memory.h"
 #include "uct/gpu/device_fragments.h"
 #include "uct/gpu/stager.h"
+#include "uct/gpu/stream_tasks.h"
 
 namespace weft::ucp {
 
@@ -35,6 +36,7 @@ inline bool is_in_memh(const ucp_request_param_t& params, std::uint64_t address,
 }
 
 using uct::gpu::Referrers;
+using uct::gpu::StreamTask;
 
 class Devices {
 public:
@@ -83,6 +85,16 @@ public:
     void write_now(const Location& location, void* to, Bytes from);
     std::uint64_t read_word_now(const Location& location, const void* from);
 
+    /// As weft_worker_prepare_stream.
+    void prepare_stream(void* stream);
+    /// As weft_enqueue_task.
+    void enqueue(void* stream, std::unique_ptr<StreamTask> task);
+    // The two steps in which a worker that is being destroyed gives up its tasks.
+    void stop_tasks();
+    void end_tasks() { tasks_.reset(); }
+    /// Set while operations begin whose stream has waited for all that they depend on.
+    bool is_in_stream_order = false;
+
     unsigned progress() { return stager_.progress(); }
     bool is_busy() { return stager_.is_busy(); }
     /// False if there is work to progress first.
@@ -98,6 +110,7 @@ private:
     uct::gpu::BackEnds& back_ends_;
     std::list<uct::gpu::DeviceFragments> fragments_; ///< They outlive the copies.
     uct::gpu::Stager stager_;
+    std::unique_ptr<uct::gpu::StreamTasks> tasks_; ///< Once a stream has been prepared.
 };
 
 } // namespace weft::ucp

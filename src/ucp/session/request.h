@@ -50,9 +50,13 @@ struct alignas(16) Request : Hook<Queued> {
     };
     /// A put or a get that has joined another's copy, and ends with it.
     struct BurstMember {};
+    /// Operations in one of the application's GPU streams.
+    struct Enqueued {
+        bool is_canceled;
+    };
     /// The pointer is to an operation that lies within this request.
-    using State =
-        std::variant<std::monostate, PostedRecv, StreamRecv, Parent, BurstMember, SessionOp*>;
+    using State = std::variant<std::monostate, PostedRecv, StreamRecv, Parent, BurstMember,
+                               Enqueued, SessionOp*>;
 
     explicit Request(WorkerBase& owner, std::uint8_t initial) : worker(owner), flags(initial) {}
     ~Request() = delete;

@@ -91,24 +91,68 @@ struct Copy {
 class DeviceQueue {
 public:
     /// Starts copies between memory of this queue's context, imports into it, and pinned host
-    /// memory, as one submission. They follow earlier submissions, in no order among themselves.
+    /// memory, as one submission. They run in no order, even with those of earlier submissions.
     /// The list may be reused at once. After a failure some may have started all the same, so the
     /// submission is counted, and finishes when they have. It may wait if many are unfinished.
     virtual Result submit(std::span<const Copy> copies) = 0;
 
-    /// Raises `finished` to the number of submissions whose bytes are visible to every stream and
-    /// to the host. After a failure nothing is under way any more, and all count as finished.
+    /// Raises `finished` to the number of leading submissions whose bytes are visible to every
+    /// stream and to the host.
+    /// After a failure nothing is under way any more, and all count as finished.
     /// A query or a wait that the driver only refuses, as during a capture, finishes nothing.
     virtual Result poll(std::uint64_t& finished) = 0;
 
-    /// Has the eventfd written once all that was submitted has finished.
+    /// Has the eventfd written once all that was submitted has finished, and perhaps sooner.
     virtual Result signal_when_idle(int eventfd) = 0;
+
+    // Copies within a GPU need its SMs, which the application's kernels may keep for a long time.
+
+    /// Whether it is worth making the next submission one that can be recalled.
+    virtual bool can_recall() { return false; }
+    /// As submit(), but if it cannot get the SMs it may finish with its copies not done.
+    virtual Result submit_recallable(std::span<const Copy> copies) { return submit(copies); }
+    /// Whether that befell one of the submissions that the last poll() finished.
+    virtual bool was_recalled(std::uint64_t /*submission*/) const { return false; }
+    /// Whether the SMs have been taken ever since a submission was recalled.
+    virtual bool is_stalled() { return false; }
+
+    /// Makes now all that submissions need, since a driver may block that while a stream waits.
+    virtual Result prepare() { return {}; }
 
     /// Waits for what is under way, signals included. Safe after the context has been destroyed.
     virtual void destroy() = 0;
 
 protected:
     ~DeviceQueue() = default;
+};
+
+/// A place in one of the application's streams, at which that waits for the host. While it does,
+/// the queues of its context make progress whatever else the application gives the driver. One
+/// thread at a time calls it, except that enqueue() may overlap poll(), release() and
+/// check_health().
+class StreamGate {
+public:
+    enum class Event : std::uint8_t {
+        none,
+        arrived, ///< The stream has done its earlier work, and waits for release().
+        over     ///< It has gone on, or if the gate was captured, the graph has been destroyed.
+    };
+
+    /// Whether it goes into a graph, each of whose launches will arrive at it.
+    virtual bool is_captured() const = 0;
+    /// Puts it in its stream, once. It blocks while the stream's queue is full.
+    virtual Result enqueue() = 0;
+    /// It makes no call to the driver. After `arrived`, the next call follows the release.
+    virtual Event poll() = 0;
+    /// Lets the stream go on. False if copies that it has taken are unfinished: call it again.
+    virtual bool release() = 0;
+    /// Fails if the stream will never arrive or go on.
+    virtual Result check_health() = 0;
+    /// A stream that has yet to pass it will do so without waiting.
+    virtual void destroy() = 0;
+
+protected:
+    ~StreamGate() = default;
 };
 
 /// What the settings say about an allocation. A vendor ignores what it has no setting for.
@@ -205,6 +249,12 @@ public:
                                  std::uint64_t& offset) = 0;
 
     virtual Result open_queue(const GpuContext& context, DeviceQueue*& queue) = 0;
+
+    /// Makes what gates need in the context of one of the application's streams, and gives that
+    /// context. May wait for kernels, once for each context.
+    virtual Result prepare_stream(void* stream, GpuContext& context) = 0;
+    /// After that. The gate is not in the stream yet.
+    virtual Result make_gate(void* stream, StreamGate*& gate) = 0;
 
 protected:
     ~Device() = default;

@@ -21,12 +21,22 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/base/pointer.h \
     src/uct/cuda/base/vmm.cc \
     src/uct/cuda/base/vmm.h \
-    src/uct/cuda/cuda_copy/gather.cc \
-    src/uct/cuda/cuda_copy/gather.h \
+    src/uct/cuda/cuda_copy/copies.cc \
+    src/uct/cuda/cuda_copy/copies.h \
+    src/uct/cuda/cuda_copy/gates.cc \
+    src/uct/cuda/cuda_copy/gates.h \
+    src/uct/cuda/cuda_copy/kernels.cc \
+    src/uct/cuda/cuda_copy/kernels.h \
     src/uct/cuda/cuda_copy/pins.cc \
     src/uct/cuda/cuda_copy/pins.h \
+    src/uct/cuda/cuda_copy/ptx.h \
     src/uct/cuda/cuda_copy/queue.cc \
     src/uct/cuda/cuda_copy/queue.h \
+    src/uct/cuda/cuda_copy/route.cc \
+    src/uct/cuda/cuda_copy/route.h \
+    src/uct/cuda/cuda_copy/stream.cc \
+    src/uct/cuda/cuda_copy/stream.h \
+    src/uct/cuda/cuda_copy/stream_words.h \
     src/uct/cuda/cuda_ipc/pools.cc \
     src/uct/cuda/cuda_ipc/pools.h \
     src/uct/cuda/cuda_ipc/sharing.cc \

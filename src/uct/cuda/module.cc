@@ -6,7 +6,8 @@
 #include "uct/cuda/base/kernel_access.h"
 #include "uct/cuda/base/memops.h"
 #include "uct/cuda/base/pointer.h"
-#include "uct/cuda/cuda_copy/gather.h"
+#include "uct/cuda/cuda_copy/gates.h"
+#include "uct/cuda/cuda_copy/kernels.h"
 #include "uct/cuda/cuda_copy/pins.h"
 #include "uct/cuda/cuda_copy/queue.h"
 #include "uct/cuda/cuda_ipc/sharing.h"
@@ -53,7 +54,7 @@ void prepare(const GpuContext* given)
 {
     if (const std::optional<GpuContext> context = given != nullptr ? *given : current_context()) {
         const ContextScope scope(*context);
-        load_gather_kernel(*context);
+        load_kernels(*context);
         prepare_idle_probe(*context);
     }
 }
@@ -83,6 +84,8 @@ constexpr kit::Backend backend{
     .close_import = close_import,
     .export_dmabuf = export_dmabuf,
     .open_queue = open_queue,
+    .prepare_stream = prepare_stream,
+    .make_gate = make_gate,
 };
 
 } // namespace weft::uct::cuda

@@ -31,6 +31,7 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
     last_allocation_ = 0;
+    is_recallable_.store(false, std::memory_order_relaxed);
     if (may_join && !is_first && continues(held_.back(), copy)) {
         held_.back().length += copy.length;
     } else {
@@ -40,7 +41,7 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
 }
 
 std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access,
-                              std::uint64_t allocation)
+                              std::uint64_t allocation, bool may_recall)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
@@ -64,6 +65,8 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         held_.push_back(copy);
         last_part_end_ = 0;
     }
+    is_recallable_.store(may_recall && (is_first ? queue_->can_recall() : is_holding_recallable()),
+                         std::memory_order_relaxed);
     return end_adding(held, is_first);
 }
 
@@ -106,7 +109,8 @@ void CopyStream::submit()
 void CopyStream::submit_locked()
 {
     if (!held_.empty()) {
-        note(queue_->submit(held_));
+        note(is_holding_recallable() ? queue_->submit_recallable(held_) : queue_->submit(held_));
+        is_recallable_.store(false, std::memory_order_relaxed);
         held_.clear();
         ++submitted_;
     }
@@ -116,7 +120,14 @@ void CopyStream::poll_locked()
 {
     std::uint64_t finished = finished_.load(std::memory_order_relaxed);
     if (finished != submitted_) {
+        std::uint64_t mark = finished;
         note(queue_->poll(finished));
+        while (++mark <= finished) {
+            if (queue_->was_recalled(mark)) {
+                recalled_.push_back(mark);
+                has_recalled_ = may_be_stalled_ = true;
+            }
+        }
         while (!uses_.empty() && uses_.front().first <= finished) {
             uses_.pop_front();
         }
@@ -131,6 +142,34 @@ void CopyStream::note(const Result& result)
         last_failure_ = result.status;
         ++failures_;
     }
+}
+
+bool CopyStream::is_stalled()
+{
+    if (may_be_stalled_.load(std::memory_order_relaxed)) [[unlikely]] {
+        const std::lock_guard held(mutex_);
+        return may_be_stalled_ = queue_->is_stalled();
+    }
+    return false;
+}
+
+void CopyStream::prepare()
+{
+    const std::lock_guard held(mutex_);
+    check(queue_->prepare());
+}
+
+std::vector<std::uint64_t> CopyStream::take_recalled(std::uint64_t finished)
+{
+    if (!has_recalled_.load(std::memory_order_relaxed)) [[likely]] {
+        return {};
+    }
+    const std::lock_guard held(mutex_);
+    const auto end = std::ranges::upper_bound(recalled_, finished);
+    std::vector<std::uint64_t> taken(recalled_.begin(), end);
+    recalled_.erase(recalled_.begin(), end);
+    has_recalled_ = !recalled_.empty();
+    return taken;
 }
 
 void CopyStream::wait_for(std::uint64_t mark)
@@ -181,9 +220,11 @@ unsigned CopyStream::progress()
     while (!waiting_.empty() && waiting_.front().mark <= finished) {
         due.push_back(*waiting_.pop_front());
     }
+    const std::vector<std::uint64_t> taken_back = take_recalled(finished);
     unsigned count = 0;
     for (; Completion* completion = due.pop_front(); ++count) {
-        completion->done(*completion, UCS_OK);
+        const bool is_recalled = std::ranges::binary_search(taken_back, completion->mark);
+        completion->done(*completion, is_recalled ? recalled : UCS_OK);
     }
     reported_ = finished;
     if (std::exchange(is_urgent_, false)) {

@@ -14,6 +14,9 @@
 
 namespace weft::uct::gpu {
 
+/// What a completion gets if its submission was taken back, and may have copied nothing.
+constexpr Status recalled = UCS_ERR_NO_PROGRESS;
+
 /// Submissions are numbered from 1, and a copy's mark is the number of its submission.
 /// Only the worker's thread calls it, except as noted.
 class CopyStream : NonMovable {
@@ -29,7 +32,7 @@ public:
     /// `allocation` is the base of the one that holds all their ends on this side. Neighbours that
     /// share both it and a part of an import become one copy.
     std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access,
-                      std::uint64_t allocation);
+                      std::uint64_t allocation, bool may_recall = false);
 
     /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
     void submit_soon() { is_urgent_ = true; }
@@ -46,10 +49,17 @@ public:
     {
         return mark > submitted_.load(std::memory_order_relaxed);
     }
+    /// Whether the submission that is being gathered will be taken back if it cannot get the SMs.
+    /// That takes a stream that has not had them lately, and `may_recall` for all its copies.
+    bool is_holding_recallable() const { return is_recallable_.load(std::memory_order_relaxed); }
+    /// Whether the application's kernels have kept the SMs ever since one was.
+    bool is_stalled();
+    /// As DeviceQueue::prepare. Throws a failure.
+    void prepare();
     /// Whether the completions that waited for this mark have all been called.
     bool has_reported(std::uint64_t mark) const { return mark <= reported_; }
 
-    /// progress() will call `completion`, always with UCS_OK, once the submission `mark` has
+    /// progress() will call `completion`, with UCS_OK or `recalled`, once the submission `mark` has
     /// finished, or by default all that has been added so far. Its owner may unlink it before that.
     void notify(Completion& completion, std::uint64_t mark = UINT64_MAX);
 
@@ -75,6 +85,7 @@ private:
     void submit_locked();
     void poll_locked();
     void note(const Result& result);
+    std::vector<std::uint64_t> take_recalled(std::uint64_t finished);
 
     const std::function<void()>& on_work_;
     List<Completion> waiting_; ///< In order of their marks.
@@ -89,6 +100,10 @@ private:
     std::vector<Copy> held_;
     std::uint64_t last_allocation_ = 0; ///< Of the last that is held, if that is with a peer.
     std::uint64_t last_part_end_ = 0;   ///< Of the same, or 0 until that is needed.
+    std::atomic<bool> is_recallable_ = false;
+    std::vector<std::uint64_t> recalled_; ///< The marks that progress() has yet to report.
+    std::atomic<bool> has_recalled_ = false;
+    std::atomic<bool> may_be_stalled_ = false;
     std::atomic<std::uint64_t> submitted_ = 0;
     /// The imports that copies are using, each with its mark. Whichever thread polls ends these
     /// uses, so a peer whose unmap waits for one does not depend on this process calling progress.

@@ -41,6 +41,29 @@ void StagingContext::add_upload_fragment()
     uploads_.emplace_back(device_, context_, MutableBytes(start, fragment_size_));
 }
 
+void StagingContext::add_download_fragment()
+{
+    std::byte* start = pointer_to(download_area().address) + downloads_.size() * fragment_size_;
+    downloads_.emplace_back(device_, context_, MutableBytes(start, fragment_size_));
+}
+
+void StagingContext::prepare_for_gates()
+{
+    if (!may_pin_) {
+        return;
+    }
+    while (uploads_.size() < max_uploads) {
+        add_upload_fragment();
+    }
+    while (downloads_.size() < max_downloads) {
+        add_download_fragment();
+    }
+    for (CopyStream* stream : streams()) {
+        stream->prepare();
+    }
+    may_pin_ = false;
+}
+
 MutableBytes StagingContext::reserve_upload(std::uint64_t address, std::size_t length)
 {
     if (uploads_.empty()) {
@@ -98,7 +121,8 @@ Fragment* StagingContext::next_for_landing()
             oldest = i;
         }
     }
-    if (landings_.size() < max_landings && !(oldest && h2d.has_finished(landings_[*oldest].mark))) {
+    if (may_pin_ && landings_.size() < max_landings &&
+        !(oldest && h2d.has_finished(landings_[*oldest].mark))) {
         if (landing_area_.size() == 0) {
             landing_area_ = Mapping::of_zeros(max_landings * fragment_size_);
             landing_area_.ask_for_huge_pages();
@@ -150,8 +174,7 @@ std::optional<Slice> StagingContext::reserve_download(std::size_t length, bool m
 Fragment* StagingContext::next_for_download(bool may_evict)
 {
     if (downloads_.size() < max_downloads) {
-        std::byte* start = pointer_to(download_area().address) + downloads_.size() * fragment_size_;
-        downloads_.emplace_back(device_, context_, MutableBytes(start, fragment_size_));
+        add_download_fragment();
         download_index_ = downloads_.size() - 1;
         return &downloads_.back();
     }
@@ -204,6 +227,9 @@ bool StagingContext::pin_peer_area(MutableBytes area, const std::shared_ptr<cons
         if (known->owner == owner) {
             return known->pinning.has_value();
         }
+    }
+    if (!may_pin_) {
+        return false;
     }
     h2d.wait_for();
     for (auto& known : peer_areas_) {

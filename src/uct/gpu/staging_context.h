@@ -72,6 +72,10 @@ public:
     const GpuContext& gpu_context() const { return context_; }
     std::array<CopyStream*, 3> streams() { return {&h2d, &d2h, &d2d}; }
 
+    /// Pins its fragments now, and nothing later. While one of the application's streams waits for
+    /// a transfer, a pin may wait for that stream.
+    void prepare_for_gates();
+
     /// Room for up to `length` bytes on their way to `address`. Only commit_upload uses room up, so
     /// a stalled sender holds none. If every fragment is in flight, this waits for the device.
     MutableBytes reserve_upload(std::uint64_t address, std::size_t length);
@@ -110,6 +114,7 @@ private:
     };
 
     void add_upload_fragment();
+    void add_download_fragment();
     Fragment* next_for_landing();
     Fragment* next_for_download(bool may_evict);
 
@@ -127,6 +132,7 @@ private:
     std::size_t upload_index_ = 0;
     std::size_t landing_index_ = 0;
     std::size_t download_index_ = 0;
+    bool may_pin_ = true;
 
 public:
     CopyStream h2d;

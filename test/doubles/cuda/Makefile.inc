@@ -6,6 +6,8 @@ test_doubles_cuda_libcuda_la_SOURCES = \
     test/doubles/cuda/contexts.cc \
     test/doubles/cuda/driver.cc \
     test/doubles/cuda/driver.h \
+    test/doubles/cuda/graphs.cc \
+    test/doubles/cuda/kernels.cc \
     test/doubles/cuda/memory.cc \
     test/doubles/cuda/pools.cc \
     test/doubles/cuda/streams.cc

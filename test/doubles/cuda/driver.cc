@@ -51,6 +51,7 @@ const char* name_of(CUresult result)
 bool has_attribute(CUdevice_attribute attribute)
 {
     return attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM ||
+           attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS ||
            attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING ||
            attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED ||
            attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED ||

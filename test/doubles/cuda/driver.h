@@ -6,11 +6,15 @@
 
 #include <cuda.h>
 
+#include <atomic>
+
 /// A handle is reused after its context has gone. An ID is not.
 struct CUctx_st : weft::gpu_double::Context {
     unsigned flags = 0;
     CUstream legacy = nullptr;
     std::vector<std::shared_ptr<bool>> kernels = {}; ///< Whether each that spins has ended.
+    std::vector<std::shared_ptr<bool>> barrier = {}; ///< Those that all later work waits for.
+    std::shared_ptr<bool> frees_sms = std::make_shared<bool>(true); ///< Whether their taker has.
 };
 
 struct CUstream_st : weft::gpu_double::Stream {
@@ -40,11 +44,26 @@ CUcontext current_context();
 /// Each destroys what belongs to a dying context.
 void destroy_streams(CUcontext context);
 void destroy_memory(CUcontext context);
+void destroy_modules(CUcontext context);
+
+using StreamWork = std::function<void(CUstream_st&)>;
+/// Has `work` enqueue itself: now, or at each launch of the graph that the stream is capturing.
+void give(CUstream stream, const StreamWork& work);
+/// Each holds up the stream's next work: for a kernel that has every SM, or for a lazy load.
+void wait_for_sms(CUstream_st& stream);
+void follow_barrier(CUstream_st& stream);
+
+template <class Word>
+std::atomic_ref<Word> word_at(std::uint64_t address)
+{
+    return std::atomic_ref(*reinterpret_cast<Word*>(bytes_behind(address).data()));
+}
 
 /// Has `work` done in the stream's order.
 void enqueue(CUstream stream, std::function<void()> work);
 /// A stream of the thread's context that is not a default one.
 CUstream_st& usable(CUstream stream);
+CUstream_st& usable_or_legacy(CUstream stream);
 /// That of the thread's context.
 CUstream_st& legacy_stream();
 

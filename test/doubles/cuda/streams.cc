@@ -6,25 +6,46 @@
 
 struct CUevent_st : weft::gpu_double::Event {};
 
-/// A module, which is also its one function.
-struct CUmod_st {
-    weft::gpu_double::Context* context = nullptr;
-    std::string text;
-    std::string function;
-};
-
 namespace weft::cuda_double {
 namespace {
 
 using Streams = Table<CUstream_st>;
 using Events = Table<CUevent_st>;
-using Modules = Table<CUmod_st>;
 
 CUstream private_stream(CUstream stream)
 {
     insist(stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD,
            "a default stream was used", CUDA_ERROR_NOT_SUPPORTED);
     return &the<Streams>().at(stream);
+}
+
+bool is_within_gpu(std::uint64_t to, std::uint64_t from)
+{
+    const Range& one = range_around(to);
+    const Range& other = range_around(from);
+    return one.physical && other.physical && !is_on_host(one) && !is_on_host(other) &&
+           one.physical->gpu == other.physical->gpu;
+}
+
+void enqueue_step(CUstream_st& stream, const CUstreamBatchMemOpParams& step)
+{
+    const auto& write = step.writeValue;
+    if (step.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64) {
+        require(step.waitValue.flags == CU_STREAM_WAIT_VALUE_AND, CUDA_ERROR_NOT_SUPPORTED);
+        enqueue_wait(stream, [wait = step.waitValue] {
+            return (word_at<std::uint64_t>(wait.address) & wait.value64) != 0;
+        });
+        return note_kernel(stream);
+    }
+    require(write.flags == 0 && (step.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64 ||
+                                 step.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32),
+            CUDA_ERROR_NOT_SUPPORTED);
+    gpu_double::enqueue(stream, [write] {
+        if (write.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+            word_at<std::uint64_t>(write.address) = write.value64;
+        else
+            word_at<std::uint32_t>(write.address) = write.value;
+    });
 }
 
 CUstream new_stream(unsigned flags)
@@ -34,64 +55,17 @@ CUstream new_stream(unsigned flags)
     return stream;
 }
 
-CUstream_st& usable_or_legacy(CUstream stream)
-{
-    return stream == CU_STREAM_LEGACY ? legacy_stream() : usable(stream);
-}
-
-/// The tests' kernel, which runs until a word of pinned memory is not zero.
-void spin(CUstream_st& stream, std::uint64_t word)
-{
-    enqueue_wait(stream, [word] {
-        return __atomic_load_n(static_cast<unsigned*>(pointer_to(word)), __ATOMIC_ACQUIRE) != 0;
-    });
-    note_kernel(stream);
-}
-
-/// Blocks run in no promised order, so these run backwards.
-void gather(const Context* context, std::uint64_t list, unsigned blocks)
-{
-    check_reach(context, Engine::kernel, list, blocks * sizeof(Copy));
-    while (blocks-- > 0) {
-        Copy copy{};
-        std::memcpy(&copy, bytes_behind(list + blocks * sizeof(Copy)).data(), sizeof(copy));
-        copy.run(context, Engine::kernel);
-    }
-}
-
-struct Capture {
-    bool is_global;
-    bool is_valid = true;
-};
-
-using Captures = std::map<CUstream, Capture>;
-
-thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-/// Ends the call with `result` if it conflicts with any capture, which it then invalidates.
-void refuse_conflicts(const std::function<bool(CUstream, const Capture&)>& conflicts, int result)
-{
-    bool has_conflict = false;
-    for (auto& [stream, capture] : the<Captures>()) {
-        if (conflicts(stream, capture)) {
-            capture.is_valid = false;
-            has_conflict = true;
-        }
-    }
-    require(!has_conflict, result);
-}
-
-bool captures_legacy_stream(CUstream stream)
-{
-    return stream->is_blocking && stream->context == current_context();
-}
-
 } // namespace
 
 CUstream_st& usable(CUstream stream)
 {
     private_stream(stream);
     return the<Streams>().in(current_context(), stream);
+}
+
+CUstream_st& usable_or_legacy(CUstream stream)
+{
+    return stream == CU_STREAM_LEGACY ? legacy_stream() : usable(stream);
 }
 
 CUstream_st& legacy_stream()
@@ -113,28 +87,7 @@ void destroy_streams(CUcontext context)
     wait_for(*context);
     the<Streams>().remove_all(context);
     the<Events>().remove_all(context);
-    the<Modules>().remove_all(context);
-}
-
-void refuse_in_global_capture()
-{
-    refuse_conflicts(
-        [](CUstream, const Capture& capture) {
-            return capture.is_global && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
-        },
-        CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-}
-
-void refuse_in_any_capture(CUcontext context)
-{
-    refuse_conflicts([&](CUstream stream, const Capture&) { return stream->context == context; },
-                     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-}
-
-void refuse_in_blocking_capture()
-{
-    refuse_conflicts([](CUstream stream, const Capture&) { return captures_legacy_stream(stream); },
-                     CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    destroy_modules(context);
 }
 
 } // namespace weft::cuda_double
@@ -197,7 +150,14 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void* userData)
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
-    return call([&] { enqueue_copy(usable(hStream), {dst, src, ByteCount}); });
+    return call([&] {
+        give(private_stream(hStream), [=](CUstream_st& stream) {
+            follow_barrier(stream);
+            if (is_within_gpu(dst, src))
+                wait_for_sms(stream);
+            enqueue_copy(stream, {dst, src, ByteCount});
+        });
+    });
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream)
@@ -207,6 +167,7 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream)
                     c.dstMemoryType == CU_MEMORYTYPE_UNIFIED,
                 CUDA_ERROR_NOT_SUPPORTED);
         require(c.srcPitch >= c.WidthInBytes && c.dstPitch >= c.WidthInBytes);
+        follow_barrier(usable(hStream));
         for (std::size_t row = 0; row < c.Height; ++row)
             enqueue_copy(usable(hStream),
                          {c.dstDevice + (c.dstY + row) * c.dstPitch + c.dstXInBytes,
@@ -274,87 +235,21 @@ CUresult cuEventQuery(CUevent hEvent)
     return result == CUDA_SUCCESS && !reached ? CUDA_ERROR_NOT_READY : result;
 }
 
-// Kernels
+// Words of memory
 
-CUresult cuModuleLoadData(CUmodule* module, const void* image)
+CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams* paramArray,
+                            unsigned flags)
 {
     return call([&] {
-        stall_for_kernels(current_context());
-        *module = the<Modules>().add(current_context());
-        (*module)->text = static_cast<const char*>(image);
+        require(flags == 0 && count > 0 && count < 256);
+        for (const CUstreamBatchMemOpParams& step : std::span(paramArray, count)) {
+            check_reach(current_context(), Engine::kernel, step.writeValue.address, 4);
+            give(stream, [step](CUstream_st& to) { enqueue_step(to, step); });
+        }
     });
 }
 
-CUresult cuModuleUnload(CUmodule hmod)
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx)
 {
-    return call([&] {
-        refuse_in_global_capture();
-        const Context* context = the<Modules>().at(hmod).context;
-        the<Modules>().remove(hmod);
-        wait_for_kernels(context);
-    });
-}
-
-CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char* name)
-{
-    return call([&] {
-        const std::string& text = the<Modules>().at(hmod).text;
-        require(text.find(std::string(".entry ") + name) != std::string::npos,
-                CUDA_ERROR_NOT_FOUND);
-        hmod->function = name;
-        *hfunc = reinterpret_cast<CUfunction>(hmod);
-    });
-}
-
-CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
-                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
-                        unsigned /*sharedMemBytes*/, CUstream hStream, void** kernelParams,
-                        void** /*extra*/)
-{
-    return call([&] {
-        const Context* context = current_context();
-        const CUmod_st& module = the<Modules>().in(context, reinterpret_cast<CUmodule>(f));
-        const unsigned threads = blockDimX * blockDimY * blockDimZ;
-        require(gridDimX > 0 && gridDimY == 1 && gridDimZ == 1 && threads > 0 && threads <= 1024);
-        const auto list = *static_cast<const std::uint64_t*>(kernelParams[0]);
-        if (module.function == "test_spin")
-            return spin(usable_or_legacy(hStream), list);
-        insist(module.function == "weft_gather", "a kernel that the double lacks");
-        enqueue(hStream, [=] { gather(context, list, gridDimX); });
-    });
-}
-
-// Graph captures, as far as other calls can invalidate them. No graph is made.
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode)
-{
-    return call([&] { std::swap(*mode, thread_mode); });
-}
-
-CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
-{
-    return call(
-        [&] { the<Captures>()[&usable(hStream)] = {mode == CU_STREAM_CAPTURE_MODE_GLOBAL}; });
-}
-
-CUresult cuStreamEndCapture(CUstream hStream, CUgraph* phGraph)
-{
-    return call([&] {
-        *phGraph = nullptr;
-        const auto capture = the<Captures>().extract(hStream);
-        require(!capture.empty(), CUDA_ERROR_ILLEGAL_STATE);
-        require(capture.mapped().is_valid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    });
-}
-
-// Alone among the uses of the legacy stream, this one invalidates nothing.
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus)
-{
-    return call([&] {
-        for (const auto& [stream, capture] : the<Captures>())
-            require(hStream != CU_STREAM_LEGACY || !captures_legacy_stream(stream),
-                    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-        *captureStatus = the<Captures>().contains(hStream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                           : CU_STREAM_CAPTURE_STATUS_NONE;
-    });
+    return call([&] { *pctx = static_cast<CUcontext>(private_stream(hStream)->context); });
 }

@@ -67,11 +67,11 @@ private:
     void step(Stream* stream)
     {
         Stream::Work& work = stream->queue.front();
-        if (work.is_ready && !work.is_ready()) {
-            work.due = Clock::now() + std::chrono::microseconds(500);
-            return;
-        }
         try {
+            if (work.is_ready && stream->context->fault == 0 && !work.is_ready()) {
+                work.due = Clock::now() + std::chrono::microseconds(200);
+                return;
+            }
             if (stream->context->fault == 0 || work.survives_faults)
                 work.run();
         } catch (const Refusal& fault) {

@@ -1,6 +1,6 @@
 // Weft beside the application's own CUDA work: default-stream copies, graph captures, and kernels
 // that wait for a message. What Weft does to a context lasts, so most tests take a new process.
-#include "cuda_gpu.h"
+#include "cuda_streams.h"
 #include "module.h"
 
 #include <future>
@@ -10,80 +10,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* spin_source = R"(
-.version 6.0
-.target sm_50
-.address_size 64
-.visible .entry test_spin(.param .u64 word)
-{
-    .reg .pred %zero;
-    .reg .b32 %value;
-    .reg .b64 %address;
-    ld.param.u64 %address, [word];
-again:
-    ld.volatile.global.u32 %value, [%address];
-    setp.eq.u32 %zero, %value, 0;
-    @%zero bra again;
-    ret;
-}
-)";
-
-CUstream create_stream(unsigned flags = CU_STREAM_NON_BLOCKING)
-{
-    const Using scope;
-    CUstream stream = nullptr;
-    must(DRIVER(cuStreamCreate)(&stream, flags));
-    return stream;
-}
-
-/// A kernel that spins until it is stopped, or until its time is up.
-class Kernel {
-public:
-    Kernel(CUstream stream, std::chrono::milliseconds time)
-    {
-        static const Loaded& loaded = *new Loaded;
-        static size_t launches = 0;
-        auto* word = reinterpret_cast<unsigned*>(loaded.words.bytes.data()) + launches++;
-        void* arguments[] = {&word};
-        const Using scope;
-        must(DRIVER(cuLaunchKernel)(loaded.function, 1, 1, 1, 1, 1, 1, 0, stream, arguments,
-                                    nullptr));
-        timer_ = std::jthread([this, word, time, stopped = stop_.get_future()] {
-            has_ended_ = stopped.wait_for(time) == std::future_status::timeout;
-            __atomic_store_n(word, 1, __ATOMIC_RELEASE);
-        });
-    }
-    /// As one that waits for a message. Its time is a deadline.
-    explicit Kernel(CUstream stream = create_stream()) : Kernel(stream, 20s) {}
-    ~Kernel() { stop_.set_value(); }
-
-    bool has_ended() const { return has_ended_; }
-
-private:
-    struct Loaded {
-        Loaded()
-        {
-            const Using scope;
-            CUmodule module = nullptr;
-            must(DRIVER(cuMemHostRegister)(words.bytes.data(), words.bytes.size(),
-                                           CU_MEMHOSTREGISTER_DEVICEMAP));
-            must(DRIVER(cuModuleLoadData)(&module, spin_source));
-            must(DRIVER(cuModuleGetFunction)(&function, module, "test_spin"));
-        }
-
-        Pages words{4 * kib};
-        CUfunction function = nullptr;
-    };
-
-    std::promise<void> stop_;
-    std::atomic<bool> has_ended_ = false;
-    std::jthread timer_;
-};
-
 void await_default_stream()
 {
-    const Using scope;
-    wait_until([] { return DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS; });
+    wait_until([] { return is_idle(CU_STREAM_LEGACY); });
 }
 
 /// Scattered messages, enough of them for the gather kernel, from `from` to `to`.
@@ -343,7 +272,8 @@ void beside_capture(CUstream stream, const std::function<void()>& body)
                       CUDA_SUCCESS);
             has_begun.set_value();
             ending.wait();
-            return DRIVER(cuStreamEndCapture)(stream, &graph);
+            const CUresult ended = DRIVER(cuStreamEndCapture)(stream, &graph);
+            return ended == CUDA_SUCCESS ? DRIVER(cuGraphDestroy)(graph) : ended;
         });
         has_begun.get_future().wait();
         body();

@@ -33,6 +33,7 @@ void load_driver()
                                             "install a driver for CUDA 12.0 or newer");
     Driver& calls = driver;
     WEFT_CUDA_CALLS(WEFT_BIND_CALL)
+    WEFT_BIND_CALL(cuStreamGetCaptureInfo_v2)
     library.bind("cuCtxSetFlags", driver.cuCtxSetFlags, false);
     library.bind("cuCtxRecordEvent", driver.cuCtxRecordEvent, false);
 }

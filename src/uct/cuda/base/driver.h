@@ -37,6 +37,7 @@ using kit::log;
     X(cuEventRecord)                                                                               \
     X(cuGetErrorName)                                                                              \
     X(cuGetErrorString)                                                                            \
+    X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuIpcCloseMemHandle)                                                                         \
     X(cuIpcGetMemHandle)                                                                           \
@@ -76,15 +77,23 @@ using kit::log;
     X(cuPointerGetAttributes)                                                                      \
     X(cuPointerSetAttribute)                                                                       \
     X(cuStreamAddCallback)                                                                         \
+    X(cuStreamBatchMemOp_v2)                                                                       \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy_v2)                                                                          \
+    X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuUserObjectCreate)
 
 struct Driver {
     WEFT_CUDA_CALLS(WEFT_DECLARE_CALL)
+
+    // Every driver has this version, though newer headers declare only a later one.
+    CUresult (*cuStreamGetCaptureInfo_v2)(CUstream stream, CUstreamCaptureStatus* status,
+                                          cuuint64_t* id, CUgraph* graph,
+                                          const CUgraphNode** dependencies, std::size_t* count);
 
     // The first is null in a driver from before CUDA 12.1, and the second before 12.5.
     CUresult (*cuCtxSetFlags)(unsigned flags);

@@ -1,378 +1,336 @@
+// Nothing tells whether the application's kernels have taken every SM, and a block may run for
+// 200 ms. So after a pause, work for the SMs gets a ticket, and if it does not start it is recalled
+// and done another way. A ticket costs 3 µs, which a queue that has just had the SMs saves.
 #include "uct/cuda/cuda_copy/queue.h"
 
 #include "ucs/os/spin.h"
-#include "uct/cuda/base/context.h"
-#include "uct/cuda/base/pointer.h"
-#include "uct/cuda/cuda_copy/gather.h"
-#include "uct/cuda/cuda_copy/pins.h"
-#include "uct/gpu/kit/marked_queue.h"
+#include "uct/cuda/cuda_copy/copies.h"
+#include "uct/cuda/cuda_copy/gates.h"
+#include "uct/cuda/cuda_copy/stream.h"
 
 #include <algorithm>
-#include <memory>
-#include <optional>
-#include <vector>
+#include <deque>
 
 namespace weft::uct::cuda {
 namespace {
 
-// Single copies, kept on the copy engines.
-//
-// Processes that share a GPU take turns on its compute engine, and a change of turn costs 135 µs
-// (H200, driver 580). The copy engines serve them all at once, in 7 µs for a short copy. Left to
-// itself the driver uses the compute engine for up to 24 KiB from the host, and for any copy within
-// a GPU, whatever the flags of cuMemcpyBatchAsync say.
+using namespace std::chrono_literals;
+using Time = std::chrono::steady_clock;
 
-constexpr std::size_t max_inlined_length = 24 * kib;
+constexpr auto time_to_cool = 500us;
 
-/// Within a GPU a copy of this much takes at most 20 µs by way of the host, and 8 or 143 directly.
-constexpr std::size_t max_bounce_length = 64 * kib;
+// How long a launch may wait for SMs: about what the other way would cost. The peer needs a turn on
+// the GPU. The copy engines take a call for each copy, and are slow beside some kernels.
+constexpr auto patience_before_peer = 100us;
+constexpr auto patience_before_engines = 10ms;
+constexpr auto patience_for_each_copy = 3us;
+constexpr auto patience_before_gate = 100us;
 
-bool is_on_host(std::uint64_t address)
-{
-    return extent_at(address).is_host();
-}
-
-/// The driver gives a rectangle to a copy engine, unless it has only one row.
-void start_two_rows(std::uint64_t to, std::uint64_t from, std::size_t width, CUstream stream)
-{
-    CUDA_MEMCPY2D rows{};
-    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    rows.srcDevice = from;
-    rows.dstDevice = to;
-    rows.WidthInBytes = rows.srcPitch = rows.dstPitch = width;
-    rows.Height = 2;
-    check(driver.cuMemcpy2DAsync_v2(&rows, stream), "start a CUDA copy");
-}
-
-/// An odd length takes a second rectangle, which repeats one byte. It needs two bytes at least.
-void start_as_rows(const Copy& copy, CUstream stream)
-{
-    start_two_rows(copy.to, copy.from, copy.length / 2, stream);
-    if (copy.length % 2 != 0) {
-        start_two_rows(copy.to + copy.length - 2, copy.from + copy.length - 2, 1, stream);
-    }
-}
-
-/// Whether the copy is faster as two, through a bounce buffer on the host.
-bool deserves_bounce(const Copy& copy)
-{
-    if (copy.length < 2 || copy.length > max_bounce_length) {
-        return false;
-    }
-    const Extent from = extent_at(copy.from);
-    const Extent to = extent_at(copy.to);
-    return !from.is_host() && !to.is_host() && from.ordinal == to.ordinal;
-}
-
-void start_copy(const Copy& copy, CUstream stream)
-{
-    if (copy.length >= 2 && copy.length <= max_inlined_length && is_on_host(copy.from)) {
-        start_as_rows(copy, stream);
-    } else if (copy.length != 0) {
-        check(driver.cuMemcpyAsync(copy.to, copy.from, copy.length, stream), "start a CUDA copy");
-    }
-}
-
-// Copies with an end in another of this process's contexts, to which the queue's has no access.
-//
-// A kernel that touched such memory would ruin the application's context, and cuMemcpyAsync finds
-// none that is VMM memory. Peer access stays as the application has set it: its own call to enable
-// it would fail if Weft had done so.
-
-/// Finds the context through which to reach one end of each copy in a list. It keeps the last
-/// answer for that list only, since the application may change peer access at any time.
-class ContextFinder {
+class Queue final : public DeviceQueue, NonMovable {
 public:
-    explicit ContextFinder(const GpuContext& context) : own_(handle_of(context)) {}
+    explicit Queue(const GpuContext& context) : context_(context) { stream_for(false); }
 
-    CUcontext find(std::uint64_t address, std::size_t length)
+    Result submit(std::span<const Copy> copies) override { return add(copies, false); }
+    Result submit_recallable(std::span<const Copy> copies) override { return add(copies, true); }
+    bool can_recall() override { return is_cold() && has_kernels(); }
+    bool was_recalled(std::uint64_t submission) const override
     {
-        for (std::uint64_t next = address; next < address + length; next = last_.end()) {
-            if (!last_.covers(next, 1)) {
-                last_ = extent_at(next);
-                is_accessible_ = is_accessible(last_);
-            }
-            if (!is_accessible_) {
-                return handle_of(classify(address, length).context);
-            }
-        }
-        return own_;
+        return std::ranges::find(recalled_, submission) != recalled_.end();
     }
 
-private:
-    bool is_accessible(const Extent& extent) const
+    bool is_stalled() override
     {
-        if (extent.kind == Kind::pageable) {
-            throw Error(UCS_ERR_INVALID_ADDR,
-                        "cannot start a CUDA copy: a buffer was freed during a transfer");
-        }
-        if (extent.kind == Kind::vmm) {
-            return has_access(current_device(), extent);
-        }
-        CUdeviceptr for_kernels = 0;
-        return extent.kind != Kind::plain || extent.context == own_ ||
-               driver.cuPointerGetAttribute(&for_kernels, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-                                            extent.base) == CUDA_SUCCESS;
+        static_cast<void>(sms_.poll()); // A failure lasts, so the next submission reports it.
+        return sms_.finished < last_recalled_;
     }
 
-    CUcontext own_;
-    Extent last_;
-    bool is_accessible_ = false;
-};
-
-/// Starts the copies that have such an end, and returns the rest, which it may store in `others`.
-/// `context` must be current.
-std::span<const Copy> start_peer_copies(const GpuContext& context, std::span<const Copy> copies,
-                                        CUstream stream, std::vector<Copy>& others)
-{
-    if (!has_seen_several_contexts()) {
-        return copies;
-    }
-    others.clear();
-    ContextFinder targets(context);
-    ContextFinder sources(context);
-    for (const Copy& copy : copies) {
-        CUcontext to = targets.find(copy.to, copy.length);
-        CUcontext from = sources.find(copy.from, copy.length);
-        if (to == context.handle && from == context.handle) {
-            others.push_back(copy);
-        } else {
-            check(driver.cuMemcpyPeerAsync(copy.to, to, copy.from, from, copy.length, stream),
-                  "start a copy between two CUDA contexts");
-        }
-    }
-    return others;
-}
-
-// The queue.
-
-/// When the gather kernel is faster. On an H200 a whole list costs 9 µs and 2 ns an entry, where
-/// separate copies cost 3 µs each.
-struct KernelRule {
-    std::size_t min_count;
-    std::size_t max_length; ///< Longer copies are started separately even so.
-};
-
-/// Within a GPU, separate copies need the compute engine too. They catch up at 16 MiB each.
-constexpr KernelRule within_gpus{2, 16 * mib};
-
-/// With the host, the kernel must save what a turn on the compute engine may cost (see above).
-constexpr KernelRule with_host{48, mib};
-
-/// The first copy tells whether the list involves the host. A wrong guess costs only time.
-///
-/// Beside another process's long kernel each separate copy waits about 1 ms for a turn, and so does
-/// a whole list. So with the host, the separate copies that are `unfinished` count as this list's.
-std::optional<KernelRule> rule_for(std::span<const Copy> copies, std::size_t unfinished)
-{
-    if (copies.empty() ||
-        (copies.size() < within_gpus.min_count && unfinished + 1 < with_host.min_count)) {
-        return std::nullopt;
-    }
-    const bool is_with_host = is_on_host(copies.front().from) || is_on_host(copies.front().to);
-    const KernelRule rule = is_with_host ? with_host : within_gpus;
-    std::size_t count = is_with_host ? unfinished : 0;
-    for (const Copy& copy : copies) {
-        if (copy.length <= rule.max_length && ++count >= rule.min_count) {
-            return rule;
-        }
-    }
-    return std::nullopt;
-}
-
-// The kernel reads its lists in place, from a ring in pinned memory.
-constexpr std::size_t ring_entries = 32768;
-constexpr std::size_t max_launch_entries = ring_entries / 4;
-
-constexpr std::size_t max_marks = 256;
-
-/// Running totals of what has been given to the stream.
-struct Position {
-    std::uint64_t list_entries = 0;
-    std::uint64_t separate_copies = 0;
-};
-
-/// Events show how far the GPU has got. A word that the stream writes to host memory is only 0.4 µs
-/// sooner (H200), and says nothing of a fault.
-class Queue final : public kit::MarkedQueue {
-public:
-    /// At the highest priority, the gather kernel goes ahead of the application's queued blocks.
-    explicit Queue(const GpuContext& context) : MarkedQueue(max_marks), context_(context)
+    Result prepare() override
     {
-        int lowest = 0;
-        int highest = 0;
-        check(driver.cuCtxGetStreamPriorityRange(&lowest, &highest),
-              "read CUDA's stream priorities");
-        check(driver.cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
-              "create a CUDA stream");
+        const Result made = guarded([this] { stream_for(true); });
+        return made.status != UCS_OK ? made : sms_.stream->prepare();
     }
 
-    /// Unlike a host function, a callback also runs after a fault, which a sleeper must hear of.
+    Result poll(std::uint64_t& finished) override
+    {
+        recalled_.clear();
+        const Result result = end_all_on_failure(advance());
+        finished = std::max(finished, finished_);
+        return result;
+    }
+
     Result signal_when_idle(int eventfd) override
     {
-        return guarded([&] {
-            const ContextScope scope(context_);
-            check(driver.cuStreamAddCallback(stream_, kit::write_eventfd, pointer_to(eventfd), 0),
-                  "ask CUDA for a wake-up");
-        });
+        if (std::ranges::any_of(pending_,
+                                [](const Pending& one) { return one.batch != nullptr; })) {
+            return {UCS_ERR_BUSY}; // A gate must be polled, and takes microseconds.
+        }
+        sleeper_ = eventfd;
+        const bool awaits_both = is_awaited(sms_) && is_awaited(engines_);
+        if (const Result result = awaits_both ? sms_.stream->signal_when_idle(eventfd) : Result{};
+            result.status != UCS_OK) {
+            return result;
+        }
+        return (is_awaited(sms_) && !awaits_both ? sms_ : engines_)
+            .stream->signal_when_idle(eventfd);
+    }
+
+    void destroy() override
+    {
+        await_gates();
+        delete this;
     }
 
 private:
-    struct Mark {
-        CUevent event = nullptr;
-        Position position;
+    /// Work for the SMs and work for the copy engines have a stream each, so that one kind does not
+    /// wait behind the other.
+    struct Track {
+        Result poll() { return stream ? stream->poll(finished) : Result{}; }
+
+        std::unique_ptr<Stream, Stream::Destroy> stream;
+        std::uint64_t finished = 0;
     };
 
-    ~Queue() override
-    {
-        if (!is_alive(context_)) {
-            return;
+    /// A submission. It is on a track, with a gate, or with neither once it has been recalled.
+    struct Pending {
+        Track* track = nullptr;
+        std::uint64_t number = 0; ///< In the track's stream.
+        std::shared_ptr<const GateBatch> batch;
+
+        // Only while it has a ticket.
+        std::uint64_t ticket = 0;
+        std::vector<Copy> copies;
+        bool is_within_gpu = false;
+        bool may_return = false;  ///< The caller would take it back.
+        bool is_doubtful = false; ///< It started during a recall, and may have copied or not.
+        Time::time_point submitted_at;
+        std::optional<Time::time_point> reached_at;
+
+        bool is_over() const
+        {
+            return batch ? batch->status != UCS_INPROGRESS
+                         : track == nullptr || track->finished >= number;
         }
-        guarded_clean_up([&] {
-            const ContextScope scope(context_);
-            // These fail only after a fault, which has been reported and has ruined the context.
-            for (const Mark& used : marks_) {
-                if (used.event != nullptr) {
-                    driver.cuEventDestroy_v2(used.event);
-                }
+    };
+
+    ~Queue() = default;
+
+    bool is_cold() const { return Time::now() - had_sms_at_ > time_to_cool; }
+    bool has_kernels() { return kernels_ || (kernels_ = kernels_in(context_)); }
+    Gates* gates() { return gates_ != nullptr ? gates_ : gates_ = Gates::in(context_); }
+
+    bool is_awaited(const Track& track) const
+    {
+        return std::ranges::any_of(
+            pending_, [&](const Pending& one) { return one.track == &track && !one.is_over(); });
+    }
+
+    Track& stream_for(bool needs_sms)
+    {
+        Track& track = needs_sms ? sms_ : engines_;
+        if (!track.stream) {
+            track.stream.reset(new Stream(context_, kernels_));
+        }
+        return track;
+    }
+
+    Result add(std::span<const Copy> copies, bool may_return)
+    {
+        ++submitted_;
+        return end_all_on_failure(guarded([&] {
+            const bool was_empty = pending_.empty();
+            Pending& added = pending_.emplace_back();
+            added.may_return = may_return;
+            const bool has_gates =
+                gates() != nullptr && gates_->are_ahead() && kernel_reaches(context_, copies);
+            if (!has_gates || (added.batch = gates_->take(copies)) == nullptr) {
+                const Route route =
+                    route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
+                start(added, adjusted(route, copies, may_return, has_gates), copies);
             }
-            driver.cuStreamDestroy_v2(stream_);
+        }));
+    }
+
+    /// With gates ahead, anything may be held up until one has been passed, whose operation may
+    /// need it. So all gets a ticket, and can be moved to that gate.
+    Route adjusted(Route route, std::span<const Copy> copies, bool may_return, bool has_gates)
+    {
+        if ((route.max_gathered != 0 || may_return || has_gates) && !has_kernels()) {
+            route.max_gathered = 0;
+            return route;
+        }
+        if (!has_gates && !route.is_within_gpu && route.max_gathered != 0 && is_stalled()) {
+            route.max_gathered = 0;
+        }
+        const bool has_other_way = route.is_within_gpu ? may_return && !route.is_managed : true;
+        route.has_ticket = (has_gates || (route.needs_sms() && has_other_way && is_cold() &&
+                                          kernel_reaches(context_, copies))) &&
+                           stream_for(true).stream->can_give_tickets();
+        route.max_gathered = route.has_ticket ? SIZE_MAX : route.max_gathered;
+        return route;
+    }
+
+    void start(Pending& pending, const Route& route, std::span<const Copy> copies)
+    {
+        Track& track = stream_for(route.needs_sms());
+        if (route.has_ticket) {
+            pending.copies.assign(copies.begin(), copies.end());
+            pending.is_within_gpu = route.is_within_gpu;
+            pending.submitted_at = Time::now();
+        }
+        pending.track = &track;
+        pending.number = track.stream->submitted() + 1;
+        rethrow(track.stream->submit_by(route, copies));
+        pending.ticket = track.stream->latest_ticket();
+    }
+
+    static void rethrow(const Result& result)
+    {
+        if (result.status != UCS_OK) {
+            throw Error(result.status, result.cause(), result.remedy());
+        }
+    }
+
+    Result advance()
+    {
+        return guarded([this] {
+            const std::uint64_t before = sms_.finished;
+            rethrow(sms_.poll());
+            rethrow(engines_.poll());
+            had_sms_at_ = sms_.finished != before ? Time::now() : had_sms_at_;
+            if (gates_ != nullptr && gates_->are_ahead()) {
+                gates_->advance();
+            }
+            if (sms_.stream && sms_.finished != sms_.stream->submitted()) {
+                recall_if_stuck();
+            }
+            while (!pending_.empty() && pending_.front().is_over()) {
+                end_first();
+            }
         });
     }
 
-    void record(std::size_t slot) override
+    void end_first()
     {
-        CUevent& event = marks_[slot].event;
-        if (event == nullptr) {
-            check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+        Pending& first = pending_.front();
+        if (first.is_doubtful) {
+            return redo(first);
         }
-        check(driver.cuEventRecord(event, stream_), "record a CUDA event");
-        marks_[slot].position = given_;
-    }
-
-    bool has_completed(std::size_t slot) override
-    {
-        const bool is_done = cuda::has_completed(marks_[slot].event, "finish a CUDA copy");
-        reached_ = is_done ? marks_[slot].position : reached_;
-        return is_done;
-    }
-
-    void advance() override
-    {
-        const ContextScope scope(context_);
-        MarkedQueue::advance();
-    }
-
-    /// A stream names its own context. Any error but a capture's means that the GPU has stopped.
-    void drain() noexcept override
-    {
-        const RelaxedCaptureMode relaxed;
-        for (Backoff backoff;
-             is_alive(context_) && is_capture_error(driver.cuStreamSynchronize(stream_));) {
-            backoff.pause();
+        if (first.batch && first.batch->status != UCS_OK) {
+            throw Error(first.batch->status, "cannot finish a CUDA copy: the GPU has failed");
         }
-        reached_ = given_;
+        if (!first.batch && first.track == nullptr) {
+            recalled_.push_back(finished_ + 1);
+        }
+        ++finished_;
+        pending_.pop_front();
     }
 
-    void start(std::span<const Copy> copies) override
+    /// A launch that the stream has not reached is waiting for a turn on the GPU, and not for SMs.
+    bool is_stuck(Pending& oldest)
     {
-        const ContextScope scope(context_);
-        copies = start_peer_copies(context_, copies, stream_, direct_);
-        const std::size_t unfinished = given_.separate_copies - reached_.separate_copies;
-        if (const auto rule = rule_for(copies, unfinished); rule && prepare_kernel()) {
-            gather(copies, rule->max_length);
-        } else if (copies.size() == 1 && is_idle() && deserves_bounce(copies.front())) {
-            // Bouncing gains latency and costs throughput, so a busy queue does not do it.
-            start_bounce(copies.front());
-        } else {
-            for (const Copy& copy : copies) {
-                start_copy(copy, stream_);
+        const Time::time_point now = Time::now();
+        if (gates_ != nullptr && gates_->is_any_open()) {
+            return now - oldest.submitted_at > patience_before_gate;
+        }
+        if (!oldest.reached_at &&
+            (sms_.stream->has_reached(oldest.ticket) || sms_.finished < last_recalled_)) {
+            oldest.reached_at = now;
+        }
+        if (!oldest.reached_at || now - *oldest.reached_at < patience_before_peer) {
+            return false;
+        }
+        Time::duration patience =
+            oldest.is_within_gpu ? Time::duration(patience_before_peer) : patience_before_engines;
+        for (const Pending& one : pending_) {
+            if (one.ticket != 0 && one.is_within_gpu && !one.may_return) {
+                return false;
             }
-            given_.separate_copies += copies.size();
+            patience += static_cast<std::int64_t>(one.copies.size()) * patience_for_each_copy;
         }
-        mark();
+        return now - *oldest.reached_at >= patience;
     }
 
-    void start_bounce(const Copy& copy)
+    /// Launches start in order, so if the oldest has not, none has.
+    void recall_if_stuck()
     {
-        if (!bounce_) {
-            bounce_ = std::make_unique<PinnedPages>(context_, max_bounce_length);
+        const auto is_launch = [this](const Pending& one) {
+            return one.track == &sms_ && !one.is_over();
+        };
+        const auto oldest = std::ranges::find_if(pending_, is_launch);
+        if (oldest == pending_.end() || oldest->ticket == 0 ||
+            sms_.stream->has_started(oldest->ticket) || !is_stuck(*oldest)) {
+            return;
         }
-        const std::uint64_t buffer = address_of(bounce_->mapping().data());
-        start_copy({buffer, copy.from, copy.length}, stream_);
-        start_copy({copy.to, buffer, copy.length}, stream_);
-    }
-
-    bool prepare_kernel()
-    {
-        if (kernel_ == nullptr) {
-            kernel_ = gather_kernel_in(context_);
-        }
-        if (kernel_ != nullptr && !ring_) {
-            ring_ = std::make_unique<PinnedPages>(context_, ring_entries * sizeof(Copy));
-        }
-        return kernel_ != nullptr;
-    }
-
-    void gather(std::span<const Copy> copies, std::size_t max_length)
-    {
-        std::span<Copy> list = claim_list();
-        std::size_t count = 0;
-        for (const Copy& copy : copies) {
-            if (copy.length > max_length) {
-                start_copy(copy, stream_);
-                continue;
-            }
-            for (std::uint64_t done = 0; done < copy.length; done += gather_piece) {
-                if (count == list.size()) {
-                    launch(list);
-                    mark(false);
-                    list = claim_list();
-                    count = 0;
+        sms_.stream->recall();
+        const bool is_doubtful = sms_.stream->has_started(oldest->ticket);
+        for (Pending& one : pending_) {
+            if (is_launch(one) && std::exchange(one.ticket, 0) != 0) {
+                last_recalled_ = one.number;
+                one.is_doubtful = true;
+                if (!is_doubtful) {
+                    redo(one);
                 }
-                list[count++] = {copy.to + done, copy.from + done,
-                                 std::min(copy.length - done, gather_piece)};
             }
         }
-        launch(list.first(count));
     }
 
-    /// Waits until no kernel is still to read the entries that it returns.
-    std::span<Copy> claim_list()
+    void redo(Pending& pending)
     {
-        const std::size_t index = given_.list_entries % ring_entries;
-        const std::span<Copy> list(ring_->mapping().as<Copy>() + index,
-                                   std::min(max_launch_entries, ring_entries - index));
-        while (given_.list_entries + list.size() - reached_.list_entries > ring_entries) {
-            wait_for_next_mark();
+        const std::vector<Copy> copies = std::move(pending.copies);
+        pending.is_doubtful = false;
+        pending.track = nullptr;
+        pending.reached_at.reset();
+        pending.batch = gates_ != nullptr ? gates_->take(copies) : nullptr;
+        if (!pending.batch && !(pending.is_within_gpu && pending.may_return)) {
+            start(pending, {.is_within_gpu = pending.is_within_gpu}, copies);
         }
-        return list;
-    }
-
-    void launch(std::span<const Copy> list)
-    {
-        if (!list.empty()) {
-            launch_gather(kernel_, list, stream_);
-            given_.list_entries += list.size();
+        if (sleeper_ >= 0) { // It is waiting for the stream that is stuck.
+            eventfd_write(std::exchange(sleeper_, -1), 1);
         }
     }
 
-    GpuContext context_;
-    CUfunction kernel_ = nullptr;
-    std::unique_ptr<PinnedPages> ring_;
-    std::unique_ptr<PinnedPages> bounce_;
-    std::vector<Copy> direct_;
-    CUstream stream_ = nullptr;
-    std::array<Mark, max_marks> marks_;
-    Position given_;
-    Position reached_;
+    void await_gates()
+    {
+        for (const Pending& one : pending_) {
+            for (Backoff backoff; one.batch && !one.is_over(); backoff.pause()) {
+                gates_->advance();
+            }
+        }
+    }
+
+    Result end_all_on_failure(const Result& result)
+    {
+        if (result.status != UCS_OK) {
+            await_gates();
+            for (Track* track : {&sms_, &engines_}) {
+                if (track->stream) {
+                    track->stream->drain();
+                }
+            }
+            pending_.clear();
+            finished_ = submitted_;
+        }
+        return result;
+    }
+
+    const GpuContext context_;
+    Kernels kernels_;
+    Gates* gates_ = nullptr;
+    Track sms_;
+    Track engines_;
+    std::deque<Pending> pending_;
+    std::uint64_t submitted_ = 0;
+    std::uint64_t finished_ = 0;
+    std::vector<std::uint64_t> recalled_; ///< Of those that the last poll finished.
+    std::uint64_t last_recalled_ = 0; ///< By its number on `sms_`, where it stays until it runs.
+    Time::time_point had_sms_at_;
+    int sleeper_ = -1;
 };
 
 } // namespace
 
 DeviceQueue* open_queue(const GpuContext& context)
 {
-    const ContextScope scope(context);
     return new Queue(context);
 }
 

@@ -1,4 +1,4 @@
-// Lists of copies, done by the copy engines or by the gather kernel, whichever costs less.
+// Lists of copies, each given to whatever can do it soonest: the SMs, the copy engines or a gate.
 #pragma once
 
 #include "uct/api/device.h"

@@ -25,6 +25,13 @@ void require_ipc()
     }
 }
 
+void require_stream_order()
+{
+    if (backend.make_gate == nullptr) {
+        throw Error(UCS_ERR_UNSUPPORTED, format("Weft has no stream order for %s", backend.name));
+    }
+}
+
 class BackendDevice final : public Device {
 public:
     explicit BackendDevice(const DeviceServices& given)
@@ -180,6 +187,22 @@ public:
     Result open_queue(const GpuContext& context, DeviceQueue*& queue) override
     {
         return guarded([&] { queue = backend.open_queue(context); });
+    }
+
+    Result prepare_stream(void* stream, GpuContext& context) override
+    {
+        return guarded([&] {
+            require_stream_order();
+            context = backend.prepare_stream(stream);
+        });
+    }
+
+    Result make_gate(void* stream, StreamGate*& gate) override
+    {
+        return guarded([&] {
+            require_stream_order();
+            gate = backend.make_gate(stream);
+        });
     }
 };
 

@@ -39,6 +39,8 @@ struct Backend {
     /// The range lies within the allocation, and is not empty.
     DmaBuf (*export_dmabuf)(const Allocation&, Bytes range, bool is_vouched_for);
     DeviceQueue* (*open_queue)(const GpuContext&);
+    GpuContext (*prepare_stream)(void* stream) = nullptr;
+    StreamGate* (*make_gate)(void* stream) = nullptr;
 };
 
 /// Each module defines it.

@@ -1,0 +1,425 @@
+// A gate is this in its stream:
+//
+//     write `arrived`, wait for go[0], weft_serve, wait for go[1], weft_serve, write `passed`
+//
+// The first kernel does one command and ends, since one that spun would keep the GPU from a peer
+// that shares it. Most operations need no more. The second does all the rest, until it is
+// dismissed.
+#include "uct/cuda/cuda_copy/gates.h"
+
+#include "ucs/base/text.h"
+#include "ucs/os/spin.h"
+#include "uct/cuda/base/context.h"
+#include "uct/cuda/cuda_copy/kernels.h"
+#include "uct/cuda/cuda_copy/pins.h"
+#include "uct/cuda/cuda_copy/stream_words.h"
+
+#include <deque>
+#include <numeric>
+
+namespace weft::uct::cuda {
+namespace {
+
+constexpr std::size_t gate_list_entries = 8192;
+constexpr std::size_t gate_lists = 8;
+
+struct alignas(cache_line) GateWords {
+    Mailbox mailbox;
+    /// The stream clears the low half as it passes, for a graph's next launch. The high half is set
+    /// only to leave the gate open for good.
+    std::array<StreamWord, 2> go;
+    StreamWord arrived;
+    StreamWord passed; ///< Nothing on the GPU will touch these words again.
+};
+
+constexpr std::uint64_t open_once = 1;
+constexpr std::uint64_t open_for_good = std::uint64_t{1} << 32;
+
+class Gate;
+
+class ContextGates final : public Gates, NonMovable {
+public:
+    explicit ContextGates(const GpuContext& given);
+
+    bool are_ahead() const override { return count_ != 0; }
+    bool is_any_open() const override { return taking_ != 0; }
+    std::shared_ptr<const GateBatch> take(std::span<const Copy> copies) override;
+    void advance() override;
+
+private:
+    friend Gate;
+
+    GateWords& words_of(std::uint32_t slot) const { return words_.mapping().as<GateWords>()[slot]; }
+    Copy* lists() const { return lists_.mapping().as<Copy>(); }
+    std::uint32_t take_slot();
+    void check_health();
+
+    const GpuContext context_;
+    const Kernels kernels_;
+    const PinnedPages words_;
+    const PinnedPages lists_;
+    CUevent event_ = nullptr; ///< Never recorded. A query of it tells of the context's fault.
+    std::atomic<std::chrono::steady_clock::time_point> healthy_at_{};
+    std::atomic<std::size_t> count_ = 0;
+    std::atomic<std::size_t> taking_ = 0;
+
+    std::mutex mutex_; ///< Guards what follows, and the gates.
+    std::vector<std::uint32_t> free_slots_;
+    std::vector<std::uint32_t> abandoned_slots_; ///< A stream has yet to pass them.
+    std::vector<std::uint32_t> free_lists_;
+    std::vector<Gate*> open_;
+};
+
+class Gate final : public StreamGate, NonMovable {
+public:
+    Gate(ContextGates& gates, CUstream stream, CUgraph graph)
+        : gates_(gates), stream_(stream), graph_(graph), slot_(gates.take_slot()),
+          words_(gates.words_of(slot_))
+    {
+        ++gates_.count_;
+    }
+
+    bool is_captured() const override { return graph_ != nullptr; }
+    Result enqueue() override;
+    Event poll() override;
+    bool release() override;
+    Result check_health() override
+    {
+        return guarded([this] { gates_.check_health(); });
+    }
+    void destroy() override;
+
+    // Under the lock.
+    bool is_taking() const { return is_taking_; }
+    bool has_second_kernel() const { return rounds_ == 2; }
+    void add(std::shared_ptr<GateBatch> batch) { batches_.push_back(std::move(batch)); }
+    void advance();
+    void fail(Status status);
+
+private:
+    ~Gate() = default;
+
+    void tie_to_graph();
+    std::size_t fill(std::span<Copy> list);
+    void give_command(std::size_t first, std::size_t count, bool is_last);
+    void open_rounds(std::size_t end);
+
+    ContextGates& gates_;
+    CUstream stream_;
+    CUgraph graph_;
+    const std::uint32_t slot_;
+    GateWords& words_;
+
+    bool is_open_ = false; ///< From the stream's arrival until its release.
+    bool is_taking_ = false;
+    std::size_t rounds_ = 0; ///< How many of the kernels have been let start.
+    std::uint64_t serial_ = 0;
+    std::optional<std::uint32_t> list_; ///< Of the command that is under way.
+    std::deque<std::shared_ptr<GateBatch>> batches_;
+};
+
+using AllGates = kit::LockedMap<ContextGates*>; ///< By context.
+constinit std::atomic<bool> has_any_gates = false;
+
+ContextGates* find_gates(const GpuContext& context)
+{
+    auto& [mutex, by_context] = kit::singleton<AllGates>();
+    const std::lock_guard held(mutex);
+    const auto known = by_context.find(context.id);
+    return known != by_context.end() ? known->second : nullptr;
+}
+
+GpuContext context_of_stream(CUstream stream)
+{
+    if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+        return default_context();
+    }
+    CUcontext handle = nullptr;
+    check(driver.cuStreamGetCtx(stream, &handle), "find a CUDA stream's context");
+    return context_of(handle);
+}
+
+ContextGates::ContextGates(const GpuContext& given)
+    : context_(given), kernels_(kernels_in(given)), words_(given, serve_slots * sizeof(GateWords)),
+      lists_(given, gate_lists * gate_list_entries * sizeof(Copy)), free_slots_(serve_slots),
+      free_lists_(gate_lists)
+{
+    check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+    std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+    std::iota(free_lists_.begin(), free_lists_.end(), 0);
+    abandoned_slots_.reserve(serve_slots);
+    open_.reserve(serve_slots);
+}
+
+std::uint32_t ContextGates::take_slot()
+{
+    const std::lock_guard held(mutex_);
+    if (free_slots_.empty()) {
+        std::erase_if(abandoned_slots_, [this](std::uint32_t slot) {
+            const bool is_free = words_of(slot).passed != 0;
+            free_slots_.insert(free_slots_.end(), is_free ? 1 : 0, slot);
+            return is_free;
+        });
+    }
+    if (free_slots_.empty()) {
+        throw Error(UCS_ERR_EXCEEDS_LIMIT,
+                    format("cannot enqueue on a CUDA stream: %u calls are in this GPU's streams "
+                           "and graphs already",
+                           serve_slots),
+                    "put several operations in one call, or destroy graphs that are not needed");
+    }
+    const std::uint32_t slot = free_slots_.back();
+    free_slots_.pop_back();
+    new (&words_of(slot)) GateWords{};
+    return slot;
+}
+
+/// A second kernel that is running already costs nothing more.
+std::shared_ptr<const GateBatch> ContextGates::take(std::span<const Copy> copies)
+{
+    const std::lock_guard held(mutex_);
+    Gate* best = nullptr;
+    for (Gate* gate : open_) {
+        if (gate->is_taking() && (best == nullptr || gate->has_second_kernel())) {
+            best = gate;
+        }
+    }
+    if (best == nullptr) {
+        return nullptr;
+    }
+    auto batch = std::make_shared<GateBatch>();
+    batch->copies.assign(copies.begin(), copies.end());
+    best->add(batch);
+    return batch;
+}
+
+void ContextGates::advance()
+{
+    const std::lock_guard held(mutex_);
+    for (Gate* gate : open_) {
+        gate->advance();
+    }
+}
+
+/// Thousands of gates may ask in a row.
+void ContextGates::check_health()
+{
+    const auto now = std::chrono::steady_clock::now();
+    if (now - healthy_at_.load() < std::chrono::milliseconds(10)) {
+        return;
+    }
+    try {
+        const ContextScope scope(context_);
+        has_completed(event_, "go on with a CUDA stream");
+        healthy_at_ = now;
+    } catch (const Error& error) {
+        const std::lock_guard held(mutex_);
+        for (Gate* gate : open_) {
+            gate->fail(error.status());
+        }
+        throw;
+    }
+}
+
+/// The driver destroys the object with the graph's last copy, after its last launch.
+void Gate::tie_to_graph()
+{
+    const auto on_destroyed = [](void* passed) { *static_cast<StreamWord*>(passed) = 1; };
+    CUuserObject object = nullptr;
+    check(driver.cuUserObjectCreate(&object, &words_.passed, on_destroyed, 1,
+                                    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+          "make an object for a CUDA graph");
+    check(driver.cuGraphRetainUserObject(graph_, object, 1, CU_GRAPH_USER_OBJECT_MOVE),
+          "give an object to a CUDA graph");
+}
+
+Result Gate::enqueue()
+{
+    return guarded([this] {
+        const ContextScope scope(gates_.context_);
+        if (is_captured()) {
+            tie_to_graph();
+        }
+        auto& [first, second] = words_.go;
+        enqueue_steps(stream_, write_word(words_.arrived, 1), wait_while_zero(first));
+        gates_.kernels_.serve(words_.mailbox, gates_.lists(), slot_, stream_);
+        enqueue_steps(stream_, wait_while_zero(second));
+        gates_.kernels_.serve(words_.mailbox, gates_.lists(), slot_, stream_);
+        if (is_captured()) {
+            enqueue_steps(stream_, clear_low_half(first), clear_low_half(second));
+        } else {
+            enqueue_steps(stream_, write_word(words_.passed, 1));
+        }
+    });
+}
+
+StreamGate::Event Gate::poll()
+{
+    if (words_.arrived.load(std::memory_order_acquire) == 0) {
+        return words_.passed.load(std::memory_order_acquire) != 0 ? Event::over : Event::none;
+    }
+    words_.arrived = 0;
+    const std::lock_guard held(gates_.mutex_);
+    is_open_ = is_taking_ = true;
+    rounds_ = 0;
+    gates_.open_.push_back(this);
+    ++gates_.taking_;
+    return Event::arrived;
+}
+
+/// Cuts as many pieces as fit from the batches that wait, and returns their number.
+std::size_t Gate::fill(std::span<Copy> list)
+{
+    std::size_t count = 0;
+    for (const auto& batch : batches_) {
+        while (batch->next < batch->copies.size() && count < list.size()) {
+            Copy& rest = batch->copies[batch->next];
+            const std::uint64_t length = std::min(rest.length, gather_piece);
+            list[count++] = {rest.to, rest.from, length};
+            rest = {rest.to + length, rest.from + length, rest.length - length};
+            batch->next += rest.length == 0 ? 1 : 0;
+        }
+    }
+    return count;
+}
+
+void Gate::give_command(std::size_t first, std::size_t count, bool is_last)
+{
+    words_.mailbox.command = serve_command(++serial_, first, count, is_last);
+}
+
+void Gate::open_rounds(std::size_t end)
+{
+    while (rounds_ < end) {
+        words_.go[rounds_++] = open_once;
+    }
+}
+
+void Gate::advance()
+{
+    if (list_ && words_.mailbox.served == words_.mailbox.command) {
+        gates_.free_lists_.push_back(*std::exchange(list_, std::nullopt));
+        while (!batches_.empty() && batches_.front()->next == batches_.front()->copies.size()) {
+            batches_.front()->status = UCS_OK;
+            batches_.pop_front();
+        }
+    }
+    if (list_ || batches_.empty() || gates_.free_lists_.empty()) {
+        return;
+    }
+    list_ = gates_.free_lists_.back();
+    gates_.free_lists_.pop_back();
+    const std::size_t first = *list_ * gate_list_entries;
+    give_command(first, fill({gates_.lists() + first, gate_list_entries}), rounds_ == 0);
+    open_rounds(rounds_ == 0 ? 1 : 2);
+}
+
+/// Only for a context in which no kernel runs any more.
+void Gate::fail(Status status)
+{
+    for (; !batches_.empty(); batches_.pop_front()) {
+        batches_.front()->status = status;
+    }
+    if (list_) {
+        gates_.free_lists_.push_back(*std::exchange(list_, std::nullopt));
+    }
+}
+
+bool Gate::release()
+{
+    const std::lock_guard held(gates_.mutex_);
+    gates_.taking_ -= std::exchange(is_taking_, false) ? 1 : 0;
+    advance();
+    if (!batches_.empty()) {
+        return false;
+    }
+    if (std::exchange(is_open_, false)) {
+        std::erase(gates_.open_, this);
+        give_command(0, 0, true);
+        open_rounds(2);
+    }
+    return true;
+}
+
+void Gate::destroy()
+{
+    for (Backoff backoff; !release(); backoff.pause_or_sleep()) {
+        static_cast<void>(check_health());
+    }
+    const std::lock_guard held(gates_.mutex_);
+    if (words_.passed != 0) {
+        gates_.free_slots_.push_back(slot_);
+    } else {
+        if (serial_ ==
+            0) { // Otherwise its last command is this one, and a kernel may have read it.
+            give_command(0, 0, true);
+        }
+        for (StreamWord& word : words_.go) {
+            word = open_for_good;
+        }
+        gates_.abandoned_slots_.push_back(slot_);
+    }
+    --gates_.count_;
+    delete this;
+}
+
+} // namespace
+
+Gates* Gates::in(const GpuContext& context)
+{
+    return has_any_gates ? find_gates(context) : nullptr;
+}
+
+GpuContext prepare_stream(void* stream)
+{
+    check(driver.cuInit(0), "start the CUDA driver");
+    const GpuContext context = context_of_stream(static_cast<CUstream>(stream));
+    if (find_gates(context) != nullptr) {
+        return context;
+    }
+    static std::mutex making;
+    const std::lock_guard in_turn(making);
+    const ContextScope scope(context);
+    load_kernels(context);
+    if (!kernels_in(context) ||
+        !supports(current_device(), CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)) {
+        throw Error(UCS_ERR_UNSUPPORTED,
+                    "cannot enqueue on a CUDA stream: this GPU's streams cannot wait for the host, "
+                    "or Weft's kernels are not loaded there",
+                    "synchronise the stream, and use the ordinary calls");
+    }
+    if (find_gates(context) == nullptr) {
+        auto made = std::make_unique<ContextGates>(context);
+        auto& [mutex, by_context] = kit::singleton<AllGates>();
+        const std::lock_guard held(mutex);
+        ContextGates*& entry = by_context[context.id];
+        entry = made.release();
+        has_any_gates = true;
+    }
+    return context;
+}
+
+StreamGate* make_gate(void* stream)
+{
+    const GpuContext context = context_of_stream(static_cast<CUstream>(stream));
+    ContextGates* gates = find_gates(context);
+    if (gates == nullptr) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "cannot enqueue on a CUDA stream: no worker has been prepared for its GPU",
+                    "call weft_worker_prepare_stream first");
+    }
+    const ContextScope scope(context);
+    CUstreamCaptureStatus capture{};
+    CUgraph graph = nullptr;
+    check(driver.cuStreamGetCaptureInfo_v2(static_cast<CUstream>(stream), &capture, nullptr, &graph,
+                                           nullptr, nullptr),
+          "ask whether a CUDA stream is being captured");
+    if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+        throw Error(UCS_ERR_INVALID_PARAM,
+                    "cannot enqueue on a CUDA stream: its capture has been invalidated");
+    }
+    return new Gate(*gates, static_cast<CUstream>(stream),
+                    capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? graph : nullptr);
+}
+
+} // namespace weft::uct::cuda

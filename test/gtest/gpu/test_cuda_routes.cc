@@ -1,0 +1,127 @@
+// Whether the module's queue gives a list to the SMs or to the copy engines, and what it does when
+// the application's kernels have taken every SM.
+#include "cuda_streams.h"
+#include "module.h"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class CudaRoutes : public GpuTest {
+protected:
+    static constexpr size_t size = 256 * kib;
+
+    void SetUp() override
+    {
+        GpuTest::SetUp();
+        SKIP_ON_HARDWARE("counts calls, and lets one small kernel take every SM");
+    }
+
+    /// Registering memory loads the kernels.
+    static Queue queue_for(Area& area)
+    {
+        const Node node(shm, with_gpus(shm));
+        area.mapping(node);
+        area.unmap();
+        return open_queue(classify(area).context);
+    }
+
+    static std::vector<Copy> in_pieces(const Area& to, const Area& from, size_t count)
+    {
+        std::vector<Copy> copies;
+        for (size_t offset = 0; offset < size; offset += size / count)
+            copies.push_back(
+                {to.address(size) + offset, from.address(size) + offset, size / count});
+        return copies;
+    }
+
+    static void take_sms(std::optional<Kernel>& kernel)
+    {
+        CONTROL(gpu_double_add_trait)("kernels_fill_sms");
+        kernel.emplace();
+    }
+
+    static uint64_t launches() { return CONTROL(gpu_double_calls)("cuLaunchKernel"); }
+};
+
+TEST_F(CudaRoutes, ListBetweenTwoGpusNeedsNoSms)
+{
+    expect_in_new_process([] {
+        Area from(plain, size), near(plain, size), far(plain, size, {.device = 1});
+        {
+            const Using scope;
+            must(DRIVER(cuCtxEnablePeerAccess)(primary_context(1), 0));
+        }
+        const Queue queue = queue_for(from);
+        from.filled(size, 1);
+        near.blanked(size);
+        far.blanked(size);
+        const uint64_t before = launches();
+        succeed(queue->submit(in_pieces(near, from, 16)));
+        await(queue, 1);
+        EXPECT_EQ(launches(), before + 1);
+
+        std::optional<Kernel> hog;
+        take_sms(hog);
+        succeed(queue->submit(in_pieces(far, from, 16)));
+        await(queue, 2);
+        EXPECT_EQ(launches(), before + 2); // The second is the test's own.
+        EXPECT_TRUE(far.has(size, 1));
+    });
+}
+
+TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
+{
+    Area to(plain, size);
+    const Pinned from(classify(to).context, size);
+    const Queue queue = queue_for(to);
+    std::optional<Kernel> hog;
+    take_sms(hog);
+    const uint64_t before = launches();
+    for (uint64_t seed = 1; seed <= 2; ++seed) {
+        from.filled(size, seed);
+        to.blanked(size);
+        succeed(queue->submit(in_pieces(to, from, 64)));
+        await(queue, seed);
+        EXPECT_TRUE(to.has(size, seed));
+    }
+    EXPECT_FALSE(hog->has_ended());
+    EXPECT_EQ(launches(), before + 1); // It does not try again while that one is stuck.
+
+    to.filled(size, 3);
+    hog.reset();
+    wait_until([&] { return !queue->is_stalled(); });
+    EXPECT_TRUE(to.has(size, 3)) << "the launch that was recalled copied when it ran";
+}
+
+TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
+{
+    Area from(plain, size), to(plain, size);
+    const Queue queue = queue_for(from);
+    from.filled(size, 1);
+    to.filled(size, 2);
+    std::optional<Kernel> hog;
+    take_sms(hog);
+    ASSERT_TRUE(queue->can_recall());
+    succeed(queue->submit_recallable(in_pieces(to, from, 1)));
+    await(queue, 1);
+    EXPECT_TRUE(queue->was_recalled(1));
+    EXPECT_TRUE(queue->is_stalled());
+    hog.reset();
+    wait_until([&] { return !queue->is_stalled(); });
+    EXPECT_TRUE(to.has(size, 2));
+
+    take_sms(hog);
+    succeed(queue->submit(in_pieces(to, from, 1)));
+    uint64_t finished = 1;
+    progress_for(30ms, [&] { return queue->poll(finished).status != UCS_OK || finished != 1; });
+    EXPECT_EQ(finished, 1U);
+    hog.reset();
+    await(queue, 2);
+    EXPECT_FALSE(queue->was_recalled(2));
+    EXPECT_TRUE(to.has(size, 1));
+}
+
+} // namespace
+} // namespace weft::test

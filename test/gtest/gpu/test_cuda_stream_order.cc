@@ -1,0 +1,446 @@
+// Operations in the order of the application's streams. No test progresses the worker that waits.
+#include "cuda_streams.h"
+#include "fixture.h"
+
+#include <weft/ext.h>
+
+#include <csignal>
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+Options for_streams(const Transport& link)
+{
+    Options options = with_gpus(link);
+    options.thread_mode = UCS_THREAD_MODE_MULTI;
+    return options;
+}
+
+weft_enqueued_op_t message_op(weft_operation_t operation, ucp_ep_h ep, Data data, ucp_tag_t tag)
+{
+    weft_enqueued_op_t op{};
+    op.operation = operation;
+    op.ep = ep;
+    op.buffer = data.buffer;
+    op.length = data.count;
+    op.tag = tag;
+    return op;
+}
+
+weft_enqueued_op_t access_op(weft_operation_t operation, ucp_ep_h ep, Data data, Remote remote)
+{
+    weft_enqueued_op_t op = message_op(operation, ep, data, 0);
+    op.rkey = remote.key;
+    op.remote = remote.address;
+    return op;
+}
+
+Request enqueue(ucp_worker_h worker, CUstream stream, std::vector<weft_enqueued_op_t> ops)
+{
+    const ucp_request_param_t none{};
+    return Request(weft_enqueue(worker, ops.data(), ops.size(), stream, &none));
+}
+
+void copy_on(CUstream stream, const Area& to, const Area& from, size_t size)
+{
+    const Using scope;
+    must(DRIVER(cuMemcpyAsync)(to.address(size), from.address(size), size, stream));
+}
+
+void await_idle(CUstream stream, Caller caller = Caller())
+{
+    wait_until([&] { return is_idle(stream); }, caller);
+}
+
+/// What `body` gives to a stream, as a graph.
+class Graph {
+public:
+    Graph(CUstream stream, const std::function<void()>& body) : stream_(stream)
+    {
+        const Using scope;
+        CUgraph captured = nullptr;
+        must(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        body();
+        must(DRIVER(cuStreamEndCapture)(stream, &captured));
+        must(DRIVER(cuGraphInstantiateWithFlags)(&graph_, captured, 0));
+        must(DRIVER(cuGraphDestroy)(captured));
+    }
+    Graph(const Graph&) = delete;
+    ~Graph()
+    {
+        const Using scope;
+        EXPECT_EQ(DRIVER(cuGraphExecDestroy)(graph_), CUDA_SUCCESS);
+    }
+
+    void launch() const
+    {
+        const Using scope;
+        must(DRIVER(cuGraphLaunch)(graph_, stream_));
+    }
+
+private:
+    CUstream stream_;
+    CUgraphExec graph_ = nullptr;
+};
+
+struct Ordered {
+    friend std::ostream& operator<<(std::ostream& out, const Ordered& self)
+    {
+        return out << self.link << "_" << self.kind;
+    }
+
+    Transport link;
+    Kind kind;
+};
+
+using CudaStreamOrder = GpuTest;
+using CudaStreamPaths = GpuTestWith<Ordered>;
+const std::array ordered_paths{Ordered{shm, plain},   Ordered{shm, pooled}, Ordered{shm, split_vmm},
+                               Ordered{shm, managed}, Ordered{tcp, plain},  Ordered{self, plain}};
+INSTANTIATE_OVER(CudaStreamPaths, ordered_paths);
+
+TEST_P(CudaStreamPaths, MessageFollowsEarlierWorkAndPrecedesLater)
+{
+    const auto& [link, kind] = GetParam();
+    Pair p(link, for_streams(link));
+    const Pause quiet_sender(p.a);
+    const Pause quiet_receiver(p.b);
+    CUstream sending = create_stream();
+    CUstream receiving = create_stream();
+    must(weft_worker_prepare_stream(p.a.worker(), sending));
+    must(weft_worker_prepare_stream(p.b.worker(), receiving));
+    for (const size_t size : {small, several_fragments, 3 * mib}) {
+        const Area input(plain, size), from(kind, size), to(kind, size), output(plain, size);
+        input.filled(size, size);
+        output.blanked(size);
+        ucp_tag_recv_info_t info{};
+        weft_enqueued_op_t receive = message_op(WEFT_OP_RECEIVE, p.ba, to.blanked(size), 0x70);
+        receive.ignored_bits = 0xf;
+        receive.info = &info;
+        const auto send = message_op(WEFT_OP_SEND, p.ab, from.blanked(size), 0x77);
+
+        std::optional<Kernel> earlier(std::in_place, sending);
+        copy_on(sending, from, input, size);
+        const Request sent = enqueue(p.a.worker(), sending, {send});
+        const Request received = enqueue(p.b.worker(), receiving, {receive});
+        copy_on(receiving, output, to, size);
+        progress_for(20ms);
+        EXPECT_FALSE(sent.done() || received.done() || is_idle(receiving));
+
+        earlier.reset();
+        await_idle(receiving);
+        await_idle(sending);
+        EXPECT_TRUE(output.has(size, size));
+        EXPECT_OK(sent.status());
+        EXPECT_OK(received.status());
+        EXPECT_EQ(info.sender_tag, 0x77U);
+        EXPECT_EQ(info.length, size);
+    }
+}
+
+TEST_P(CudaStreamPaths, GraphPutsAndGetsAfreshAtEachLaunch)
+{
+    const auto& [link, kind] = GetParam();
+    constexpr size_t size = several_fragments;
+    Pair p(link, for_streams(link));
+    const Pause quiet(p.a);
+    Area input(plain, size), own(kind, size), theirs(kind, size), back(kind, size);
+    CUstream stream = create_stream();
+    must(weft_worker_prepare_stream(p.a.worker(), stream));
+    theirs.blanked(size);
+    back.blanked(size);
+
+    Request put_request, get_request;
+    std::optional<RemoteKey> key = unpack_key(p.ab, theirs.mapping(p.b).packed_key().data());
+    std::optional<Graph> graph(std::in_place, stream, [&] {
+        const Remote remote{theirs.address(size), key->get()};
+        copy_on(stream, own, input, size);
+        put_request =
+            enqueue(p.a.worker(), stream, {access_op(WEFT_OP_PUT, p.ab, own.data(size), remote)});
+        // A list, out of order, that is gone before the first launch.
+        std::vector<weft_segment_t> list;
+        for (const size_t offset : {size / 2, size_t{0}})
+            list.push_back({at_address(back.address(size) + offset), remote.address + offset,
+                            offset == 0 ? size / 2 : size - offset});
+        weft_enqueued_op_t op = access_op(WEFT_OP_GET, p.ab, {nullptr, 0}, remote);
+        op.segments = list.data();
+        op.count = list.size();
+        get_request = enqueue(p.a.worker(), stream, {op});
+    });
+    key.reset();
+    for (uint64_t seed = 1; seed <= 5; ++seed) {
+        input.filled(size, seed);
+        graph->launch();
+        await_idle(stream);
+        EXPECT_TRUE(theirs.has(size, seed));
+        EXPECT_TRUE(back.has(size, seed));
+    }
+    EXPECT_FALSE(put_request.done() || get_request.done());
+    graph.reset();
+    EXPECT_OK(put_request.wait());
+    EXPECT_OK(get_request.wait());
+}
+
+// Each round passes on what the last one brought, so one that overtook another would show.
+TEST_F(CudaStreamOrder, ProcessesExchangeManyTimesWithoutWaiting)
+{
+    on_both_sides(shm, for_streams(shm), [](const Side& side) {
+        const Area out(plain, mib), in(plain, mib);
+        CUstream stream = create_stream();
+        out.filled(mib, side.is_first ? 1 : 2);
+        in.blanked(mib);
+        const Pause quiet(side.node);
+        std::vector<Request> requests;
+        for (ucp_tag_t round = 0; round < 21; ++round) {
+            requests.push_back(
+                enqueue(side.node.worker(), stream,
+                        {message_op(WEFT_OP_SEND, side.ep, out.data(mib), round),
+                         message_op(WEFT_OP_RECEIVE, side.ep, in.data(mib), round)}));
+            copy_on(stream, out, in, mib);
+        }
+        await_idle(stream);
+        for (const Request& request : requests)
+            EXPECT_OK(request.status());
+        EXPECT_TRUE(out.has(mib, side.is_first ? 2 : 1));
+    });
+}
+
+TEST_F(CudaStreamOrder, WaitingStreamHoldsUpNoOtherOperation)
+{
+    constexpr size_t count = 4;
+    Pair p(shm, for_streams(shm));
+    const Area from(plain, large), ordinary(plain, large);
+    std::deque<Area> targets;
+    std::vector<CUstream> streams;
+    std::vector<Request> requests;
+    for (size_t i = 0; i < count; ++i) {
+        targets.emplace_back(plain, large).blanked(large);
+        streams.push_back(create_stream());
+    }
+    must(weft_worker_prepare_stream(p.a.worker(), streams[0]));
+    for (size_t i = 0; i < count; ++i)
+        requests.push_back(enqueue(p.b.worker(), streams[i],
+                                   {message_op(WEFT_OP_RECEIVE, p.ba, targets[i].data(large), i)}));
+    for (size_t i = count; i-- > 0;) {
+        expect_passes(p, from, ordinary, large);
+        EXPECT_FALSE(is_idle(streams[i]));
+        EXPECT_OK(tag_send(p.ab, from.filled(large, 100 + i), i).wait());
+        await_idle(streams[i]);
+        EXPECT_OK(requests[i].status());
+        EXPECT_TRUE(targets[i].has(large, 100 + i));
+    }
+}
+
+// The first launch of a kernel holds up every stream until the ones that wait have gone on.
+TEST_F(CudaStreamOrder, LazyLoadBehindAWaitingStreamIsNoDeadlock)
+{
+    SKIP_ON_HARDWARE("loads this kernel lazily");
+    expect_in_new_process([] {
+        Pair p(shm, for_streams(shm));
+        Area from(plain, large), to(plain, large);
+        CUstream stream = create_stream();
+        Kernel::load();
+        const Data source = from.filled(large, 1);
+        from.mapping(p.a);
+        const Request received = enqueue(p.b.worker(), stream,
+                                         {message_op(WEFT_OP_RECEIVE, p.ba, to.blanked(large), 1)});
+        CONTROL(gpu_double_add_trait)("lazy_loading");
+        const Kernel later(stream, 1ms);
+        EXPECT_OK(tag_send(p.ab, source, 1).wait());
+        await_idle(stream);
+        EXPECT_OK(received.status());
+        EXPECT_TRUE(to.has(large, 1));
+    });
+}
+
+TEST_F(CudaStreamOrder, KilledPeerReleasesStreamsAndGraphs)
+{
+    Child peer = spawn([](const Channel& channel) {
+        const Side side(false, channel, shm, for_streams(shm));
+        Area own(plain, large);
+        own.filled(large, 1);
+        const Access access(side, own, large);
+        channel.receive();
+    });
+    const Side side(true, peer, shm, for_streams(shm));
+    Area own(plain, large);
+    const Access access(side, own, large);
+    const Pause quiet(side.node);
+    ucp_worker_h worker = side.node.worker();
+    CUstream receiving = create_stream();
+    CUstream sending = create_stream();
+    must(weft_worker_prepare_stream(worker, receiving));
+    Request replayed;
+    const Graph graph(receiving, [&] {
+        replayed = enqueue(worker, receiving,
+                           {access_op(WEFT_OP_GET, side.ep, own.data(large), access.remote)});
+    });
+    const Request received =
+        enqueue(worker, receiving, {message_op(WEFT_OP_RECEIVE, side.ep, own.data(large), 1)});
+    const Request sent =
+        enqueue(worker, sending, {message_op(WEFT_OP_SEND, side.ep, own.data(large), 2)});
+    graph.launch();
+    graph.launch();
+    progress_for(50ms);
+    EXPECT_FALSE(is_idle(receiving) || is_idle(sending));
+
+    peer.kill();
+    await_idle(receiving);
+    await_idle(sending);
+    for (const Request* request : {&received, &sent, &std::as_const(replayed)})
+        EXPECT_ERROR(request->status());
+}
+
+TEST_F(CudaStreamOrder, CancelReleasesTheStreamWhetherOrNotItHasArrived)
+{
+    Pair p(shm, for_streams(shm));
+    const Area area(plain, large);
+    CUstream stream = create_stream();
+    const Request waiting = enqueue(p.a.worker(), stream,
+                                    {message_op(WEFT_OP_RECEIVE, nullptr, area.filled(large, 1), 1),
+                                     message_op(WEFT_OP_SEND, p.ab, area.data(large), 2)});
+    const Request behind =
+        enqueue(p.a.worker(), stream, {message_op(WEFT_OP_SEND, p.ab, area.data(small), 3)});
+    await_arrival(p.b, 2);
+    ucp_request_cancel(p.a.worker(), behind.handle());
+    ucp_request_cancel(p.a.worker(), waiting.handle());
+    await_idle(stream);
+    EXPECT_EQ(waiting.status(), UCS_ERR_CANCELED);
+    EXPECT_EQ(behind.status(), UCS_ERR_CANCELED);
+    settle();
+    EXPECT_FALSE(peek(p.b, 3));
+    EXPECT_TRUE(area.has(large, 1));
+}
+
+TEST_F(CudaStreamOrder, FailureOfOneOperationIsReportedAndTheNextCallRuns)
+{
+    Pair p(shm, for_streams(shm));
+    const Area area(plain, large);
+    CUstream stream = create_stream();
+    const Request truncated =
+        enqueue(p.b.worker(), stream, {message_op(WEFT_OP_RECEIVE, p.ba, area.data(small), 1)});
+    const Request next =
+        enqueue(p.b.worker(), stream, {message_op(WEFT_OP_RECEIVE, p.ba, area.blanked(medium), 2)});
+    EXPECT_OK(sending(p.ab, 2 * small, 1, 1).wait());
+    EXPECT_OK(sending(p.ab, medium, 2, 2).wait());
+    await_idle(stream);
+    EXPECT_EQ(truncated.status(), UCS_ERR_MESSAGE_TRUNCATED);
+    EXPECT_OK(next.status());
+    EXPECT_TRUE(area.has(medium, 2));
+}
+
+TEST_F(CudaStreamOrder, EndpointClosedMeanwhileFailsItsOperation)
+{
+    Pair p(shm, for_streams(shm));
+    const Area area(plain, small);
+    CUstream stream = create_stream();
+    must(weft_worker_prepare_stream(p.a.worker(), stream));
+    std::optional<Kernel> earlier(std::in_place, stream);
+    const Request sent =
+        enqueue(p.a.worker(), stream, {message_op(WEFT_OP_SEND, p.ab, area.data(small), 1)});
+    EXPECT_OK(close_endpoint(p.ab).wait());
+    earlier.reset();
+    await_idle(stream);
+    EXPECT_EQ(sent.status(), UCS_ERR_NOT_CONNECTED);
+}
+
+TEST_F(CudaStreamOrder, DestroyingTheWorkerReleasesStreamsAndLeavesGraphsHarmless)
+{
+    const Area area(plain, small);
+    CUstream stream = create_stream();
+    std::optional<Graph> graph;
+    {
+        const Node node(shm, for_streams(shm));
+        const auto receive = [&] {
+            enqueue(node.worker(), stream,
+                    {message_op(WEFT_OP_RECEIVE, nullptr, area.data(small), 1)});
+        };
+        must(weft_worker_prepare_stream(node.worker(), stream));
+        graph.emplace(stream, receive);
+        receive();
+        receive();
+        progress_for(20ms);
+        EXPECT_FALSE(is_idle(stream));
+    }
+    graph->launch();
+    graph->launch();
+    await_idle(stream);
+}
+
+TEST_F(CudaStreamOrder, FaultInEarlierWorkIsReported)
+{
+    SKIP_ON_HARDWARE("can fault on request");
+    expect_in_new_process([] {
+        Pair p(shm, for_streams(shm));
+        const auto& area = *new Area(plain, small); // Nothing can be freed after a fault.
+        CUstream stream = create_stream();
+        must(weft_worker_prepare_stream(p.a.worker(), stream));
+        std::optional<Kernel> earlier(std::in_place, stream);
+        copy_on(stream, area, area, small);
+        const Request sent =
+            enqueue(p.a.worker(), stream, {message_op(WEFT_OP_SEND, p.ab, area.data(small), 1)});
+        CONTROL(gpu_double_fault)();
+        earlier.reset();
+        EXPECT_ERROR(sent.wait());
+        EXPECT_FALSE(peek(p.b, 1));
+        _exit(testing::Test::HasFailure() ? 1 : 0);
+    });
+}
+
+TEST_F(CudaStreamOrder, BadCallsAreRefusedAndLeaveTheStreamAlone)
+{
+    Pair p(shm, for_streams(shm));
+    const Node single(shm, with_gpus(shm));
+    Area area(plain, small);
+    const RemoteKey key = unpack_key(p.ab, area.mapping(p.b).packed_key().data());
+    CUstream stream = create_stream();
+    const auto refusal = [&](const Node& node, const weft_enqueued_op_t& op) {
+        return output_of([&] { EXPECT_ERROR(enqueue(node.worker(), stream, {op}).status()); });
+    };
+    const Data data = area.data(small);
+    const std::pair<std::string, const char*> refusals[] = {
+        {refusal(single, message_op(WEFT_OP_RECEIVE, nullptr, data, 1)), "UCS_THREAD_MODE_MULTI"},
+        {refusal(p.a, message_op(WEFT_OP_SEND, p.ba, data, 1)), "the same worker"},
+        {refusal(p.a, message_op(WEFT_OP_SEND, nullptr, data, 1)), "needs an endpoint"},
+        {refusal(p.a, message_op(WEFT_OP_SEND, p.ab, {nullptr, 1}, 1)), "buffer is null"},
+        {refusal(p.a, message_op(WEFT_OP_ATOMIC, p.ab, data, 1)), "only sends"},
+        {refusal(p.a, access_op(WEFT_OP_PUT, p.ab, data, {area.base(), nullptr})), "remote key"},
+        {refusal(p.a, access_op(WEFT_OP_GET, p.ab, data, {area.base() - 1, key.get()})),
+         "the key covers"}};
+    for (const auto& [said, cause] : refusals)
+        EXPECT_NE(said.find(cause), std::string::npos) << said;
+    EXPECT_TRUE(is_idle(stream));
+}
+
+TEST_F(CudaStreamOrder, ApplicationsTaskHoldsTheStreamUntilItSaysSo)
+{
+    struct Calls {
+        std::atomic<int> starts = 0;
+        std::atomic<bool> may_go_on = false;
+        std::atomic<ucs_status_t> ending = UCS_INPROGRESS;
+    } calls;
+    const weft_task_t task{
+        [](void* self) { ++static_cast<Calls*>(self)->starts; },
+        [](void* self) { return static_cast<Calls*>(self)->may_go_on ? 1 : 0; },
+        [](void* self, ucs_status_t status) { static_cast<Calls*>(self)->ending = status; },
+        &calls};
+    const Node node(shm, with_gpus(shm));
+    CUstream stream = create_stream();
+    output_of([&] { EXPECT_ERROR(weft_enqueue_task(node.worker(), &task, stream, nullptr)); });
+    must(weft_worker_prepare_stream(node.worker(), stream));
+    int is_captured = -1;
+    must(weft_enqueue_task(node.worker(), &task, stream, &is_captured));
+    EXPECT_EQ(is_captured, 0);
+    wait_until([&] { return calls.starts != 0; });
+    EXPECT_FALSE(is_idle(stream));
+    calls.may_go_on = true;
+    wait_until([&] { return calls.ending != UCS_INPROGRESS; });
+    EXPECT_OK(calls.ending.load());
+    EXPECT_EQ(calls.starts, 1);
+    await_idle(stream);
+}
+
+} // namespace
+} // namespace weft::test
