@@ -8,6 +8,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <cstring>
+
 namespace weft::uct::ze {
 namespace {
 

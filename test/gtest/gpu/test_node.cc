@@ -5,6 +5,7 @@
 #include "cuda_gpu.h"
 #endif
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 

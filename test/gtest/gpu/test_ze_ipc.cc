@@ -2,7 +2,9 @@
 #include "module.h"
 #include "ze_gpu.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 namespace weft::test {
 namespace {
