@@ -30,6 +30,8 @@ libweft_la_SOURCES += \
     src/ucp/copy/delegated.h \
     src/ucp/copy/engine.h \
     src/ucp/copy/engines.h \
+    src/ucp/copy/fabric.cc \
+    src/ucp/copy/fabric.h \
     src/ucp/copy/gpu_ipc.cc \
     src/ucp/copy/grants.cc \
     src/ucp/copy/grants.h \

@@ -46,6 +46,10 @@ libweft_la_SOURCES += \
     src/uct/gpu/exporter.cc \
     src/uct/gpu/exporter.h \
     src/uct/gpu/extent.h \
+    src/uct/gpu/fabric_exports.cc \
+    src/uct/gpu/fabric_exports.h \
+    src/uct/gpu/fabric_imports.cc \
+    src/uct/gpu/fabric_imports.h \
     src/uct/gpu/import.cc \
     src/uct/gpu/import.h \
     src/uct/gpu/imports.cc \

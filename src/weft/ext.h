@@ -31,6 +31,8 @@ extern "C" {
  * | `put/ppln`, `get/ppln`                      | The same, staged to or from a device.  |
  * | `put/peer`, `get/peer`                      | The target's worker copied from device to device.
  * | | `rndv/frag`, `put/frag`, `get/frag`         | Each side copied, through device fragments. |
+ *
+ * Over NVLink between hosts, `get/zcopy` needs the target's worker to confirm what was read.
  */
 typedef struct weft_counter { /* NOLINT(modernize-use-using) */
     const char* transport;

@@ -88,6 +88,29 @@ explains_device_memory() {
     expect 0 'but a trial with cuda memory failed' env UCX_MODULE_DIR="$PWD" ucx_info --explain put cuda
 }
 
+# between_hosts TRAITS TRAITS: asks a peer on another host, each with those traits of the stand-in.
+between_hosts() {
+    # shellcheck disable=SC2016
+    with_gpu env UCX_TLS=cuda_copy,cuda_ipc,tcp UCX_NET_DEVICES=all \
+        unshare --map-root-user --net --mount "$abs_top_srcdir/test/clients/cluster.sh" 192.0.2.1 bash -ec '
+            exec {output}< <(GPU_DOUBLE_TRAITS=$1 exec ip netns exec 192.0.2.1 timeout 60 ucx_info --serve 192.0.2.1:0)
+            read -r -t 30 -u "$output" peer
+            GPU_DOUBLE_TRAITS=$0 ucx_info --explain send cuda --peer "${peer##* }"
+            wait $!' "$1" "$2" >out
+}
+
+tries_nvlink_between_hosts() {
+    between_hosts fabric fabric
+    says out '8193\.\.inf +rndv/get/zcopy +one copy over NVLink'
+    expect_output 2 grep -c 'NVLink between the hosts: an import has worked' out
+    between_hosts fabric fabric,other_domain
+    says out 'not rndv/get/zcopy over NVLink: ' 'remedy: ' 'NVLink between the hosts: it has failed: the peer says: cannot import'
+    between_hosts fabric ''
+    says out 'it has failed: the peer says: cannot import.*NOT_PERMITTED'
+    between_hosts '' ''
+    says out 'but a trial of NVLink found no fabric memory' 'remedy: .*IMEX'
+}
+
 # The stand-in adapters carry nothing between processes, so trying them out fails.
 explains_an_adapter_that_leads_nowhere() {
     with_adapters env UCX_TLS=rc,tcp ucx_info --explain put >out
@@ -175,6 +198,11 @@ check "it refuses bad command lines" refuses_bad_command_lines
 if [ -e "$doubles/cuda/.libs/libcuda.so.1" ]; then
     check "it explains device memory" explains_device_memory
     check "it checks GPUs" checks_gpus
+    if unshare --map-root-user --net --mount ip link add switch type bridge 2>/dev/null; then
+        check "it tries NVLink between hosts" tries_nvlink_between_hosts
+    else
+        echo "skipped: NVLink between hosts, since network namespaces are not allowed here"
+    fi
 else
     echo "skipped: GPUs, since this build has no CUDA module"
 fi

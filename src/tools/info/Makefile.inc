@@ -11,6 +11,8 @@ ucx_info_SOURCES = \
     src/tools/info/line.cc \
     src/tools/info/line.h \
     src/tools/info/main.cc \
+    src/tools/info/nvlink.cc \
+    src/tools/info/nvlink.h \
     src/tools/info/options.cc \
     src/tools/info/options.h \
     src/tools/info/siblings.cc \

@@ -4,6 +4,7 @@
 
 #include "tools/info/doctor.h"
 #include "tools/info/handles.h"
+#include "tools/info/nvlink.h"
 #include "tools/info/siblings.h"
 #include "ucp/core/explanation.h"
 #include "ucs/base/text.h"
@@ -12,6 +13,9 @@
 
 namespace weft::info {
 namespace {
+
+/// It may come before the question, and the offer of a TrialMemory follows it.
+constexpr std::string_view trial_request = "try NVLink";
 
 /// One process's end.
 class End {
@@ -28,11 +32,26 @@ public:
         return line_.receive([this] { ucp_worker_progress(worker_.get()); });
     }
 
-    ucp_ep_h connect_to_peer() const
+    ucp_ep_h connect_to_peer()
     {
-        ucp_ep_h endpoint = connect(worker_.get(), peer_address_, false);
-        finish_connecting(endpoint, {worker_.get()});
-        return endpoint;
+        if (endpoint_ == nullptr) {
+            endpoint_ = connect(worker_.get(), peer_address_, false);
+            finish_connecting(endpoint_, {worker_.get()});
+        }
+        return endpoint_;
+    }
+
+    /// It is the peer that reads, since that one lets no caller reach its memory.
+    void ask_for_trial()
+    {
+        line_.send(std::string(trial_request) + memory_.emplace(context_.get(), true).offer());
+        hear();
+    }
+
+    void do_trial(const std::string& offer)
+    {
+        memory_.emplace(context_.get(), false).get_from(offer, worker_.get(), connect_to_peer());
+        line_.send("tried");
     }
 
 private:
@@ -40,14 +59,18 @@ private:
     static Handle<ucp_context> make_tolerant_context()
     {
         const Handle<ucp_config_t> config = read_config();
-        require(ucp_config_modify(config.get(), "ON_LOCAL_TCP", "allow"), "change a setting");
+        for (const char* name : {"ON_LOCAL_TCP", "ON_STAGING"}) {
+            require(ucp_config_modify(config.get(), name, "allow"), "change a setting");
+        }
         return make_context(config.get(), UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO64);
     }
 
     const Line& line_;
     Handle<ucp_context> context_ = make_tolerant_context();
+    std::optional<TrialMemory> memory_; ///< It outlives any operation that has timed out.
     Handle<ucp_worker> worker_ = make_worker(context_.get());
     std::string peer_address_;
+    ucp_ep_h endpoint_ = nullptr;
 };
 
 std::string explanation_of(ucp_ep_h endpoint, const weft_question_t& question)
@@ -70,6 +93,25 @@ std::string caveats_of(ucp_ep_h endpoint, ucs_memory_type_t type)
 {
     const ucp::LaneInfo& lane = ucp::Endpoint::from(endpoint).session.config().lane();
     return type == UCS_MEMORY_TYPE_HOST ? "" : doubts_about(type, lane.adapter_takes(type));
+}
+
+bool may_use_nvlink(ucp_ep_h endpoint, const weft_question_t& question)
+{
+    const ucp::LaneInfo& lane = ucp::Endpoint::from(endpoint).session.config().lane();
+    return lane.fabric_reaches(question.local_memory) &&
+           lane.fabric_reaches(question.remote_memory);
+}
+
+/// After a trial. The explanation has said all, if that came as far as an export.
+std::string caveat_of_nvlink(ucp_ep_h endpoint)
+{
+    const ucp::FabricEngine& fabric = ucp::Endpoint::from(endpoint).engines.fabric;
+    return fabric.is_proved() || fabric.has_failed()
+               ? ""
+               : "  but a trial of NVLink found no fabric memory on this host, or a peer that does "
+                 "not use it\n"
+                 "    remedy: on both, give the process an IMEX channel, and allow cuda_ipc and "
+                 "UCX_CUDA_IPC_ENABLE_MNNVL\n";
 }
 
 /// A question crosses the line as one letter for each field.
@@ -110,8 +152,13 @@ std::string peers_view(ucp_ep_h endpoint, const weft_question_t& question)
 /// An empty question asks for no view.
 void answer(const Line& line)
 {
-    const End end(line);
-    if (const std::string question = end.hear(); !question.empty()) {
+    End end(line);
+    std::string question = end.hear();
+    if (question.starts_with(trial_request)) {
+        end.do_trial(question.substr(trial_request.size()));
+        question = end.hear();
+    }
+    if (!question.empty()) {
         line.send(peers_view(end.connect_to_peer(), decode_mirrored(question)));
         end.hear();
     }
@@ -129,9 +176,14 @@ std::string hear_peers_view(const End& end, const Line& line, const weft_questio
 
 std::string ask(const Line& line, const weft_question_t& question, bool wants_view)
 {
-    const End end(line);
+    End end(line);
     ucp_ep_h endpoint = end.connect_to_peer();
+    const bool tries_nvlink = may_use_nvlink(endpoint, question);
+    if (tries_nvlink) {
+        end.ask_for_trial();
+    }
     std::string text = explanation_of(endpoint, question);
+    text += tries_nvlink ? caveat_of_nvlink(endpoint) : "";
     text += caveats_of(endpoint, question.local_memory);
     if (!wants_view && question.remote_memory != question.local_memory) {
         text += caveats_of(endpoint, question.remote_memory);

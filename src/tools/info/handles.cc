@@ -60,12 +60,10 @@ ucp_ep_h connect(ucp_worker_h worker, std::string address, bool handles_errors)
     return endpoint;
 }
 
-void finish_connecting(ucp_ep_h endpoint, std::initializer_list<ucp_worker_h> workers)
+void await(void* request, std::initializer_list<ucp_worker_h> workers, const char* action)
 {
-    const ucp_request_param_t params{};
-    void* request = ucp_ep_flush_nbx(endpoint, &params);
     if (!UCS_PTR_IS_PTR(request)) {
-        return require(UCS_PTR_STATUS(request), "connect an endpoint");
+        return require(UCS_PTR_STATUS(request), action);
     }
     const Clock::time_point deadline = Clock::now() + std::chrono::seconds(75);
     while (ucp_request_check_status(request) == UCS_INPROGRESS && Clock::now() < deadline) {
@@ -75,7 +73,13 @@ void finish_connecting(ucp_ep_h endpoint, std::initializer_list<ucp_worker_h> wo
     }
     const Status status = ucp_request_check_status(request);
     ucp_request_free(request);
-    require(status == UCS_INPROGRESS ? UCS_ERR_TIMED_OUT : status, "connect an endpoint");
+    require(status == UCS_INPROGRESS ? UCS_ERR_TIMED_OUT : status, action);
+}
+
+void finish_connecting(ucp_ep_h endpoint, std::initializer_list<ucp_worker_h> workers)
+{
+    const ucp_request_param_t params{};
+    await(ucp_ep_flush_nbx(endpoint, &params), workers, "connect an endpoint");
 }
 
 } // namespace weft::info

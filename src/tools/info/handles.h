@@ -22,6 +22,8 @@ std::string address_of_worker(ucp_worker_h worker);
 
 /// The worker owns the endpoint.
 ucp_ep_h connect(ucp_worker_h worker, std::string address, bool handles_errors);
+/// Takes what a call has returned, and progresses the workers until it has succeeded.
+void await(void* request, std::initializer_list<ucp_worker_h> workers, const char* action);
 /// An endpoint's protocols are known only once it is connected.
 void finish_connecting(ucp_ep_h endpoint, std::initializer_list<ucp_worker_h> workers);
 

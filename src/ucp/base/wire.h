@@ -44,7 +44,13 @@ enum class Message : uct::MessageId {
     frag_release,
     withdraw,
     copy,
-    copy_done
+    copy_done,
+    // Only to a peer whose Descriptor has said that it uses fabric handles. See copy/fabric.h.
+    fabric_handle,
+    fabric_freed,
+    fabric_ask,
+    fabric_put, ///< As `copy`, for memory whose handles have gone ahead.
+    fabric_refusal
 };
 
 constexpr Message message_of(Channel channel, Form form)
@@ -151,6 +157,31 @@ struct CopyRequest {
 struct CopyDone {
     std::uint64_t ticket;
     std::int64_t status;
+};
+
+/// In `fabric_handle` a uct::SharedPart follows. `fabric_freed` takes that back.
+struct FabricPart {
+    std::uint64_t base;
+};
+
+/// Asks whether some bytes may be read, and for the handles of the ranges that follow, each an
+/// address and a length within them. `copy_done` answers it, after every change to their handles.
+struct FabricAsk {
+    static constexpr std::size_t max_ranges = 1024;
+
+    std::uint64_t ticket;
+    std::uint64_t sender;   ///< The rendezvous whose buffer is read, or 0 and then
+    uct::RegionName region; ///< the region that is.
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint64_t has_read;
+};
+
+/// A text follows, which says why an export or an import has failed.
+struct FabricRefusal {
+    static constexpr std::size_t max_text = 512;
+
+    std::uint64_t unused;
 };
 
 struct AskCredit {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/copy/delegated.h"
+#include "ucp/copy/fabric.h"
 #include "ucp/copy/mapped_copy.h"
 #include "ucp/copy/shared_fragments.h"
 
@@ -62,11 +63,12 @@ public:
     MappedEngine mapped;
     GpuIpcEngine gpu_ipc{grants};
     DelegatedEngine delegated{grants, gpu_ipc};
+    FabricEngine fabric{gpu_ipc};
     SharedFragments fragments;
 
 private:
     RmaEngine rma_;
-    std::array<CopyEngine*, 5> by_kind_{&mapped, &rma_, &gpu_ipc, nullptr, &delegated};
+    std::array<CopyEngine*, 6> by_kind_{&mapped, &rma_, &gpu_ipc, nullptr, &delegated, &fabric};
 };
 
 } // namespace weft::ucp

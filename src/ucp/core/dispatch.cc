@@ -138,7 +138,16 @@ bool Endpoint::dispatch(uct::MessageId id, Bytes data)
             return serve_copy(session, engines.gpu_ipc, asked, rest);
         });
     case Message::copy_done:
-        return with<CopyDone>(data, [&](auto done) { return engines.delegated.on_done(done); });
+        return with<CopyDone>(data, [&](auto done) {
+            return session.config().lane().local ? engines.delegated.on_done(done)
+                                                 : engines.fabric.on_done(done);
+        });
+    case Message::fabric_handle:
+    case Message::fabric_freed:
+    case Message::fabric_ask:
+    case Message::fabric_put:
+    case Message::fabric_refusal:
+        return engines.fabric.on_message(session, static_cast<Message>(id), data);
     case Message::goodbye:
         return with<Goodbye>(data, [&](auto /*goodbye*/) {
             heard_goodbye_ = true;

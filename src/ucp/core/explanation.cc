@@ -114,6 +114,9 @@ Table table_for(const Endpoint& endpoint, PlanKey key)
 {
     const EpConfig& config = endpoint.session.config();
     key.is_registered = key.operation != Operation::atomic || config.lane().adapter_atomics;
+    const bool is_outgoing = key.operation == Operation::send || key.operation == Operation::put;
+    const ucs_memory_type_t source = is_outgoing ? key.local_memory : key.remote_memory;
+    key.by_fabric = endpoint.engines.fabric.is_proved() && source == device_type_of(source);
     return plan_whole(key, config.lane(), config.costs(), config.overrides());
 }
 
@@ -124,6 +127,10 @@ Lines explain_transfer(const Endpoint& endpoint, const weft_question_t& question
     const Table table = table_for(endpoint, key);
     Lines lines = explain_link(endpoint);
     std::ranges::move(explain_whole(key, config.lane(), table), std::back_inserter(lines));
+    if (config.lane().fabric_reaches(key.local_memory) &&
+        config.lane().fabric_reaches(key.remote_memory)) {
+        lines.push_back("NVLink between the hosts: " + endpoint.engines.fabric.finding());
+    }
     if (config.is_tuned() && key.contiguous &&
         std::ranges::count(table.ranges, Protocol::eager_multi, &Table::Range::protocol) != 0) {
         std::ranges::move(explain_tuning(config.findings()), std::back_inserter(lines));

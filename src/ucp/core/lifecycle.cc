@@ -35,6 +35,7 @@ void Endpoint::run_deferred()
     Flush::end_due(rma);
     session.resume();
     engines.delegated.check_waits();
+    engines.fabric.report_freed();
     if (session.status() == UCS_OK && handle_ == Handle::closed) {
         if (const Status status = guarded([&] { continue_closing(); })) {
             session.fail(status);
@@ -163,6 +164,7 @@ void Endpoint::report_failure()
     abort_ops(session.status());
     session.drop_lanes();
     placements_.reset();
+    engines.fabric.close();
     if (user.on_failure != nullptr && handle_ != Handle::closed) {
         user.on_failure(user.data, this, session.status());
     }

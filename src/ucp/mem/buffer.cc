@@ -35,8 +35,12 @@ void Buffer::set_location(Devices& devices, const Location& location)
 {
     if (location.vendor != nullptr && length_ != 0) {
         const uct::Allocation& in = location.allocation;
-        new (&device_)
-            OnDevice{&devices.staging_for(location), in.base, in.length, in.id, in.unshareable};
+        new (&device_) OnDevice{&devices.staging_for(location),
+                                in.base,
+                                in.length,
+                                in.id,
+                                in.unshareable,
+                                in.has_fabric_handle};
         memory_ = static_cast<std::uint8_t>(in.type);
     }
 }
@@ -57,7 +61,8 @@ void Buffer::open_part_of(Buffer& whole, std::size_t length)
     memory_ = whole.memory_;
     if (is_on_device()) {
         const OnDevice& in = whole.device_;
-        new (&device_) OnDevice{in.staging, in.base, in.length, in.id, in.unshareable};
+        new (&device_)
+            OnDevice{in.staging, in.base, in.length, in.id, in.unshareable, in.has_fabric_handle};
     }
 }
 

@@ -112,6 +112,7 @@ public:
 
     uct::gpu::StagingContext& staging() const { return *device_.staging; }
     Location location() const;
+    bool has_fabric_handle() const { return is_on_device() && device_.has_fabric_handle; }
     std::uint64_t mark() const { return device_.mark; }
     /// Runs `add`, which adds copies to `stream` and returns their mark, or 0 if it added none.
     template <class Add>
@@ -136,9 +137,10 @@ private:
         uct::gpu::StagingContext* staging;
         std::uint64_t base, length, id; ///< Of its allocation.
         const char* unshareable;
+        bool has_fabric_handle;
+        std::uint32_t failures = 0; ///< The stream's, before this buffer used it.
         uct::gpu::CopyStream* stream = nullptr;
         std::uint64_t mark = 0;
-        std::uint32_t failures = 0; ///< The stream's, before this buffer used it.
         Waiter waiter{};
     };
 

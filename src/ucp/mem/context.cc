@@ -28,6 +28,7 @@ LaneInfo Context::describe_lane(uct::Link& link) const
     LaneInfo lane{of_link.transport, of_link.in_memory, of_link.local};
     lane.ipc_types = of_link.local ? gpus.ipc_types() : 0;
     lane.fragment_types = of_link.local ? gpus.fragment_types() : 0;
+    lane.fabric_types = of_link.local ? 0 : gpus.fabric_types();
     if (link.mover() == nullptr) {
         return lane;
     }
@@ -39,6 +40,7 @@ LaneInfo Context::describe_lane(uct::Link& link) const
     lane.copy_limit = info.limit;
     lane.adapter_types = (info.adapter.is_used ? 1U << UCS_MEMORY_TYPE_HOST : 0) |
                          (info.adapter.takes_dmabuf ? gpus.dmabuf_types() : 0);
+    lane.fabric_types &= ~lane.adapter_types; // An adapter needs nothing of the target's worker.
     lane.caches_registrations = info.adapter.caches;
     lane.adapter_atomics = info.adapter.has_atomics;
     return lane;

@@ -22,7 +22,7 @@ auto parts_of(SomeDescriptor& descriptor)
     return std::array{part(descriptor.key, region),    part(descriptor.key.adapters),
                       part(descriptor.key.allocation), part(descriptor.address),
                       part(descriptor.grant),          part(descriptor.fragments, region),
-                      part(descriptor.key.gpu)};
+                      part(descriptor.key.gpu),        part(descriptor.key.fabric)};
 }
 
 constexpr std::uint32_t key_magic = 0x59454b57; // "WKEY"

@@ -19,7 +19,7 @@ struct Descriptor {
     bool is_importable() const { return key.allocation.fd_server != 0; }
     bool is_registered() const { return key.adapters.adapters != 0; }
 
-    uct::Key key{};            ///< Four parts: region, adapters' keys, allocation and GPU.
+    uct::Key key{};            ///< Five parts: region, adapters' keys, allocation, GPU, fabric.
     std::uint64_t address = 0; ///< Of a rendezvous buffer, if the peer may copy it directly.
     uct::RegionName grant{};   ///< The peer's GPU may write only while this region is registered.
     uct::Key fragments{};      ///< The region of the sender's staging fragments.

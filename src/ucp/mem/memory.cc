@@ -61,6 +61,7 @@ void expose(Context& context, Memory& memory, MutableBytes bytes, std::uint32_t 
         synchronize_memops(location, uct::Exposure::registration);
         location.vendor->load().prepare(&location.allocation.context);
         memory.gpu = context.gpus.gpu_for_peers(location);
+        memory.fabric = context.gpus.fabric_for_peers(location);
         if (context.gpus.why_unshareable(location.allocation) == nullptr) {
             name = context.gpus.exporter.name(location.allocation);
             memory.importers = context.gpus.exporter.importers;
@@ -229,6 +230,7 @@ ucs_status_t ucp_rkey_pack(ucp_context_h /*context*/, ucp_mem_h memh, void** rke
     return guarded([&] {
         uct::Key key = Memory::from(memh).region->key();
         key.gpu = Memory::from(memh).gpu;
+        key.fabric = Memory::from(memh).fabric;
         const ByteVector packed = pack_key(key);
         auto* copy = new std::byte[packed.size()];
         copy_bytes(copy, packed);

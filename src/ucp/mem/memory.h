@@ -19,7 +19,8 @@ struct Memory : ucp_mem {
 
     const Birthplace birthplace;
     uct::gpu::Location location;
-    std::uint64_t gpu = 0; ///< For its packed key.
+    std::uint64_t gpu = 0; ///< For its packed key, like the next.
+    std::uint64_t fabric = 0;
     std::shared_ptr<uct::MemoryDomain> domain;
     std::shared_ptr<uct::gpu::Importers> importers; ///< Null if no peer can import it.
     std::unique_ptr<uct::gpu::OwnedAllocation> device_memory;

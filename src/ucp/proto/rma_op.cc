@@ -59,7 +59,7 @@ void RmaOp::on_complete(Status status)
         });
         return send_instead(reads() ? Protocol::get_link : Protocol::put_link);
     }
-    if (engine_ == Engine::delegated && state_ == State::copying) [[unlikely]] {
+    if (may_be_refused(engine_) && state_ == State::copying) [[unlikely]] {
         if (status == UCS_OK) {
             count_under(engine().traffic(*copy_));
         } else if (status != UCS_ERR_INVALID_ADDR && session.status() == UCS_OK) {
@@ -105,6 +105,7 @@ Table::Range RmaOp::choose()
                 buffer.memory_type(),
                 key_->memory_type(),
                 !config.lane().has_adapter() || key_->mapping.is_registered};
+    key.by_fabric = Peer::of(session).engines.fabric.may_try(*this, *key_, direction_);
     Table::Range choice = config.table(key).range_of(buffer.length());
     if (choice.engine == Engine::gpu_ipc && !prepare(choice.engine)) {
         key.remote_is_shared = false;
@@ -150,7 +151,7 @@ bool RmaOp::start()
         return true;
     }
     Traffic& traffic = engine_ != Engine::streamed ? engine().traffic(*copy_) : session.traffic();
-    if (engine_ != Engine::delegated) { // That is counted once the peer has done it.
+    if (!may_be_refused(engine_)) { // That is counted once the peer has done it.
         count_under(traffic);
     }
     if (engine_ == Engine::streamed) {
@@ -213,7 +214,8 @@ bool RmaOp::send()
 bool RmaOp::prefetch()
 {
     const LaneInfo& lane = session.config().lane();
-    if (reads() || !holds_key_ || key_->may_be_direct(lane)) {
+    if (reads() || !holds_key_ || key_->may_be_direct(lane) ||
+        (state_ == State::queued && FabricEngine::suits(*this, *key_, direction_))) {
         return false;
     }
     const bool may_be_delegated = state_ == State::queued && key_->key.gpu != 0 &&

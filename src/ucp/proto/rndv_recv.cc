@@ -16,6 +16,9 @@ bool rule_out(const Table::Range& choice, const LaneInfo& lane, PlanKey& key)
     if (choice.engine == Engine::delegated) {
         return std::exchange(key.peer_copy, PeerCopy::none) != PeerCopy::none;
     }
+    if (choice.engine == Engine::fabric) {
+        return std::exchange(key.by_fabric, false);
+    }
     if (choice.protocol == Protocol::rndv_put) {
         return std::exchange(key.peer_can_put, false);
     }
@@ -51,7 +54,8 @@ void RndvRecv::start(const Rts& rts, Bytes body)
                           source.is_registered() || !lane.has_adapter(),
                           remote.is_on_device() && !source.is_importable()
                               ? Peer::of(session).engines.delegated.offer(*this, remote)
-                              : PeerCopy::none};
+                              : PeerCopy::none,
+                          Peer::of(session).engines.fabric.may_try(*this, remote, Direction::get)};
     copy().set_range(source.address, request.info.length);
     copy().sender = sender_;
     copy().is_peer_busy = (rts.flags & Rts::is_busy) != 0;

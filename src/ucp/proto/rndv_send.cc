@@ -46,9 +46,11 @@ std::uint32_t RndvSend::expose(Descriptor& for_peer)
     engines()[Engine::gpu_ipc]->expose(copy(), for_peer);
     if (buffer.is_on_device()) {
         engines().delegated.expose(copy(), for_peer);
+        engines().fabric.expose(copy(), for_peer);
     }
     SharedFragments::expose(*this, for_peer);
-    for_peer.address = lane.local || has_mover ? address_of(buffer.run().data()) : 0;
+    for_peer.address =
+        lane.local || has_mover || for_peer.key.fabric != 0 ? address_of(buffer.run().data()) : 0;
     const bool can_put = (has_mover && lane.can_put) || lane.ipc_reaches(buffer.memory_type());
     overlap_mark_ = session.worker.overlap.mark();
     return Rts::contiguous | (can_put ? Rts::can_put : 0U) |

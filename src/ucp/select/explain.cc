@@ -42,6 +42,9 @@ const char* meaning_of(const Table::Range& range, const PlanKey& key)
     if (range.engine == Engine::gpu_ipc) {
         return "one copy from device to device";
     }
+    if (range.engine == Engine::fabric) {
+        return "one copy over NVLink, while the peer's worker progresses";
+    }
     if (range.protocol == Protocol::put_peer || range.protocol == Protocol::get_peer) {
         return "one copy from device to device, once the target's worker progresses";
     }
@@ -90,22 +93,26 @@ std::string span_of(const Table& table, const Table::Range& range)
     return format("  %10zu..%-10s ", first, last.c_str());
 }
 
+std::string_view way_of(Engine engine)
+{
+    return engine == Engine::gpu_ipc ? " by IPC" : engine == Engine::fabric ? " over NVLink" : "";
+}
+
 /// Protocols with the same reason share its lines.
 void add_grouped_rejections(Lines& lines, std::vector<Table::Rejection> left)
 {
     while (!left.empty()) {
         const Table::Rejection first = left.front();
-        const bool by_ipc = first.engine == Engine::gpu_ipc;
+        const std::string way(way_of(first.engine));
         Lines names;
         std::erase_if(left, [&](const Table::Rejection& one) {
-            const bool is_alike =
-                one.cause == first.cause && (one.engine == Engine::gpu_ipc) == by_ipc;
+            const bool is_alike = one.cause == first.cause && way_of(one.engine) == way;
             if (is_alike) {
                 names.emplace_back(name_of(one.protocol));
             }
             return is_alike;
         });
-        add_rejection(lines, join(names, " or ") + (by_ipc ? " by IPC" : ""), first);
+        add_rejection(lines, join(names, " or ") + way, first);
     }
 }
 

@@ -141,6 +141,28 @@ void add_peer_copy(Candidates& candidates, const PlanKey& key, const LaneInfo& l
     candidates.push_back(one);
 }
 
+/// Adds the read over NVLink. It takes no more trips on the link than staging does.
+void add_fabric_copy(Candidates& candidates, const PlanKey& key, const LaneInfo& lane,
+                     const Costs& costs)
+{
+    if (!lane.fabric_reaches(key.local_memory) ||
+        device_type_of(key.local_memory) != device_type_of(key.remote_memory)) {
+        return;
+    }
+    const bool is_message = key.operation == Operation::receive;
+    Candidate one{is_message                        ? Protocol::rndv_get
+                  : key.operation == Operation::put ? Protocol::put_peer
+                                                    : Protocol::get_zcopy,
+                  costs.device + latency_of(costs, is_message ? 3 : 2)};
+    one.engine = Engine::fabric;
+    if (!key.contiguous) {
+        one.rejection = reject::scattered;
+    } else if (!key.by_fabric) {
+        one.rejection = reject::no_fabric;
+    }
+    candidates.push_back(one);
+}
+
 /// A scheme that cannot run falls back to the last candidate, which always can.
 void force(Candidates& candidates, Protocol scheme)
 {
@@ -169,6 +191,7 @@ Candidates for_device_receive(const PlanKey& key, const LaneInfo& lane, const Co
                               why_not_zcopy(key, lane, key.peer_can_put)});
     }
     add_peer_copy(candidates, key, lane, costs);
+    add_fabric_copy(candidates, key, lane, costs);
     candidates.push_back(
         {Protocol::rndv_staged, costs.staging + costs.link + latency_of(costs, 2)});
     return candidates;
@@ -224,6 +247,7 @@ Candidates for_access(const PlanKey& key, const LaneInfo& lane, const Costs& cos
             candidates.push_back({zcopy, costs.zcopy, why_not_zcopy(key, lane, true)});
         }
         add_peer_copy(candidates, key, lane, costs);
+        add_fabric_copy(candidates, key, lane, costs);
         candidates.push_back(
             {is_put ? Protocol::put_staged : Protocol::get_staged, by_target + costs.staging});
     } else if (key.operation == Operation::atomic) {

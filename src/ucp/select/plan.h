@@ -59,6 +59,7 @@ struct PlanKey {
     ucs_memory_type_t remote_memory = UCS_MEMORY_TYPE_HOST;
     bool is_registered = true; ///< Neither buffer has failed to be registered with an adapter.
     PeerCopy peer_copy = PeerCopy::none;
+    bool by_fabric = false; ///< The source has a fabric handle, which the other host may import.
 };
 
 /// What an endpoint's link and mover can do. The strings are static.
@@ -78,11 +79,16 @@ struct LaneInfo {
     bool caches_registrations = false;
     bool adapter_atomics = false; ///< This side's adapter has some that agree with the processor's.
     std::uint32_t fragment_types = 0; ///< Those of `ipc_types` that fragments may be in.
+    std::uint32_t fabric_types = 0;   ///< Those that may reach a peer on another host over NVLink.
 
     bool has_adapter() const { return adapter_types != 0; }
     bool ipc_takes(ucs_memory_type_t type) const { return (ipc_types >> type & 1) != 0; }
     /// Whether a copy with a peer's device memory can have this type at its local end.
     bool ipc_reaches(ucs_memory_type_t type) const { return ipc_takes(device_type_of(type)); }
+    bool fabric_reaches(ucs_memory_type_t type) const
+    {
+        return (fabric_types >> device_type_of(type) & 1) != 0;
+    }
     bool adapter_takes(ucs_memory_type_t type) const { return (adapter_types >> type & 1) != 0; }
 
     bool operator==(const LaneInfo&) const = default;

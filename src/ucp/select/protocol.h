@@ -37,11 +37,12 @@ enum class Protocol : std::uint8_t {
 
 /// What moves a protocol's bytes.
 enum class Engine : std::uint8_t {
-    mapped,   ///< Loads and stores on a mapping of the peer's memory.
-    rma,      ///< The Mover, which includes an adapter's atomics.
-    gpu_ipc,  ///< A copy between two devices.
-    streamed, ///< Messages on the link, with or without staging.
-    delegated ///< A copy between two devices, which the peer's worker does.
+    mapped,    ///< Loads and stores on a mapping of the peer's memory.
+    rma,       ///< The Mover, which includes an adapter's atomics.
+    gpu_ipc,   ///< A copy between two devices.
+    streamed,  ///< Messages on the link, with or without staging.
+    delegated, ///< A copy between two devices, which the peer's worker does.
+    fabric     ///< A read over NVLink, by the GPU of the host that the bytes go to.
 };
 
 /// Those that really run, and so are counted.
@@ -53,9 +54,15 @@ constexpr bool is_staged(Protocol protocol)
            protocol == Protocol::get_staged;
 }
 
+/// Whether the peer's worker takes part in the copy, and so may still turn it down.
+constexpr bool may_be_refused(Engine engine)
+{
+    return engine == Engine::delegated || engine == Engine::fabric;
+}
+
 constexpr bool is_on_devices(Engine engine)
 {
-    return engine == Engine::gpu_ipc || engine == Engine::delegated;
+    return engine == Engine::gpu_ipc || may_be_refused(engine);
 }
 
 constexpr const char* name_of(Protocol protocol)

@@ -27,7 +27,13 @@ constexpr RejectReason different_types{
     "keep both in device memory of one type, or both on the host"};
 constexpr RejectReason another_host{
     "the peer is on another host",
-    "run both on one host, or reach the peer over rc, which takes device memory by DMA-BUF"};
+    "run both on one host, or reach the peer over rc, which takes device memory by DMA-BUF; "
+    "NVLink between hosts needs cuda_ipc in UCX_TLS, and UCX_CUDA_IPC_ENABLE_MNNVL"};
+constexpr RejectReason no_fabric{
+    "the source is not fabric memory, the peer does not allow it, or no import between the two "
+    "hosts has worked",
+    "allocate the source with ucp_mem_map or with fabric handles, run IMEX on both hosts of one "
+    "NVLink domain, and allow cuda_ipc and UCX_CUDA_IPC_ENABLE_MNNVL on both"};
 constexpr RejectReason no_ipc{
     "this type of memory has no IPC transport, or UCX_TLS leaves it out",
     "use device or managed memory, and allow its IPC transport, such as cuda_ipc"};

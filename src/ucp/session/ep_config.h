@@ -56,10 +56,11 @@ private:
     static std::size_t index_of(const PlanKey& key)
     {
         constexpr std::size_t operations = 5;
-        constexpr std::size_t peer_copies = 4;
+        constexpr std::size_t peer_copies =
+            5; // The last stands for `by_fabric`, which goes with none.
         const std::size_t memories =
             (key.local_memory * UCS_MEMORY_TYPE_LAST + key.remote_memory) * peer_copies +
-            static_cast<std::size_t>(key.peer_copy);
+            (key.by_fabric ? peer_copies - 1 : static_cast<std::size_t>(key.peer_copy));
         return (memories * operations + static_cast<std::size_t>(key.operation)) * 16 +
                (key.is_registered ? 0 : 8) + (key.contiguous ? 0 : 4) +
                (key.remote_is_shared ? 2 : 0) + (key.peer_can_put ? 1 : 0);

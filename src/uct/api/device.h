@@ -60,6 +60,8 @@ struct Allocation {
     bool has_async_memops = false;
     /// has_async_memops stays true after registration, since the driver has no way to change it.
     bool keeps_async_memops = false;
+    /// Its export needs no descriptor, and other hosts of its NVLink domain can import it.
+    bool has_fabric_handle = false;
 };
 
 /// The ID of an allocation that goes on into one more mapping. It is one-to-one in each ID, so a
@@ -262,7 +264,7 @@ protected:
 
 /// The library's functions that a module may call. They outlive the module.
 struct DeviceServices {
-    static constexpr unsigned current_version = 6;
+    static constexpr unsigned current_version = 7;
 
     unsigned version;
     void (*log)(ucs_log_level_t level, const char* text);

@@ -25,6 +25,9 @@ struct AllocationName {
 
 /// All that a peer needs to reach a registered region.
 struct Key {
+    /// What a peer on another host can do over NVLink.
+    enum Fabric : std::uint64_t { has_fabric_handle = 1, takes_fabric_puts = 2 };
+
     RegionName name;
     std::uint64_t address;
     std::uint64_t length;
@@ -35,6 +38,7 @@ struct Key {
     AdapterKeys adapters = {};
     /// Which GPU it is on, if its owner copies it for local peers that ask. Otherwise 0.
     std::uint64_t gpu = 0;
+    std::uint64_t fabric = 0;
 
     bool covers(std::uint64_t start, std::uint64_t size) const
     {

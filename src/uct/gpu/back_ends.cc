@@ -33,6 +33,11 @@ BackEnds::BackEnds(const Environment& environment)
             copy_types_ |= vendor.types;
             const bool has_ipc = vendor.has_ipc() && is_allowed(wanted, vendor.ipc_name);
             ipc_types_ |= has_ipc ? 1U << vendor.device_type : 0;
+            if (has_ipc && vendor.between_hosts != nullptr) {
+                const Ternary setting = config_.get(*vendor.between_hosts);
+                fabric_types_ |= setting != Ternary::no ? 1U << vendor.device_type : 0;
+                expects_fabric_ = expects_fabric_ || setting == Ternary::yes;
+            }
             dmabuf_types_ |= config_.get(vendor.dmabuf) != Ternary::no ? vendor.dmabuf_types : 0;
         }
     }
@@ -83,6 +88,15 @@ std::unique_ptr<OwnedAllocation> BackEnds::allocate(ucs_memory_type_t type,
     const AllocOptions options{config_.get(vendor.exportable),
                                vendor.ordinal != nullptr ? config_.get(*vendor.ordinal) : 0};
     return std::make_unique<OwnedAllocation>(vendor, type, length, options);
+}
+
+std::uint64_t BackEnds::fabric_for_peers(const Location& location) const
+{
+    if ((fabric_types_ & location.vendor->types) == 0) {
+        return 0;
+    }
+    return location.allocation.has_fabric_handle ? Key::takes_fabric_puts | Key::has_fabric_handle
+                                                 : std::uint64_t{Key::takes_fabric_puts};
 }
 
 std::uint64_t BackEnds::gpu_for_peers(const Location& location) const

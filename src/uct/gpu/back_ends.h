@@ -45,6 +45,12 @@ public:
     {
         return gpu::fragment_size(config_, type);
     }
+    /// The same for those in which it may reach other hosts, by fabric handles.
+    std::uint32_t fabric_types() const { return fabric_types_; }
+    /// Whether the settings say that those should work.
+    bool expects_fabric() const { return expects_fabric_; }
+    /// What Key::fabric is for memory in that place.
+    std::uint64_t fabric_for_peers(const Location& location) const;
     /// What Key::gpu is for memory in that place.
     std::uint64_t gpu_for_peers(const Location& location) const;
 
@@ -92,6 +98,8 @@ private:
     std::uint32_t ipc_types_ = 0;
     std::uint32_t dmabuf_types_ = 0;
     std::uint32_t fragment_types_;
+    std::uint32_t fabric_types_ = 0;
+    bool expects_fabric_ = false;
 };
 
 } // namespace weft::uct::gpu

@@ -20,6 +20,18 @@ struct PartName {
     std::uint64_t id;
 };
 
+struct AddressRange {
+    std::uint64_t end() const { return address + length; }
+    bool holds(const AddressRange& other) const
+    {
+        const std::uint64_t offset = other.address - address;
+        return offset <= length && other.length <= length - offset;
+    }
+
+    std::uint64_t address;
+    std::uint64_t length;
+};
+
 inline PartName part_name_of(const AllocationName& name)
 {
     return {name.ticket, name.base, name.length, name.id};
@@ -64,6 +76,7 @@ struct ExportReply {
 
 using ExportSerial = std::atomic<std::uint64_t>;
 constexpr std::size_t max_exports = 262144;
+constexpr std::size_t max_fabric_parts = 131072; ///< For each peer on another host.
 constexpr std::size_t export_table_size = max_exports * sizeof(ExportSerial);
 
 /// For each of the owner's regions, how many of one importer's submissions may still write it.
@@ -74,6 +87,8 @@ constexpr std::size_t write_table_size = MemoryDomain::max_regions * sizeof(Writ
 
 /// How often the owner looks for exports that were freed, and the importer for that news.
 constexpr std::chrono::milliseconds free_check_period{100};
+/// Each check is a question to a driver, on a thread that has other chores.
+constexpr std::size_t max_checks_per_period = 4096;
 
 /// An ID that tells processes apart, whatever their namespaces. It makes a system call.
 std::uint64_t this_process();

@@ -20,9 +20,6 @@ using namespace std::chrono_literals;
 /// Each holds a descriptor while the driver is busy. A peer that is turned away stages its data.
 constexpr std::size_t max_pending = 256;
 
-/// Each check is a question to a driver, on a thread that has other chores.
-constexpr std::size_t max_checks_per_period = 4096;
-
 std::uint64_t ticket_for(const PartName& name, const Secret& secret)
 {
     return keyed_hash(secret, bytes_of(std::array{name.base, name.length, name.id}));

@@ -35,6 +35,13 @@ Import::Import(const AllocationName& name, std::vector<PartName> layout,
     }
 }
 
+Import::Import(const PartName& part, std::uint64_t here, const std::shared_ptr<const void>& mapping)
+    : Import({0, 0, 0, part.base, part.length, part.id}, {part}, nullptr)
+{
+    holding_ = std::const_pointer_cast<void>(mapping);
+    publish(0, here);
+}
+
 std::vector<std::size_t> Import::missing_for(std::span<const Segment> segments) const
 {
     std::vector<std::size_t> missing;

@@ -29,6 +29,8 @@ public:
     /// Throws unless `layout` makes up the named allocation. No part is open yet.
     Import(const AllocationName& name, std::vector<PartName> layout,
            std::shared_ptr<const ImportSource> source);
+    /// One part from another host, only for reading. It is open at `here` while `mapping` lives.
+    Import(const PartName& part, std::uint64_t here, const std::shared_ptr<const void>& mapping);
 
     /// 0 unless one open part holds the whole range.
     std::uint64_t translate(std::uint64_t address, std::size_t length) const

@@ -47,8 +47,8 @@ std::shared_ptr<const void> keep_open(Releaser& releaser, Device& device, const 
             }};
 }
 
-/// Returns what keeps the import open, and sets `base`.
-///
+} // namespace
+
 /// A driver may refuse the import while one of freed memory at the same address is open. That one's
 /// close may wait for a kernel that needs this transfer, so the wait for it is bounded.
 std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
@@ -64,8 +64,6 @@ std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
     base = imported.base;
     return keep_open(releaser, device, context, imported);
 }
-
-} // namespace
 
 ImportCache::ImportCache(Service& service, Releaser& releaser)
     : releaser_(releaser), timer_(

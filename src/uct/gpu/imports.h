@@ -11,6 +11,12 @@
 
 namespace weft::uct::gpu {
 
+/// Returns what keeps the import open, and sets `base`. Its last owner leaves the close to the
+/// releaser, since closing waits for kernels.
+std::shared_ptr<const void> open_import(Releaser& releaser, Device& device,
+                                        const GpuContext& context, const SharedPart& part,
+                                        int descriptor, std::uint64_t& base);
+
 /// Any thread may call it.
 class ImportCache : NonMovable {
 public:

@@ -60,6 +60,10 @@ constexpr StringSetting module_folder_setting{
 constexpr TernarySetting cuda_fabric_setting{"CUDA_COPY_ENABLE_FABRIC", "try",
                                              "Whether ucp_mem_map allocates CUDA memory with "
                                              "fabric handles. With yes it fails if it cannot."};
+constexpr TernarySetting cuda_mnnvl_setting{
+    "CUDA_IPC_ENABLE_MNNVL", "try",
+    "Whether CUDA memory with fabric handles goes over NVLink between hosts, where it would "
+    "otherwise be staged. Both sides must allow it. With yes a failure to is a warning."};
 constexpr TernarySetting cuda_dmabuf_setting{
     "CUDA_COPY_DMABUF", "try",
     "Whether CUDA memory may be exported as DMA-BUF. With yes, ucp_mem_map fails for device memory "
@@ -106,7 +110,8 @@ constexpr std::initializer_list<Vendor> all_vendors{
      .knows_dmabuf_support = false,
      .dmabuf = cuda_dmabuf_setting,
      .exportable = cuda_fabric_setting,
-     .ordinal = nullptr},
+     .ordinal = nullptr,
+     .between_hosts = &cuda_mnnvl_setting},
 #endif
 #ifdef WEFT_HAVE_ROCM
     {.name = "rocm",
@@ -144,7 +149,7 @@ static_assert(all_vendors.size() <= max_vendors, "raise max_vendors");
 constexpr const Setting* setting_list[] = {
     &fragment_size_setting, &fragment_types_setting, &module_folder_setting,
 #ifdef WEFT_HAVE_CUDA
-    &cuda_fabric_setting, &cuda_dmabuf_setting,
+    &cuda_fabric_setting, &cuda_mnnvl_setting, &cuda_dmabuf_setting,
 #endif
 #ifdef WEFT_HAVE_ROCM
     &rocm_dmabuf_setting,

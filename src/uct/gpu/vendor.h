@@ -19,6 +19,7 @@ struct Vendor {
     const TernarySetting& dmabuf;
     const TernarySetting& exportable; ///< These two give the AllocOptions.
     const NumberSetting* ordinal;
+    const TernarySetting* between_hosts = nullptr; ///< Whether its IPC may reach them, if it can.
 
     bool has_ipc() const { return *ipc_name != '\0'; }
     /// Whether the machine seems to have such a GPU. It loads nothing.

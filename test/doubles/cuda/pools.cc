@@ -22,6 +22,12 @@ struct SharedPools {
     std::map<std::uint64_t, CUmemoryPool> by_range; ///< By the range's ID.
 };
 
+struct FabricHandle {
+    Physical::Name name;
+    bool is_in_other_domain;
+};
+static_assert(sizeof(FabricHandle) <= sizeof(CUmemFabricHandle));
+
 struct PointerExport {
     IpcHandle memory;
     std::uint64_t pool_inode;
@@ -66,16 +72,17 @@ void export_physical(const Physical& physical, CUmemAllocationHandleType type, v
     if (type != CU_MEM_HANDLE_TYPE_FABRIC)
         return store(where, physical.share());
     store(where, CUmemFabricHandle{});
-    store(where, physical.name());
+    store(where, FabricHandle{physical.name(), has_trait("other_domain")});
 }
 
 std::shared_ptr<Physical> import_physical(void* handle, CUmemAllocationHandleType type)
 {
     check_fabric(type);
     if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
-        Physical::Name name{};
-        std::memcpy(&name, handle, sizeof(name));
-        return std::make_shared<Physical>(name);
+        FabricHandle given{};
+        std::memcpy(&given, handle, sizeof(given));
+        require(given.is_in_other_domain == has_trait("other_domain"), CUDA_ERROR_INVALID_HANDLE);
+        return std::make_shared<Physical>(given.name);
     }
     require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     return std::make_shared<Physical>(static_cast<int>(address_of(handle)));

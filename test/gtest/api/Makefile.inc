@@ -17,6 +17,8 @@ test_gtest_libsupport_la_SOURCES = \
     test/gtest/api/support/endings.h \
     test/gtest/api/support/memory.cc \
     test/gtest/api/support/memory.h \
+    test/gtest/api/support/namespaces.cc \
+    test/gtest/api/support/namespaces.h \
     test/gtest/api/support/node.cc \
     test/gtest/api/support/node.h \
     test/gtest/api/support/payload.h \

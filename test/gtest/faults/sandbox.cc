@@ -1,12 +1,9 @@
 #include "sandbox.h"
 
-#include <fcntl.h>
 #include <grp.h>
-#include <ifaddrs.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <net/if.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -14,29 +11,6 @@
 
 namespace weft::test {
 namespace {
-
-void write_file(const char* path, const std::string& text)
-{
-    must_syscall(write(Descriptor(open(path, O_WRONLY)).get(), text.data(), text.size()));
-}
-
-bool succeeds(const std::string& script)
-{
-    const std::string whole = "set -e; PATH=$PATH:/usr/sbin:/sbin; " + script;
-    return std::system(whole.c_str()) == 0; // NOLINT(cert-env33-c,concurrency-mt-unsafe)
-}
-
-size_t running_devices()
-{
-    ifaddrs* first = nullptr;
-    must_syscall(getifaddrs(&first));
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-    size_t count = 0;
-    for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next)
-        if (one->ifa_addr != nullptr && one->ifa_addr->sa_family == AF_INET)
-            count += (one->ifa_flags & IFF_RUNNING) != 0 ? 1 : 0;
-    return count;
-}
 
 void become_host(const Furnishing& furnish)
 {
@@ -54,26 +28,6 @@ void raise_link(const Channel& channel, const std::string& address)
 }
 
 } // namespace
-
-bool may_make_namespaces()
-{
-    static const bool may = succeeds("for option in '' --map-root-user; do"
-                                     "  unshare $option --net --mount ip link set lo up && exit;"
-                                     "done 2>/dev/null; false");
-    return may;
-}
-
-void enter_namespaces(int kinds)
-{
-    if (unshare(kinds) == 0)
-        return;
-    const std::string user = "0 " + std::to_string(geteuid()) + " 1";
-    const std::string group = "0 " + std::to_string(getegid()) + " 1";
-    must_syscall(unshare(kinds | CLONE_NEWUSER));
-    write_file("/proc/self/setgroups", "deny");
-    write_file("/proc/self/uid_map", user);
-    write_file("/proc/self/gid_map", group);
-}
 
 void in_pid_namespace(const std::function<void()>& body)
 {
@@ -115,25 +69,6 @@ void forbid(const std::vector<long>& calls)
     must_syscall(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     must_syscall(
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
-}
-
-bool has_program(const std::string& name)
-{
-    return succeeds("command -v " + name + " >/dev/null");
-}
-
-void run(const std::string& script, Caller caller)
-{
-    if (!succeeds(script))
-        give_up("this failed: " + script, caller);
-}
-
-void await_devices(size_t count)
-{
-    wait_until([&] {
-        std::this_thread::sleep_for(2ms);
-        return running_devices() >= count;
-    });
 }
 
 void on_two_hosts(const std::function<void(Child& far)>& near, const Part& far,

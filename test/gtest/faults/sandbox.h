@@ -1,17 +1,11 @@
 // The confinements of containers. Each changes the calling process for good.
 #pragma once
 
+#include "../api/support/namespaces.h"
 #include "rig.h"
-
-#define SKIP_WITHOUT_NAMESPACES()                                                                  \
-    if (!::weft::test::may_make_namespaces())                                                      \
-    GTEST_SKIP() << "this user may not make namespaces"
 
 namespace weft::test {
 
-bool may_make_namespaces();
-/// With a user namespace too, if that is what it takes. `kinds` are CLONE_NEW* flags.
-void enter_namespaces(int kinds);
 /// Runs `body` as the first process of a new PID namespace.
 void in_pid_namespace(const std::function<void()>& body);
 /// In a mount namespace of this process's own.
@@ -19,10 +13,6 @@ void mount_empty(const char* directory, const char* size = "1m");
 void drop_privileges();
 /// Has seccomp refuse these system calls to every thread.
 void forbid(const std::vector<long>& calls);
-
-bool has_program(const std::string& name);
-/// A shell script, which must succeed.
-void run(const std::string& script, Caller caller = Caller());
 
 /// What a host does once it has a network namespace, and before it is joined to the other.
 using Furnishing = std::function<void()>;
@@ -33,8 +23,6 @@ using Part = std::function<void(const Channel&)>;
 void on_two_hosts(
     const std::function<void(Child& far)>& near, const Part& far,
     const Furnishing& furnish = [] {});
-/// Waits until so many devices with an IPv4 address are running.
-void await_devices(size_t count);
 
 /// In a namespace that the test made, there is no harm in using every device.
 inline const Options on_all_devices{.settings = {{"NET_DEVICES", "all"}}};

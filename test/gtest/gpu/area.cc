@@ -10,7 +10,7 @@ size_t size_for(const Kind& kind, size_t capacity)
 {
     size_t unit = 4 * kib;
     if (kind.source == Source::vmm || kind.source == Source::private_vmm ||
-        kind.source == Source::host_vmm)
+        kind.source == Source::host_vmm || kind.source == Source::fabric_vmm)
         unit = granule;
     if (kind.source == Source::split_vmm || kind.source == Source::spread_vmm)
         unit = 2 * granule;

@@ -12,6 +12,13 @@ std::string name_of(CUresult result)
     return is_known ? name : "CUDA error " + std::to_string(result);
 }
 
+CUmemAllocationHandleType handle_type_of(Source source)
+{
+    return source == Source::fabric_vmm || source == Source::fabric_pool
+               ? CU_MEM_HANDLE_TYPE_FABRIC
+               : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+}
+
 Block allocate_vmm(Source source, size_t size, const Placement& placement)
 {
     const Using scope(primary_context(placement.device));
@@ -91,7 +98,8 @@ public:
 
     Block allocate(Role role, Source source, size_t size, const Placement& placement) override
     {
-        if (source == Source::pool || source == Source::shared_pool)
+        if (source == Source::pool || source == Source::shared_pool ||
+            source == Source::fabric_pool)
             return allocate_from_pool(source, size, placement.device);
         if (source != Source::plain)
             return allocate_vmm(source, size, placement);
@@ -127,12 +135,12 @@ private:
         return std::max(ordinal, 0);
     }
 
-    CUmemoryPool shared_pool_on(int device)
+    CUmemoryPool shared_pool_on(int device, Source source)
     {
-        CUmemoryPool& pool = pools_[device];
+        CUmemoryPool& pool = pools_[{device, source}];
         CUmemPoolProps properties{};
         properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.handleTypes = handle_type_of(source);
         properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
         if (pool == nullptr)
             must(DRIVER(cuMemPoolCreate)(&pool, &properties));
@@ -145,7 +153,7 @@ private:
         on_stream(device, [&](CUstream stream) {
             must(source == Source::pool ? DRIVER(cuMemAllocAsync)(&base, size, stream)
                                         : DRIVER(cuMemAllocFromPoolAsync)(
-                                              &base, size, shared_pool_on(device), stream));
+                                              &base, size, shared_pool_on(device, source), stream));
         });
         return {base, [this, base, device] {
                     on_stream(device, [&](CUstream s) { must(DRIVER(cuMemFreeAsync)(base, s)); });
@@ -169,7 +177,7 @@ private:
 
     std::mutex streaming_;
     std::map<int, CUstream> streams_;
-    std::map<int, CUmemoryPool> pools_;
+    std::map<std::pair<int, Source>, CUmemoryPool> pools_;
 };
 
 } // namespace
@@ -209,7 +217,7 @@ void map_new_handle(uint64_t address, size_t size, Source source, int home, int 
         source == Source::host_vmm ? CU_MEM_LOCATION_TYPE_HOST_NUMA : CU_MEM_LOCATION_TYPE_DEVICE;
     properties.location.id = source == Source::host_vmm ? 0 : home;
     if (source != Source::private_vmm && source != Source::host_vmm)
-        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.requestedHandleTypes = handle_type_of(source);
     CUmemGenericAllocationHandle handle = 0;
     must(DRIVER(cuMemCreate)(&handle, size, &properties, 0));
     must(DRIVER(cuMemMap)(address, size, 0, handle, 0));
@@ -217,6 +225,27 @@ void map_new_handle(uint64_t address, size_t size, Source source, int home, int 
     const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, user},
                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     must(DRIVER(cuMemSetAccess)(address, size, &access, 1));
+}
+
+ManyHandles::ManyHandles(size_t count, Source source) : source_(source), size_(offset_of(count))
+{
+    const Using scope;
+    must(DRIVER(cuMemAddressReserve)(&base_, size_, 0, 0, 0));
+    for (size_t i = 0; i < count; ++i)
+        map_new_handle(edge(i), edge(i + 1) - edge(i), source_, 0, 0);
+}
+
+ManyHandles::~ManyHandles()
+{
+    EXPECT_EQ(DRIVER(cuMemUnmap)(base_, size_), CUDA_SUCCESS);
+    EXPECT_EQ(DRIVER(cuMemAddressFree)(base_, size_), CUDA_SUCCESS);
+}
+
+void ManyHandles::replace(size_t handle) const
+{
+    const Using scope;
+    must(DRIVER(cuMemUnmap)(edge(handle), edge(handle + 1) - edge(handle)));
+    map_new_handle(edge(handle), edge(handle + 1) - edge(handle), source_, 0, 0);
 }
 
 size_t free_device_memory()

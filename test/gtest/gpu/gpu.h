@@ -45,7 +45,9 @@ enum class Source {
     private_vmm,
     split_vmm,
     spread_vmm,
-    host_vmm
+    host_vmm,
+    fabric_vmm, ///< This and the next are not offered, since few machines have them.
+    fabric_pool
 };
 
 struct Placement {

@@ -6,39 +6,6 @@
 namespace weft::test {
 namespace {
 
-/// Adjacent handles, of which every third is twice as long as the others.
-class ManyHandles {
-public:
-    explicit ManyHandles(size_t count) : size_(offset_of(count))
-    {
-        const Using scope;
-        must(DRIVER(cuMemAddressReserve)(&base_, size_, 0, 0, 0));
-        for (size_t i = 0; i < count; ++i)
-            map_new_handle(edge(i), edge(i + 1) - edge(i), Source::vmm, 0, 0);
-    }
-    ManyHandles(const ManyHandles&) = delete;
-    ~ManyHandles()
-    {
-        EXPECT_EQ(DRIVER(cuMemUnmap)(base_, size_), CUDA_SUCCESS);
-        EXPECT_EQ(DRIVER(cuMemAddressFree)(base_, size_), CUDA_SUCCESS);
-    }
-
-    static size_t offset_of(size_t handle) { return (handle + handle / 3) * granule; }
-    uint64_t edge(size_t handle) const { return base_ + offset_of(handle); }
-    size_t size() const { return size_; }
-
-    void replace(size_t handle) const
-    {
-        const Using scope;
-        must(DRIVER(cuMemUnmap)(edge(handle), edge(handle + 1) - edge(handle)));
-        map_new_handle(edge(handle), edge(handle + 1) - edge(handle), Source::vmm, 0, 0);
-    }
-
-private:
-    CUdeviceptr base_ = 0;
-    size_t size_;
-};
-
 /// 0 on hardware, which cannot count.
 uint64_t handles_imported()
 {

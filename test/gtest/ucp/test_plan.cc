@@ -346,6 +346,27 @@ void expect_staged(PlanKey key, const LaneInfo& lanes, std::string_view reason)
     expect(Operation::get, Protocol::get_zcopy, Protocol::get_staged);
 }
 
+TEST(Plan, NvlinkBetweenHostsTakesEverySizeOnlyFromFabricMemory)
+{
+    LaneInfo lane = tcp;
+    lane.fabric_types = 1U << cuda;
+    for (const auto& [operation, protocol] : {std::pair{Operation::receive, Protocol::rndv_get},
+                                              std::pair{Operation::put, Protocol::put_peer},
+                                              std::pair{Operation::get, Protocol::get_zcopy}}) {
+        PlanKey key = between(operation, cuda, cuda);
+        const Table staged = plan(key, lane, Costs::typical_of(lane), {});
+        EXPECT_TRUE(is_staged(staged.choose(SIZE_MAX)));
+        EXPECT_TRUE(staged.rejections.back().cause.starts_with("the source is not fabric memory"));
+        key.by_fabric = true;
+        const Table direct = plan(key, lane, Costs::typical_of(lane), {});
+        ASSERT_EQ(direct.ranges.size(), 1U);
+        EXPECT_EQ(direct.ranges[0].protocol, protocol);
+        EXPECT_EQ(direct.ranges[0].engine, Engine::fabric);
+        EXPECT_TRUE(is_staged(plan(scattered(key), lane, round_costs, {}).choose(SIZE_MAX)));
+        EXPECT_TRUE(is_staged(plan(key, tcp, round_costs, {}).choose(SIZE_MAX)));
+    }
+}
+
 TEST(Plan, DeviceMemoryIsStagedForAStatedReason)
 {
     const auto of = [](auto local, auto remote) { return between(Operation::put, local, remote); };

@@ -100,6 +100,12 @@ const char* why_unshareable(const Extent& extent)
     }
 }
 
+bool has_fabric_handle(const Extent& extent)
+{
+    return (extent.kind == Kind::vmm || extent.kind == Kind::pooled) &&
+           (extent.handle_types & fabric_handle) != 0 && !extent.is_located_on_host;
+}
+
 /// The VMM mapping that follows an allocation, if any. It may make the allocation unshareable.
 std::optional<Allocation> next_mapping(Allocation& allocation, const Extent& first)
 {
@@ -118,6 +124,7 @@ std::optional<Allocation> next_mapping(Allocation& allocation, const Extent& fir
         allocation.unshareable = next.ordinal == first.ordinal ? why_unshareable(next)
                                                                : "it is spread over several GPUs";
     }
+    allocation.has_fabric_handle = allocation.has_fabric_handle && has_fabric_handle(next);
     return allocation_of(next, {});
 }
 
@@ -200,7 +207,8 @@ Allocation allocation_of(const Extent& extent, const GpuContext& context)
             .unshareable = why_unshareable(extent),
             // Pool memory may have the attribute, and still ignores it for some copies.
             .has_async_memops = extent.kind != Kind::managed &&
-                                (extent.kind != Kind::plain || extent.has_sync_memops == 0)};
+                                (extent.kind != Kind::plain || extent.has_sync_memops == 0),
+            .has_fabric_handle = has_fabric_handle(extent)};
 }
 
 Allocation classify(std::uint64_t address, std::size_t length)
