@@ -17,5 +17,5 @@ examples_tag_hello_SOURCES = examples/tag_hello.c $(example_common)
 examples_tag_hello_LDADD = $(example_libraries)
 
 examplesdir = $(docdir)/examples
-dist_examples_DATA = examples/README.md examples/prefill_decode.py \
+dist_examples_DATA = examples/README.md examples/layer_by_layer.py examples/prefill_decode.py \
     $(example_programs:=.c) $(example_common)

@@ -352,6 +352,16 @@ void bind_handles(nb::module_& module)
                 });
             },
             nb::arg().none())
+        .def(
+            "post_on",
+            [](Transfer& self, std::uintptr_t handle,
+               const std::optional<nb::bytes>& notification) {
+                void* stream = reinterpret_cast<void*>(handle);
+                unlocked([&, message = string_of(notification)] {
+                    message ? self.post_on(stream, *message) : self.post_on(stream);
+                });
+            },
+            nb::arg(), nb::arg().none())
         .def("poll", &Transfer::poll, Unlocked())
         .def(
             "wait",
@@ -478,6 +488,17 @@ void bind_peers(nb::class_<Agent>& agent)
                 return unlocked([&] { return self.explain(peer, op, local, remote, worker_id); });
             },
             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+        .def(
+            "make_send",
+            [](Agent& self, const std::string& peer, const nb::bytes& message,
+               std::optional<unsigned> worker_id) {
+                return self.make_send(peer, string_of(message), worker_id);
+            },
+            nb::arg(), nb::arg(), nb::arg().none())
+        .def("make_receive",
+             [](Agent& self, const std::string& peer, const nb::bytes& message) {
+                 return self.make_receive(peer, string_of(message));
+             })
         .def("notifications", take_notifications, nb::arg().none());
 }
 

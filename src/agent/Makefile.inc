@@ -51,6 +51,8 @@ libweft_agent_la_SOURCES = \
     src/agent/staging.h \
     src/agent/stores.cc \
     src/agent/stores.h \
+    src/agent/stream_post.cc \
+    src/agent/stream_post.h \
     src/agent/system.cc \
     src/agent/system.h \
     src/agent/transfer_run.cc \

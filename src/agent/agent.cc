@@ -1,5 +1,6 @@
 // The public handles, each a thin wrapper of a class in core.h.
 #include "agent/core.h"
+#include "agent/stream_post.h"
 
 namespace weft::agent {
 namespace {
@@ -130,6 +131,18 @@ void Transfer::post(std::string notification)
     own(self_).core->post(self_, std::move(notification));
 }
 
+void Transfer::post_on(void* stream)
+{
+    own(self_);
+    detail::StreamPost::enqueue(self_, stream, {});
+}
+
+void Transfer::post_on(void* stream, std::string notification)
+{
+    own(self_);
+    detail::StreamPost::enqueue(self_, stream, std::move(notification));
+}
+
 State Transfer::poll()
 {
     const detail::Job& job = own(self_);
@@ -143,7 +156,8 @@ bool Transfer::wait(Duration timeout)
 {
     const detail::Job& job = own(self_);
     if (job.state == State::idle) {
-        throw Error(Errc::invalid_argument, "the transfer has not been posted");
+        throw Error(Errc::invalid_argument, "the transfer has not been posted, or no launch of its "
+                                            "graph has come to it");
     }
     const bool is_over = job.core->engine.wait([&] { return job.state != State::in_progress; },
                                                detail::deadline_after(timeout), job.wait_target());
@@ -340,6 +354,21 @@ std::vector<Notification> Agent::notifications(Duration timeout)
         core.require_open();
     }
     return taken;
+}
+
+Transfer Agent::make_send(std::string_view peer, std::string message,
+                          std::optional<unsigned> worker_id)
+{
+    Transfer transfer;
+    transfer.self_ = open(self_).make_send(peer, {std::move(message), worker_id});
+    return transfer;
+}
+
+Transfer Agent::make_receive(std::string_view peer, std::string message)
+{
+    Transfer transfer;
+    transfer.self_ = open(self_).make_receive(peer, std::move(message));
+    return transfer;
 }
 
 bool Agent::progress()

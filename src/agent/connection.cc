@@ -63,7 +63,7 @@ void Connection::open()
     is_connected_ = status_of(ucp_ep_flush_nbx(endpoint_->handle(), &params)) == UCS_OK;
     endpoint_->send(Message::greeting, encoded(ConnectionId{shared_.origin, serial_}));
     outbox_.use(endpoint_.get());
-    if (!probes_.empty() || on_loss_) {
+    if (!probes_.empty() || is_watched()) {
         send_fence({});
     }
 }
@@ -113,6 +113,19 @@ void Connection::watch(std::function<void()> on_loss)
     open();
     on_loss_ = std::move(on_loss);
     send_fence({});
+}
+
+bool Connection::is_watched()
+{
+    std::erase_if(watches_, [](const auto& watch) { return watch.expired(); });
+    return on_loss_ || !watches_.empty();
+}
+
+void Connection::watch_while(const Watch& on_loss)
+{
+    is_watched(); // Drops those that have ended.
+    watches_.push_back(on_loss);
+    open();
 }
 
 /// Whether the peer has closed every connection with abandoned writes, so that a transfer may
@@ -194,7 +207,7 @@ void Connection::disconnect(ucs_status_t cause)
 /// After an endpoint has ended for `cause`, it opens the next if anything waits for the peer.
 void Connection::reconnect(ucs_status_t cause)
 {
-    if (outbox_.size() == 0 && probes_.empty() && !on_loss_) {
+    if (outbox_.size() == 0 && probes_.empty() && !is_watched()) {
         return;
     }
     if (peer_->is_gone || ++reconnects_ > max_reconnects) {
@@ -224,6 +237,11 @@ void Connection::give_up(ucs_status_t cause)
     delivery_failure_ = outbox_.size() != 0 ? cause : UCS_OK;
     if (const auto on_loss = std::exchange(on_loss_, {})) {
         on_loss();
+    }
+    for (const auto& watch : std::exchange(watches_, {})) {
+        if (const Watch on_loss = watch.lock()) {
+            (*on_loss)();
+        }
     }
 }
 

@@ -63,6 +63,9 @@ public:
     void probe(std::function<void(bool is_alive)> report);
     /// Stays connected, and calls `on_loss` if that becomes impossible.
     void watch(std::function<void()> on_loss);
+    /// The same for any number of watchers, each for as long as it keeps its function alive.
+    using Watch = std::shared_ptr<const std::function<void()>>;
+    void watch_while(const Watch& on_loss);
     /// The endpoint, or null while it is still connecting.
     ucp_ep_h connected_endpoint();
 
@@ -97,6 +100,7 @@ private:
 
     void activate();
     bool is_usable() const { return endpoint_ && endpoint_->status() == UCS_OK; }
+    bool is_watched();
     void open();
     void send_fence(const ConnectionId& fenced);
     void fail_runs(ucs_status_t cause);
@@ -122,6 +126,7 @@ private:
     Outbox outbox_;
     std::vector<std::function<void(bool)>> probes_;
     std::function<void()> on_loss_;
+    std::vector<Watch::weak_type> watches_;
     unsigned reconnects_ = 0;                ///< Since the peer last answered.
     ucs_status_t delivery_failure_ = UCS_OK; ///< Why notifications were left in the outbox.
 

@@ -1,5 +1,6 @@
 #include "agent/core.h"
 
+#include "agent/stream_post.h"
 #include "ucs/os/hash.h"
 
 #include <algorithm>
@@ -27,10 +28,11 @@ void check_notification(std::string_view message)
     }
 }
 
-void check_notification(const Plan& plan, const std::optional<std::string>& notification)
+void check_notification(const Job& job, const std::optional<std::string>& notification)
 {
     if (notification) {
-        require(is_memory(plan.remote_kind),
+        require(!job.awaited, "a receive sends no notification");
+        require(is_memory(job.plan->remote_kind),
                 "storage cannot be notified; wait for the transfer, and then call notify()");
         check_notification(*notification);
     }
@@ -54,11 +56,30 @@ bool has_ended(const Job& job)
     return job.state != State::in_progress;
 }
 
+std::shared_ptr<const Plan> plan_without_bytes(Op op, std::shared_ptr<const Peer> peer)
+{
+    return std::make_shared<Plan>(Plan{op, Kind::dram, Kind::dram, std::move(peer)});
+}
+
+/// For the holder of the core's lock. The first failure stands for all the runs that overlap.
+void count_end(Job& job, std::optional<Error> error)
+{
+    if (error && (!job.error || job.is_error_reported)) {
+        job.error = std::move(error);
+        job.is_error_reported = false;
+    }
+    if (--job.open_runs == 0) {
+        const bool is_canceled = job.error && job.error->code() == Errc::canceled;
+        job.state = !job.error ? State::done : is_canceled ? State::canceled : State::failed;
+    }
+}
+
 } // namespace
 
-Job::Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options)
-    : core(std::move(owner)), plan(std::make_shared<Plan>(std::move(work))),
-      worker_id(options.worker_id), notification(options.notification)
+Job::Job(std::shared_ptr<Core> owner, std::shared_ptr<const Plan> work,
+         const TransferOptions& options)
+    : core(std::move(owner)), plan(std::move(work)), worker_id(options.worker_id),
+      notification(options.notification)
 {}
 
 Core::Core(const std::string& name, const Options& options)
@@ -223,10 +244,12 @@ void Core::drain(const std::vector<std::shared_ptr<Job>>& jobs, Clock::time_poin
 
 // Transfers.
 
-void Core::check_current(const Plan& plan) const
+/// A notification can still be received when its sender has gone.
+void Core::check_current(const Job& job) const
 {
+    const Plan& plan = *job.plan;
     require_open();
-    if (plan.peer->is_gone) {
+    if (plan.peer->is_gone && !job.awaited) {
         throw plan.peer->gone_error();
     }
     for (const auto& record : plan.regions) {
@@ -245,18 +268,20 @@ std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote
             "a list of the transfer was prepared by another agent");
     require(local.list.owner == self && is_memory(local.list.kind),
             "the local side of a transfer must be this agent's own dram or vram");
-    auto job = std::make_shared<Job>(shared_from_this(), make_plan(op, local, remote), options);
+    auto job = std::make_shared<Job>(shared_from_this(),
+                                     std::make_shared<Plan>(make_plan(op, local, remote)), options);
     const Plan& plan = *job->plan;
     job->worker = &engine.worker_for(options.worker_id);
-    check_notification(plan, options.notification);
+    check_notification(*job, options.notification);
     const auto backend =
         is_memory(plan.remote_kind) ? nullptr : stores.backend_for(plan.remote_kind);
     const std::lock_guard held(mutex_); // No store closes meanwhile: remove() has to take it first.
-    check_current(plan);
+    check_current(*job);
     if (backend) {
         job->is_direct_storage = plan.local_kind == Kind::dram || backend->traits().takes_vram;
-        job->accesses = list_accesses(plan, !job->is_direct_storage);
-        backend->check(op, job->accesses);
+        job->accesses =
+            std::make_shared<std::vector<Access>>(list_accesses(plan, !job->is_direct_storage));
+        backend->check(op, *job->accesses);
         if (op == Op::write && backend->traits().replaces_stores) {
             require_whole_stores(plan);
         }
@@ -264,11 +289,45 @@ std::shared_ptr<Job> Core::make_job(Op op, const Side& local, const Side& remote
     return job;
 }
 
+std::shared_ptr<Job> Core::make_send(std::string_view peer, const TransferOptions& options)
+{
+    auto job = std::make_shared<Job>(shared_from_this(),
+                                     plan_without_bytes(Op::write, directory.find(peer)), options);
+    job->worker = &engine.worker_for(options.worker_id);
+    check_notification(*job, options.notification);
+    return job;
+}
+
+/// A listening agent forgets a caller that has gone, whose notifications may still be here.
+std::shared_ptr<Job> Core::make_receive(std::string_view peer, std::string message)
+{
+    check_notification(message);
+    auto awaited =
+        std::make_shared<Notification>(Notification{std::string(peer), std::move(message)});
+    std::shared_ptr<const Peer> sender;
+    try {
+        sender = directory.find(peer);
+    } catch (const Error&) {
+        if (!responder.inbox().holds(*awaited)) {
+            throw;
+        }
+        const auto departed = std::make_shared<Peer>();
+        departed->name = peer;
+        departed->is_gone = true;
+        sender = departed;
+    }
+    auto job = std::make_shared<Job>(shared_from_this(), plan_without_bytes(Op::read, sender),
+                                     TransferOptions{});
+    job->awaited = std::move(awaited);
+    job->worker = &engine.worker_for({});
+    return job;
+}
+
 void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_notification)
 {
-    check_notification(*job->plan, new_notification);
+    check_notification(*job, new_notification);
     std::unique_lock held(mutex_);
-    check_current(*job->plan);
+    check_current(*job);
     if (job->state == State::in_progress) {
         throw Error(Errc::busy, "the transfer is still in progress; wait for it before posting it");
     }
@@ -287,6 +346,7 @@ void Core::post(const std::shared_ptr<Job>& job, std::optional<std::string> new_
     job->error.reset();
     job->is_cancelable = true;
     job->is_canceled = false;
+    ++job->open_runs;
     job->state = State::in_progress;
     held.unlock();
 
@@ -314,6 +374,9 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
         job->core->end(std::shared_ptr(job), std::move(error));
     };
     try {
+        if (job->awaited) {
+            return responder.receive(*job->awaited, plan.peer, *job->worker, done);
+        }
         if (is_memory(plan.remote_kind)) {
             return job->worker.load()->start(job->plan, std::move(notification), done);
         }
@@ -323,7 +386,7 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
         }
         auto backend = stores.backend_for(plan.remote_kind);
         return job->is_direct_storage
-                   ? start_on(backend, plan.op, job->accesses, done)
+                   ? start_on(backend, plan.op, *job->accesses, done)
                    : staging_.start(*job->worker, std::move(backend), job->plan, done);
     } catch (const std::exception&) {
         done(current_error());
@@ -341,10 +404,8 @@ void Core::end(const std::shared_ptr<Job>& job, std::optional<Error> error)
     operation.reset();
 
     held.lock();
-    const bool is_canceled = error && error->code() == Errc::canceled;
-    job->error = std::move(error);
     ++job->runs_ended;
-    job->state = !job->error ? State::done : is_canceled ? State::canceled : State::failed;
+    count_end(*job, std::move(error));
     running_.erase(job);
     for (const auto& [record, entry] : job->uses) {
         record->jobs.erase(entry);
@@ -359,16 +420,75 @@ void Core::cancel(Job& job)
     std::unique_lock held(mutex_);
     job.is_canceled = true;
     const std::shared_ptr<Operation> operation = job.operation;
+    const std::vector posts(job.stream_posts.begin(), job.stream_posts.end());
     held.unlock();
     if (operation) {
         operation->cancel();
     }
+    // The last goes first, or its stream could come to it as soon as an earlier one has ended.
+    std::for_each(posts.rbegin(), posts.rend(), [](const std::weak_ptr<StreamPost>& weak) {
+        if (const auto post = weak.lock()) {
+            post->cancel();
+        }
+    });
 }
 
-std::optional<Error> Core::error_of(const Job& job) const
+std::optional<Error> Core::error_of(Job& job) const
 {
     const std::lock_guard held(mutex_);
+    job.is_error_reported = job.error.has_value();
     return job.error;
+}
+
+// Transfers in streams.
+
+std::shared_ptr<Job> Core::copy_for_stream(Job& job, std::optional<std::string> new_notification)
+{
+    check_notification(job, new_notification);
+    Worker& worker = engine.worker_for(job.worker_id);
+    const std::lock_guard held(mutex_);
+    check_current(job);
+    if (new_notification) {
+        job.notification = std::move(new_notification);
+    }
+    auto copy = std::make_shared<Job>(job.core, job.plan,
+                                      TransferOptions{job.notification, worker.index()});
+    copy->is_direct_storage = job.is_direct_storage;
+    copy->accesses = job.accesses;
+    copy->awaited = job.awaited;
+    copy->worker = job.worker = &worker;
+    return copy;
+}
+
+Core::PostEntry Core::attach(Job& job, const std::shared_ptr<StreamPost>& post)
+{
+    const std::lock_guard held(mutex_);
+    return job.stream_posts.insert(job.stream_posts.end(), post);
+}
+
+void Core::detach(Job& job, PostEntry entry)
+{
+    const std::lock_guard held(mutex_);
+    job.stream_posts.erase(entry);
+}
+
+/// Nobody waits between the runs in a stream, so the next must not wipe out a failure unseen.
+void Core::open_run(Job& job)
+{
+    const std::lock_guard held(mutex_);
+    if (job.open_runs++ == 0 && job.is_error_reported) {
+        job.error.reset();
+    }
+    job.state = State::in_progress;
+}
+
+void Core::close_run(Job& job, std::optional<Error> error)
+{
+    {
+        const std::lock_guard held(mutex_);
+        count_end(job, std::move(error));
+    }
+    engine.announce();
 }
 
 // Peers.

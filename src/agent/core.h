@@ -1,6 +1,7 @@
 // What the handles of one agent share. It lives as long as any of them, but close() empties it.
 //
-// Locks are taken in this order: a registration's, a worker's, and then any one of the others.
+// Locks are taken in this order: a registration's or a stream post's, a worker's, and then any one
+// of the others.
 #pragma once
 
 #include "agent/exchange.h"
@@ -13,18 +14,26 @@
 
 namespace weft::agent::detail {
 
+class StreamPost;
+
 /// The state behind a Transfer handle. The core's lock guards all that changes.
 class Job : NonMovable {
 public:
-    Job(std::shared_ptr<Core> owner, Plan work, const TransferOptions& options);
+    Job(std::shared_ptr<Core> owner, std::shared_ptr<const Plan> work,
+        const TransferOptions& options);
 
-    Engine::WaitTarget wait_target() const { return {worker.load(), is_direct_storage}; }
+    /// A notification may come to any worker.
+    Engine::WaitTarget wait_target() const
+    {
+        return {awaited ? nullptr : worker.load(), is_direct_storage};
+    }
 
     const std::shared_ptr<Core> core;
     const std::shared_ptr<const Plan> plan;
     const std::optional<unsigned> worker_id;
     bool is_direct_storage = false; ///< The back end uses the buffers, with no staging.
-    std::vector<Access> accesses;   ///< For storage.
+    std::shared_ptr<const std::vector<Access>> accesses; ///< For storage.
+    std::shared_ptr<const Notification> awaited;         ///< For a receive.
 
     std::optional<std::string> notification;
     std::atomic<State> state = State::idle;
@@ -36,6 +45,10 @@ public:
     std::vector<std::pair<const RegionRecord*, std::list<std::shared_ptr<Job>>::iterator>> uses;
     bool is_cancelable = false; ///< From its post until its back end has finished.
     bool is_canceled = false;
+
+    std::size_t open_runs = 0; ///< A plain post's, and those in streams.
+    bool is_error_reported = false;
+    std::list<std::weak_ptr<StreamPost>> stream_posts;
 };
 
 /// What a region of this agent holds while it is registered.
@@ -69,9 +82,20 @@ public:
 
     std::shared_ptr<Job> make_job(Op op, const Side& local, const Side& remote,
                                   const TransferOptions& options);
+    std::shared_ptr<Job> make_send(std::string_view peer, const TransferOptions& options);
+    std::shared_ptr<Job> make_receive(std::string_view peer, std::string message);
     void post(const std::shared_ptr<Job>& job, std::optional<std::string> new_notification);
     void cancel(Job& job);
-    std::optional<Error> error_of(const Job& job) const;
+    std::optional<Error> error_of(Job& job) const;
+
+    // What a StreamPost does to the job of its handle.
+    using PostEntry = std::list<std::weak_ptr<StreamPost>>::iterator;
+    /// Checks it as post() does, and returns a job of its own that does the same work.
+    std::shared_ptr<Job> copy_for_stream(Job& job, std::optional<std::string> new_notification);
+    PostEntry attach(Job& job, const std::shared_ptr<StreamPost>& post);
+    void detach(Job& job, PostEntry entry);
+    void open_run(Job& job);
+    void close_run(Job& job, std::optional<Error> error);
 
     void remove_peer(std::string_view peer_name);
     void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id);
@@ -80,7 +104,7 @@ public:
 
 private:
     std::shared_ptr<Registration> publish(std::shared_ptr<Registration> registration);
-    void check_current(const Plan& plan) const;
+    void check_current(const Job& job) const;
     std::shared_ptr<Operation> start(const std::shared_ptr<Job>& job,
                                      std::optional<std::string> notification);
     void end(const std::shared_ptr<Job>& job, std::optional<Error> error);

@@ -26,6 +26,8 @@ constexpr Duration longest_poll_pause = 20ms;
 /// What UCP gets to shut down in when a silent peer has used up all of `linger`.
 constexpr Duration shutdown_grace = 250ms;
 
+constexpr std::size_t max_remembered_streams = 1024;
+
 /// Threads are numbered as they come, which spreads them evenly over the workers.
 unsigned thread_number()
 {
@@ -185,6 +187,27 @@ void Engine::ask_for_sweep()
     for (Worker& worker : workers_) {
         worker.ask_for_sweep();
     }
+}
+
+/// Asking UCP each time would take the workers' locks, which a waiting stream keeps busy.
+ucs_status_t Engine::prepare_stream(void* stream, std::uint64_t device, bool is_forced)
+{
+    std::unique_lock held(streams_mutex_);
+    if (!is_forced && prepared_streams_.contains({stream, device})) {
+        return UCS_OK;
+    }
+    held.unlock();
+    for (Worker& worker : workers_) {
+        if (const ucs_status_t status = worker.prepare_stream(stream); status != UCS_OK) {
+            return status;
+        }
+    }
+    held.lock();
+    if (prepared_streams_.size() == max_remembered_streams) {
+        prepared_streams_.clear();
+    }
+    prepared_streams_.emplace(stream, device);
+    return UCS_OK;
 }
 
 /// Only a caller that polls in a tight loop claims the workers. One that polls now and then must

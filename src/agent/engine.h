@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <set>
 #include <thread>
 
 namespace weft::agent::detail {
@@ -28,6 +29,10 @@ public:
 
     /// Has every worker drop the peers and regions that are gone.
     void ask_for_sweep();
+
+    /// Readies every worker for a stream, since a peer's bytes may come to any while that waits.
+    /// It skips a stream that it remembers with the same `device`, unless `is_forced`.
+    ucs_status_t prepare_stream(void* stream, std::uint64_t device, bool is_forced);
 
     /// Which progress can end a wait.
     struct WaitTarget {
@@ -69,6 +74,8 @@ private:
     std::atomic<unsigned> sleepers_ = 0;
     std::mutex mutex_;
     std::condition_variable announced_;
+    std::mutex streams_mutex_;
+    std::set<std::pair<void*, std::uint64_t>> prepared_streams_;
     std::jthread thread_;
 };
 

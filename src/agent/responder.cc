@@ -2,6 +2,38 @@
 
 namespace weft::agent::detail {
 
+/// Whoever gets the waiter out of the inbox ends it.
+class Responder::Receive final : public Operation {
+public:
+    Receive(Inbox& inbox, const Inbox::Ticket& ticket, const std::string& sender)
+        : on_loss(std::make_shared<std::function<void()>>(
+              [&inbox, ticket, sender] { end(inbox, ticket, loss_of(sender)); })),
+          inbox_(inbox), ticket_(ticket)
+    {}
+
+    void cancel() noexcept override { end(inbox_, ticket_, cancellation()); }
+
+    const Connection::Watch on_loss;
+
+private:
+    static Error loss_of(const std::string& sender)
+    {
+        return {Errc::disconnected, "cannot receive from agent '" + sender +
+                                        "': it has died, closed, restarted or been removed, or is "
+                                        "out of reach"};
+    }
+
+    static void end(Inbox& inbox, const Inbox::Ticket& ticket, const Error& error)
+    {
+        if (const Done done = inbox.withdraw(ticket)) {
+            done(error);
+        }
+    }
+
+    Inbox& inbox_;
+    const Inbox::Ticket ticket_;
+};
+
 Responder::Responder(Engine& engine) : engine_(engine), senders_(engine.workers().size())
 {
     for (std::size_t index = 0; index < senders_.size(); ++index) {
@@ -91,7 +123,10 @@ void Responder::on_notification(Senders& senders, std::string_view header, std::
     if (incoming.number <= sender.last_delivered) {
         return answer(Receipt::delivered);
     }
-    inbox_.put(worker_of(incoming.origin), header.substr(sizeof incoming), message, answer);
+    const std::size_t worker = worker_of(incoming.origin);
+    if (const Done done = inbox_.put(worker, header.substr(sizeof incoming), message, answer)) {
+        return engine_.workers()[worker].defer([done] { done({}); }); // The receipt leaves first.
+    }
     engine_.announce();
 }
 
@@ -108,20 +143,55 @@ void Responder::announce_room()
     }
 }
 
+void Responder::after_taking(const Inbox::Taken& taken)
+{
+    // TCP holds a receipt until the progress call that made it ends, and the application may exit
+    // as soon as it has the notification.
+    for (const std::size_t index : taken.workers) {
+        engine_.workers()[index].wait_for_progress_call();
+    }
+    if (taken.was_full) {
+        announce_room();
+    }
+}
+
+std::shared_ptr<Operation> Responder::receive(const Notification& awaited,
+                                              const std::shared_ptr<const Peer>& sender,
+                                              Worker& worker, const Done& done)
+{
+    const auto outcome = inbox_.take_or_await(awaited, done);
+    if (const auto* taken = std::get_if<Inbox::Taken>(&outcome)) {
+        after_taking(*taken);
+        done({});
+        return nullptr;
+    }
+    auto receive =
+        std::make_shared<Receive>(inbox_, std::get<Inbox::Ticket>(outcome), sender->name);
+    try {
+        worker.watch_while(sender, receive->on_loss);
+    } catch (const Error&) {
+        (*receive->on_loss)();
+    }
+    return receive;
+}
+
+std::shared_ptr<void> Responder::reserve(std::shared_ptr<const Notification> awaited)
+{
+    inbox_.reserve(*awaited);
+    return {this, [awaited = std::move(awaited)](Responder* self) {
+                if (self->inbox_.unreserve(*awaited)) {
+                    self->engine_.announce();
+                }
+            }};
+}
+
 std::vector<Notification> Responder::take_notifications(Clock::time_point deadline)
 {
     for (;;) {
         const bool is_in_time =
             engine_.wait([this] { return !inbox_.is_empty() || inbox_.is_closed(); }, deadline, {});
         Inbox::Taken taken = inbox_.take();
-        // TCP holds a receipt until the progress call that made it ends, and the application may
-        // exit as soon as it has the notification.
-        for (const std::size_t index : taken.workers) {
-            engine_.workers()[index].wait_for_progress_call();
-        }
-        if (taken.was_full) {
-            announce_room();
-        }
+        after_taking(taken);
         // An empty result only means that another thread took them first, so the wait goes on.
         if (!taken.notifications.empty() || !is_in_time || inbox_.is_closed()) {
             return std::move(taken.notifications);

@@ -12,10 +12,21 @@ public:
 
     /// Waits until `deadline` for the first. Any thread may call it.
     std::vector<Notification> take_notifications(Clock::time_point deadline);
+    /// Takes one such notification, now or when it comes, and then calls `done`. Meanwhile
+    /// `worker` watches the sender. The result is null if it has ended already.
+    std::shared_ptr<Operation> receive(const Notification& awaited,
+                                       const std::shared_ptr<const Peer>& sender, Worker& worker,
+                                       const Done& done);
+    /// While the result lives, take_notifications() leaves such notifications.
+    std::shared_ptr<void> reserve(std::shared_ptr<const Notification> awaited);
+    const Inbox& inbox() const { return inbox_; }
+
     /// From now on notifications are refused, and the agent does not answer for its name.
     void close();
 
 private:
+    class Receive;
+
     /// What is known of an Origin. It outlasts connections, since a new one may resend
     /// notifications.
     struct Sender {
@@ -34,6 +45,7 @@ private:
     void on_notification(Senders& senders, std::string_view header, std::string_view message,
                          Endpoint* from);
     void announce_room();
+    void after_taking(const Inbox::Taken& taken);
 
     Engine& engine_;
     Inbox inbox_;

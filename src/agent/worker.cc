@@ -53,9 +53,13 @@ private:
 
 Worker::Worker(Context context, unsigned index, const Identity& agent, const EventFd& wakeup,
                AbandonedWrites& abandoned)
-    : agent_name_(agent.name), wakeup_(wakeup), context_(std::move(context))
+    : index_(index), agent_name_(agent.name), wakeup_(wakeup), context_(std::move(context))
 {
-    worker_.reset(create_worker(context_.get()));
+    worker_.reset(create_worker(context_.get()), [kept = context_](ucp_worker_h worker) mutable {
+        ucp_worker_destroy(worker);
+        kept.reset(); // The deleter lasts as long as any weak pointer.
+    });
+    for_enqueuing_ = worker_;
     address_ = address_of(worker_.get());
     check(ucp_worker_get_efd(worker_.get(), &fd_), "get a worker's descriptor");
     shared_.emplace(Origin{agent.incarnation, index}, agent.name, abandoned, worker_.get());
@@ -199,6 +203,24 @@ void Worker::watch(const std::shared_ptr<const Peer>& peer, std::function<void()
     });
 }
 
+void Worker::watch_while(const std::shared_ptr<const Peer>& peer, const Connection::Watch& on_loss)
+{
+    with_lock([&](ucp_worker_h /*worker*/) { connection_to(peer).watch_while(on_loss); });
+}
+
+ucs_status_t Worker::prepare_stream(void* stream)
+{
+    const std::lock_guard held(mutex_);
+    require_open();
+    return weft_worker_prepare_stream(worker_.get(), stream);
+}
+
+ucs_status_t Worker::enqueue(const weft_task_t& task, void* stream, int& is_captured)
+{
+    const std::shared_ptr<ucp_worker> worker = for_enqueuing_.lock();
+    return worker ? weft_enqueue_task(worker.get(), &task, stream, &is_captured) : UCS_ERR_CANCELED;
+}
+
 std::optional<std::string> Worker::explain(const std::shared_ptr<const Peer>& peer, Op op,
                                            Kind local, Kind remote)
 {
@@ -328,9 +350,8 @@ std::shared_ptr<void> Worker::close()
     }
     connections_.clear();
     shared_.reset();
-    std::shared_ptr<void> remains(
-        worker_.release(),
-        [context = std::move(context_)](ucp_worker_h worker) { ucp_worker_destroy(worker); });
+    context_.reset();
+    std::shared_ptr<void> remains = std::move(worker_);
     run_deferred(); // A thread may wait for the end of a probe.
     return remains;
 }

@@ -19,6 +19,7 @@ public:
     Worker(Context context, unsigned index, const Identity& agent, const EventFd& wakeup,
            AbandonedWrites& abandoned);
 
+    unsigned index() const { return index_; }
     const std::string& address() const { return address_; }
     int fd() const { return fd_; }
 
@@ -38,6 +39,8 @@ public:
     /// Connection::probe() and Connection::watch(), whose callbacks are deferred.
     void probe(const std::shared_ptr<const Peer>& peer, std::function<void(bool is_alive)> report);
     void watch(const std::shared_ptr<const Peer>& peer, std::function<void()> on_loss);
+    /// Connection::watch_while(). `on_loss` runs under the lock, perhaps within this call.
+    void watch_while(const std::shared_ptr<const Peer>& peer, const Connection::Watch& on_loss);
     /// None while the endpoint is still connecting.
     std::optional<std::string> explain(const std::shared_ptr<const Peer>& peer, Op op, Kind local,
                                        Kind remote);
@@ -45,6 +48,10 @@ public:
     void reset_connection(const Peer& peer);
     /// Has a later progress call look for peers and regions that are gone.
     void ask_for_sweep();
+
+    /// As weft_worker_prepare_stream and weft_enqueue_task. The second does not take the lock.
+    ucs_status_t prepare_stream(void* stream);
+    ucs_status_t enqueue(const weft_task_t& task, void* stream, int& is_captured);
 
     /// Returns whether there was anything to do. It gives way to a thread that has the lock.
     bool progress();
@@ -82,10 +89,12 @@ private:
     bool run_deferred();
     bool advance_connections();
 
+    const unsigned index_;
     const std::string agent_name_;
     const EventFd& wakeup_;
     std::string address_;
     int fd_ = -1;
+    std::weak_ptr<ucp_worker> for_enqueuing_; ///< That may wait, and close() does not wait for it.
     std::atomic<bool> is_armed_ = false;
     std::atomic<bool> needs_sweep_ = false;
     std::atomic<Clock::time_point> polled_at_{};
@@ -97,7 +106,7 @@ private:
     std::recursive_mutex mutex_; ///< Guards what follows. Deferred tasks take it again.
     Context context_;
     std::list<HandlerEntry> handlers_;
-    std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+    std::shared_ptr<ucp_worker> worker_;
     std::optional<Connection::Shared> shared_;
     std::map<const Peer*, Connection> connections_;
 };

@@ -190,7 +190,7 @@ struct TransferOptions {
 enum class State { idle, in_progress, done, failed, canceled };
 
 /// A transfer that can be posted any number of times, one after the other. Copies of the handle
-/// share it. A transfer in progress goes on when its last handle is destroyed.
+/// share it. A transfer in progress, in a stream or in a graph outlives its last handle.
 class WEFT_AGENT_API Transfer {
 public:
     Transfer() = default;
@@ -199,6 +199,18 @@ public:
     void post();
     /// The same, with another notification from now on.
     void post(std::string notification);
+
+    /// Puts a run in the order of a CUDA stream (a CUstream or cudaStream_t), and returns at once.
+    /// It starts when the stream's earlier work has finished, and later work waits until it has
+    /// ended, however it ends. Nobody has to poll. It may be called again without waiting, and the
+    /// transfer is in progress until all those runs have ended. The first failure among them is
+    /// kept until wait() or error() has reported it.
+    ///
+    /// While the stream is being captured the run goes into the graph. The transfer is then in
+    /// progress only from when a launch comes to it, so synchronise before asking how it went.
+    void post_on(void* stream);
+    /// The same, with another notification from now on. Earlier runs keep theirs.
+    void post_on(void* stream, std::string notification);
 
     /// Makes progress without sleeping.
     State poll();
@@ -209,7 +221,8 @@ public:
 
     /// Asks it to stop, and returns at once. It stays in progress until what has been handed to
     /// the network or the disk has finished, and may still end as done. If it ends as canceled,
-    /// any part of the destination may have been written.
+    /// any part of the destination may have been written. Streams skip the runs that they have not
+    /// come to, but a graph's later launches run as usual.
     void cancel();
 
     /// Why the last run failed or was canceled.
@@ -250,7 +263,8 @@ struct Options {
     /// Each has its own connection to each peer.
     unsigned workers = 1;
     /// Without this thread, the agent serves peers and advances its transfers only inside
-    /// progress(), notifications(), connect(), Transfer::poll() and Transfer::wait().
+    /// progress(), notifications(), connect(), Transfer::poll() and Transfer::wait(), and while a
+    /// stream waits for one of its transfers.
     bool progress_thread = true;
     /// How long close(), Region::deregister() and add_peer() wait for a silent peer.
     Duration linger = std::chrono::seconds(5);
@@ -350,6 +364,14 @@ public:
     void notify(std::string_view peer, std::string message, std::optional<unsigned> worker_id = {});
     /// Takes all that have arrived, waiting up to `timeout` for the first.
     std::vector<Notification> notifications(Duration timeout = Duration::zero());
+
+    /// A transfer of no bytes, whose notification is `message`.
+    [[nodiscard]] Transfer make_send(std::string_view peer, std::string message,
+                                     std::optional<unsigned> worker_id = {});
+    /// A transfer of no bytes, each of whose runs takes one notification from `peer` that equals
+    /// `message`, and fails with Errc::disconnected if the peer goes without sending it. While it
+    /// is in progress or in a graph, notifications() leaves such notifications for it.
+    [[nodiscard]] Transfer make_receive(std::string_view peer, std::string message);
 
     // Event loops. One that loses no event, with or without the progress thread, looks like this:
     //

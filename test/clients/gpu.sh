@@ -54,6 +54,10 @@ export PYTHONPATH=$prefix/lib/python${PYTHONPATH:+:$PYTHONPATH}
 if python3 -c 'import torch, weft' 2>/dev/null; then
     check "the agent's example, between two PyTorch processes" expect 0 "has the prompt" \
         isolated "${deadline[@]}" python3 "$root/examples/prefill_decode.py" cuda
+    check "the agent's example of stream order" expect 0 "has all 16 layers" \
+        isolated "${deadline[@]}" python3 "$root/examples/layer_by_layer.py"
+    check "the agent's stream order, from PyTorch" isolated "${deadline[@]}" python3 -m pytest -rs \
+        -p no:cacheprovider "$root"/bindings/python/tests/test_{,torch_}streams.py
 else
     echo "skipped: the agent, since python3 lacks PyTorch, or the weft module in PREFIX/lib/python"
 fi

@@ -12,6 +12,7 @@ from weft._events import Events
 from weft._handles import Notification, Region, RegionInfo, Transfer
 from weft._memory import find_memory
 from weft._native import UNBOUNDED, Kind, List, Op
+from weft._streams import Stream
 
 Descriptors = Iterable[Iterable[SupportsIndex]]
 
@@ -263,12 +264,13 @@ class Agent:
         *,
         notification: bytes | None = None,
         worker_id: int | None = None,
+        stream: Stream | None = None,
     ) -> Transfer:
-        """Starts to fill `local` from `remote`."""
+        """Starts to fill `local` from `remote`, now or in the order of a CUDA `stream`."""
         transfer = self.make_transfer(
             Op.READ, local, remote, notification=notification, worker_id=worker_id
         )
-        return transfer.post()
+        return transfer.post(stream=stream)
 
     def write(
         self,
@@ -277,12 +279,13 @@ class Agent:
         *,
         notification: bytes | None = None,
         worker_id: int | None = None,
+        stream: Stream | None = None,
     ) -> Transfer:
-        """Starts to copy `local` to `remote`."""
+        """Starts to copy `local` to `remote`, now or in the order of a CUDA `stream`."""
         transfer = self.make_transfer(
             Op.WRITE, local, remote, notification=notification, worker_id=worker_id
         )
-        return transfer.post()
+        return transfer.post(stream=stream)
 
     def explain(
         self,
@@ -304,6 +307,33 @@ class Agent:
         It raises NoSpaceError if 64 MiB of notifications already wait for the peer.
         """
         self._agent.notify(peer, message, _worker(worker_id))
+
+    def make_send(self, peer: str, message: bytes, *, worker_id: int | None = None) -> Transfer:
+        """Makes a transfer of no bytes, whose notification is `message`."""
+        return Transfer(self._agent.make_send(peer, message, _worker(worker_id)), self._events)
+
+    def make_receive(self, peer: str, message: bytes) -> Transfer:
+        """Makes a transfer of no bytes, each of whose runs takes one such notification from `peer`.
+
+        It fails with DisconnectedError if the peer goes without sending it. While it is in
+        progress or in a graph, notifications() leaves such notifications for it.
+        """
+        return Transfer(self._agent.make_receive(peer, message), self._events)
+
+    def send(
+        self,
+        peer: str,
+        message: bytes,
+        *,
+        worker_id: int | None = None,
+        stream: Stream | None = None,
+    ) -> Transfer:
+        """Sends a notification, now or in the order of a CUDA `stream`."""
+        return self.make_send(peer, message, worker_id=worker_id).post(stream=stream)
+
+    def receive(self, peer: str, message: bytes, *, stream: Stream | None = None) -> Transfer:
+        """Starts to wait for a notification. With a CUDA `stream`, later work there waits too."""
+        return self.make_receive(peer, message).post(stream=stream)
 
     def notifications(self, timeout: float | None = 0.0) -> list[Notification]:
         """Takes all that have arrived, waiting up to `timeout` seconds for the first."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from weft import _native
 from weft._events import Events
 from weft._native import Kind, State
+from weft._streams import Stream, find_stream
 
 
 class Descriptor(NamedTuple):
@@ -102,9 +103,20 @@ class Transfer:
         self._transfer = transfer
         self._events = events
 
-    def post(self, notification: bytes | None = None) -> "Transfer":
-        """Starts it and returns at once. A notification replaces the one that it had."""
-        self._transfer.post(notification)
+    def post(
+        self, notification: bytes | None = None, *, stream: Stream | None = None
+    ) -> "Transfer":
+        """Starts it and returns at once. A notification replaces the one that it had.
+
+        With a CUDA `stream`, it starts when earlier work there has finished, and later work waits
+        until it has ended. It can then be posted again at once, or be captured in a graph.
+        """
+        if stream is None:
+            self._transfer.post(notification)
+        else:
+            handle, on_its_gpu = find_stream(stream)
+            with on_its_gpu:
+                self._transfer.post_on(handle, notification)
         return self
 
     def poll(self) -> State:

@@ -10,6 +10,7 @@ test_gtest_test_agent_SOURCES = \
     test/gtest/agent/test_admission.cc \
     test/gtest/agent/test_delivery.cc \
     test/gtest/agent/test_life.cc \
+    test/gtest/agent/test_receives.cc \
     test/gtest/agent/test_stopped.cc \
     test/gtest/agent/test_stores.cc \
     test/gtest/agent/test_transfers.cc
@@ -25,7 +26,8 @@ test_gtest_test_agent_LDADD += test/gtest/libstorage_support.la
 endif
 
 if HAVE_CUDA
-test_gtest_test_agent_SOURCES += test/gtest/agent/test_vram.cc test/gtest/gpu/gpu.cc \
-    test/gtest/gpu/cuda_gpu.cc
+test_gtest_test_agent_SOURCES += test/gtest/agent/test_streams.cc test/gtest/agent/test_vram.cc \
+    test/gtest/agent/vram.h test/gtest/gpu/gpu.cc test/gtest/gpu/cuda_gpu.cc \
+    test/gtest/gpu/cuda_streams.cc
 EXTRA_test_gtest_test_agent_DEPENDENCIES = test/doubles/cuda/libcuda.la weft/libweft_cuda.la
 endif

@@ -30,4 +30,35 @@ private:
     std::jthread timer_;
 };
 
+/// What `body` gives to a stream, as a graph.
+class Graph {
+public:
+    Graph(CUstream stream, const std::function<void()>& body) : stream_(stream)
+    {
+        const Using scope;
+        CUgraph captured = nullptr;
+        must(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        body();
+        must(DRIVER(cuStreamEndCapture)(stream, &captured));
+        must(DRIVER(cuGraphInstantiateWithFlags)(&graph_, captured, 0));
+        must(DRIVER(cuGraphDestroy)(captured));
+    }
+    Graph(const Graph&) = delete;
+    ~Graph()
+    {
+        const Using scope;
+        EXPECT_EQ(DRIVER(cuGraphExecDestroy)(graph_), CUDA_SUCCESS);
+    }
+
+    void launch() const
+    {
+        const Using scope;
+        must(DRIVER(cuGraphLaunch)(graph_, stream_));
+    }
+
+private:
+    CUstream stream_;
+    CUgraphExec graph_ = nullptr;
+};
+
 } // namespace weft::test
