@@ -26,6 +26,7 @@ libweft_la_SOURCES += \
     src/ucp/calls/tag_recv.cc \
     src/ucp/calls/tag_send.cc \
     src/ucp/calls/worker.cc \
+    src/ucp/copy/copy_request.h \
     src/ucp/copy/delegated.cc \
     src/ucp/copy/delegated.h \
     src/ucp/copy/engine.h \
@@ -35,6 +36,8 @@ libweft_la_SOURCES += \
     src/ucp/copy/gpu_ipc.cc \
     src/ucp/copy/grants.cc \
     src/ucp/copy/grants.h \
+    src/ucp/copy/handovers.cc \
+    src/ucp/copy/handovers.h \
     src/ucp/copy/mapped.cc \
     src/ucp/copy/mapped_copy.cc \
     src/ucp/copy/mapped_copy.h \

@@ -29,8 +29,8 @@ extern "C" {
  * | `put/am`, `get/am`, `atomic/am`             | The target's worker did the access.    |
  * | `atomic/offload`                            | The target's adapter did it.           |
  * | `put/ppln`, `get/ppln`                      | The same, staged to or from a device.  |
- * | `put/peer`, `get/peer`                      | The target's worker copied from device to device.
- * | | `rndv/frag`, `put/frag`, `get/frag`         | Each side copied, through device fragments. |
+ * | `put/peer`, `get/peer`                      | The target's GPU did the one copy.     |
+ * | `rndv/frag`, `put/frag`, `get/frag`         | Both GPUs copied, through fragments.   |
  *
  * Over NVLink between hosts, `get/zcopy` needs the target's worker to confirm what was read.
  */

@@ -31,26 +31,40 @@ static void note_in_rank_0(const char* before, double figure, const char* after)
     }
 }
 
-/* From the peer's last 16 MiB to the same place in `base`. */
-static void time_long_gets(char* base, size_t length, const char* label)
+#define LONG_GET (16 * MIB)
+#define MOST_AT_ONCE 8
+
+static void get_at_once(char* base, size_t offset, int count)
 {
-    const size_t offset = length - 16 * MIB;
-    FINISH(post_get(base + offset, 16 * MIB, &window, offset));
+    void* requests[MOST_AT_ONCE];
+    for (int i = 0; i < count; i++, offset += LONG_GET) {
+        requests[i] = post_get(base + offset, LONG_GET, &window, offset);
+    }
+    MUST(wait_for_all(requests, count));
+}
+
+/* From the end of the peer's buffer to the same place in `base`. */
+static void time_long_gets(char* base, size_t length, int count, const char* label)
+{
+    const size_t span = count * LONG_GET;
+    const size_t offset = length - span;
+    get_at_once(base, offset, count);
     gpu_fill(base, 0, length, BLANK);
     int rounds = 0;
     const double begun = now();
     for (; rounds == 0 || now() - begun < 0.1; rounds++) {
-        FINISH(post_get(base + offset, 16 * MIB, &window, offset));
+        get_at_once(base, offset, count);
     }
-    note("%s %.2f GB/s; ", label, rounds * 16.0 * MIB / (now() - begun) / 1e9);
-    EXPECT(gpu_holds(base, offset, 16 * MIB, SOURCE), "%s: WRONG BYTES", label);
+    note("%s %.0f GB/s; ", label, (double)rounds * span / (now() - begun) / 1e9);
+    EXPECT(gpu_holds(base, offset, span, SOURCE), "%s: WRONG BYTES", label);
 }
 
 static void time_gets(enum gpu_memory kind, size_t length)
 {
-    time_long_gets(buffer, length, "16M get");
+    time_long_gets(buffer, length, 1, "16M get");
+    time_long_gets(buffer, length, MOST_AT_ONCE, "8 at once");
     if (kind != PLAIN) {
-        time_long_gets(gpu_allocate(PLAIN, length), length, "into plain memory");
+        time_long_gets(gpu_allocate(PLAIN, length), length, 1, "1 into plain memory");
     }
 
     MUST(run_operation(GET_MANY));
@@ -84,7 +98,9 @@ static void exercise(enum gpu_memory kind, size_t length)
     }
     barrier();
     seconds = time_messages(0, 0, length, 1, "the whole buffer");
-    note_in_rank_0("whole buffer", length / seconds / 1e9, "GB/s");
+    note_in_rank_0("whole buffer", length / seconds / 1e9, "GB/s, ");
+    seconds = time_messages(0, 0, length, 1, "the whole buffer");
+    note_in_rank_0("again", length / seconds / 1e9, "GB/s");
     end_pair();
 }
 

@@ -156,7 +156,8 @@ struct CopyRequest {
 /// way.
 struct CopyDone {
     std::uint64_t ticket;
-    std::int64_t status;
+    std::int32_t status;
+    std::uint32_t is_optional = 0; ///< As in the request.
 };
 
 /// In `fabric_handle` a uct::SharedPart follows. `fabric_freed` takes that back.

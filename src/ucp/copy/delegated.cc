@@ -1,5 +1,6 @@
 #include "ucp/copy/delegated.h"
 
+#include "ucp/copy/copy_request.h"
 #include "ucp/session/posting.h"
 
 #include <algorithm>
@@ -35,12 +36,6 @@ public:
 private:
     ByteVector bytes_;
 };
-
-bool is_shareable(const SessionOp& op)
-{
-    return op.session.worker.context().gpus.why_unshareable(
-               op.request.buffer.location().allocation) == nullptr;
-}
 
 DeviceFragments& fragments_of(const SessionOp& op)
 {
@@ -290,7 +285,8 @@ bool DelegatedEngine::add_piece(Delegation& whole)
     if (after.rest.empty()) {
         whole.unlink();
     }
-    line.share&& whole.copy.direction == Direction::put ? copy_locally(piece) : ask(piece);
+    const bool is_local_first = line.share && whole.copy.direction == Direction::put;
+    is_local_first ? copy_locally(piece) : ask(piece);
     return true;
 }
 
@@ -298,27 +294,18 @@ void DelegatedEngine::ask(Piece& piece)
 {
     const Delegation& whole = piece.whole;
     const Copy& copy = whole.copy;
-    const auto count = static_cast<std::uint16_t>(piece.segments.size());
     piece.ticket = state_->asked.add(piece);
-    const CopyRequest asked{.ticket = piece.ticket,
-                            .sender = copy.sender,
-                            .region = copy.region,
-                            .memory_type = device_type_of(copy.op.request.buffer.memory_type()),
-                            .segments = count,
-                            .begun = static_cast<std::uint16_t>(count - (piece.continues ? 1 : 0)),
-                            .is_put = copy.direction == Direction::put,
-                            .uses_fragments = whole.line.share.has_value(),
-                            .is_optional = 0};
-    Descriptor own;
-    own.key.allocation = whole.line.share ? piece.room.allocation() : whole.buffer_name;
-    own.grant = whole.grant;
-
-    ByteVector message(sizeof asked + count * sizeof(uct::Segment) + Descriptor::max_packed);
-    std::byte* end = store(message.data(), asked);
+    CopyRequest asked = request_for(copy, piece.ticket, piece.segments.size());
+    asked.begun -= piece.continues ? 1 : 0;
+    asked.uses_fragments = whole.line.share ? 1 : 0;
+    std::vector<uct::Segment> segments;
+    segments.reserve(piece.segments.size());
     piece.for_segments([&](const uct::Segment& segment, std::uint64_t here) {
-        end = store(end, uct::Segment{here, segment.remote, segment.length});
+        segments.push_back({here, segment.remote, segment.length});
     });
-    message.resize(static_cast<std::size_t>(own.pack(end) - message.data()));
+    ByteVector message =
+        pack_request(asked, segments,
+                     whole.line.share ? piece.room.allocation() : whole.buffer_name, whole.grant);
     if (Session& session = state_->session;
         !session.try_send(Message::copy, message, copy.op.hint)) {
         session.submit_reply(

@@ -46,6 +46,8 @@ struct Copy : uct::Transfer, NonMovable {
     // For a copy that the peer may be asked to do.
     std::uint64_t sender = 0; ///< The peer's operation, in a rendezvous.
     std::unique_ptr<CopyRecord> delegation;
+    /// For one that the peer has asked for: it ends with uct::gpu::recalled if the SMs are taken.
+    bool is_optional = false;
 
 private:
     uct::Segment only_{};

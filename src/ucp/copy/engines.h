@@ -3,6 +3,7 @@
 
 #include "ucp/copy/delegated.h"
 #include "ucp/copy/fabric.h"
+#include "ucp/copy/handovers.h"
 #include "ucp/copy/mapped_copy.h"
 #include "ucp/copy/shared_fragments.h"
 
@@ -40,7 +41,7 @@ public:
 /// A GPU's copy to or from device memory of another process on this host.
 class GpuIpcEngine final : public CopyEngine {
 public:
-    explicit GpuIpcEngine(Grants& grants) : grants_(grants) {}
+    explicit GpuIpcEngine(Grants& grants) : handovers(*this, grants), grants_(grants) {}
 
     bool expose(Copy& copy, Descriptor& for_peer) override;
     bool prepare(Copy& copy, RemoteMemory& remote) override;
@@ -48,6 +49,11 @@ public:
     bool extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
                 std::span<const uct::Segment> more) override;
     Traffic& traffic(const Copy& copy) const override;
+
+    /// Starts a recalled copy again, for good, and destroys the record. It may run callbacks.
+    static void redo(Recallable& record);
+
+    Handovers handovers;
 
 private:
     Grants& grants_;

@@ -6,9 +6,14 @@ namespace {
 
 /// Neither a close nor an unmap waits for readers, so the owner may have reused what a get has
 /// read.
-void on_copied(uct::Completion& completion, Status /*status*/)
+void on_copied(uct::Completion& completion, Status outcome)
 {
-    const Copy& copy = static_cast<Copy&>(completion);
+    Copy& copy = static_cast<Copy&>(completion);
+    if (outcome == uct::gpu::recalled) [[unlikely]] {
+        auto* record = static_cast<Recallable*>(copy.delegation.get());
+        return record != nullptr ? record->handovers.hand_over(*record)
+                                 : copy.op.on_complete(outcome);
+    }
     Status status = copy.op.request.buffer.device_status();
     if (copy.registered == nullptr) {
         status = copy.op.session.has_kept_promise(copy.stamp) ? status : UCS_ERR_CONNECTION_RESET;
@@ -26,51 +31,56 @@ uct::Copy copy_between(Direction direction, std::uint64_t ours, std::uint64_t th
                                        : uct::Copy{ours, theirs, length};
 }
 
-/// False, with nothing added, unless the peer still allows it.
-[[gnu::always_inline]] inline bool add_pieces(Copy& copy, RemoteMemory& remote, const Buffer& local,
-                                              std::span<const uct::Copy> pieces)
+uct::gpu::PeerAccess access_for(const Copy& copy,
+                                const std::shared_ptr<const uct::gpu::Import>& import,
+                                uct::RegionName guard)
 {
-    const bool is_put = copy.direction == Direction::put;
-    Buffer& buffer = copy.op.request.buffer;
-    uct::gpu::CopyStream& stream = buffer.staging().d2d;
-    const std::uint64_t awaited = buffer.mark();
     // A peer that gives a grant for a read needs to know when that is over too.
-    const bool is_counted = is_put || (remote.is_promised && remote.guard != uct::RegionName{});
-    const uct::gpu::PeerAccess access{remote.import(), remote.guard, is_counted};
-    const std::uint64_t allocation = local.location().allocation.base;
-    if (!buffer.add_copies(stream, [&] { return stream.add(pieces, access, allocation); })) {
-        return false;
-    }
-    if (buffer.mark() != awaited || !copy.is_linked()) {
-        stream.notify(copy, buffer.mark());
-    }
-    return true;
+    const bool is_granted = copy.registered == nullptr && guard != uct::RegionName{};
+    return {import, guard, copy.direction == Direction::put || is_granted};
 }
 
-/// The same, and the import's open parts must hold every segment.
-bool add_to_stream(Copy& copy, RemoteMemory& remote, const Buffer& local,
-                   std::span<const uct::Segment> segments)
+/// Gives `add` the copies that the segments make, and returns its answer. False, with no call,
+/// unless the import's open parts hold every segment.
+template <class Add>
+[[gnu::always_inline]] inline bool with_pieces(Direction direction, const uct::gpu::Import& import,
+                                               std::span<const uct::Segment> segments, Add add)
 {
-    const uct::gpu::Import& import = *remote.import();
-    const Direction direction = copy.direction;
     if (segments.size() == 1) {
         const auto [ours, address, length] = segments.front();
         if (const std::uint64_t theirs = import.translate(address, length)) {
-            return add_pieces(copy, remote, local,
-                              std::array{copy_between(direction, ours, theirs, length)});
+            return add(std::array{copy_between(direction, ours, theirs, length)});
         }
     }
     std::vector<uct::Copy> pieces;
     pieces.reserve(segments.size() + segments.size() / 8 + 1);
     for (const uct::Segment& segment : segments) {
-        const auto add = [&](std::uint64_t done, std::uint64_t theirs, std::size_t length) {
+        const auto keep = [&](std::uint64_t done, std::uint64_t theirs, std::size_t length) {
             pieces.push_back(copy_between(direction, segment.local + done, theirs, length));
         };
-        if (!import.for_each_piece(segment.remote, segment.length, add)) {
+        if (!import.for_each_piece(segment.remote, segment.length, keep)) {
             return false;
         }
     }
-    return add_pieces(copy, remote, local, pieces);
+    return add(pieces);
+}
+
+/// False, with nothing added, unless the peer still allows it.
+bool add_to_stream(Copy& copy, const uct::gpu::PeerAccess& access,
+                   std::span<const uct::Segment> segments, std::chrono::microseconds patience)
+{
+    Buffer& buffer = copy.op.request.buffer;
+    uct::gpu::CopyStream& stream = buffer.staging().d2d;
+    const std::uint64_t allocation = buffer.location().allocation.base;
+    const auto add = [&](std::span<const uct::Copy> pieces) {
+        return buffer.add_copies(stream,
+                                 [&] { return stream.add(pieces, access, allocation, patience); });
+    };
+    if (!with_pieces(copy.direction, *access.import, segments, add)) {
+        return false;
+    }
+    stream.notify(copy, buffer.mark());
+    return true;
 }
 
 } // namespace
@@ -118,7 +128,9 @@ Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
     copy.registered = remote.is_promised ? nullptr : &remote;
     copy.stamp = session.stamp();
     copy.done = on_copied;
-    if (!add_to_stream(copy, remote, copy.op.request.buffer, copy.segments)) {
+    const std::chrono::microseconds patience = handovers.patience_for(copy, remote);
+    if (!add_to_stream(copy, access_for(copy, remote.import(), remote.guard), copy.segments,
+                       patience)) {
         return UCS_ERR_INVALID_ADDR;
     }
     if (copy.op.hint == uct::Hint::now) {
@@ -127,13 +139,58 @@ Status GpuIpcEngine::start(Copy& copy, RemoteMemory& remote)
     return UCS_INPROGRESS;
 }
 
+/// A peer that is handed the copy needs all of its segments, and is told of one allocation.
 bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
                           std::span<const uct::Segment> more)
 {
     const Buffer& buffer = copy.op.request.buffer;
-    return buffer.staging().d2d.is_holding(buffer.mark()) &&
-           remote.is_imported_into(buffer.staging().gpu_context()) &&
-           add_to_stream(copy, remote, local, more);
+    uct::gpu::CopyStream& stream = buffer.staging().d2d;
+    if (!stream.is_holding(buffer.mark()) ||
+        !remote.is_imported_into(buffer.staging().gpu_context())) {
+        return false;
+    }
+    const std::uint64_t allocation = local.location().allocation.base;
+    const auto add = [&](std::span<const uct::Copy> pieces) {
+        return stream.extend(buffer.mark(), pieces, access_for(copy, remote.import(), remote.guard),
+                             allocation);
+    };
+    if (!stream.is_holding_recallable()) {
+        return with_pieces(copy.direction, *remote.import(), more, add);
+    }
+    if (allocation != buffer.location().allocation.base) {
+        return false;
+    }
+    std::vector<uct::Segment>& all = static_cast<Recallable&>(*copy.delegation).all;
+    if (all.empty()) {
+        all.assign(copy.segments.begin(), copy.segments.end());
+    }
+    if (all.size() + more.size() > all.capacity()) { // Nothing may throw once they have been added.
+        all.reserve(2 * all.size() + more.size());
+    }
+    if (!with_pieces(copy.direction, *remote.import(), more, add)) {
+        return false;
+    }
+    all.insert(all.end(), more.begin(), more.end());
+    return true;
+}
+
+void GpuIpcEngine::redo(Recallable& record)
+{
+    Copy& copy = record.copy;
+    copy.unlink();
+    Status status = copy.op.session.status();
+    if (status == UCS_OK) {
+        bool is_added = false;
+        status = guarded([&] {
+            is_added = add_to_stream(copy, access_for(copy, record.import, record.guard),
+                                     record.segments(), {});
+        });
+        status = status == UCS_OK && !is_added ? UCS_ERR_INVALID_ADDR : status;
+    }
+    copy.delegation.reset();
+    if (status != UCS_OK) {
+        copy.op.on_complete(status);
+    }
 }
 
 Traffic& GpuIpcEngine::traffic(const Copy& copy) const

@@ -56,6 +56,7 @@ Status ServedCopy::start(std::span<const uct::Segment> segments, Bytes span, Ses
         return status;
     }
     copy().segments = segments; // The engine reads them only within its calls.
+    copy().is_optional = asked_.is_optional != 0;
     if (!buffer.is_on_device() || !engine_.prepare(copy(), remote)) {
         return UCS_ERR_UNREACHABLE;
     }
@@ -95,7 +96,7 @@ void ServedCopy::on_complete(Status status)
 
 bool ServedCopy::advance()
 {
-    const CopyDone answer{asked_.ticket, request.result};
+    const CopyDone answer{asked_.ticket, request.result, asked_.is_optional};
     if (!session.try_send(Message::copy_done, bytes_of(answer), uct::Hint::now)) {
         return false;
     }

@@ -1,4 +1,4 @@
-// Copies that this side's GPU does because the peer has asked: the other half of delegated.h.
+// Copies that this side's GPU does because the peer has asked: see delegated.h and handovers.h.
 #pragma once
 
 #include "ucp/copy/engine.h"

@@ -139,6 +139,9 @@ bool Endpoint::dispatch(uct::MessageId id, Bytes data)
         });
     case Message::copy_done:
         return with<CopyDone>(data, [&](auto done) {
+            if (done.is_optional != 0) {
+                return engines.gpu_ipc.handovers.on_done(done);
+            }
             return session.config().lane().local ? engines.delegated.on_done(done)
                                                  : engines.fabric.on_done(done);
         });

@@ -181,6 +181,12 @@ Lines explain_link(const Endpoint& endpoint)
         lines.push_back(
             format("  copy threads have moved %" PRIu64 " chunks of mapped memory", chunks));
     }
+    if (const auto [done, taken_back] = endpoint.engines.gpu_ipc.handovers.counts();
+        done + taken_back != 0) {
+        lines.push_back(format("  while kernels had all the SMs here, the peer did %" PRIu64
+                               " copies, and %" PRIu64 " were taken back from it",
+                               done, taken_back));
+    }
     return lines;
 }
 

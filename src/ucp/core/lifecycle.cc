@@ -35,6 +35,7 @@ void Endpoint::run_deferred()
     Flush::end_due(rma);
     session.resume();
     engines.delegated.check_waits();
+    engines.gpu_ipc.handovers.check_waits();
     engines.fabric.report_freed();
     if (session.status() == UCS_OK && handle_ == Handle::closed) {
         if (const Status status = guarded([&] { continue_closing(); })) {

@@ -149,7 +149,7 @@ bool RndvSend::on_fin(const Fin& fin)
     }
     if (const auto protocol = static_cast<Protocol>(fin.protocol);
         protocol == Protocol::rndv_get || protocol == Protocol::rndv_mapped ||
-        protocol == Protocol::rndv_frag) {
+        protocol == Protocol::rndv_frag || protocol == Protocol::rndv_put) {
         count_direct_copy(protocol, static_cast<Engine>(fin.engine));
         session.worker.overlap.end_send(overlap_mark_);
     }

@@ -21,6 +21,7 @@
 
 #include <array>
 #include <bit>
+#include <chrono>
 
 namespace weft::uct {
 
@@ -111,8 +112,13 @@ public:
 
     /// Whether it is worth making the next submission one that can be recalled.
     virtual bool can_recall() { return false; }
-    /// As submit(), but if it cannot get the SMs it may finish with its copies not done.
-    virtual Result submit_recallable(std::span<const Copy> copies) { return submit(copies); }
+    /// As submit(), but if it has not started after `patience` it may finish with its copies not
+    /// done. Nothing tells a wait for the SMs from one for the process's turn on the GPU.
+    virtual Result submit_recallable(std::span<const Copy> copies,
+                                     std::chrono::microseconds /*patience*/)
+    {
+        return submit(copies);
+    }
     /// Whether that befell one of the submissions that the last poll() finished.
     virtual bool was_recalled(std::uint64_t /*submission*/) const { return false; }
     /// Whether the SMs have been taken ever since a submission was recalled.

@@ -41,10 +41,30 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
 }
 
 std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access,
-                              std::uint64_t allocation, bool may_recall)
+                              std::uint64_t allocation, std::chrono::microseconds patience)
 {
     std::unique_lock held(mutex_);
     const bool is_first = held_.empty();
+    if (!hold(copies, access, allocation)) {
+        return 0;
+    }
+    const bool may_recall = patience.count() != 0;
+    patience_ = is_first ? patience : std::max(patience_, patience);
+    is_recallable_.store(may_recall && (is_first ? queue_->can_recall() : is_holding_recallable()),
+                         std::memory_order_relaxed);
+    return end_adding(held, is_first);
+}
+
+bool CopyStream::extend(std::uint64_t mark, std::span<const Copy> copies, const PeerAccess& access,
+                        std::uint64_t allocation)
+{
+    std::unique_lock held(mutex_);
+    return is_holding(mark) && hold(copies, access, allocation) && end_adding(held, false) != 0;
+}
+
+bool CopyStream::hold(std::span<const Copy> copies, const PeerAccess& access,
+                      std::uint64_t allocation)
+{
     if (held_.size() + copies.size() > held_.capacity()) {
         // This comes first, since a use whose copies could not be added would never be ended.
         held_.reserve(held_.size() + copies.size());
@@ -52,7 +72,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
     if (uses_.empty() || uses_.back().first <= submitted_ || !uses_.back().second.serves(access)) {
         ImportUse use(access);
         if (!use) {
-            return 0;
+            return false;
         }
         uses_.emplace_back(submitted_ + 1, std::move(use));
         last_allocation_ = 0;
@@ -65,9 +85,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         held_.push_back(copy);
         last_part_end_ = 0;
     }
-    is_recallable_.store(may_recall && (is_first ? queue_->can_recall() : is_holding_recallable()),
-                         std::memory_order_relaxed);
-    return end_adding(held, is_first);
+    return true;
 }
 
 /// Two parts may happen to lie side by side, and a driver need not take a copy that spans them.
@@ -109,7 +127,8 @@ void CopyStream::submit()
 void CopyStream::submit_locked()
 {
     if (!held_.empty()) {
-        note(is_holding_recallable() ? queue_->submit_recallable(held_) : queue_->submit(held_));
+        note(is_holding_recallable() ? queue_->submit_recallable(held_, patience_)
+                                     : queue_->submit(held_));
         is_recallable_.store(false, std::memory_order_relaxed);
         held_.clear();
         ++submitted_;

@@ -31,8 +31,12 @@ public:
     /// It returns 0, and adds nothing, if the peer no longer allows them.
     /// `allocation` is the base of the one that holds all their ends on this side. Neighbours that
     /// share both it and a part of an import become one copy.
+    /// With a `patience`, as DeviceQueue::submit_recallable's, they may be recalled.
     std::uint64_t add(std::span<const Copy> copies, const PeerAccess& access,
-                      std::uint64_t allocation, bool may_recall = false);
+                      std::uint64_t allocation, std::chrono::microseconds patience = {});
+    /// The same, but only as part of the submission `mark`, whose fate the copies then share.
+    bool extend(std::uint64_t mark, std::span<const Copy> copies, const PeerAccess& access,
+                std::uint64_t allocation);
 
     /// The next progress call submits what is held. Otherwise it may wait for a millisecond.
     void submit_soon() { is_urgent_ = true; }
@@ -50,7 +54,7 @@ public:
         return mark > submitted_.load(std::memory_order_relaxed);
     }
     /// Whether the submission that is being gathered will be taken back if it cannot get the SMs.
-    /// That takes a stream that has not had them lately, and `may_recall` for all its copies.
+    /// That takes a stream that has not had them lately, and a patience for all its copies.
     bool is_holding_recallable() const { return is_recallable_.load(std::memory_order_relaxed); }
     /// Whether the application's kernels have kept the SMs ever since one was.
     bool is_stalled();
@@ -81,6 +85,7 @@ private:
     };
 
     std::uint64_t end_adding(std::unique_lock<SpinLock>& held, bool is_first);
+    bool hold(std::span<const Copy> copies, const PeerAccess& access, std::uint64_t allocation);
     bool try_join(const Copy& copy, const PeerAccess& access);
     void submit_locked();
     void poll_locked();
@@ -101,7 +106,8 @@ private:
     std::uint64_t last_allocation_ = 0; ///< Of the last that is held, if that is with a peer.
     std::uint64_t last_part_end_ = 0;   ///< Of the same, or 0 until that is needed.
     std::atomic<bool> is_recallable_ = false;
-    std::vector<std::uint64_t> recalled_; ///< The marks that progress() has yet to report.
+    std::chrono::microseconds patience_{}; ///< The longest of those that are held.
+    std::vector<std::uint64_t> recalled_;  ///< The marks that progress() has yet to report.
     std::atomic<bool> has_recalled_ = false;
     std::atomic<bool> may_be_stalled_ = false;
     std::atomic<std::uint64_t> submitted_ = 0;

@@ -40,7 +40,7 @@ test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gp
     test/gtest/gpu/cuda_streams.cc test/gtest/gpu/cuda_streams.h \
     test/gtest/gpu/test_cuda_routes.cc test/gtest/gpu/test_cuda_stream_order.cc \
     test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc \
-    test/gtest/gpu/test_cuda_fabric.cc \
+    test/gtest/gpu/test_cuda_fabric.cc test/gtest/gpu/test_cuda_handovers.cc \
     test/gtest/gpu/test_cuda_handles.cc test/gtest/gpu/test_cuda_kernel_lists.cc
 endif
 if HAVE_ROCM

@@ -104,7 +104,7 @@ TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
     std::optional<Kernel> hog;
     take_sms(hog);
     ASSERT_TRUE(queue->can_recall());
-    succeed(queue->submit_recallable(in_pieces(to, from, 1)));
+    succeed(queue->submit_recallable(in_pieces(to, from, 1), 100us));
     await(queue, 1);
     EXPECT_TRUE(queue->was_recalled(1));
     EXPECT_TRUE(queue->is_stalled());
@@ -120,6 +120,26 @@ TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
     hog.reset();
     await(queue, 2);
     EXPECT_FALSE(queue->was_recalled(2));
+    EXPECT_TRUE(to.has(size, 1));
+}
+
+// To the queue, a wait for its turn beside a busy process looks just the same.
+TEST_F(CudaRoutes, CopyIsNotGivenBackWhileItsCallerHasPatience)
+{
+    Area from(plain, size);
+    const Area to(plain, size);
+    const Queue queue = queue_for(from);
+    from.filled(size, 1);
+    to.blanked(size);
+    std::optional<Kernel> hog;
+    take_sms(hog);
+    succeed(queue->submit_recallable(in_pieces(to, from, 1), 1h));
+    uint64_t finished = 0;
+    progress_for(30ms, [&] { return queue->poll(finished).status != UCS_OK || finished != 0; });
+    EXPECT_EQ(finished, 0U);
+    hog.reset();
+    await(queue, 1);
+    EXPECT_FALSE(queue->was_recalled(1));
     EXPECT_TRUE(to.has(size, 1));
 }
 

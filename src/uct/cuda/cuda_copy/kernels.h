@@ -19,7 +19,6 @@ constexpr std::size_t gather_piece = 32 * kib;
 struct RecallWords {
     std::atomic<std::uint64_t> started;
     std::atomic<std::uint64_t> recalled; ///< Launches with tickets up to this copy nothing.
-    std::atomic<std::uint64_t> reached;  ///< The stream writes a ticket here, ahead of its launch.
 };
 
 /// Launches that share a slot must not overlap.

@@ -19,9 +19,8 @@ using Time = std::chrono::steady_clock;
 
 constexpr auto time_to_cool = 500us;
 
-// How long a launch may wait for SMs: about what the other way would cost. The peer needs a turn on
-// the GPU. The copy engines take a call for each copy, and are slow beside some kernels.
-constexpr auto patience_before_peer = 100us;
+// How long a launch may wait for SMs: about what the other way would cost. The copy engines take a
+// call for each copy, and are slow beside some kernels.
 constexpr auto patience_before_engines = 10ms;
 constexpr auto patience_for_each_copy = 3us;
 constexpr auto patience_before_gate = 100us;
@@ -31,7 +30,15 @@ public:
     explicit Queue(const GpuContext& context) : context_(context) { stream_for(false); }
 
     Result submit(std::span<const Copy> copies) override { return add(copies, false); }
-    Result submit_recallable(std::span<const Copy> copies) override { return add(copies, true); }
+    Result submit_recallable(std::span<const Copy> copies,
+                             std::chrono::microseconds patience) override
+    {
+        const Result result = add(copies, true);
+        if (!pending_.empty()) {
+            pending_.back().patience = patience;
+        }
+        return result;
+    }
     bool can_recall() override { return is_cold() && has_kernels(); }
     bool was_recalled(std::uint64_t submission) const override
     {
@@ -98,6 +105,7 @@ private:
 
         // Only while it has a ticket.
         std::uint64_t ticket = 0;
+        Time::duration patience{}; ///< The caller's, if `may_return`.
         std::vector<Copy> copies;
         bool is_within_gpu = false;
         bool may_return = false;  ///< The caller would take it back.
@@ -171,6 +179,9 @@ private:
 
     void start(Pending& pending, const Route& route, std::span<const Copy> copies)
     {
+        if (route.has_ticket && route.is_within_gpu && pending.may_return && is_stalled()) {
+            return; // It counts as recalled at once, and no dead launches pile up.
+        }
         Track& track = stream_for(route.needs_sms());
         if (route.has_ticket) {
             pending.copies.assign(copies.begin(), copies.end());
@@ -225,22 +236,20 @@ private:
         pending_.pop_front();
     }
 
-    /// A launch that the stream has not reached is waiting for a turn on the GPU, and not for SMs.
+    /// Its wait counts from when it is first seen to be the oldest.
     bool is_stuck(Pending& oldest)
     {
         const Time::time_point now = Time::now();
         if (gates_ != nullptr && gates_->is_any_open()) {
             return now - oldest.submitted_at > patience_before_gate;
         }
-        if (!oldest.reached_at &&
-            (sms_.stream->has_reached(oldest.ticket) || sms_.finished < last_recalled_)) {
+        if (!oldest.reached_at) {
             oldest.reached_at = now;
         }
-        if (!oldest.reached_at || now - *oldest.reached_at < patience_before_peer) {
+        Time::duration patience = oldest.is_within_gpu ? oldest.patience : patience_before_engines;
+        if (now - *oldest.reached_at < patience) {
             return false;
         }
-        Time::duration patience =
-            oldest.is_within_gpu ? Time::duration(patience_before_peer) : patience_before_engines;
         for (const Pending& one : pending_) {
             if (one.ticket != 0 && one.is_within_gpu && !one.may_return) {
                 return false;

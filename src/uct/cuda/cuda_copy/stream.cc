@@ -3,7 +3,6 @@
 #include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/cuda_copy/copies.h"
-#include "uct/cuda/cuda_copy/stream_words.h"
 
 #include <algorithm>
 #include <numeric>
@@ -41,10 +40,8 @@ Stream::Stream(const GpuContext& context, const Kernels& kernels)
     check(driver.cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA's stream priorities");
     check(driver.cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
           "create a CUDA stream");
-    if (supports(current_device(), CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)) {
-        for (slot_ = 0; slot_ < recall_slots && is_slot_taken[slot_].exchange(true);) {
-            ++slot_;
-        }
+    for (slot_ = 0; slot_ < recall_slots && is_slot_taken[slot_].exchange(true);) {
+        ++slot_;
     }
 }
 
@@ -220,9 +217,7 @@ void Stream::launch(std::span<const Copy> list)
     Ticket ticket;
     if (route_.has_ticket) {
         ticket = {&words(), last_ticket_ = ++tickets_given, slot_};
-        if (first_ticket_ == 0) {
-            enqueue_steps(stream_, write_word(words().reached, first_ticket_ = last_ticket_));
-        }
+        first_ticket_ = first_ticket_ != 0 ? first_ticket_ : last_ticket_;
     }
     kernels_.gather(list, ticket, stream_);
     given_.list_entries += list.size();

@@ -36,8 +36,6 @@ public:
     // For submissions with a ticket, which are named by that of their first launch.
     bool can_give_tickets() const { return slot_ != recall_slots; }
     std::uint64_t latest_ticket() const { return first_ticket_; }
-    /// Whether all before it has ended, and the context has had a turn on the GPU since.
-    bool has_reached(std::uint64_t ticket) const { return words().reached >= ticket; }
     bool has_started(std::uint64_t ticket) const { return words().started >= ticket; }
     /// No launch that has been made will copy anything, unless has_started() is true after this.
     void recall() { words().recalled = last_ticket_; }
