@@ -13,7 +13,8 @@ inline constexpr ListSetting transports{
     "shared memory. mm, posix or sysv: shared memory without cma, the cross-process copy. tcp: "
     "sockets. rc or ib: InfiniBand and RoCE, as rc_v (verbs) or rc_x (mlx5); the ud and dc names "
     "mean the same. cuda_copy: CUDA memory, by staging. cuda_ipc: CUDA memory between local "
-    "processes. cuda: both. rocm_copy, rocm_ipc and rocm: the same for ROCm. ze_copy, ze_ipc and "
+    "processes, and over NVLink between hosts. cuda: both. rocm_copy, rocm_ipc and rocm: the same "
+    "for ROCm. ze_copy, ze_ipc and "
     "ze: the same for Level Zero. Known names that this build or machine lacks are skipped.",
     check_transport_names};
 

@@ -304,6 +304,50 @@ TEST_F(CudaFabric, EitherSideCanTurnItOff)
         {.settings = {{"CUDA_IPC_ENABLE_MNNVL", "n"}}});
 }
 
+// All are under way before the first import has shown whether it works.
+void expect_burst(const Side& side, bool is_direct)
+{
+    constexpr size_t count = 500;
+    constexpr size_t block = 4 * kib;
+    constexpr size_t size = count * block;
+    Area own(fabric_vmm, size);
+    own.filled(size, side.is_first ? 1 : 2);
+    const Access access(side, own, size);
+    Area landing(plain, size);
+    landing.blanked(size);
+    const Access other(side, landing, size);
+    const Meter meter(side.node);
+    std::vector<Request> requests;
+    for (size_t offset = 0; side.is_first && offset < size; offset += block) {
+        requests.push_back(put(side.ep, {at_address(own.address(size) + offset), block},
+                               {other.remote.address + offset, other.key.get()}));
+        requests.push_back(get(side.ep, {at_address(landing.address(size) + offset), block},
+                               {access.remote.address + offset, access.key.get()}));
+    }
+    must(flush(side.ep).wait());
+    if (!side.is_first)
+        side.channel.receive();
+    EXPECT_TRUE(landing.has(size, side.is_first ? 2 : 1));
+    if (side.is_first)
+        side.channel.send();
+    for (const Request& request : requests)
+        EXPECT_OK(request.wait());
+    EXPECT_EQ(meter.count(is_direct ? "put/peer" : "put/ppln"), side.is_first ? count : 0);
+    EXPECT_EQ(meter.count(is_direct ? "get/zcopy" : "get/ppln"), side.is_first ? count : 0);
+    EXPECT_LE(calls_of("cuMemExportToShareableHandle"), 1U);
+}
+
+TEST_F(CudaFabric, AFlushCoversAFirstBurst)
+{
+    on_two_gpu_hosts([](const Side& side) { expect_burst(side, true); });
+}
+
+TEST_F(CudaFabric, AFlushCoversAFirstBurstThatFallsBack)
+{
+    on_two_gpu_hosts([](const Side& side) { expect_burst(side, false); },
+                     {.trait = "other_domain"});
+}
+
 class CudaFabricFailure
     : public CudaFabric,
       public testing::WithParamInterface<std::tuple<const char*, weft_operation_t>> {};

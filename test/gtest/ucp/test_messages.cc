@@ -19,7 +19,7 @@ protected:
     Nonsense()
     {
         ucp_config config{read_config(nullptr, nullptr)};
-        config.modify("TLS", "tcp"); // A peer on shared memory is trusted with addresses.
+        config.modify("TLS", "tcp,cuda"); // A peer on shared memory is trusted with addresses.
         config.modify("NET_DEVICES", "lo");
         const ucp_params_t params{};
         const ucp_worker_params_t worker_params{};
@@ -132,7 +132,8 @@ TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
         const std::vector<void*> requests = begin_work(endpoint);
         for (; endpoint.session.status() == UCS_OK;
              taken += endpoint.session.status() == UCS_OK ? 1 : 0) {
-            const auto id = static_cast<uct::MessageId>(random() % 26);
+            const auto id =
+                static_cast<uct::MessageId>(random() % (id_of(Message::fabric_refusal) + 3));
             endpoint.on_message(id, invent(endpoint, id));
         }
         ASSERT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR);
@@ -141,6 +142,47 @@ TEST_F(Nonsense, EndsAtMostItsEndpointAndWritesNowhereItMayNot)
     EXPECT_GT(taken, 100U);
     for (std::size_t i = 0; i < memory.size(); ++i) {
         ASSERT_TRUE(i / size % 2 == 1 || memory[i] == untouched) << i;
+    }
+}
+
+TEST_F(Nonsense, AboutFabricHandlesEndsItsEndpoint)
+{
+    if (Context::from(context).gpus.fabric_types() == 0) {
+        GTEST_SKIP() << "this build has no CUDA module";
+    }
+    const auto words = [](std::initializer_list<std::uint64_t> given, std::size_t padding = 0) {
+        ByteVector bytes;
+        append(bytes, std::as_bytes(std::span(given)));
+        bytes.resize(bytes.size() + padding);
+        return bytes;
+    };
+    constexpr std::size_t opaque = sizeof(uct::SharedPart::handle);
+    const uct::Key& key = Memory::from(region).region->key();
+    const auto [index, generation] = key.name;
+    const std::uint64_t start = key.address;
+    const std::vector<std::pair<Message, ByteVector>> wrong{
+        {Message::fabric_handle, words({4096 + 99, 100}, opaque)},
+        {Message::fabric_handle, words({4000, 97}, opaque)},
+        {Message::fabric_handle, words({8192, 0}, opaque)},
+        {Message::fabric_handle, words({8192, UINT64_MAX}, opaque)},
+        {Message::fabric_handle, words({8192, 100}, opaque - 1)},
+        {Message::fabric_freed, words({4097})},
+        {Message::fabric_ask, words({1, 0, index, generation, start, size, 0, start + 1, size})},
+        {Message::fabric_ask, words({1, 0, index, generation, start, size, 0, start})},
+        {Message::fabric_ask, words({1, 12345, 0, 0, start, size, 0})},
+        {Message::fabric_put, words({}, sizeof(CopyRequest) + sizeof(uct::Segment))},
+        {Message::fabric_refusal, words({0}, FabricRefusal::max_text + 1)},
+        {Message::copy_done, words({1, 0})}};
+    for (std::size_t i = 0; i < wrong.size(); ++i) {
+        Endpoint& endpoint = connect();
+        endpoint.on_message(id_of(Message::fabric_handle), words({4096, 100}, opaque));
+        endpoint.on_message(id_of(Message::fabric_ask),
+                            words({1, 0, index, generation, start, size, 0, start, size}));
+        ASSERT_EQ(endpoint.session.status(), UCS_OK);
+        EXPECT_NE(endpoint.engines.fabric.finding().find("no fabric handle"), std::string::npos);
+        endpoint.on_message(id_of(wrong[i].first), wrong[i].second);
+        EXPECT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR) << i;
+        end_work(endpoint, {});
     }
 }
 
