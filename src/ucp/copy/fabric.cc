@@ -1,5 +1,6 @@
 #include "ucp/copy/fabric.h"
 
+#include "ucp/copy/copy_request.h"
 #include "ucp/copy/served_copy.h"
 #include "ucp/session/posting.h"
 #include "ucs/base/text.h"
@@ -310,15 +311,9 @@ Status FabricEngine::Channel::offer(Errand& errand)
         return status;
     }
     for (auto rest = copy.segments; !rest.empty(); ++errand.unanswered) {
-        const auto count =
-            static_cast<std::uint16_t>(std::min(rest.size(), CopyRequest::max_segments));
-        CopyRequest asked{};
-        asked.ticket = errand.ticket;
-        asked.region = copy.region;
-        asked.memory_type = buffer.memory_type();
-        asked.segments = asked.begun = count;
-        asked.is_put = 1;
-        send(Message::fabric_put, asked, std::as_bytes(rest.first(count)));
+        const std::size_t count = std::min(rest.size(), CopyRequest::max_segments);
+        send(Message::fabric_put, request_for(copy, errand.ticket, count),
+             std::as_bytes(rest.first(count)));
         rest = rest.subspan(count);
     }
     return UCS_INPROGRESS;
@@ -382,7 +377,8 @@ bool FabricEngine::Channel::on_message(Message message, Bytes data)
         uct::SharedPart shared{};
         return take(data, part) && take(data, shared) && data.empty() &&
                imports_.add(part.base, shared);
-    } else if (message == Message::fabric_freed) {
+    }
+    if (FabricPart part{}; message == Message::fabric_freed) {
         return take(data, part) && data.empty() && imports_.drop(part.base);
     }
     if (FabricAsk asked{}; message == Message::fabric_ask) {

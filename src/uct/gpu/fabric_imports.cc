@@ -120,7 +120,11 @@ std::uint64_t FabricImports::read(Segments segments, const GpuContext& context, 
 {
     std::uint64_t mark = 0;
     all_pieces(parts_, segments, [&](const Segment& piece, const Part* part) {
-        const std::shared_ptr<const Import>& import = part->opening_in(context)->import;
+        const Opening* opening = part != nullptr ? part->opening_in(context) : nullptr;
+        if (opening == nullptr) {
+            throw Error(UCS_ERR_INVALID_ADDR, "a peer's memory must be imported before it is read");
+        }
+        const std::shared_ptr<const Import>& import = opening->import;
         const Copy copy{piece.local, import->translate(piece.remote, piece.length), piece.length};
         mark = stream.add({&copy, 1}, {import, {}, false}, allocation);
         return true;
