@@ -47,7 +47,7 @@ private:
     bool add_piece(Delegation& whole);
     void fill(Line& line);
     void ask(Piece& piece);
-    void copy_locally(Piece& piece);
+    static void copy_locally(Piece& piece);
     void on_copied_locally(Piece& piece);
     void end_piece(Piece& piece, Status status);
     void wake_after(Clock::duration delay);
