@@ -387,6 +387,11 @@ void gpu_stream_wait()
     finish_work();
 }
 
+void gpu_stream_delay(double ms)
+{
+    spin<<<1, 32, 0, work_stream>>>(in_nanoseconds(ms), &flags->never_read, &flags->never_set);
+}
+
 void gpu_stream_produce(char* base, size_t length)
 {
     start_round<<<1, 1, 0, work_stream>>>();

@@ -48,6 +48,7 @@ const char* gpu_capture_end(void);
 /* The private stream, and work for it that nothing waits for. */
 void* gpu_stream(void);
 void gpu_stream_wait(void);
+void gpu_stream_delay(double ms);
 /* Starts a round, and fills the range with the pattern that has that round's number. */
 void gpu_stream_produce(char* base, size_t length);
 /* Compares the range with that pattern. */

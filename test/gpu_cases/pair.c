@@ -50,7 +50,7 @@ double median(double* values, size_t count)
 /* It gives way when it is idle, since the library's threads may share the core. */
 void progress(void)
 {
-    static unsigned idle;
+    static _Thread_local unsigned idle;
     idle = ucp_worker_progress(pair.worker) != 0 ? 0 : idle + 1;
     if (idle % 64 == 63) {
         sched_yield();

@@ -5,6 +5,7 @@
 
 #include <weft/ext.h>
 
+#include <pthread.h>
 #include <unistd.h>
 
 #pragma weak weft_enqueue
@@ -102,6 +103,17 @@ void stream_loop(void)
     end_pair();
 }
 
+static void note_gets_beside_graph(const struct window* window)
+{
+    gpu_fill(incoming, 0, MIB, 0);
+    const double begun = now();
+    for (int i = 0; i < LAUNCHES; i++) {
+        FINISH(post_get(incoming, MIB, window, 0));
+    }
+    note("; an ordinary get beside the graph %.1f us", (now() - begun) * 1e6 / LAUNCHES);
+    EXPECT(gpu_holds(incoming, 0, MIB, LAUNCHES), "an ordinary get: WRONG BYTES");
+}
+
 /* Each launch puts new bytes, gets them back and compares them. */
 void stream_graph(void)
 {
@@ -121,6 +133,7 @@ void stream_graph(void)
         expect_rounds(LAUNCHES);
         note("%d launches of a put and a get of 1 MiB: %.1f us each", LAUNCHES,
              (now() - begun) * 1e6 / LAUNCHES);
+        note_gets_beside_graph(&window);
         gpu_graph_destroy();
         FINISH(put);
         FINISH(get);
@@ -128,23 +141,40 @@ void stream_graph(void)
     end_pair();
 }
 
-/* Behind a waiting stream, rank 0 makes calls that hold up the whole context until it goes on. */
+static void* pass_ordinary_message(void* data)
+{
+    usleep(20000);
+    FINISH(post_message(0, data, 4 * KIB, 1));
+    return NULL;
+}
+
+/* Behind a waiting stream, rank 0 makes calls that hold up the whole context until it goes on.
+ * Another thread sends meanwhile, before the stream has come to its exchange. */
 void stream_blocked(void)
 {
     start_ordered_pair();
     char* spare = gpu_allocate(PLAIN, MIB);
-    for (int round = 1; round <= 3; round++) {
+    char* message = gpu_allocate(PLAIN, MIB);
+    gpu_stream_produce(outgoing, MIB);
+    gpu_stream_consume(outgoing, MIB);
+    for (int round = 2; round <= 4; round++) {
+        gpu_fill(message, 0, 4 * KIB, pair.rank == 0 ? round : 0);
         quiet_barrier();
+        gpu_stream_delay(100);
         usleep(pair.rank == 1 ? 300000 : 0);
         gpu_stream_produce(outgoing, MIB);
         void* request = enqueue_exchange();
         gpu_stream_consume(incoming, MIB);
-        if (pair.rank == 0 && round == 2) {
+        pthread_t other;
+        CHECK(pthread_create(&other, NULL, pass_ordinary_message, message) == 0);
+        if (pair.rank == 0 && round == 3) {
             gpu_stream_new_kernel();
-        } else if (pair.rank == 0 && round == 3) {
+        } else if (pair.rank == 0 && round == 4) {
             gpu_free(spare);
         }
+        pthread_join(other, NULL);
         expect_rounds(round);
+        EXPECT(gpu_holds(message, 0, 4 * KIB, round), "the ordinary message: WRONG BYTES");
         FINISH(request);
     }
     if (pair.rank == 0) {

@@ -124,9 +124,6 @@ public:
     /// Whether the SMs have been taken ever since a submission was recalled.
     virtual bool is_stalled() { return false; }
 
-    /// Makes now all that submissions need, since a driver may block that while a stream waits.
-    virtual Result prepare() { return {}; }
-
     /// Waits for what is under way, signals included. Safe after the context has been destroyed.
     virtual void destroy() = 0;
 

@@ -34,6 +34,8 @@ weft_libweft_cuda_la_SOURCES = \
     src/uct/cuda/cuda_copy/queue.h \
     src/uct/cuda/cuda_copy/route.cc \
     src/uct/cuda/cuda_copy/route.h \
+    src/uct/cuda/cuda_copy/server.cc \
+    src/uct/cuda/cuda_copy/server.h \
     src/uct/cuda/cuda_copy/stream.cc \
     src/uct/cuda/cuda_copy/stream.h \
     src/uct/cuda/cuda_copy/stream_words.h \

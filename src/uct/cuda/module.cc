@@ -50,6 +50,12 @@ int count_gpus()
     return count;
 }
 
+void synchronize_beside_gates(const Allocation& allocation, Exposure exposure)
+{
+    const Gates* gates = Gates::in(allocation.context);
+    synchronize_memops(allocation, exposure, gates != nullptr && gates->are_ahead());
+}
+
 void prepare(const GpuContext* given)
 {
     if (const std::optional<GpuContext> context = given != nullptr ? *given : current_context()) {
@@ -70,7 +76,7 @@ constexpr kit::Backend backend{
     .describe_gpu = describe_gpu,
     .classify = classify,
     .bus_address = bus_address,
-    .synchronize_memops = synchronize_memops,
+    .synchronize_memops = synchronize_beside_gates,
     .prepare = prepare,
     .await_idle = await_idle,
     .check_access = check_access,

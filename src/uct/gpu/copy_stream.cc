@@ -172,12 +172,6 @@ bool CopyStream::is_stalled()
     return false;
 }
 
-void CopyStream::prepare()
-{
-    const std::lock_guard held(mutex_);
-    check(queue_->prepare());
-}
-
 std::vector<std::uint64_t> CopyStream::take_recalled(std::uint64_t finished)
 {
     if (!has_recalled_.load(std::memory_order_relaxed)) [[likely]] {

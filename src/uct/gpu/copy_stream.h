@@ -58,8 +58,6 @@ public:
     bool is_holding_recallable() const { return is_recallable_.load(std::memory_order_relaxed); }
     /// Whether the application's kernels have kept the SMs ever since one was.
     bool is_stalled();
-    /// As DeviceQueue::prepare. Throws a failure.
-    void prepare();
     /// Whether the completions that waited for this mark have all been called.
     bool has_reported(std::uint64_t mark) const { return mark <= reported_; }
 

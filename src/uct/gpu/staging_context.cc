@@ -58,9 +58,6 @@ void StagingContext::prepare_for_gates()
     while (downloads_.size() < max_downloads) {
         add_download_fragment();
     }
-    for (CopyStream* stream : streams()) {
-        stream->prepare();
-    }
     may_pin_ = false;
 }
 

@@ -89,11 +89,13 @@ CUcontext current_context()
 
 void wait_behind_stalls(std::string_view name)
 {
-    const auto needs_no_lock = [&] {
-        return name.starts_with("cuPointerGet") || name.starts_with("cuCtxGet") ||
-               name.starts_with("cuDeviceGet") || name.starts_with("cuMemGetAccess");
-    };
-    sleep_until([&] { return the<Stalls>().count == 0 || needs_no_lock(); });
+    constexpr std::string_view lock_free[] = {
+        "cuCtxGet",       "cuCtxPop",  "cuCtxPush",           "cuDeviceGet",   "cuEventQuery",
+        "cuMemGetAccess", "cuPointer", "cuStreamIsCapturing", "cuStreamQuery", "cuThreadExchange"};
+    const bool needs_lock =
+        name == "cuCtxGetFlags" ||
+        std::ranges::none_of(lock_free, [&](auto start) { return name.starts_with(start); });
+    sleep_until([&] { return the<Stalls>().count == 0 || !needs_lock; });
 }
 
 void note_kernel(CUstream_st& stream)

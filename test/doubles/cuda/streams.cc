@@ -160,6 +160,31 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
     });
 }
 
+// The version of CUDA 12.8. A batch's copies run in no promised order.
+extern "C" CUresult batch_of_12_8(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* sizes, size_t count,
+                                  const int* attrs, const size_t* attrsIdxs, size_t numAttrs,
+                                  size_t* /*failIdx*/, CUstream hStream) asm("cuMemcpyBatchAsync");
+
+CUresult batch_of_12_8(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* sizes, size_t count,
+                       const int* attrs, const size_t* attrsIdxs, size_t numAttrs,
+                       size_t* /*failIdx*/, CUstream hStream)
+{
+    constexpr int in_stream_order = 1;
+    return call(
+        [&] {
+            require(count != 0 && numAttrs == 1 && *attrsIdxs == 0 && *attrs == in_stream_order);
+            CUstream_st& stream = usable(hStream);
+            follow_barrier(stream);
+            while (count-- > 0) {
+                require(sizes[count] != 0);
+                if (is_within_gpu(dsts[count], srcs[count]))
+                    wait_for_sms(stream);
+                enqueue_copy(stream, {dsts[count], srcs[count], sizes[count]});
+            }
+        },
+        Needs::start, "cuMemcpyBatchAsync");
+}
+
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* pCopy, CUstream hStream)
 {
     return call([&, &c = *pCopy] {

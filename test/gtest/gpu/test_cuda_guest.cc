@@ -344,7 +344,7 @@ TEST_F(CudaGuest, RefusedQueryOrWaitFinishesNothing)
     slow_down(60'000);
     succeed(
         queue->submit(std::array<Copy, 1>{{{landing.address(small), area.address(small), small}}}));
-    for (const char* call : {"cuEventQuery", "cuStreamSynchronize"})
+    for (const char* call : {"cuEventQuery", "cuStreamQuery", "cuStreamSynchronize"})
         break_call(call, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     uint64_t finished = 0;
     EXPECT_OK(queue->poll(finished).status);

@@ -79,6 +79,7 @@ TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
     std::optional<Kernel> hog;
     take_sms(hog);
     const uint64_t before = launches();
+    const uint64_t batches = CONTROL(gpu_double_calls)("cuMemcpyBatchAsync");
     for (uint64_t seed = 1; seed <= 2; ++seed) {
         from.filled(size, seed);
         to.blanked(size);
@@ -88,6 +89,7 @@ TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
     }
     EXPECT_FALSE(hog->has_ended());
     EXPECT_EQ(launches(), before + 1); // It does not try again while that one is stuck.
+    EXPECT_EQ(CONTROL(gpu_double_calls)("cuMemcpyBatchAsync"), batches + 2);
 
     to.filled(size, 3);
     hog.reset();

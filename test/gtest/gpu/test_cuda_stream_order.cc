@@ -224,6 +224,52 @@ TEST_F(CudaStreamOrder, LazyLoadBehindAWaitingStreamIsNoDeadlock)
     });
 }
 
+// A free waits for the stream, and every launch for the free. So an ordinary operation that
+// launched its own copy would stay in the driver, with the lock that the stream's operation needs.
+TEST_F(CudaStreamOrder, OrdinaryOperationBesideAFreeThatWaitsForTheStreamIsNoDeadlock)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    expect_in_new_process([] {
+        Pair p(shm, for_streams(shm));
+        Area ordered(plain, small), ordinary(pooled, small);
+        std::optional<Area> doomed(std::in_place, plain, small);
+        const Data first = ordinary.filled(small, 1);
+        const Data second = ordered.filled(small, 2);
+        ordinary.mapping(p.a);
+        CUstream stream = create_stream();
+        must(weft_worker_prepare_stream(p.a.worker(), stream));
+        std::jthread freeing;
+        std::optional<Kernel> earlier(std::in_place, stream);
+        const Request enqueued =
+            enqueue(p.a.worker(), stream, {message_op(WEFT_OP_SEND, p.ab, second, 2)});
+        const uint64_t frees = CONTROL(gpu_double_calls)("cuMemFree");
+        freeing = std::jthread([&] { doomed.reset(); });
+        wait_until([&] { return CONTROL(gpu_double_calls)("cuMemFree") != frees; });
+
+        const Request sent = tag_send(p.ab, first, 1);
+        progress_for(20ms);
+        EXPECT_FALSE(earlier->has_ended());
+        earlier.reset();
+        EXPECT_TRUE(receiving(p.b, small, 1).brings(small, 1));
+        EXPECT_TRUE(receiving(p.b, small, 2).brings(small, 2));
+        EXPECT_OK(sent.wait());
+        EXPECT_OK(enqueued.wait());
+    });
+}
+
+TEST_F(CudaStreamOrder, OrdinaryOperationsGoOnBesideAGraphThatIsNeverLaunched)
+{
+    Pair p(shm, for_streams(shm));
+    const Area one(plain, large), other(plain, large);
+    CUstream stream = create_stream();
+    must(weft_worker_prepare_stream(p.a.worker(), stream));
+    const Graph graph(stream, [&] {
+        enqueue(p.a.worker(), stream, {message_op(WEFT_OP_SEND, p.ab, one.data(small), 1)});
+    });
+    expect_both_ways(p, one, other);
+    expect_both_ways(p, one, Area(host, large));
+}
+
 TEST_F(CudaStreamOrder, KilledPeerReleasesStreamsAndGraphs)
 {
     Child peer = spawn([](const Channel& channel) {

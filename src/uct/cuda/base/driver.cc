@@ -25,6 +25,15 @@ constexpr kit::Meaning meanings[] = {
     {CUDA_ERROR_ILLEGAL_ADDRESS, UCS_ERR_IO_ERROR,
      "a kernel has faulted, or a buffer was freed during a transfer"}};
 
+bool says_completed(CUresult answer, std::string_view action)
+{
+    if (answer == CUDA_ERROR_NOT_READY || is_capture_error(answer)) {
+        return false;
+    }
+    check(answer, action);
+    return true;
+}
+
 } // namespace
 
 void load_driver()
@@ -36,6 +45,7 @@ void load_driver()
     WEFT_BIND_CALL(cuStreamGetCaptureInfo_v2)
     library.bind("cuCtxSetFlags", driver.cuCtxSetFlags, false);
     library.bind("cuCtxRecordEvent", driver.cuCtxRecordEvent, false);
+    library.bind("cuMemcpyBatchAsync", driver.memcpy_batch, false);
 }
 
 Error driver_error(CUresult result, std::string_view action)
@@ -59,12 +69,12 @@ bool is_capture_error(CUresult result)
 
 bool has_completed(CUevent event, std::string_view action)
 {
-    const CUresult result = driver.cuEventQuery(event);
-    if (result == CUDA_ERROR_NOT_READY || is_capture_error(result)) {
-        return false;
-    }
-    check(result, action);
-    return true;
+    return says_completed(driver.cuEventQuery(event), action);
+}
+
+bool has_completed(CUstream stream, std::string_view action)
+{
+    return says_completed(driver.cuStreamQuery(stream), action);
 }
 
 void warn_on_failure(CUresult result, std::string_view action) noexcept

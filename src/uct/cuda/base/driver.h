@@ -87,6 +87,14 @@ using kit::log;
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuUserObjectCreate)
 
+/// CUmemcpyAttributes, which headers before 12.8 lack.
+struct BatchAttributes {
+    int source_access_order = 1; ///< CU_MEMCPY_SRC_ACCESS_ORDER_STREAM
+    CUmemLocation source_hint{};
+    CUmemLocation destination_hint{};
+    unsigned flags = 1; ///< CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE
+};
+
 struct Driver {
     WEFT_CUDA_CALLS(WEFT_DECLARE_CALL)
 
@@ -95,9 +103,13 @@ struct Driver {
                                           cuuint64_t* id, CUgraph* graph,
                                           const CUgraphNode** dependencies, std::size_t* count);
 
-    // The first is null in a driver from before CUDA 12.1, and the second before 12.5.
+    // These are null in a driver from before CUDA 12.1, 12.5 and 12.8. CUDA 13's header gives the
+    // last name to another version.
     CUresult (*cuCtxSetFlags)(unsigned flags);
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
+    CUresult (*memcpy_batch)(CUdeviceptr* to, CUdeviceptr* from, std::size_t* lengths,
+                             std::size_t count, BatchAttributes* attributes, std::size_t* starts,
+                             std::size_t attribute_count, std::size_t* failed, CUstream stream);
 };
 
 extern Driver driver;
@@ -123,6 +135,8 @@ bool is_capture_error(CUresult result);
 
 /// False while the event's work is unfinished, or the driver will not say. Throws if it has failed.
 bool has_completed(CUevent event, std::string_view action);
+/// The same for all that a stream has been given.
+bool has_completed(CUstream stream, std::string_view action);
 
 /// For clean-up, which has no caller to report a failure to.
 void warn_on_failure(CUresult result, std::string_view action) noexcept;

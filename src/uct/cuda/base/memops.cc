@@ -4,6 +4,8 @@
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/base/pointer.h"
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -116,16 +118,27 @@ bool follow_default_streams(const GpuContext& context)
     return false;
 }
 
-void synchronize_context(const GpuContext& context, Exposure exposure)
+/// The IDs of contexts that have had the flag, plus 1. A collision costs only a look at the flag.
+constinit std::array<std::atomic<std::uint64_t>, 64> flagged{};
+
+void synchronize_context(const GpuContext& context, Exposure exposure, bool may_deadlock)
 {
+    std::atomic<std::uint64_t>& known = flagged[context.id % flagged.size()];
+    if (may_deadlock && known == context.id + 1) {
+        return;
+    }
     const ContextScope scope(context);
     unsigned flags = 0;
     check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
-    if ((flags & sync_memops_flag) != 0) {
-        return;
+    if ((flags & sync_memops_flag) == 0 && exposure == Exposure::registration) {
+        set_flag_for_registration(flags);
+        check(driver.cuCtxGetFlags(&flags), "read a CUDA context's flags");
     }
-    if (exposure == Exposure::registration) {
-        return set_flag_for_registration(flags);
+    if ((flags & sync_memops_flag) != 0) {
+        known.store(context.id + 1, std::memory_order_relaxed);
+    }
+    if ((flags & sync_memops_flag) != 0 || exposure == Exposure::registration) {
+        return;
     }
     // A program that keeps its default streams busy would lose its overlap with transfers, so it
     // gets the flag as soon as that waits for nothing.
@@ -141,15 +154,15 @@ void synchronize_context(const GpuContext& context, Exposure exposure)
 } // namespace
 
 /// Pool and VMM memory belongs to no context, so the thread's own may have been writing it too.
-void synchronize_memops(const Allocation& allocation, Exposure exposure)
+void synchronize_memops(const Allocation& allocation, Exposure exposure, bool may_deadlock)
 {
     if (extent_at(allocation.base).kind == Kind::plain && set_attribute(allocation)) {
         return;
     }
-    synchronize_context(allocation.context, exposure);
+    synchronize_context(allocation.context, exposure, may_deadlock);
     if (const std::optional<GpuContext> own = current_context();
         own && *own != allocation.context) {
-        synchronize_context(*own, exposure);
+        synchronize_context(*own, exposure, may_deadlock);
     }
 }
 

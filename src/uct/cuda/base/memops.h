@@ -15,6 +15,8 @@
 
 namespace weft::uct::cuda {
 
-void synchronize_memops(const Allocation& allocation, Exposure exposure);
+/// Reading a context's flags waits behind another thread's cudaFree. If that `may_deadlock`, a flag
+/// that has been seen is trusted.
+void synchronize_memops(const Allocation& allocation, Exposure exposure, bool may_deadlock);
 
 } // namespace weft::uct::cuda

@@ -87,12 +87,47 @@ private:
 
 } // namespace
 
+CUstream create_urgent_stream()
+{
+    int lowest = 0;
+    int highest = 0;
+    check(driver.cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA's stream priorities");
+    CUstream stream = nullptr;
+    check(driver.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest),
+          "create a CUDA stream");
+    return stream;
+}
+
 void start_copy(const Copy& copy, CUstream stream)
 {
     if (copy.length >= 2 && copy.length <= max_inlined_length && extent_at(copy.from).is_host()) {
         start_as_rows(copy, stream);
     } else if (copy.length != 0) {
         check(driver.cuMemcpyAsync(copy.to, copy.from, copy.length, stream), "start a CUDA copy");
+    }
+}
+
+void start_batch(std::span<const Copy> copies, CUstream stream)
+{
+    std::vector<CUdeviceptr> to;
+    std::vector<CUdeviceptr> from;
+    std::vector<std::size_t> lengths;
+    for (const Copy& copy : copies) {
+        if (driver.memcpy_batch == nullptr) {
+            start_copy(copy, stream);
+        } else if (copy.length != 0) {
+            to.push_back(copy.to);
+            from.push_back(copy.from);
+            lengths.push_back(copy.length);
+        }
+    }
+    if (!to.empty()) {
+        BatchAttributes for_all;
+        std::size_t first = 0;
+        std::size_t failed = 0;
+        check(driver.memcpy_batch(to.data(), from.data(), lengths.data(), to.size(), &for_all,
+                                  &first, 1, &failed, stream),
+              "start a batch of CUDA copies");
     }
 }
 

@@ -8,20 +8,21 @@
 #include "uct/cuda/cuda_copy/gates.h"
 
 #include "ucs/base/text.h"
+#include "ucs/os/signals.h"
 #include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
-#include "uct/cuda/cuda_copy/kernels.h"
-#include "uct/cuda/cuda_copy/pins.h"
+#include "uct/cuda/cuda_copy/copies.h"
 #include "uct/cuda/cuda_copy/stream_words.h"
 
-#include <deque>
+#include <condition_variable>
 #include <numeric>
 
 namespace weft::uct::cuda {
 namespace {
 
-constexpr std::size_t gate_list_entries = 8192;
-constexpr std::size_t gate_lists = 8;
+using namespace std::chrono_literals;
+
+constexpr std::uint32_t standby_slot = 0;
 
 struct alignas(cache_line) GateWords {
     Mailbox mailbox;
@@ -42,40 +43,46 @@ public:
     explicit ContextGates(const GpuContext& given);
 
     bool are_ahead() const override { return count_ != 0; }
-    bool is_any_open() const override { return taking_ != 0; }
-    std::shared_ptr<const GateBatch> take(std::span<const Copy> copies) override;
+    std::shared_lock<std::shared_mutex> hold_off() override;
+    std::shared_ptr<const ServedBatch> take(std::span<const Copy> copies) override;
     void advance() override;
 
 private:
     friend Gate;
 
     GateWords& words_of(std::uint32_t slot) const { return words_.mapping().as<GateWords>()[slot]; }
-    Copy* lists() const { return lists_.mapping().as<Copy>(); }
     std::uint32_t take_slot();
     void check_health();
+    void stand_by();
+    void run_standby();
+    void await_standby();
 
     const GpuContext context_;
     const Kernels kernels_;
     const PinnedPages words_;
-    const PinnedPages lists_;
+    CUstream standby_stream_ = nullptr;
     CUevent event_ = nullptr; ///< Never recorded. A query of it tells of the context's fault.
     std::atomic<std::chrono::steady_clock::time_point> healthy_at_{};
     std::atomic<std::size_t> count_ = 0;
-    std::atomic<std::size_t> taking_ = 0;
+    std::shared_mutex entry_; ///< Held exclusively to raise that.
 
     std::mutex mutex_; ///< Guards what follows, and the gates.
     std::vector<std::uint32_t> free_slots_;
     std::vector<std::uint32_t> abandoned_slots_; ///< A stream has yet to pass them.
-    std::vector<std::uint32_t> free_lists_;
+    CommandLists lists_;
     std::vector<Gate*> open_;
+    Server standby_;
+    bool is_standby_running_ = false; ///< Until its kernel has answered, its work may be taken.
+    std::condition_variable has_work_;
 };
 
 class Gate final : public StreamGate, NonMovable {
 public:
     Gate(ContextGates& gates, CUstream stream, CUgraph graph)
         : gates_(gates), stream_(stream), graph_(graph), slot_(gates.take_slot()),
-          words_(gates.words_of(slot_))
+          words_(gates.words_of(slot_)), server_(words_.mailbox, gates.lists_)
     {
+        const std::lock_guard held(gates_.entry_);
         ++gates_.count_;
     }
 
@@ -92,16 +99,13 @@ public:
     // Under the lock.
     bool is_taking() const { return is_taking_; }
     bool has_second_kernel() const { return rounds_ == 2; }
-    void add(std::shared_ptr<GateBatch> batch) { batches_.push_back(std::move(batch)); }
+    Server& server() { return server_; }
     void advance();
-    void fail(Status status);
 
 private:
     ~Gate() = default;
 
     void tie_to_graph();
-    std::size_t fill(std::span<Copy> list);
-    void give_command(std::size_t first, std::size_t count, bool is_last);
     void open_rounds(std::size_t end);
 
     ContextGates& gates_;
@@ -109,13 +113,11 @@ private:
     CUgraph graph_;
     const std::uint32_t slot_;
     GateWords& words_;
+    Server server_;
 
     bool is_open_ = false; ///< From the stream's arrival until its release.
     bool is_taking_ = false;
     std::size_t rounds_ = 0; ///< How many of the kernels have been let start.
-    std::uint64_t serial_ = 0;
-    std::optional<std::uint32_t> list_; ///< Of the command that is under way.
-    std::deque<std::shared_ptr<GateBatch>> batches_;
 };
 
 using AllGates = kit::LockedMap<ContextGates*>; ///< By context.
@@ -141,14 +143,24 @@ GpuContext context_of_stream(CUstream stream)
 
 ContextGates::ContextGates(const GpuContext& given)
     : context_(given), kernels_(kernels_in(given)), words_(given, serve_slots * sizeof(GateWords)),
-      lists_(given, gate_lists * gate_list_entries * sizeof(Copy)), free_slots_(serve_slots),
-      free_lists_(gate_lists)
+      free_slots_(serve_slots - 1), lists_(given), standby_(words_of(standby_slot).mailbox, lists_)
 {
     check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
-    std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
-    std::iota(free_lists_.begin(), free_lists_.end(), 0);
+    standby_stream_ = create_urgent_stream();
+    std::iota(free_slots_.rbegin(), free_slots_.rend(), standby_slot + 1);
     abandoned_slots_.reserve(serve_slots);
     open_.reserve(serve_slots);
+    const SignalsBlocked blocked;
+    std::thread([this] { stand_by(); }).detach();
+}
+
+std::shared_lock<std::shared_mutex> ContextGates::hold_off()
+{
+    std::shared_lock held(entry_);
+    if (are_ahead()) {
+        held.unlock();
+    }
+    return held;
 }
 
 std::uint32_t ContextGates::take_slot()
@@ -165,7 +177,7 @@ std::uint32_t ContextGates::take_slot()
         throw Error(UCS_ERR_EXCEEDS_LIMIT,
                     format("cannot enqueue on a CUDA stream: %u calls are in this GPU's streams "
                            "and graphs already",
-                           serve_slots),
+                           serve_slots - 1),
                     "put several operations in one call, or destroy graphs that are not needed");
     }
     const std::uint32_t slot = free_slots_.back();
@@ -175,8 +187,10 @@ std::uint32_t ContextGates::take_slot()
 }
 
 /// A second kernel that is running already costs nothing more.
-std::shared_ptr<const GateBatch> ContextGates::take(std::span<const Copy> copies)
+std::shared_ptr<const ServedBatch> ContextGates::take(std::span<const Copy> copies)
 {
+    auto batch = std::make_shared<ServedBatch>();
+    batch->copies.assign(copies.begin(), copies.end());
     const std::lock_guard held(mutex_);
     Gate* best = nullptr;
     for (Gate* gate : open_) {
@@ -184,13 +198,54 @@ std::shared_ptr<const GateBatch> ContextGates::take(std::span<const Copy> copies
             best = gate;
         }
     }
+    (best != nullptr ? best->server() : standby_).add(batch);
     if (best == nullptr) {
-        return nullptr;
+        has_work_.notify_one();
     }
-    auto batch = std::make_shared<GateBatch>();
-    batch->copies.assign(copies.begin(), copies.end());
-    best->add(batch);
     return batch;
+}
+
+void ContextGates::stand_by()
+{
+    pthread_setname_np(pthread_self(), "weft-standby");
+    for (std::unique_lock held(mutex_);;) {
+        has_work_.wait(held, [this] { return standby_.has_work(); });
+        standby_.signal(false);
+        held.unlock();
+        const Result result = guarded([this] { run_standby(); });
+        held.lock();
+        if (result.status != UCS_OK) {
+            log(UCS_LOG_LEVEL_ERROR, result.reason);
+            is_standby_running_ = false;
+            standby_.fail(result.status);
+        }
+    }
+}
+
+void ContextGates::run_standby()
+{
+    const ContextScope scope(context_);
+    kernels_.serve(words_of(standby_slot).mailbox, lists_.entries(), standby_slot, standby_stream_);
+    for (bool has_work = true; has_work; await_standby()) {
+        await_standby();
+        const std::lock_guard held(mutex_);
+        standby_.advance(false);
+        has_work = is_standby_running_ = standby_.has_work();
+        if (!has_work) {
+            standby_.signal(true);
+        }
+    }
+}
+
+void ContextGates::await_standby()
+{
+    const auto tires_at = std::chrono::steady_clock::now() + 5ms;
+    for (Backoff backoff; !standby_.has_served(); backoff.pause()) {
+        check_health();
+        if (std::chrono::steady_clock::now() > tires_at) {
+            std::this_thread::sleep_for(50us);
+        }
+    }
 }
 
 void ContextGates::advance()
@@ -205,7 +260,7 @@ void ContextGates::advance()
 void ContextGates::check_health()
 {
     const auto now = std::chrono::steady_clock::now();
-    if (now - healthy_at_.load() < std::chrono::milliseconds(10)) {
+    if (now - healthy_at_.load() < 10ms) {
         return;
     }
     try {
@@ -215,7 +270,7 @@ void ContextGates::check_health()
     } catch (const Error& error) {
         const std::lock_guard held(mutex_);
         for (Gate* gate : open_) {
-            gate->fail(error.status());
+            gate->server().fail(error.status());
         }
         throw;
     }
@@ -242,9 +297,9 @@ Result Gate::enqueue()
         }
         auto& [first, second] = words_.go;
         enqueue_steps(stream_, write_word(words_.arrived, 1), wait_while_zero(first));
-        gates_.kernels_.serve(words_.mailbox, gates_.lists(), slot_, stream_);
+        gates_.kernels_.serve(words_.mailbox, gates_.lists_.entries(), slot_, stream_);
         enqueue_steps(stream_, wait_while_zero(second));
-        gates_.kernels_.serve(words_.mailbox, gates_.lists(), slot_, stream_);
+        gates_.kernels_.serve(words_.mailbox, gates_.lists_.entries(), slot_, stream_);
         if (is_captured()) {
             enqueue_steps(stream_, clear_low_half(first), clear_low_half(second));
         } else {
@@ -263,29 +318,10 @@ StreamGate::Event Gate::poll()
     is_open_ = is_taking_ = true;
     rounds_ = 0;
     gates_.open_.push_back(this);
-    ++gates_.taking_;
-    return Event::arrived;
-}
-
-/// Cuts as many pieces as fit from the batches that wait, and returns their number.
-std::size_t Gate::fill(std::span<Copy> list)
-{
-    std::size_t count = 0;
-    for (const auto& batch : batches_) {
-        while (batch->next < batch->copies.size() && count < list.size()) {
-            Copy& rest = batch->copies[batch->next];
-            const std::uint64_t length = std::min(rest.length, gather_piece);
-            list[count++] = {rest.to, rest.from, length};
-            rest = {rest.to + length, rest.from + length, rest.length - length};
-            batch->next += rest.length == 0 ? 1 : 0;
-        }
+    if (!gates_.is_standby_running_) {
+        gates_.standby_.hand_over(server_);
     }
-    return count;
-}
-
-void Gate::give_command(std::size_t first, std::size_t count, bool is_last)
-{
-    words_.mailbox.command = serve_command(++serial_, first, count, is_last);
+    return Event::arrived;
 }
 
 void Gate::open_rounds(std::size_t end)
@@ -297,45 +333,22 @@ void Gate::open_rounds(std::size_t end)
 
 void Gate::advance()
 {
-    if (list_ && words_.mailbox.served == words_.mailbox.command) {
-        gates_.free_lists_.push_back(*std::exchange(list_, std::nullopt));
-        while (!batches_.empty() && batches_.front()->next == batches_.front()->copies.size()) {
-            batches_.front()->status = UCS_OK;
-            batches_.pop_front();
-        }
-    }
-    if (list_ || batches_.empty() || gates_.free_lists_.empty()) {
-        return;
-    }
-    list_ = gates_.free_lists_.back();
-    gates_.free_lists_.pop_back();
-    const std::size_t first = *list_ * gate_list_entries;
-    give_command(first, fill({gates_.lists() + first, gate_list_entries}), rounds_ == 0);
-    open_rounds(rounds_ == 0 ? 1 : 2);
-}
-
-/// Only for a context in which no kernel runs any more.
-void Gate::fail(Status status)
-{
-    for (; !batches_.empty(); batches_.pop_front()) {
-        batches_.front()->status = status;
-    }
-    if (list_) {
-        gates_.free_lists_.push_back(*std::exchange(list_, std::nullopt));
+    if (server_.advance(rounds_ == 0)) {
+        open_rounds(rounds_ == 0 ? 1 : 2);
     }
 }
 
 bool Gate::release()
 {
     const std::lock_guard held(gates_.mutex_);
-    gates_.taking_ -= std::exchange(is_taking_, false) ? 1 : 0;
+    is_taking_ = false;
     advance();
-    if (!batches_.empty()) {
+    if (server_.has_work()) {
         return false;
     }
     if (std::exchange(is_open_, false)) {
         std::erase(gates_.open_, this);
-        give_command(0, 0, true);
+        server_.signal(true);
         open_rounds(2);
     }
     return true;
@@ -350,9 +363,9 @@ void Gate::destroy()
     if (words_.passed != 0) {
         gates_.free_slots_.push_back(slot_);
     } else {
-        if (serial_ ==
-            0) { // Otherwise its last command is this one, and a kernel may have read it.
-            give_command(0, 0, true);
+        // A gate that has run has this command already, and a kernel may have read it.
+        if (!server_.has_given_any()) {
+            server_.signal(true);
         }
         for (StreamWord& word : words_.go) {
             word = open_for_good;

@@ -2,24 +2,16 @@
 //
 // While a stream waits, the context's other streams cannot be relied on. They share eight hardware
 // queues with it, and cudaFree or the first launch of any kernel holds them all up until it goes
-// on. So a gate has weft_serve in that very stream, and the queues give their copies to an open
-// gate. That takes no call to the driver, which might block for the same reasons.
+// on, inside the driver's calls. So while any gate is ahead, the queues give their copies to
+// weft_serve, which takes no such call: to one in an open gate's own stream, or else to a standby
+// that a thread launches, and from which a gate that opens can still take them.
 #pragma once
 
-#include "uct/api/device.h"
+#include "uct/cuda/cuda_copy/server.h"
 
-#include <atomic>
-#include <memory>
-#include <vector>
+#include <shared_mutex>
 
 namespace weft::uct::cuda {
-
-/// Copies that a gate has taken.
-struct GateBatch {
-    std::vector<Copy> copies;
-    std::size_t next = 0;                        ///< The first that is not wholly in a command.
-    std::atomic<Status> status = UCS_INPROGRESS; ///< Anything else once nothing is under way.
-};
 
 /// The gates of one context. Any thread may call it, and it lives as long as the process.
 class Gates {
@@ -29,9 +21,11 @@ public:
 
     /// Whether a stream waits at one, or may come to.
     virtual bool are_ahead() const = 0;
-    virtual bool is_any_open() const = 0;
-    /// Null unless one is open. A kernel of the context must be able to do the copies.
-    virtual std::shared_ptr<const GateBatch> take(std::span<const Copy> copies) = 0;
+    /// If none is ahead, it keeps that so, and its holder may give work to the driver. Otherwise it
+    /// owns no lock.
+    virtual std::shared_lock<std::shared_mutex> hold_off() = 0;
+    /// A kernel of the context must be able to do the copies.
+    virtual std::shared_ptr<const ServedBatch> take(std::span<const Copy> copies) = 0;
     /// Starts the batches that have been taken, and notes those that have finished.
     virtual void advance() = 0;
 

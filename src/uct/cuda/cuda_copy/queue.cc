@@ -19,11 +19,10 @@ using Time = std::chrono::steady_clock;
 
 constexpr auto time_to_cool = 500us;
 
-// How long a launch may wait for SMs: about what the other way would cost. The copy engines take a
-// call for each copy, and are slow beside some kernels.
-constexpr auto patience_before_engines = 10ms;
+// How long a launch with the host may wait for SMs: about what the copy engines would take beside
+// such kernels.
+constexpr auto patience_before_engines = 3ms;
 constexpr auto patience_for_each_copy = 3us;
-constexpr auto patience_before_gate = 100us;
 
 class Queue final : public DeviceQueue, NonMovable {
 public:
@@ -51,12 +50,6 @@ public:
         return sms_.finished < last_recalled_;
     }
 
-    Result prepare() override
-    {
-        const Result made = guarded([this] { stream_for(true); });
-        return made.status != UCS_OK ? made : sms_.stream->prepare();
-    }
-
     Result poll(std::uint64_t& finished) override
     {
         recalled_.clear();
@@ -67,9 +60,9 @@ public:
 
     Result signal_when_idle(int eventfd) override
     {
-        if (std::ranges::any_of(pending_,
-                                [](const Pending& one) { return one.batch != nullptr; })) {
-            return {UCS_ERR_BUSY}; // A gate must be polled, and takes microseconds.
+        const auto direct = hold_off_gates();
+        if (!may_call_driver(direct) || std::ranges::any_of(pending_, &Pending::is_served)) {
+            return {UCS_ERR_BUSY}; // Nothing but a poll tells what weft_serve has done.
         }
         sleeper_ = eventfd;
         const bool awaits_both = is_awaited(sms_) && is_awaited(engines_);
@@ -101,7 +94,7 @@ private:
     struct Pending {
         Track* track = nullptr;
         std::uint64_t number = 0; ///< In the track's stream.
-        std::shared_ptr<const GateBatch> batch;
+        std::shared_ptr<const ServedBatch> batch;
 
         // Only while it has a ticket.
         std::uint64_t ticket = 0;
@@ -110,9 +103,9 @@ private:
         bool is_within_gpu = false;
         bool may_return = false;  ///< The caller would take it back.
         bool is_doubtful = false; ///< It started during a recall, and may have copied or not.
-        Time::time_point submitted_at;
         std::optional<Time::time_point> reached_at;
 
+        bool is_served() const { return batch != nullptr; }
         bool is_over() const
         {
             return batch ? batch->status != UCS_INPROGRESS
@@ -124,7 +117,16 @@ private:
 
     bool is_cold() const { return Time::now() - had_sms_at_ > time_to_cool; }
     bool has_kernels() { return kernels_ || (kernels_ = kernels_in(context_)); }
-    Gates* gates() { return gates_ != nullptr ? gates_ : gates_ = Gates::in(context_); }
+
+    std::shared_lock<std::shared_mutex> hold_off_gates()
+    {
+        gates_ = gates_ != nullptr ? gates_ : Gates::in(context_);
+        return gates_ != nullptr ? gates_->hold_off() : std::shared_lock<std::shared_mutex>();
+    }
+    bool may_call_driver(const std::shared_lock<std::shared_mutex>& direct) const
+    {
+        return gates_ == nullptr || direct.owns_lock();
+    }
 
     bool is_awaited(const Track& track) const
     {
@@ -148,30 +150,29 @@ private:
             const bool was_empty = pending_.empty();
             Pending& added = pending_.emplace_back();
             added.may_return = may_return;
-            const bool has_gates =
-                gates() != nullptr && gates_->are_ahead() && kernel_reaches(context_, copies);
-            if (!has_gates || (added.batch = gates_->take(copies)) == nullptr) {
+            const auto direct = hold_off_gates();
+            if (may_call_driver(direct) || !kernel_reaches(context_, copies)) {
                 const Route route =
                     route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
-                start(added, adjusted(route, copies, may_return, has_gates), copies);
+                start(added, adjusted(route, copies, may_return), copies);
+            } else {
+                added.batch = gates_->take(copies);
             }
         }));
     }
 
-    /// With gates ahead, anything may be held up until one has been passed, whose operation may
-    /// need it. So all gets a ticket, and can be moved to that gate.
-    Route adjusted(Route route, std::span<const Copy> copies, bool may_return, bool has_gates)
+    Route adjusted(Route route, std::span<const Copy> copies, bool may_return)
     {
-        if ((route.max_gathered != 0 || may_return || has_gates) && !has_kernels()) {
+        if ((route.max_gathered != 0 || may_return) && !has_kernels()) {
             route.max_gathered = 0;
             return route;
         }
-        if (!has_gates && !route.is_within_gpu && route.max_gathered != 0 && is_stalled()) {
-            route.max_gathered = 0;
+        if (!route.is_within_gpu && sms_.finished < last_recalled_ && is_stalled()) {
+            return {.is_batch = true};
         }
         const bool has_other_way = route.is_within_gpu ? may_return && !route.is_managed : true;
-        route.has_ticket = (has_gates || (route.needs_sms() && has_other_way && is_cold() &&
-                                          kernel_reaches(context_, copies))) &&
+        route.has_ticket = route.needs_sms() && has_other_way && is_cold() &&
+                           kernel_reaches(context_, copies) &&
                            stream_for(true).stream->can_give_tickets();
         route.max_gathered = route.has_ticket ? SIZE_MAX : route.max_gathered;
         return route;
@@ -186,7 +187,6 @@ private:
         if (route.has_ticket) {
             pending.copies.assign(copies.begin(), copies.end());
             pending.is_within_gpu = route.is_within_gpu;
-            pending.submitted_at = Time::now();
         }
         pending.track = &track;
         pending.number = track.stream->submitted() + 1;
@@ -240,9 +240,6 @@ private:
     bool is_stuck(Pending& oldest)
     {
         const Time::time_point now = Time::now();
-        if (gates_ != nullptr && gates_->is_any_open()) {
-            return now - oldest.submitted_at > patience_before_gate;
-        }
         if (!oldest.reached_at) {
             oldest.reached_at = now;
         }
@@ -289,9 +286,14 @@ private:
         pending.is_doubtful = false;
         pending.track = nullptr;
         pending.reached_at.reset();
-        pending.batch = gates_ != nullptr ? gates_->take(copies) : nullptr;
-        if (!pending.batch && !(pending.is_within_gpu && pending.may_return)) {
-            start(pending, {.is_within_gpu = pending.is_within_gpu}, copies);
+        if (!pending.is_within_gpu || !pending.may_return) {
+            if (const auto direct = hold_off_gates(); may_call_driver(direct)) {
+                start(pending,
+                      {.is_within_gpu = pending.is_within_gpu, .is_batch = !pending.is_within_gpu},
+                      copies);
+            } else {
+                pending.batch = gates_->take(copies);
+            }
         }
         if (sleeper_ >= 0) { // It is waiting for the stream that is stuck.
             eventfd_write(std::exchange(sleeper_, -1), 1);

@@ -17,6 +17,7 @@ struct Route {
     bool bounces = false;         ///< It is one copy, and faster as two through the host.
     std::size_t max_gathered = 0; ///< The kernel does the copies up to this length.
     bool has_ticket = false;      ///< The kernel does them all, unless it is recalled first.
+    bool is_batch = false;        ///< The kernel cannot run, so the driver gets them in one call.
 };
 
 /// What the queue has under way.

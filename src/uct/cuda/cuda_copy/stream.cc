@@ -30,16 +30,11 @@ std::uint64_t piece_length_for(std::span<const Copy> copies, std::size_t max_len
 
 } // namespace
 
-/// At the highest priority, the gather kernel goes ahead of the application's queued blocks.
 Stream::Stream(const GpuContext& context, const Kernels& kernels)
     : MarkedQueue(max_marks), context_(context), kernels_(kernels)
 {
     const ContextScope scope(context);
-    int lowest = 0;
-    int highest = 0;
-    check(driver.cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA's stream priorities");
-    check(driver.cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
-          "create a CUDA stream");
+    stream_ = create_urgent_stream();
     for (slot_ = 0; slot_ < recall_slots && is_slot_taken[slot_].exchange(true);) {
         ++slot_;
     }
@@ -78,19 +73,9 @@ Result Stream::signal_when_idle(int eventfd)
 {
     return guarded([&] {
         const ContextScope scope(context_);
+        record_latest();
         check(driver.cuStreamAddCallback(stream_, kit::write_eventfd, pointer_to(eventfd), 0),
               "ask CUDA for a wake-up");
-    });
-}
-
-Result Stream::prepare()
-{
-    return guarded([&] {
-        const ContextScope scope(context_);
-        pin_ring();
-        for (Mark& mark : marks_) {
-            event_of(mark);
-        }
     });
 }
 
@@ -104,15 +89,28 @@ CUevent Stream::event_of(Mark& mark)
 
 void Stream::record(std::size_t slot)
 {
-    check(driver.cuEventRecord(event_of(marks_[slot]), stream_), "record a CUDA event");
     marks_[slot].position = given_;
+    unrecorded_ = &marks_[slot];
+}
+
+void Stream::record_latest()
+{
+    if (Mark* latest = std::exchange(unrecorded_, nullptr)) {
+        check(driver.cuEventRecord(event_of(*latest), stream_), "record a CUDA event");
+    }
 }
 
 bool Stream::has_completed(std::size_t slot)
 {
-    const bool is_done = cuda::has_completed(marks_[slot].event, "finish a CUDA copy");
-    reached_ = is_done ? marks_[slot].position : reached_;
-    return is_done;
+    const Mark& mark = marks_[slot];
+    constexpr std::string_view action = "finish a CUDA copy";
+    if (&mark == unrecorded_ ? !cuda::has_completed(stream_, action)
+                             : !cuda::has_completed(mark.event, action)) {
+        return false;
+    }
+    unrecorded_ = &mark == unrecorded_ ? nullptr : unrecorded_;
+    reached_ = mark.position;
+    return true;
 }
 
 void Stream::advance()
@@ -130,11 +128,13 @@ void Stream::drain() noexcept
         backoff.pause();
     }
     reached_ = given_;
+    unrecorded_ = nullptr;
 }
 
 void Stream::start(std::span<const Copy> copies)
 {
     const ContextScope scope(context_);
+    record_latest();
     if (!route_.has_ticket) {
         copies = start_peer_copies(context_, copies, stream_, direct_);
     }
@@ -142,6 +142,8 @@ void Stream::start(std::span<const Copy> copies)
         gather(copies);
     } else if (route_.bounces && !copies.empty()) {
         start_bounce(copies.front());
+    } else if (route_.is_batch) {
+        start_batch(copies, stream_);
     } else {
         for (const Copy& copy : copies) {
             start_copy(copy, stream_);
@@ -188,6 +190,7 @@ void Stream::gather(std::span<const Copy> copies)
             if (count == list.size()) {
                 launch(list);
                 mark(false);
+                record_latest();
                 list = claim_list();
                 count = 0;
             }

@@ -11,7 +11,8 @@
 namespace weft::uct::cuda {
 
 /// Events show how far the GPU has got. A word that the stream writes to host memory is only 0.4 µs
-/// sooner (H200), and says nothing of a fault.
+/// sooner (H200), and says nothing of a fault. The latest mark gets its event only when more work
+/// follows it, since until then the stream itself tells, and sooner.
 class Stream final : public kit::MarkedQueue {
 public:
     struct Destroy {
@@ -23,8 +24,6 @@ public:
     /// As submit().
     Result submit_by(const Route& route, std::span<const Copy> copies);
     Result signal_when_idle(int eventfd) override;
-    /// Makes now what a submission would otherwise make when it first needs it.
-    Result prepare() override;
     void drain() noexcept override;
 
     std::uint64_t submitted() const { return submissions_; }
@@ -61,6 +60,7 @@ private:
     void advance() override;
 
     CUevent event_of(Mark& mark);
+    void record_latest();
     void start_bounce(const Copy& copy);
     void pin_ring();
     RecallWords& words() const;
@@ -76,6 +76,7 @@ private:
     std::vector<Copy> direct_;
     CUstream stream_ = nullptr;
     std::array<Mark, max_marks> marks_;
+    Mark* unrecorded_ = nullptr;
     std::uint64_t submissions_ = 0;
     Position given_;
     Position reached_;
