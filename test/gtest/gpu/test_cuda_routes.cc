@@ -97,6 +97,37 @@ TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
     EXPECT_TRUE(to.has(size, 3)) << "the launch that was recalled copied when it ran";
 }
 
+TEST_F(CudaRoutes, ShortCopyStopsBouncingOnceThatHasBeenSlow)
+{
+    Area from(plain, small), to(plain, small);
+    const Queue queue = queue_for(from);
+    const std::array<Copy, 1> one{{{to.address(small), from.address(small), small}}};
+    to.blanked(small);
+    const auto bounces = [] { return CONTROL(gpu_double_calls)("cuMemcpy2DAsync"); };
+    const uint64_t before = bounces();
+    std::optional<Kernel> running(std::in_place);
+    CONTROL(gpu_double_add_trait)("lazy_loading");
+    const Kernel holding_up_all(create_stream(), 1ms);
+    succeed(queue->submit_recallable(one, 1h));
+    const uint64_t after_first = bounces();
+    EXPECT_GT(after_first, before);
+    uint64_t finished = 0;
+    progress_for(5ms);
+    succeed(queue->poll(finished));
+    running.reset();
+    await(queue, 1);
+
+    succeed(queue->submit_recallable(one, 1h));
+    EXPECT_EQ(bounces(), after_first);
+    await(queue, 2);
+    // One that could not be recalled might wait for the SMs for good.
+    from.filled(small, 1);
+    succeed(queue->submit(one));
+    EXPECT_GT(bounces(), after_first);
+    await(queue, 3);
+    EXPECT_TRUE(to.has(small, 1));
+}
+
 TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
 {
     Area from(plain, size), to(plain, size);

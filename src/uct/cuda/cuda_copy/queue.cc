@@ -96,6 +96,10 @@ private:
         std::uint64_t number = 0; ///< In the track's stream.
         std::shared_ptr<const ServedBatch> batch;
 
+        // Only for one that could bounce.
+        std::optional<Time::time_point> timed_from;
+        Time::duration unfinished_for{};
+
         // Only while it has a ticket.
         std::uint64_t ticket = 0;
         Time::duration patience{}; ///< The caller's, if `may_return`.
@@ -152,8 +156,11 @@ private:
             added.may_return = may_return;
             const auto direct = hold_off_gates();
             if (may_call_driver(direct) || !kernel_reaches(context_, copies)) {
-                const Route route =
-                    route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
+                Route route = route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
+                if (route.bounces) {
+                    added.timed_from = Time::now();
+                    route.bounces = !may_return || !tuner_.prefers_direct() || is_stalled();
+                }
                 start(added, adjusted(route, copies, may_return), copies);
             } else {
                 added.batch = gates_->take(copies);
@@ -205,9 +212,15 @@ private:
     {
         return guarded([this] {
             const std::uint64_t before = sms_.finished;
+            const Time::time_point now = Time::now();
             rethrow(sms_.poll());
             rethrow(engines_.poll());
-            had_sms_at_ = sms_.finished != before ? Time::now() : had_sms_at_;
+            had_sms_at_ = sms_.finished != before ? now : had_sms_at_;
+            if (!pending_.empty()) {
+                if (Pending& first = pending_.front(); first.timed_from && !first.is_over()) {
+                    first.unfinished_for = now - *first.timed_from;
+                }
+            }
             if (gates_ != nullptr && gates_->are_ahead()) {
                 gates_->advance();
             }
@@ -231,6 +244,8 @@ private:
         }
         if (!first.batch && first.track == nullptr) {
             recalled_.push_back(finished_ + 1);
+        } else if (first.timed_from) {
+            tuner_.note(first.track == &engines_, first.unfinished_for);
         }
         ++finished_;
         pending_.pop_front();
@@ -327,6 +342,7 @@ private:
     const GpuContext context_;
     Kernels kernels_;
     Gates* gates_ = nullptr;
+    BounceTuner tuner_;
     Track sms_;
     Track engines_;
     std::deque<Pending> pending_;

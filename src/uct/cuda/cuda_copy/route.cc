@@ -59,4 +59,17 @@ Route route_for(std::span<const Copy> copies, const Backlog& backlog)
     return route;
 }
 
+void BounceTuner::note(bool has_bounced, Clock::duration time)
+{
+    using namespace std::chrono_literals;
+    constexpr auto slow = 1ms;
+    constexpr auto calm = 300us; // Two changes of the GPU's turn.
+    if (has_bounced && time > slow) {
+        slow_bounce_ = time;
+        retry_at_ = Clock::now() + 1s;
+    } else if (has_bounced || time < calm || (slow_bounce_ && time > *slow_bounce_)) {
+        slow_bounce_.reset();
+    }
+}
+
 } // namespace weft::uct::cuda

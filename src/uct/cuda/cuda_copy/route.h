@@ -3,6 +3,9 @@
 
 #include "uct/api/device.h"
 
+#include <chrono>
+#include <optional>
+
 namespace weft::uct::cuda {
 
 /// Within a GPU a copy of this much takes at most 20 µs by way of the host, and 8 or 143 directly.
@@ -28,5 +31,20 @@ struct Backlog {
 
 /// The first copy tells where the list's ends are. A wrong guess costs only time.
 Route route_for(std::span<const Copy> copies, const Backlog& backlog);
+
+/// A bounce is two copies across the bus, and so is the slower way while the application keeps the
+/// bus or the copy engines busy. This follows the times of the copies that could take either way.
+class BounceTuner {
+public:
+    using Clock = std::chrono::steady_clock;
+
+    bool prefers_direct() const { return slow_bounce_ && Clock::now() < retry_at_; }
+    /// `time` is how long the copy was seen to be unfinished, so a late poll does not count.
+    void note(bool has_bounced, Clock::duration time);
+
+private:
+    std::optional<Clock::duration> slow_bounce_;
+    Clock::time_point retry_at_;
+};
 
 } // namespace weft::uct::cuda
