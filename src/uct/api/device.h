@@ -119,7 +119,10 @@ public:
     {
         return submit(copies);
     }
-    /// Whether that befell one of the submissions that the last poll() finished.
+    /// As poll(), for a caller that can do nothing about a recall. Unless the worker sleeps, and so
+    /// can be woken, a submission is better left to run when it can.
+    virtual Result poll_unattended(std::uint64_t& finished) { return poll(finished); }
+    /// Whether one of the submissions that the last poll finished was recalled.
     virtual bool was_recalled(std::uint64_t /*submission*/) const { return false; }
     /// Whether the SMs have been taken ever since a submission was recalled.
     virtual bool is_stalled() { return false; }

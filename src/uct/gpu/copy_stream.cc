@@ -135,12 +135,12 @@ void CopyStream::submit_locked()
     }
 }
 
-void CopyStream::poll_locked()
+void CopyStream::poll_locked(bool is_attended)
 {
     std::uint64_t finished = finished_.load(std::memory_order_relaxed);
     if (finished != submitted_) {
         std::uint64_t mark = finished;
-        note(queue_->poll(finished));
+        note(is_attended ? queue_->poll(finished) : queue_->poll_unattended(finished));
         while (++mark <= finished) {
             if (queue_->was_recalled(mark)) {
                 recalled_.push_back(mark);
@@ -192,7 +192,7 @@ void CopyStream::wait_for(std::uint64_t mark)
         submit_locked();
     }
     for (Backoff backoff; !has_finished(std::min(mark, submitted_.load())); backoff.pause()) {
-        poll_locked();
+        poll_locked(false);
     }
 }
 
@@ -213,7 +213,7 @@ bool CopyStream::work_unattended()
     const std::unique_lock held(mutex_, std::try_to_lock);
     if (held) {
         submit_locked();
-        poll_locked();
+        poll_locked(false);
     }
     return !held || !has_finished(submitted_);
 }
@@ -225,7 +225,7 @@ unsigned CopyStream::progress()
         if (std::exchange(is_urgent_, false)) {
             submit_locked();
         }
-        poll_locked();
+        poll_locked(true);
     }
     // A completion may call notify() again. That waits for the next call, so that this one ends.
     const std::uint64_t finished = finished_;
@@ -250,7 +250,7 @@ bool CopyStream::arm(int eventfd)
 {
     const std::lock_guard held(mutex_);
     submit_locked();
-    poll_locked();
+    poll_locked(true);
     if (waiting_.empty()) {
         return true;
     }

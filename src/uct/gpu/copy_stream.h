@@ -86,7 +86,7 @@ private:
     bool hold(std::span<const Copy> copies, const PeerAccess& access, std::uint64_t allocation);
     bool try_join(const Copy& copy, const PeerAccess& access);
     void submit_locked();
-    void poll_locked();
+    void poll_locked(bool is_attended);
     void note(const Result& result);
     std::vector<std::uint64_t> take_recalled(std::uint64_t finished);
 

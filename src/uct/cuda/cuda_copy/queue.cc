@@ -52,10 +52,12 @@ public:
 
     Result poll(std::uint64_t& finished) override
     {
-        recalled_.clear();
-        const Result result = end_all_on_failure(advance());
-        finished = std::max(finished, finished_);
-        return result;
+        is_worker_asleep_ = false;
+        return poll_and_report(finished, true);
+    }
+    Result poll_unattended(std::uint64_t& finished) override
+    {
+        return poll_and_report(finished, is_worker_asleep_);
     }
 
     Result signal_when_idle(int eventfd) override
@@ -65,6 +67,7 @@ public:
             return {UCS_ERR_BUSY}; // Nothing but a poll tells what weft_serve has done.
         }
         sleeper_ = eventfd;
+        is_worker_asleep_ = true;
         const bool awaits_both = is_awaited(sms_) && is_awaited(engines_);
         if (const Result result = awaits_both ? sms_.stream->signal_when_idle(eventfd) : Result{};
             result.status != UCS_OK) {
@@ -208,9 +211,17 @@ private:
         }
     }
 
-    Result advance()
+    Result poll_and_report(std::uint64_t& finished, bool may_give_back)
     {
-        return guarded([this] {
+        recalled_.clear();
+        const Result result = end_all_on_failure(advance(may_give_back));
+        finished = std::max(finished, finished_);
+        return result;
+    }
+
+    Result advance(bool may_give_back)
+    {
+        return guarded([&] {
             const std::uint64_t before = sms_.finished;
             const Time::time_point now = Time::now();
             rethrow(sms_.poll());
@@ -225,7 +236,7 @@ private:
                 gates_->advance();
             }
             if (sms_.stream && sms_.finished != sms_.stream->submitted()) {
-                recall_if_stuck();
+                recall_if_stuck(may_give_back);
             }
             while (!pending_.empty() && pending_.front().is_over()) {
                 end_first();
@@ -252,7 +263,7 @@ private:
     }
 
     /// Its wait counts from when it is first seen to be the oldest.
-    bool is_stuck(Pending& oldest)
+    bool is_stuck(Pending& oldest, bool may_give_back)
     {
         const Time::time_point now = Time::now();
         if (!oldest.reached_at) {
@@ -263,7 +274,7 @@ private:
             return false;
         }
         for (const Pending& one : pending_) {
-            if (one.ticket != 0 && one.is_within_gpu && !one.may_return) {
+            if (one.ticket != 0 && one.is_within_gpu && !(one.may_return && may_give_back)) {
                 return false;
             }
             patience += static_cast<std::int64_t>(one.copies.size()) * patience_for_each_copy;
@@ -272,14 +283,14 @@ private:
     }
 
     /// Launches start in order, so if the oldest has not, none has.
-    void recall_if_stuck()
+    void recall_if_stuck(bool may_give_back)
     {
         const auto is_launch = [this](const Pending& one) {
             return one.track == &sms_ && !one.is_over();
         };
         const auto oldest = std::ranges::find_if(pending_, is_launch);
         if (oldest == pending_.end() || oldest->ticket == 0 ||
-            sms_.stream->has_started(oldest->ticket) || !is_stuck(*oldest)) {
+            sms_.stream->has_started(oldest->ticket) || !is_stuck(*oldest, may_give_back)) {
             return;
         }
         sms_.stream->recall();
@@ -352,6 +363,7 @@ private:
     std::uint64_t last_recalled_ = 0; ///< By its number on `sms_`, where it stays until it runs.
     Time::time_point had_sms_at_;
     int sleeper_ = -1;
+    bool is_worker_asleep_ = false;
 };
 
 } // namespace
