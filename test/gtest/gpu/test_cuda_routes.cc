@@ -156,6 +156,31 @@ TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
     EXPECT_TRUE(to.has(size, 1));
 }
 
+TEST_F(CudaRoutes, FaultIsReportedThoughAskingAboutAStallSeesItFirst)
+{
+    expect_in_new_process([] {
+        auto& from = *new Area(plain, size); // Nothing can be freed after a fault.
+        const auto& to = *new Area(plain, size);
+        const Queue queue = queue_for(from);
+        std::optional<Kernel> hog;
+        take_sms(hog);
+        succeed(queue->submit_recallable(in_pieces(to, from, 1), 100us));
+        await(queue, 1);
+        succeed(queue->submit(in_pieces(to, from, 1)));
+        CONTROL(gpu_double_fault)();
+        CUstream other = create_stream();
+        hog.reset();
+        wait_until([&] {
+            const Using scope;
+            return DRIVER(cuStreamQuery)(other) == CUDA_ERROR_ILLEGAL_ADDRESS;
+        });
+        EXPECT_FALSE(queue->is_stalled());
+        uint64_t finished = 1;
+        EXPECT_TRUE(fails(queue->poll(finished)));
+        _exit(testing::Test::HasFailure() ? 1 : 0);
+    });
+}
+
 // To the queue, a wait for its turn beside a busy process looks just the same.
 TEST_F(CudaRoutes, CopyIsNotGivenBackWhileItsCallerHasPatience)
 {

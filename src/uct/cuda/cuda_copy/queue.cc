@@ -46,7 +46,9 @@ public:
 
     bool is_stalled() override
     {
-        static_cast<void>(sms_.poll()); // A failure lasts, so the next submission reports it.
+        if (const Result result = sms_.poll(); result.status != UCS_OK) {
+            unreported_ = result.status;
+        }
         return sms_.finished < last_recalled_;
     }
 
@@ -105,11 +107,10 @@ private:
 
         // Only while it has a ticket.
         std::uint64_t ticket = 0;
-        Time::duration patience{}; ///< The caller's, if `may_return`.
+        Time::duration patience{}; ///< The caller's, for one within the GPU.
         std::vector<Copy> copies;
-        bool is_within_gpu = false;
-        bool may_return = false;  ///< The caller would take it back.
-        bool is_doubtful = false; ///< It started during a recall, and may have copied or not.
+        bool is_within_gpu = false; ///< Then the caller takes it back.
+        bool is_doubtful = false;   ///< It started during a recall, and may have copied or not.
         std::optional<Time::time_point> reached_at;
 
         bool is_served() const { return batch != nullptr; }
@@ -156,7 +157,6 @@ private:
         return end_all_on_failure(guarded([&] {
             const bool was_empty = pending_.empty();
             Pending& added = pending_.emplace_back();
-            added.may_return = may_return;
             const auto direct = hold_off_gates();
             if (may_call_driver(direct) || !kernel_reaches(context_, copies)) {
                 Route route = route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
@@ -190,7 +190,7 @@ private:
 
     void start(Pending& pending, const Route& route, std::span<const Copy> copies)
     {
-        if (route.has_ticket && route.is_within_gpu && pending.may_return && is_stalled()) {
+        if (route.has_ticket && route.is_within_gpu && is_stalled()) {
             return; // It counts as recalled at once, and no dead launches pile up.
         }
         Track& track = stream_for(route.needs_sms());
@@ -211,6 +211,13 @@ private:
         }
     }
 
+    static void check_gpu(Status status)
+    {
+        if (status != UCS_OK) {
+            throw Error(status, "cannot finish a CUDA copy: the GPU has failed");
+        }
+    }
+
     Result poll_and_report(std::uint64_t& finished, bool may_give_back)
     {
         recalled_.clear();
@@ -222,6 +229,7 @@ private:
     Result advance(bool may_give_back)
     {
         return guarded([&] {
+            check_gpu(unreported_);
             const std::uint64_t before = sms_.finished;
             const Time::time_point now = Time::now();
             rethrow(sms_.poll());
@@ -250,10 +258,9 @@ private:
         if (first.is_doubtful) {
             return redo(first);
         }
-        if (first.batch && first.batch->status != UCS_OK) {
-            throw Error(first.batch->status, "cannot finish a CUDA copy: the GPU has failed");
-        }
-        if (!first.batch && first.track == nullptr) {
+        if (first.batch) {
+            check_gpu(first.batch->status);
+        } else if (first.track == nullptr) {
             recalled_.push_back(finished_ + 1);
         } else if (first.timed_from) {
             tuner_.note(first.track == &engines_, first.unfinished_for);
@@ -274,7 +281,7 @@ private:
             return false;
         }
         for (const Pending& one : pending_) {
-            if (one.ticket != 0 && one.is_within_gpu && !(one.may_return && may_give_back)) {
+            if (one.ticket != 0 && one.is_within_gpu && !may_give_back) {
                 return false;
             }
             patience += static_cast<std::int64_t>(one.copies.size()) * patience_for_each_copy;
@@ -312,11 +319,9 @@ private:
         pending.is_doubtful = false;
         pending.track = nullptr;
         pending.reached_at.reset();
-        if (!pending.is_within_gpu || !pending.may_return) {
+        if (!pending.is_within_gpu) {
             if (const auto direct = hold_off_gates(); may_call_driver(direct)) {
-                start(pending,
-                      {.is_within_gpu = pending.is_within_gpu, .is_batch = !pending.is_within_gpu},
-                      copies);
+                start(pending, {.is_batch = true}, copies);
             } else {
                 pending.batch = gates_->take(copies);
             }
@@ -346,6 +351,7 @@ private:
             }
             pending_.clear();
             finished_ = submitted_;
+            unreported_ = UCS_OK;
         }
         return result;
     }
@@ -361,6 +367,7 @@ private:
     std::uint64_t finished_ = 0;
     std::vector<std::uint64_t> recalled_; ///< Of those that the last poll finished.
     std::uint64_t last_recalled_ = 0; ///< By its number on `sms_`, where it stays until it runs.
+    Status unreported_ = UCS_OK;      ///< A failure of `sms_`, which then counts all as finished.
     Time::time_point had_sms_at_;
     int sleeper_ = -1;
     bool is_worker_asleep_ = false;
