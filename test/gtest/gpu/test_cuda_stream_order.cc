@@ -1,6 +1,7 @@
 // Operations in the order of the application's streams. No test progresses the worker that waits.
 #include "cuda_streams.h"
 #include "fixture.h"
+#include "module.h"
 
 #include <weft/ext.h>
 
@@ -257,6 +258,62 @@ TEST_F(CudaStreamOrder, OrdinaryOperationBesideAFreeThatWaitsForTheStreamIsNoDea
     });
 }
 
+// The end of a task may wait for a lock, whose holder waits for a copy that only the next gate can
+// do.
+TEST_F(CudaStreamOrder, GateTakesCopiesWhileTheThreadIsHeldUp)
+{
+    SKIP_ON_HARDWARE("loads this kernel lazily");
+    expect_in_new_process([] {
+        struct Holdup {
+            std::atomic<bool> has_begun = false;
+            std::atomic<bool> is_over = false;
+        } holdup;
+        const auto hold_up = [](void* self, ucs_status_t /*status*/) {
+            static_cast<Holdup*>(self)->has_begun = true;
+            static_cast<Holdup*>(self)->is_over.wait(false);
+        };
+        const weft_task_t task{[](void*) {}, [](void*) { return 1; }, hold_up, &holdup};
+        Pair p(shm, for_streams(shm));
+        const Area area(plain, small);
+        const Data source = area.filled(small, 1);
+        CUstream stream = create_stream();
+        Kernel::load();
+        must(weft_worker_prepare_stream(p.a.worker(), stream));
+        must(weft_enqueue_task(p.a.worker(), &task, stream, nullptr));
+        std::optional<Kernel> between(std::in_place, stream);
+        const Request next = enqueue(p.a.worker(), stream, {});
+        CONTROL(gpu_double_add_trait)("lazy_loading");
+        const Kernel later(stream, 1ms);
+        wait_until([&] { return holdup.has_begun.load(); });
+        between.reset();
+
+        EXPECT_OK(tag_send(p.ab, source, 1).wait());
+        EXPECT_TRUE(receiving(p.b, small, 1).brings(small, 1));
+        holdup.is_over = true;
+        holdup.is_over.notify_one();
+        EXPECT_OK(next.wait());
+    });
+}
+
+TEST_F(CudaStreamOrder, FirstCallWaitsForKernelsThatAnotherThreadIsLoading)
+{
+    SKIP_ON_HARDWARE("can hold up a call");
+    expect_in_new_process([] {
+        const Node node(shm, for_streams(shm));
+        const Area area(plain, small);
+        const uct::GpuContext context = classify(area).context;
+        CUstream stream = create_stream();
+        CONTROL(gpu_double_block)("cuModuleLoadData");
+        const std::jthread loading([&] { device().prepare(&context); });
+        wait_until([] { return CONTROL(gpu_double_blocked)() != 0; });
+        auto prepared =
+            std::async(std::launch::async, weft_worker_prepare_stream, node.worker(), stream);
+        prepared.wait_for(50ms);
+        CONTROL(gpu_double_reset)();
+        EXPECT_OK(prepared.get());
+    });
+}
+
 TEST_F(CudaStreamOrder, OrdinaryOperationsGoOnBesideAGraphThatIsNeverLaunched)
 {
     Pair p(shm, for_streams(shm));
@@ -402,6 +459,46 @@ TEST_F(CudaStreamOrder, FaultInEarlierWorkIsReported)
         EXPECT_FALSE(peek(p.b, 1));
         _exit(testing::Test::HasFailure() ? 1 : 0);
     });
+}
+
+// The message is longer than all the fragments, so the thread waits for the copy that faults.
+TEST_F(CudaStreamOrder, FaultInAGatesKernelEndsAWaitForItsCopy)
+{
+    SKIP_ON_HARDWARE("can fault on request");
+    expect_in_new_process([] {
+        Pair p(tcp, for_streams(tcp));
+        const auto& area = *new Area(plain, 3 * mib); // Nothing can be freed after a fault.
+        const Pause quiet(p.b);
+        const Request received =
+            enqueue(p.b.worker(), create_stream(),
+                    {message_op(WEFT_OP_RECEIVE, p.ba, area.data(3 * mib), 1)});
+        CONTROL(gpu_double_fault)();
+        const auto sent = sending(p.ab, 3 * mib, 1, 1);
+        EXPECT_ERROR(received.wait());
+        _exit(testing::Test::HasFailure() ? 1 : 0);
+    });
+}
+
+// The stream may come to a gate, and its operations begin, before the launch of its kernel fails.
+TEST_F(CudaStreamOrder, CopyFailsIfItsGateHasNoKernel)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    const Area from(plain, small), to(plain, small);
+    CUstream stream = create_stream();
+    uct::GpuContext context;
+    succeed(device().prepare_stream(stream, context));
+    const Queue queue = open_queue(context);
+    uct::StreamGate* gate = nullptr;
+    succeed(device().make_gate(stream, gate));
+    CONTROL(gpu_double_fail)("cuLaunchKernel", CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, 0);
+    EXPECT_TRUE(fails(gate->enqueue()));
+    CONTROL(gpu_double_reset)();
+    wait_until([&] { return gate->poll() == uct::StreamGate::Event::arrived; });
+    succeed(queue->submit(std::array{Copy{to.address(small), from.address(small), small}}));
+    uint64_t finished = 0;
+    wait_until([&] { return queue->poll(finished).status != UCS_OK; });
+    gate->destroy();
+    await_idle(stream);
 }
 
 TEST_F(CudaStreamOrder, BadCallsAreRefusedAndLeaveTheStreamAlone)

@@ -53,6 +53,7 @@ private:
     GateWords& words_of(std::uint32_t slot) const { return words_.mapping().as<GateWords>()[slot]; }
     std::uint32_t take_slot();
     void check_health();
+    void open_for_standby();
     void stand_by();
     void run_standby();
     void await_standby();
@@ -70,6 +71,7 @@ private:
     std::vector<std::uint32_t> free_slots_;
     std::vector<std::uint32_t> abandoned_slots_; ///< A stream has yet to pass them.
     CommandLists lists_;
+    std::vector<Gate*> by_slot_;
     std::vector<Gate*> open_;
     Server standby_;
     bool is_standby_running_ = false; ///< Until its kernel has answered, its work may be taken.
@@ -82,8 +84,10 @@ public:
         : gates_(gates), stream_(stream), graph_(graph), slot_(gates.take_slot()),
           words_(gates.words_of(slot_)), server_(words_.mailbox, gates.lists_)
     {
-        const std::lock_guard held(gates_.entry_);
+        const std::lock_guard entering(gates_.entry_);
         ++gates_.count_;
+        const std::lock_guard held(gates_.mutex_);
+        gates_.by_slot_[slot_] = this;
     }
 
     bool is_captured() const override { return graph_ != nullptr; }
@@ -100,6 +104,7 @@ public:
     bool is_taking() const { return is_taking_; }
     bool has_second_kernel() const { return rounds_ == 2; }
     Server& server() { return server_; }
+    void open_if_reached();
     void advance();
 
 private:
@@ -117,7 +122,9 @@ private:
 
     bool is_open_ = false; ///< From the stream's arrival until its release.
     bool is_taking_ = false;
-    std::size_t rounds_ = 0; ///< How many of the kernels have been let start.
+    std::size_t rounds_ = 0;   ///< How many of the kernels have been let start.
+    Status failure_ = UCS_OK;  ///< Of enqueue().
+    std::size_t launched_ = 2; ///< After that, how many of them the stream has.
 };
 
 using AllGates = kit::LockedMap<ContextGates*>; ///< By context.
@@ -143,7 +150,8 @@ GpuContext context_of_stream(CUstream stream)
 
 ContextGates::ContextGates(const GpuContext& given)
     : context_(given), kernels_(kernels_in(given)), words_(given, serve_slots * sizeof(GateWords)),
-      free_slots_(serve_slots - 1), lists_(given), standby_(words_of(standby_slot).mailbox, lists_)
+      free_slots_(serve_slots - 1), lists_(given), by_slot_(serve_slots),
+      standby_(words_of(standby_slot).mailbox, lists_)
 {
     check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
     standby_stream_ = create_urgent_stream();
@@ -250,6 +258,7 @@ void ContextGates::await_standby()
 
 void ContextGates::advance()
 {
+    static_cast<void>(guarded([this] { check_health(); })); // The batches get its failure.
     const std::lock_guard held(mutex_);
     for (Gate* gate : open_) {
         gate->advance();
@@ -274,6 +283,19 @@ void ContextGates::check_health()
         }
         throw;
     }
+    open_for_standby();
+}
+
+/// The standby may be held up until a stream goes on, and the thread that polls that stream's gate
+/// by a worker that waits for the standby.
+void ContextGates::open_for_standby()
+{
+    const std::lock_guard held(mutex_);
+    for (std::size_t i = 0; i < serve_slots && standby_.has_work() && !is_standby_running_; ++i) {
+        if (Gate* gate = by_slot_[i]) {
+            gate->open_if_reached();
+        }
+    }
 }
 
 /// The driver destroys the object with the graph's last copy, after its last launch.
@@ -290,7 +312,8 @@ void Gate::tie_to_graph()
 
 Result Gate::enqueue()
 {
-    return guarded([this] {
+    std::size_t launched = 0;
+    const Result result = guarded([&] {
         const ContextScope scope(gates_.context_);
         if (is_captured()) {
             tie_to_graph();
@@ -298,14 +321,22 @@ Result Gate::enqueue()
         auto& [first, second] = words_.go;
         enqueue_steps(stream_, write_word(words_.arrived, 1), wait_while_zero(first));
         gates_.kernels_.serve(words_.mailbox, gates_.lists_.entries(), slot_, stream_);
+        ++launched;
         enqueue_steps(stream_, wait_while_zero(second));
         gates_.kernels_.serve(words_.mailbox, gates_.lists_.entries(), slot_, stream_);
+        ++launched;
         if (is_captured()) {
             enqueue_steps(stream_, clear_low_half(first), clear_low_half(second));
         } else {
             enqueue_steps(stream_, write_word(words_.passed, 1));
         }
     });
+    if (result.status != UCS_OK) {
+        const std::lock_guard held(gates_.mutex_);
+        failure_ = result.status;
+        launched_ = launched;
+    }
+    return result;
 }
 
 StreamGate::Event Gate::poll()
@@ -313,15 +344,23 @@ StreamGate::Event Gate::poll()
     if (words_.arrived.load(std::memory_order_acquire) == 0) {
         return words_.passed.load(std::memory_order_acquire) != 0 ? Event::over : Event::none;
     }
-    words_.arrived = 0;
     const std::lock_guard held(gates_.mutex_);
+    open_if_reached();
+    words_.arrived = 0;
+    return Event::arrived;
+}
+
+void Gate::open_if_reached()
+{
+    if (is_open_ || words_.arrived == 0) {
+        return;
+    }
     is_open_ = is_taking_ = true;
     rounds_ = 0;
     gates_.open_.push_back(this);
     if (!gates_.is_standby_running_) {
         gates_.standby_.hand_over(server_);
     }
-    return Event::arrived;
 }
 
 void Gate::open_rounds(std::size_t end)
@@ -335,6 +374,9 @@ void Gate::advance()
 {
     if (server_.advance(rounds_ == 0)) {
         open_rounds(rounds_ == 0 ? 1 : 2);
+    }
+    if (rounds_ > launched_) {
+        server_.fail(failure_);
     }
 }
 
@@ -356,6 +398,10 @@ bool Gate::release()
 
 void Gate::destroy()
 {
+    {
+        const std::lock_guard held(gates_.mutex_);
+        gates_.by_slot_[slot_] = nullptr;
+    }
     for (Backoff backoff; !release(); backoff.pause_or_sleep()) {
         static_cast<void>(check_health());
     }
@@ -393,8 +439,7 @@ GpuContext prepare_stream(void* stream)
     static std::mutex making;
     const std::lock_guard in_turn(making);
     const ContextScope scope(context);
-    load_kernels(context);
-    if (!kernels_in(context) ||
+    if (!await_kernels(context) ||
         !supports(current_device(), CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)) {
         throw Error(UCS_ERR_UNSUPPORTED,
                     "cannot enqueue on a CUDA stream: this GPU's streams cannot wait for the host, "

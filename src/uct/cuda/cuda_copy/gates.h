@@ -26,7 +26,8 @@ public:
     virtual std::shared_lock<std::shared_mutex> hold_off() = 0;
     /// A kernel of the context must be able to do the copies.
     virtual std::shared_ptr<const ServedBatch> take(std::span<const Copy> copies) = 0;
-    /// Starts the batches that have been taken, and notes those that have finished.
+    /// Starts the batches that have been taken, and notes those that have finished or failed.
+    /// Calling it is all that they need, whatever the gates' own threads are doing.
     virtual void advance() = 0;
 
 protected:

@@ -1,6 +1,7 @@
 #include "uct/cuda/cuda_copy/kernels.h"
 
 #include "ucs/base/text.h"
+#include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/cuda_copy/ptx.h"
 
@@ -16,7 +17,8 @@ static_assert(offsetof(Copy, to) == 0 && offsetof(Copy, from) == 8 &&
               offsetof(Copy, length) == 16 && sizeof(Copy) == 24);
 static_assert(offsetof(RecallWords, recalled) == 8 && offsetof(Mailbox, served) == 8);
 
-using LoadedKernels = kit::LockedMap<Kernels>; ///< By context.
+/// By context. An entry is empty while they are being loaded.
+using LoadedKernels = kit::LockedMap<std::optional<Kernels>>;
 
 Kernels load_module()
 {
@@ -63,13 +65,14 @@ void load_kernels(const GpuContext& context)
         return;
     }
     held.unlock();
-    try {
-        const Kernels kernels = load_module();
-        held.lock();
-        by_context[context.id] = kernels;
-    } catch (const Error& error) {
+    Kernels kernels;
+    const Result result = guarded([&] { kernels = load_module(); });
+    held.lock();
+    by_context[context.id] = kernels;
+    held.unlock();
+    if (result.status != UCS_OK) {
         log(UCS_LOG_LEVEL_WARN,
-            format("%s; lists of small copies will be slow", error.what()).c_str());
+            format("%s; lists of small copies will be slow", result.reason).c_str());
     }
 }
 
@@ -78,7 +81,19 @@ Kernels kernels_in(const GpuContext& context)
     auto& [mutex, by_context] = kit::singleton<LoadedKernels>();
     const std::lock_guard held(mutex);
     const auto known = by_context.find(context.id);
-    return known != by_context.end() ? known->second : Kernels{};
+    return known != by_context.end() ? known->second.value_or(Kernels{}) : Kernels{};
+}
+
+Kernels await_kernels(const GpuContext& context)
+{
+    load_kernels(context);
+    auto& [mutex, by_context] = kit::singleton<LoadedKernels>();
+    for (Backoff backoff;; backoff.pause_or_sleep()) {
+        const std::lock_guard held(mutex);
+        if (const std::optional<Kernels>& loaded = by_context.at(context.id)) {
+            return *loaded;
+        }
+    }
 }
 
 } // namespace weft::uct::cuda

@@ -65,4 +65,7 @@ void load_kernels(const GpuContext& context);
 /// False until they have been loaded there.
 Kernels kernels_in(const GpuContext& context);
 
+/// Both of those, but it waits if another thread is loading them.
+Kernels await_kernels(const GpuContext& context);
+
 } // namespace weft::uct::cuda
