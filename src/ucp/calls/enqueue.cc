@@ -35,6 +35,7 @@ public:
     {
         status_ = peer_status();
         is_flushing_ = is_withdrawn_ = false;
+        refusals_before_ = status_ == UCS_OK && is_put() ? tracker().refusals : 0;
         // A message that came before its sender left can still be received.
         if (status_ == UCS_OK || op_.operation == WEFT_OP_RECEIVE) {
             status_ = UCS_OK;
@@ -44,6 +45,9 @@ public:
 
     void poll(bool is_canceled)
     {
+        if (request_ == nullptr && (is_flushing_ || !is_put())) {
+            return;
+        }
         if (request_ != nullptr && !Request::from(request_).is_done()) {
             if (const Status cause = is_canceled ? UCS_ERR_CANCELED : peer_status()) {
                 withdraw(cause);
@@ -52,11 +56,8 @@ public:
         if (request_ != nullptr && Request::from(request_).is_done()) {
             end_request();
         }
-        // What follows a put in its stream may tell the target of it.
-        if (request_ == nullptr && op_.operation == WEFT_OP_PUT && status_ == UCS_OK &&
-            !std::exchange(is_flushing_, true) && (status_ = peer_status()) == UCS_OK) {
-            const ucp_request_param_t params{};
-            follow(ucp_ep_flush_nbx(op_.ep, &params));
+        if (request_ == nullptr && is_put() && status_ == UCS_OK) {
+            confirm();
         }
     }
 
@@ -64,6 +65,9 @@ private:
     struct ReleaseKey {
         void operator()(RemoteKey* key) const { key->release(); }
     };
+
+    bool is_put() const { return op_.operation == WEFT_OP_PUT; }
+    const RmaTracker& tracker() const { return Endpoint::from(op_.ep).rma; }
 
     void keep_list()
     {
@@ -119,6 +123,21 @@ private:
         }
     }
 
+    /// What follows a put in its stream may tell the target of it, so it is flushed. The target's
+    /// refusal may go to a flush of someone else's that came first.
+    void confirm()
+    {
+        if (!std::exchange(is_flushing_, true) && (status_ = peer_status()) == UCS_OK) {
+            const ucp_request_param_t params{};
+            follow(ucp_ep_flush_nbx(op_.ep, &params));
+        }
+        if (request_ == nullptr && status_ == UCS_OK &&
+            worker_.sessions.find(session_id_) != nullptr &&
+            tracker().refusals != refusals_before_) {
+            status_ = tracker().last_refusal;
+        }
+    }
+
     /// What a peer has matched goes on, and ends by itself if that peer has failed.
     void withdraw(Status cause)
     {
@@ -146,6 +165,7 @@ private:
 
     void* request_ = nullptr;
     Status status_ = UCS_OK;
+    std::uint64_t refusals_before_ = 0;
     bool is_flushing_ = false;
     bool is_withdrawn_ = false;
 };

@@ -135,6 +135,10 @@ bool Flush::on_fin(const Fin& fin)
         return false;
     }
     Status refusal = fin.checked_status();
+    if (refusal != UCS_OK) {
+        ++rma_.refusals;
+        rma_.last_refusal = refusal;
+    }
     if (rma_.has_touched_devices && rma_.reads > 1) { // Gets may be on their way to a device.
         const Status of_gets = session.worker.devices.synchronize_uploads();
         refusal = refusal == UCS_OK ? of_gets : refusal;

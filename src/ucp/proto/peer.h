@@ -23,6 +23,8 @@ struct RmaTracker {
     List<FlushOrder> device_copies; ///< Those between two devices, oldest first.
     SessionOp* burst = nullptr; ///< The latest of those, if it is an RmaOp that more might join.
     std::uint64_t flushes_begun = 0;
+    std::uint64_t refusals = 0; ///< The target's answers that told of a write that had failed.
+    Status last_refusal = UCS_OK;
     Session::Queue flushes; ///< Those that have left the session's queue and wait, oldest first.
 };
 

@@ -403,6 +403,58 @@ TEST_F(CudaStreamOrder, FailureOfOneOperationIsReportedAndTheNextCallRuns)
     EXPECT_TRUE(area.has(medium, 2));
 }
 
+// The target tells of a refusal in its answer to the next flush, whoever has asked for that.
+TEST_F(CudaStreamOrder, RefusedPutFailsThoughAnotherFlushHearsOfItFirst)
+{
+    Pair p(tcp, for_streams(tcp));
+    test::Window window(p.b, p.ab, Memory::heap, small);
+    Buffer source(small);
+    CUstream stream = create_stream();
+    EXPECT_OK(flush(p.ab).wait());
+    window.unmap();
+    const Pause quiet(p.a);
+    // A receive's callback is the one place from which a flush is sure to come between the two.
+    struct Other {
+        ucp_ep_h ep;
+        std::optional<Request> flushed;
+    } other{p.ab, {}};
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    params.user_data = &other;
+    params.cb.recv = [](void*, ucs_status_t, const ucp_tag_recv_info_t*, void* self) {
+        const ucp_request_param_t none{};
+        static_cast<Other*>(self)->flushed.emplace(
+            ucp_ep_flush_nbx(static_cast<Other*>(self)->ep, &none));
+    };
+    const Request received(ucp_tag_recv_nbx(p.a.worker(), nullptr, 0, 1, UINT64_MAX, &params));
+    EXPECT_OK(tag_send(p.ba, {nullptr, 0}, 1).wait());
+    settle();
+    const Request refused = enqueue(
+        p.a.worker(), stream, {access_op(WEFT_OP_PUT, p.ab, {source.data(), small}, window.at())});
+    await_idle(stream);
+    EXPECT_ERROR(refused.wait());
+    ASSERT_TRUE(other.flushed);
+    EXPECT_ERROR(other.flushed->wait());
+}
+
+TEST_F(CudaStreamOrder, ForcedCloseReleasesAStreamWhosePeerDoesNotProgress)
+{
+    Pair p(tcp, for_streams(tcp));
+    const test::Window window(p.b, p.ab, Memory::heap, small);
+    const Area area(plain, large);
+    CUstream stream = create_stream();
+    EXPECT_OK(flush(p.ab).wait());
+    const Pause silent(p.b);
+    const Request stuck = enqueue(p.a.worker(), stream,
+                                  {access_op(WEFT_OP_PUT, p.ab, area.data(small), window.at()),
+                                   message_op(WEFT_OP_SEND, p.ab, area.data(large), 1)});
+    progress_for(50ms);
+    EXPECT_FALSE(is_idle(stream));
+    EXPECT_OK(close_endpoint(p.ab, UCP_EP_CLOSE_FLAG_FORCE).wait());
+    await_idle(stream);
+    EXPECT_ERROR(stuck.status());
+}
+
 TEST_F(CudaStreamOrder, EndpointClosedMeanwhileFailsItsOperation)
 {
     Pair p(shm, for_streams(shm));
