@@ -8,6 +8,9 @@ namespace {
 
 /// Enough to hide a submission's cost, and few enough for the device to start while more come.
 constexpr std::size_t max_batch = 1024;
+/// Behind unfinished submissions the device is in no hurry, and a busy one makes each launch wait.
+/// So with each of them, up to this many, a batch of copies with peers is twice as long.
+constexpr std::uint64_t max_doublings = 3;
 
 bool continues(const Copy& first, const Copy& second)
 {
@@ -37,7 +40,7 @@ std::uint64_t CopyStream::add(const Copy& copy, bool may_join)
     } else {
         held_.push_back(copy);
     }
-    return end_adding(held, is_first);
+    return end_adding(held, is_first, max_batch);
 }
 
 std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& access,
@@ -52,14 +55,15 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
     patience_ = is_first ? patience : std::max(patience_, patience);
     is_recallable_.store(may_recall && (is_first ? queue_->can_recall() : is_holding_recallable()),
                          std::memory_order_relaxed);
-    return end_adding(held, is_first);
+    return end_adding(held, is_first, batch_with_peers());
 }
 
 bool CopyStream::extend(std::uint64_t mark, std::span<const Copy> copies, const PeerAccess& access,
                         std::uint64_t allocation)
 {
     std::unique_lock held(mutex_);
-    return is_holding(mark) && hold(copies, access, allocation) && end_adding(held, false) != 0;
+    return is_holding(mark) && hold(copies, access, allocation) &&
+           end_adding(held, false, batch_with_peers()) != 0;
 }
 
 bool CopyStream::hold(std::span<const Copy> copies, const PeerAccess& access,
@@ -67,7 +71,7 @@ bool CopyStream::hold(std::span<const Copy> copies, const PeerAccess& access,
 {
     if (held_.size() + copies.size() > held_.capacity()) {
         // This comes first, since a use whose copies could not be added would never be ended.
-        held_.reserve(held_.size() + copies.size());
+        held_.reserve(2 * held_.size() + copies.size());
     }
     if (uses_.empty() || uses_.back().first <= submitted_ || !uses_.back().second.serves(access)) {
         ImportUse use(access);
@@ -104,10 +108,18 @@ inline bool CopyStream::try_join(const Copy& copy, const PeerAccess& access)
     return true;
 }
 
-std::uint64_t CopyStream::end_adding(std::unique_lock<SpinLock>& held, bool is_first)
+std::size_t CopyStream::batch_with_peers() const
+{
+    const std::uint64_t unfinished =
+        submitted_.load(std::memory_order_relaxed) - finished_.load(std::memory_order_relaxed);
+    return max_batch << std::min(unfinished, max_doublings);
+}
+
+std::uint64_t CopyStream::end_adding(std::unique_lock<SpinLock>& held, bool is_first,
+                                     std::size_t batch)
 {
     const std::uint64_t mark = submitted_ + 1;
-    if (held_.size() >= max_batch) {
+    if (held_.size() >= batch) {
         submit_locked();
     }
     held.unlock();

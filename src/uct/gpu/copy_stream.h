@@ -82,7 +82,8 @@ private:
         void operator()(DeviceQueue* queue) const { queue->destroy(); }
     };
 
-    std::uint64_t end_adding(std::unique_lock<SpinLock>& held, bool is_first);
+    std::uint64_t end_adding(std::unique_lock<SpinLock>& held, bool is_first, std::size_t batch);
+    std::size_t batch_with_peers() const;
     bool hold(std::span<const Copy> copies, const PeerAccess& access, std::uint64_t allocation);
     bool try_join(const Copy& copy, const PeerAccess& access);
     void submit_locked();

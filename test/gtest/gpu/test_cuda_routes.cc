@@ -71,6 +71,31 @@ TEST_F(CudaRoutes, ListBetweenTwoGpusNeedsNoSms)
     });
 }
 
+/// It takes a queue that has had the SMs within milliseconds, so a slow machine needs several
+/// tries.
+TEST_F(CudaRoutes, LongListsWithinAGpuGoToTwoStreamsAndFinishTogether)
+{
+    Area from(plain, size), to(plain, size);
+    const Queue queue = queue_for(from);
+    const std::vector<Copy> copies = in_pieces(to, from, 4 * 2048);
+    const auto streams = [] { return CONTROL(gpu_double_calls)("cuStreamCreateWithPriority"); };
+    uint64_t submitted = 0;
+    succeed(queue->submit(in_pieces(to, from, 16)));
+    await(queue, ++submitted);
+    wait_until([&, before = streams()] {
+        from.filled(size, submitted);
+        to.blanked(size);
+        const uint64_t seed = submitted;
+        succeed(queue->submit(std::span(copies).first(2)));
+        await(queue, ++submitted);
+        for (size_t first = 0; first < copies.size(); first += 2048, ++submitted)
+            succeed(queue->submit(std::span(copies).subspan(first, 2048)));
+        await(queue, submitted);
+        EXPECT_TRUE(to.has(size, seed));
+        return streams() == before + 1;
+    });
+}
+
 TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
 {
     Area to(plain, size);

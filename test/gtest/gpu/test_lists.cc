@@ -168,6 +168,37 @@ TEST_F(GpuIpc, NeighboursInAListOrABurstAreOneCopy)
     EXPECT_TRUE(local.has(size, 1));
 }
 
+TEST_F(GpuIpc, BatchesGrowBehindUnfinishedOnes)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    if (gpu().name != "cuda")
+        GTEST_SKIP() << "only CUDA makes one call for a list";
+    constexpr size_t block = 16;
+    constexpr size_t count = 15 * 1024;
+    constexpr size_t size = count * block;
+    Pair p(shm, with_gpus(shm));
+    Area local(plain, size), remote(plain, size);
+    local.mapping(p.a);
+    const RemoteKey key = unpack_key(p.ab, remote.mapping(p.b).packed_key().data());
+    must(get(p.ab, local.data(size), {remote.address(size), key.get()}).wait());
+    std::vector<weft_segment_t> blocks;
+    for (size_t at = size; at != 0; at -= block) // Backwards, so that none continues the last.
+        blocks.push_back({at_address(local.address(size) + at - block),
+                          remote.address(size) + at - block, block});
+    remote.filled(size, 1);
+    local.blanked(size);
+    const StoppedTimers timers;
+    const uint64_t before = CONTROL(gpu_double_calls)("cuLaunchKernel");
+    const Params none;
+    std::vector<Request> requests;
+    for (size_t first = 0; first < count; first += 256)
+        requests.emplace_back(weft_get_list(p.ab, &blocks[first], 256, key.get(), &none.raw));
+    ASSERT_OK(flush(p.ab).wait());
+    EXPECT_EQ(CONTROL(gpu_double_calls)("cuLaunchKernel") - before,
+              4U); // 1, 2, 4 and 8 times 1024.
+    EXPECT_TRUE(local.has(size, 1));
+}
+
 /// The first side makes no progress until the second has unmapped what its middle get reads.
 TEST_F(GpuIpc, FlushHoldsUpNoLaterCopyAndReportsOnlyItsOwn)
 {

@@ -24,6 +24,12 @@ constexpr auto time_to_cool = 500us;
 constexpr auto patience_before_engines = 3ms;
 constexpr auto patience_for_each_copy = 3us;
 
+// In the gap between two launches of one stream, the application's next kernel takes the SMs. So
+// long lists go to two streams by turns, and once one has the SMs, all that is queued follows it.
+// The second stream gives no tickets, so it is used only while the SMs come round often.
+constexpr std::size_t min_overlapped_copies = 2048;
+constexpr auto longest_overlapped_wait = 20ms;
+
 class Queue final : public DeviceQueue, NonMovable {
 public:
     explicit Queue(const GpuContext& context) : context_(context) { stream_for(false); }
@@ -70,6 +76,11 @@ public:
         }
         sleeper_ = eventfd;
         is_worker_asleep_ = true;
+        if (const Result result =
+                is_awaited(more_sms_) ? more_sms_.stream->signal_when_idle(eventfd) : Result{};
+            result.status != UCS_OK) {
+            return result;
+        }
         const bool awaits_both = is_awaited(sms_) && is_awaited(engines_);
         if (const Result result = awaits_both ? sms_.stream->signal_when_idle(eventfd) : Result{};
             result.status != UCS_OK) {
@@ -142,9 +153,10 @@ private:
             pending_, [&](const Pending& one) { return one.track == &track && !one.is_over(); });
     }
 
-    Track& stream_for(bool needs_sms)
+    Track& stream_for(bool needs_sms) { return made(needs_sms ? sms_ : engines_); }
+
+    Track& made(Track& track)
     {
-        Track& track = needs_sms ? sms_ : engines_;
         if (!track.stream) {
             track.stream.reset(new Stream(context_, kernels_));
         }
@@ -164,11 +176,25 @@ private:
                     added.timed_from = Time::now();
                     route.bounces = !may_return || !tuner_.prefers_direct() || is_stalled();
                 }
-                start(added, adjusted(route, copies, may_return), copies);
+                if (may_call_driver(direct) && should_overlap(route, copies)) {
+                    start(added, made(more_sms_), route, copies);
+                } else {
+                    start(added, adjusted(route, copies, may_return), copies);
+                }
             } else {
                 added.batch = gates_->take(copies);
             }
         }));
+    }
+
+    /// For the submission that is last in `pending_`.
+    bool should_overlap(const Route& route, std::span<const Copy> copies)
+    {
+        return copies.size() >= min_overlapped_copies && route.is_within_gpu &&
+               route.max_gathered != 0 && pending_.size() > 1 &&
+               pending_[pending_.size() - 2].track == &sms_ &&
+               Time::now() - had_sms_at_ < longest_overlapped_wait &&
+               sms_.finished >= last_recalled_ && has_kernels();
     }
 
     Route adjusted(Route route, std::span<const Copy> copies, bool may_return)
@@ -193,7 +219,11 @@ private:
         if (route.has_ticket && route.is_within_gpu && is_stalled()) {
             return; // It counts as recalled at once, and no dead launches pile up.
         }
-        Track& track = stream_for(route.needs_sms());
+        start(pending, stream_for(route.needs_sms()), route, copies);
+    }
+
+    void start(Pending& pending, Track& track, const Route& route, std::span<const Copy> copies)
+    {
         if (route.has_ticket) {
             pending.copies.assign(copies.begin(), copies.end());
             pending.is_within_gpu = route.is_within_gpu;
@@ -233,6 +263,7 @@ private:
             const std::uint64_t before = sms_.finished;
             const Time::time_point now = Time::now();
             rethrow(sms_.poll());
+            rethrow(more_sms_.poll());
             rethrow(engines_.poll());
             had_sms_at_ = sms_.finished != before ? now : had_sms_at_;
             if (!pending_.empty()) {
@@ -344,7 +375,7 @@ private:
     {
         if (result.status != UCS_OK) {
             await_gates();
-            for (Track* track : {&sms_, &engines_}) {
+            for (Track* track : {&sms_, &more_sms_, &engines_}) {
                 if (track->stream) {
                     track->stream->drain();
                 }
@@ -361,6 +392,7 @@ private:
     Gates* gates_ = nullptr;
     BounceTuner tuner_;
     Track sms_;
+    Track more_sms_;
     Track engines_;
     std::deque<Pending> pending_;
     std::uint64_t submitted_ = 0;

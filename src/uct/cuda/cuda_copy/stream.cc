@@ -13,7 +13,7 @@ namespace {
 // The kernel reads its lists in place, from a ring in pinned memory. It holds several requests for
 // a whole KV cache, so that the GPU never waits for the host. The RecallWords follow it.
 constexpr std::size_t ring_entries = 131072;
-constexpr std::size_t max_launch_entries = 8192;
+constexpr std::size_t max_launch_entries = 16384;
 
 constinit std::array<std::atomic<bool>, recall_slots> is_slot_taken{};
 constinit std::atomic<std::uint64_t> tickets_given = 0;
