@@ -116,7 +116,7 @@ class Matmuls:
         self.is_over = False
         self.matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
         torch.cuda.synchronize()
-        self.thread = threading.Thread(target=self.run)
+        self.thread = threading.Thread(target=self.run, daemon=True)
         self.thread.start()
         while len(self.ends) < 50:
             time.sleep(0.01)

@@ -108,7 +108,7 @@ void Region::deregister() noexcept
 
 std::size_t List::size() const noexcept
 {
-    return self_ ? self_->entries.size() : 0;
+    return self_ ? self_->size : 0;
 }
 
 Kind List::kind() const

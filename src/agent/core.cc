@@ -10,6 +10,8 @@ namespace weft::agent::detail {
 namespace {
 
 constexpr std::size_t max_name = 1024;
+/// Posting this many segments takes a good part of the time for which a poll claims a worker.
+constexpr std::size_t long_list = 1024;
 constexpr std::chrono::seconds explain_timeout{2};
 
 std::string checked_name(std::string name)
@@ -378,7 +380,16 @@ std::shared_ptr<Operation> Core::start(const std::shared_ptr<Job>& job,
             return responder.receive(*job->awaited, plan.peer, *job->worker, done);
         }
         if (is_memory(plan.remote_kind)) {
-            return job->worker.load()->start(job->plan, std::move(notification), done);
+            Worker& worker = *job->worker;
+            const auto keep_worker = [&] {
+                if (plan.segments.size() >= long_list) {
+                    Engine::renew_claim(worker);
+                }
+            };
+            keep_worker();
+            auto operation = worker.start(job->plan, std::move(notification), done);
+            keep_worker();
+            return operation;
         }
         if (plan.slices.empty()) {
             done({});

@@ -172,6 +172,7 @@ std::shared_ptr<PreparedList> Directory::prepare(std::string_view owner, Kind ki
         }
         list->entries.push_back({descriptor.address, descriptor.length, known->second});
     }
+    list->finish();
     return list;
 }
 
@@ -194,6 +195,7 @@ std::shared_ptr<PreparedList> Directory::prepare(const RegionInfo& region,
         }
         list->entries.push_back({descriptor.address, descriptor.length, 0});
     }
+    list->finish();
     return list;
 }
 

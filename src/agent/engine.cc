@@ -17,6 +17,10 @@ constexpr Duration spin_time = 300us;
 /// on one worker would only take cores from each other, and from the peer.
 constexpr Duration poller_grace = 500us;
 constexpr Duration tight_loop = 20us;
+constexpr Duration longest_renewal = 5ms;
+
+/// When this thread last claimed workers by polling.
+thread_local Clock::time_point last_claim;
 
 /// Without a progress thread, waiters share descriptors, and one can take another's wake-up.
 constexpr Duration longest_shared_sleep = 10ms;
@@ -174,6 +178,7 @@ void Engine::sleep_in_thread()
 /// Gives all workers back to the progress thread at once, because the caller is about to sleep.
 void Engine::hand_over()
 {
+    last_claim = {};
     for (Worker& worker : workers_) {
         worker.note_polled({});
     }
@@ -230,12 +235,21 @@ bool Engine::drive(WaitTarget target, bool claims_workers)
     for (Worker& worker : workers_) {
         if (!has_thread_ || target.worker == nullptr || target.worker == &worker) {
             if (claims_workers) {
-                worker.note_polled(now);
+                worker.note_polled(last_claim = now);
             }
             has_worked = worker.progress() || has_worked;
         }
     }
     return has_worked;
+}
+
+/// The progress thread would find nothing to do, and ask a GPU for a wake-up. That stalls the queue
+/// of copies, and a GPU that is shared gives the turn to another process.
+void Engine::renew_claim(Worker& worker)
+{
+    if (const Clock::time_point now = Clock::now(); now - last_claim < longest_renewal) {
+        worker.note_polled(now);
+    }
 }
 
 bool Engine::wait(const std::function<bool()>& is_over, Clock::time_point deadline,

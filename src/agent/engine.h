@@ -42,6 +42,8 @@ public:
 
     /// Makes progress without sleeping. Returns whether there was anything to do.
     bool drive(WaitTarget target);
+    /// A thread that polls in a tight loop keeps `worker` while it makes and posts long lists.
+    static void renew_claim(Worker& worker);
     /// False if `deadline` came first. Whoever makes `is_over` true must then call announce().
     bool wait(const std::function<bool()>& is_over, Clock::time_point deadline, WaitTarget target);
     /// The same for a condition that nobody announces, or that takes a worker's lock.

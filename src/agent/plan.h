@@ -14,11 +14,19 @@ public:
         std::size_t region; ///< An index into `regions`.
     };
 
+    /// Once all entries are there. If they form equal rows of evenly spaced blocks, as a cache's
+    /// do, it keeps only the first of each. Picking among a table of them all misses the CPU's
+    /// caches.
+    void finish();
+
     std::uint64_t preparer = 0; ///< The incarnation of the agent that prepared it.
     std::shared_ptr<const Peer> owner;
     Kind kind = Kind::dram;
     std::vector<std::shared_ptr<const RegionRecord>> regions;
-    std::vector<Entry> entries;
+    std::vector<Entry> entries; ///< The first of each row.
+    std::size_t size = 0;
+    std::size_t row_size = 1; ///< The last row may be shorter.
+    std::uint64_t stride = 0; ///< Within a row. It wraps round if addresses fall.
 };
 
 /// The entries of a list that one side of a transfer uses. Without indices, all of them.

@@ -57,6 +57,38 @@ TEST_P(Peers, MoveMoreThanAWindowToAllocatedMemory)
         holds(bytes_at(reinterpret_cast<void*>(target.info().address), source.buffer.size()), 1));
 }
 
+/// A list keeps only the first entry of each evenly spaced row, and must tell where one ends.
+TEST_P(Peers, MoveEntriesOfListsThatAreRegularOrNearlySo)
+{
+    constexpr size_t row = 48;
+    constexpr size_t count = 2 * row + 20;
+    constexpr size_t size = 8;
+    std::array sources{Dram(a, 4 * kib, 1), Dram(a, 4 * kib, 2), Dram(a, 4 * kib, 3)};
+    Dram target(b, count * size);
+    introduce(a, b);
+    const List places = blocks_of(a, target.region, size);
+    const std::array<std::function<size_t(size_t)>, 5> layouts{
+        [](size_t i) { return i % row * 24; }, [](size_t i) { return 4000 - i % row * 24; },
+        [](size_t i) { return i % row * 24 + (i >= 32 ? 1 : 0); },
+        [](size_t i) { return i % row * 24 + (i == count - 1 ? 1 : 0); },
+        [](size_t) { return size_t{5}; }};
+    const Indices order = shuffled(count);
+    for (const auto& offset_of : layouts) {
+        Descriptors from;
+        for (size_t i = 0; i < count; ++i)
+            from.push_back(sources[i / row].region.info().at(offset_of(i), size));
+        const List list = a.prepare(Kind::dram, from);
+        EXPECT_EQ(list.size(), count);
+        finish(a.write({list, order}, places));
+        for (size_t i = 0; i < count; ++i) {
+            ASSERT_TRUE(holds(target.buffer.bytes().subspan(i * size, size), 1 + order[i] / row,
+                              offset_of(order[i])));
+        }
+        EXPECT_REFUSED(a.write({list, Indices{count}}, {places, Indices{0}}), invalid_argument,
+                       "which has 116 entries");
+    }
+}
+
 TEST_P(Peers, MoveUnevenEntriesOfInterleavedRegions)
 {
     std::array sources{Dram(a, 64 * kib, 1), Dram(a, 64 * kib, 2)};
