@@ -20,7 +20,11 @@ constexpr Duration tight_loop = 20us;
 constexpr Duration longest_renewal = 5ms;
 
 /// When this thread last claimed workers by polling.
-thread_local Clock::time_point last_claim;
+Clock::time_point& last_claim()
+{
+    thread_local Clock::time_point time;
+    return time;
+}
 
 /// Without a progress thread, waiters share descriptors, and one can take another's wake-up.
 constexpr Duration longest_shared_sleep = 10ms;
@@ -178,7 +182,7 @@ void Engine::sleep_in_thread()
 /// Gives all workers back to the progress thread at once, because the caller is about to sleep.
 void Engine::hand_over()
 {
-    last_claim = {};
+    last_claim() = {};
     for (Worker& worker : workers_) {
         worker.note_polled({});
     }
@@ -235,7 +239,7 @@ bool Engine::drive(WaitTarget target, bool claims_workers)
     for (Worker& worker : workers_) {
         if (!has_thread_ || target.worker == nullptr || target.worker == &worker) {
             if (claims_workers) {
-                worker.note_polled(last_claim = now);
+                worker.note_polled(last_claim() = now);
             }
             has_worked = worker.progress() || has_worked;
         }
@@ -247,7 +251,7 @@ bool Engine::drive(WaitTarget target, bool claims_workers)
 /// of copies, and a GPU that is shared gives the turn to another process.
 void Engine::renew_claim(Worker& worker)
 {
-    if (const Clock::time_point now = Clock::now(); now - last_claim < longest_renewal) {
+    if (const Clock::time_point now = Clock::now(); now - last_claim() < longest_renewal) {
         worker.note_polled(now);
     }
 }

@@ -222,7 +222,8 @@ private:
         start(pending, stream_for(route.needs_sms()), route, copies);
     }
 
-    void start(Pending& pending, Track& track, const Route& route, std::span<const Copy> copies)
+    static void start(Pending& pending, Track& track, const Route& route,
+                      std::span<const Copy> copies)
     {
         if (route.has_ticket) {
             pending.copies.assign(copies.begin(), copies.end());
