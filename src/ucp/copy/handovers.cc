@@ -15,8 +15,9 @@ using namespace std::chrono_literals;
 // beside a busy process (H100 and H200). So it takes longer than that to tell that the SMs are
 // taken.
 constexpr std::chrono::microseconds wait_for_sms = 3ms;
-/// For a while after that has been shown, the peer is asked in time for its next turn.
-constexpr std::chrono::microseconds hasty_wait_for_sms = 100us;
+/// For a while after that has been shown the peer is asked at once, unless it is so quick that the
+/// GPU must have been idle.
+constexpr auto idle_handover = 300us;
 constexpr auto time_of_haste = 1s;
 /// A peer that declines leaves the asker to wait for its kernels.
 constexpr std::chrono::microseconds wait_before_declining = 10ms;
@@ -101,7 +102,7 @@ std::chrono::microseconds Handovers::patience_for(Copy& copy, const RemoteMemory
     auto record = std::make_unique<Recallable>(*this, copy, remote);
     const bool is_hasty = record->is_hasty = state_ && Clock::now() < state_->hasty_until;
     copy.delegation = std::move(record);
-    return is_hasty ? hasty_wait_for_sms : wait_for_sms;
+    return is_hasty ? uct::no_patience : wait_for_sms;
 }
 
 void Handovers::hand_over(Recallable& record)
@@ -124,6 +125,7 @@ bool Handovers::add(Recallable& record)
     record.buffer_name = own.key.allocation;
     record.grant = grants_.cover(record.copy, Grants::revocable);
     record.ticket = state_->tickets.add(record);
+    record.handed_at = Clock::now();
     if (state_->is_idle()) {
         state_->allowance = first_allowance;
         state_->alive_at = Clock::now();
@@ -200,6 +202,8 @@ bool Handovers::on_done(const CopyDone& done)
         state_->next_pause = {};
         if (!record->is_hasty) {
             state_->hasty_until = Clock::now() + time_of_haste;
+        } else if (Clock::now() - record->handed_at < idle_handover) {
+            state_->hasty_until = {};
         }
         Copy& copy = record->copy;
         copy.unlink();

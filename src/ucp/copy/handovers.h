@@ -27,9 +27,11 @@ struct Recallable final : CopyRecord, Hook<Recallable> {
     const std::shared_ptr<const uct::gpu::Import> import;
     const uct::RegionName guard;
     std::vector<uct::Segment> all; ///< Once other operations have joined the copy.
-    bool is_hasty = false;         ///< It is recalled too soon to show that the SMs are taken.
+    bool is_hasty =
+        false; ///< It is not even launched, and so does not show that the SMs are taken.
 
     // From the handover on.
+    Clock::time_point handed_at;
     std::uint64_t ticket = 0;
     uct::AllocationName buffer_name{};
     uct::RegionName grant{};

@@ -90,6 +90,10 @@ struct Copy {
     std::uint64_t length;
 };
 
+/// A recallable submission with this much patience is given back without a launch, which would have
+/// begun this process's turn on the GPU anew.
+constexpr std::chrono::microseconds no_patience{1};
+
 /// A private stream that waits for no other. One thread at a time calls it.
 class DeviceQueue {
 public:

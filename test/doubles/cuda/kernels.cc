@@ -1,4 +1,5 @@
 // Modules, and the kernels that the stand-in knows by name.
+#include "doubles/gpu/allocations.h"
 #include "driver.h"
 
 #include <algorithm>
@@ -14,10 +15,15 @@ struct CUmod_st {
     weft::gpu_double::Context* context = nullptr;
     std::string text;
     std::list<CUfunc_st> functions;
+    std::uint64_t global = 0;
 };
 
 namespace weft::cuda_double {
 namespace {
+
+struct GatherParameters {
+    std::uint64_t list, words, ticket, hint, to, from, length, piece;
+};
 
 using Modules = Table<CUmod_st>;
 
@@ -42,15 +48,21 @@ void spin(CUstream_st& stream, std::uint64_t word)
         static_cast<CUcontext>(stream.context)->frees_sms = end_of(stream);
 }
 
-void gather(CUstream_st& stream, unsigned blocks, std::uint64_t list, std::uint64_t words,
-            std::uint64_t ticket)
+void gather(CUstream_st& stream, unsigned blocks, const GatherParameters& given)
 {
     wait_for_sms(stream);
     gpu_double::enqueue(stream, [=, context = stream.context] {
-        if (ticket != 0)
-            word_at<std::uint64_t>(words) = ticket;
-        if (ticket == 0 || word_at<std::uint64_t>(words + 8) < ticket)
-            copy_list(context, list, blocks);
+        if (given.ticket != 0) {
+            word_at<std::uint64_t>(given.words) = given.ticket;
+            word_at<std::uint64_t>(given.hint) = given.ticket;
+            if (word_at<std::uint64_t>(given.words + 8) >= given.ticket)
+                return;
+        }
+        if (given.list != 0)
+            copy_list(context, given.list, blocks);
+        else if (given.length != 0)
+            Copy{given.to, given.from, std::min(given.length, blocks * given.piece)}.run(
+                context, Engine::kernel);
     });
 }
 
@@ -78,9 +90,9 @@ StreamWork kernel_named(const std::string& name, unsigned blocks, void** paramet
             serve(stream, mailbox, lists);
         };
     insist(name == "weft_gather", "a kernel that the double lacks");
-    return [=, list = word(0), words = word(1), ticket = word(2)](CUstream_st& stream) {
-        gather(stream, blocks, list, words, ticket);
-    };
+    const GatherParameters given{word(0), word(1), word(2), word(3),
+                                 word(4), word(5), word(6), word(7)};
+    return [=](CUstream_st& stream) { gather(stream, blocks, given); };
 }
 
 } // namespace
@@ -133,6 +145,25 @@ CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char* name)
         require(text.find(std::string(".entry ") + name) != std::string::npos,
                 CUDA_ERROR_NOT_FOUND);
         *hfunc = &hmod->functions.emplace_back(CUfunc_st{hmod, name});
+    });
+}
+
+// A module has at most one, which is an array of 64-bit words.
+CUresult cuModuleGetGlobal(CUdeviceptr* dptr, size_t* bytes, CUmodule hmod, const char* name)
+{
+    return call([&] {
+        CUmod_st& module = the<Modules>().at(hmod);
+        const std::string start = std::string(".u64 ") + name + "[";
+        const std::size_t at = module.text.find(start);
+        require(at != std::string::npos, CUDA_ERROR_NOT_FOUND);
+        const std::size_t size = 8 * std::stoul(module.text.substr(at + start.size()));
+        if (module.global == 0) {
+            module.global = allocate_plain(module.context, size);
+            std::memset(bytes_behind(module.global).data(), 0, size);
+        }
+        *dptr = module.global;
+        if (bytes != nullptr)
+            *bytes = size;
     });
 }
 

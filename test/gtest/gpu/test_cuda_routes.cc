@@ -206,6 +206,27 @@ TEST_F(CudaRoutes, FaultIsReportedThoughAskingAboutAStallSeesItFirst)
     });
 }
 
+TEST_F(CudaRoutes, CopyWithNoPatienceIsNotLaunchedAndTheSmsAreProbedOnlyOnRequest)
+{
+    Area from(plain, size);
+    const Area to(plain, size);
+    const Queue queue = queue_for(from);
+    from.filled(size, 1);
+    to.filled(size, 2);
+    std::optional<Kernel> hog;
+    take_sms(hog);
+    const uint64_t before = launches();
+    succeed(queue->submit_recallable(in_pieces(to, from, 1), uct::no_patience));
+    await(queue, 1);
+    EXPECT_TRUE(queue->was_recalled(1));
+    EXPECT_EQ(launches(), before);
+    EXPECT_TRUE(queue->is_stalled());
+    hog.reset();
+    wait_until([&] { return !queue->is_stalled(); });
+    EXPECT_EQ(launches(), before + 1);
+    EXPECT_TRUE(to.has(size, 2));
+}
+
 // To the queue, a wait for its turn beside a busy process looks just the same.
 TEST_F(CudaRoutes, CopyIsNotGivenBackWhileItsCallerHasPatience)
 {

@@ -71,6 +71,7 @@ using kit::log;
     X(cuMemcpyAsync)                                                                               \
     X(cuMemcpyPeerAsync)                                                                           \
     X(cuModuleGetFunction)                                                                         \
+    X(cuModuleGetGlobal_v2)                                                                        \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleUnload)                                                                              \
     X(cuPointerGetAttribute)                                                                       \

@@ -15,7 +15,9 @@ constexpr unsigned serving_blocks = 96;
 
 static_assert(offsetof(Copy, to) == 0 && offsetof(Copy, from) == 8 &&
               offsetof(Copy, length) == 16 && sizeof(Copy) == 24);
-static_assert(offsetof(RecallWords, recalled) == 8 && offsetof(Mailbox, served) == 8);
+static_assert(offsetof(RecallWords, recalled) == 8 && offsetof(RecallWords, verdict) == 16 &&
+              recall_slots * sizeof(RecallWords) == 4096 * sizeof(std::uint64_t) &&
+              offsetof(Mailbox, served) == 8);
 
 /// By context. An entry is empty while they are being loaded.
 using LoadedKernels = kit::LockedMap<std::optional<Kernels>>;
@@ -32,6 +34,8 @@ Kernels load_module()
           "find the CUDA gather kernel");
     check(driver.cuModuleGetFunction(&kernels.serve_function, module, "weft_serve"),
           "find the CUDA kernel for stream order");
+    check(driver.cuModuleGetGlobal_v2(&kernels.recall_words, nullptr, module, "weft_recall_words"),
+          "find the CUDA gather kernel's variables");
     return kernels;
 }
 
@@ -47,8 +51,19 @@ void launch_kernel(CUfunction kernel, unsigned blocks, CUstream stream, Argument
 
 void Kernels::gather(std::span<const Copy> list, const Ticket& ticket, CUstream stream) const
 {
+    constexpr std::uint64_t unused = 0;
     launch_kernel(gather_function, list.size(), stream, address_of(list.data()),
-                  address_of(ticket.words), ticket.number, ticket.slot);
+                  words_of(ticket.slot), ticket.number, address_of(ticket.hint), unused, unused,
+                  unused, unused);
+}
+
+void Kernels::gather(const Copy& only, std::uint64_t piece, const Ticket& ticket,
+                     CUstream stream) const
+{
+    constexpr std::uint64_t no_list = 0;
+    const std::uint64_t blocks = only.length == 0 ? 1 : (only.length + piece - 1) / piece;
+    launch_kernel(gather_function, blocks, stream, no_list, words_of(ticket.slot), ticket.number,
+                  address_of(ticket.hint), only.to, only.from, only.length, piece);
 }
 
 void Kernels::serve(Mailbox& mailbox, const Copy* lists, std::uint32_t slot, CUstream stream) const

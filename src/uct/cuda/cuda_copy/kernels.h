@@ -13,12 +13,13 @@ namespace weft::uct::cuda {
 /// One block of threads does each entry, so longer copies are cut into pieces of this size.
 constexpr std::size_t gather_piece = 32 * kib;
 
-/// In pinned memory. Before a launch with a ticket copies anything, it stores `started` and then
-/// loads `recalled`. So a host that stores and loads them the other way round knows whether it
-/// will.
-struct RecallWords {
-    std::atomic<std::uint64_t> started;
-    std::atomic<std::uint64_t> recalled; ///< Launches with tickets up to this copy nothing.
+/// On the device, since a launch could wait a millisecond for a word across a busy bus. Before one
+/// with a ticket copies anything, it stores `started` and then loads `recalled`. So a stream that
+/// stores and loads them the other way round finds out whether it will.
+struct alignas(32) RecallWords {
+    std::uint64_t started;
+    std::uint64_t recalled; ///< Launches with tickets up to this copy nothing.
+    std::uint64_t verdict;
 };
 
 /// Launches that share a slot must not overlap.
@@ -27,9 +28,9 @@ constexpr std::uint32_t serve_slots = 16384;
 
 /// What makes a launch of weft_gather one that can be recalled.
 struct Ticket {
-    RecallWords* words = nullptr;
     std::uint64_t number = 0; ///< Higher than any before it in the process. 0 for none.
     std::uint32_t slot = 0;
+    std::atomic<std::uint64_t>* hint = nullptr; ///< Pinned. It gets `started` too, in its own time.
 };
 
 /// In pinned memory. weft_serve does each new command, and then repeats it in `served`.
@@ -49,12 +50,20 @@ constexpr std::uint64_t serve_command(std::uint64_t serial, std::uint64_t first,
 
 struct Kernels {
     void gather(std::span<const Copy> list, const Ticket& ticket, CUstream stream) const;
+    /// For one copy, which needs no list.
+    void gather(const Copy& only, std::uint64_t piece, const Ticket& ticket, CUstream stream) const;
     void serve(Mailbox& mailbox, const Copy* lists, std::uint32_t slot, CUstream stream) const;
+
+    std::uint64_t words_of(std::uint32_t slot) const
+    {
+        return recall_words + slot * sizeof(RecallWords);
+    }
 
     explicit operator bool() const { return gather_function != nullptr; }
 
     CUfunction gather_function = nullptr;
     CUfunction serve_function = nullptr;
+    CUdeviceptr recall_words = 0;
 };
 
 /// The context must be current. The first call for it waits for its kernels, holds up other

@@ -9,8 +9,8 @@ constexpr const char* kernels_source = R"(
 .target sm_50
 .address_size 64
 
-// Two words for each slot, by which the blocks of one launch agree.
-.global .align 16 .u64 verdicts[2048];
+// For each slot: a RecallWords, and two words by which the blocks of one weft_serve agree.
+.visible .global .align 32 .u64 weft_recall_words[4096];
 .global .align 16 .u64 commands[32768];
 
 // A whole block calls it. A copy is a head of single bytes up to the destination's first 16-byte
@@ -119,49 +119,69 @@ next:
 }
 
 .visible .entry weft_gather(.param .u64 list, .param .u64 words, .param .u64 ticket,
-                            .param .u32 slot) .maxntid 128, 1, 1
+                            .param .u64 hint, .param .u64 only_to, .param .u64 only_from,
+                            .param .u64 only_length, .param .u64 piece) .maxntid 128, 1, 1
 {
     .shared .align 8 .u64 entry[4];
     .reg .pred %p;
     .reg .b32 %thread, %index, %place, %length;
-    .reg .b64 %to, %from, %words, %ticket, %verdict, %x, %y;
+    .reg .b64 %to, %from, %words, %ticket, %verdict, %x, %y, %z;
+
+    mov.u32         %thread, %tid.x;
+    mov.u32         %index, %ctaid.x;
+    ld.param.u64    %x, [list];
+    setp.eq.u64     %p, %x, 0;
+    @%p bra         no_list;
 
     // The list is across the bus, so three threads fetch the entry in one read for them all.
-    mov.u32         %thread, %tid.x;
     setp.lt.u32     %p, %thread, 3;
-    mov.u32         %index, %ctaid.x;
     mad.lo.u32      %index, %index, 3, %thread;
-    ld.param.u64    %x, [list];
     mad.wide.u32    %x, %index, 8, %x;
     mov.u32         %place, entry;
     mad.lo.u32      %place, %thread, 8, %place;
     @%p ld.global.u64 %y, [%x];
     @%p st.shared.u64 [%place], %y;
+    bra             has_entry;
 
-    // Another warp finds out whether the launch has been recalled. A verdict is twice the ticket,
-    // and 1 more if it has not. Only the first block to get here asks the host, which is slow.
+no_list:
+    setp.eq.u32     %p, %thread, 0;
+    ld.param.u64    %z, [piece];
+    cvt.u64.u32     %x, %index;
+    mul.lo.u64      %x, %x, %z;
+    ld.param.u64    %y, [only_to];
+    add.u64         %y, %y, %x;
+    @%p st.shared.u64 [entry], %y;
+    ld.param.u64    %y, [only_from];
+    add.u64         %y, %y, %x;
+    @%p st.shared.u64 [entry+8], %y;
+    ld.param.u64    %y, [only_length];
+    sub.u64         %y, %y, %x;
+    min.u64         %y, %y, %z;
+    @%p st.shared.u64 [entry+16], %y;
+
+    // Another warp finds out whether the launch has been recalled. The first block to get here
+    // decides for all. A verdict is twice the ticket, and 1 more if it has not.
+has_entry:
     setp.ne.u32     %p, %thread, 32;
     @%p bra         met;
     mov.u64         %verdict, 1;
     ld.param.u64    %ticket, [ticket];
     setp.eq.u64     %p, %ticket, 0;
     @%p bra         decided;
-    ld.param.u32    %index, [slot];
-    mov.u64         %x, verdicts;
-    mad.wide.u32    %x, %index, 16, %x;
-    atom.global.exch.b64 %y, [%x], %ticket;
+    ld.param.u64    %words, [words];
+    atom.global.exch.b64 %y, [%words], %ticket;
     setp.eq.u64     %p, %y, %ticket;
     @%p bra         follow;
-    ld.param.u64    %words, [words];
-    st.volatile.global.u64 [%words], %ticket;
-    membar.sys;
+    membar.gl;
     ld.volatile.global.u64 %y, [%words+8];
     setp.lt.u64     %p, %y, %ticket;
     selp.u64        %y, 1, 0, %p;
     mad.lo.u64      %verdict, %ticket, 2, %y;
-    st.volatile.global.u64 [%x+8], %verdict;
+    st.volatile.global.u64 [%words+16], %verdict;
+    ld.param.u64    %x, [hint];
+    st.volatile.global.u64 [%x], %ticket;
 follow:
-    ld.volatile.global.u64 %verdict, [%x+8];
+    ld.volatile.global.u64 %verdict, [%words+16];
     shr.u64         %y, %verdict, 1;
     setp.ne.u64     %p, %y, %ticket;
     @%p bra         follow;

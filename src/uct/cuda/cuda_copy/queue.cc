@@ -1,6 +1,6 @@
 // Nothing tells whether the application's kernels have taken every SM, and a block may run for
 // 200 ms. So after a pause, work for the SMs gets a ticket, and if it does not start it is recalled
-// and done another way. A ticket costs 3 µs, which a queue that has just had the SMs saves.
+// and done another way. A ticket has a small cost, which a queue that has just had the SMs saves.
 #include "uct/cuda/cuda_copy/queue.h"
 
 #include "ucs/os/spin.h"
@@ -34,15 +34,11 @@ class Queue final : public DeviceQueue, NonMovable {
 public:
     explicit Queue(const GpuContext& context) : context_(context) { stream_for(false); }
 
-    Result submit(std::span<const Copy> copies) override { return add(copies, false); }
+    Result submit(std::span<const Copy> copies) override { return add(copies, {}); }
     Result submit_recallable(std::span<const Copy> copies,
                              std::chrono::microseconds patience) override
     {
-        const Result result = add(copies, true);
-        if (!pending_.empty()) {
-            pending_.back().patience = patience;
-        }
-        return result;
+        return add(copies, patience);
     }
     bool can_recall() override { return is_cold() && has_kernels(); }
     bool was_recalled(std::uint64_t submission) const override
@@ -50,12 +46,13 @@ public:
         return std::ranges::find(recalled_, submission) != recalled_.end();
     }
 
+    /// A submission that was given back unlaunched has shown nothing, so an empty launch does now.
     bool is_stalled() override
     {
-        if (const Result result = sms_.poll(); result.status != UCS_OK) {
-            unreported_ = result.status;
+        if (std::exchange(has_declined_blindly_, false) && !has_stuck_launch()) {
+            report_later(guarded([this] { probe_sms(); }));
         }
-        return sms_.finished < last_recalled_;
+        return has_stuck_launch();
     }
 
     Result poll(std::uint64_t& finished) override
@@ -137,6 +134,17 @@ private:
     bool is_cold() const { return Time::now() - had_sms_at_ > time_to_cool; }
     bool has_kernels() { return kernels_ || (kernels_ = kernels_in(context_)); }
 
+    void report_later(const Result& result)
+    {
+        unreported_ = result.status != UCS_OK ? result.status : unreported_;
+    }
+
+    bool has_stuck_launch()
+    {
+        report_later(sms_.poll());
+        return sms_.finished < last_recalled_;
+    }
+
     std::shared_lock<std::shared_mutex> hold_off_gates()
     {
         gates_ = gates_ != nullptr ? gates_ : Gates::in(context_);
@@ -163,18 +171,20 @@ private:
         return track;
     }
 
-    Result add(std::span<const Copy> copies, bool may_return)
+    Result add(std::span<const Copy> copies, std::chrono::microseconds patience)
     {
+        const bool may_return = patience.count() != 0;
         ++submitted_;
         return end_all_on_failure(guarded([&] {
             const bool was_empty = pending_.empty();
             Pending& added = pending_.emplace_back();
+            added.patience = patience;
             const auto direct = hold_off_gates();
             if (may_call_driver(direct) || !kernel_reaches(context_, copies)) {
                 Route route = route_for(copies, {was_empty, engines_.stream->unfinished_copies()});
                 if (route.bounces) {
                     added.timed_from = Time::now();
-                    route.bounces = !may_return || !tuner_.prefers_direct() || is_stalled();
+                    route.bounces = !may_return || !tuner_.prefers_direct() || has_stuck_launch();
                 }
                 if (may_call_driver(direct) && should_overlap(route, copies)) {
                     start(added, made(more_sms_), route, copies);
@@ -203,7 +213,7 @@ private:
             route.max_gathered = 0;
             return route;
         }
-        if (!route.is_within_gpu && sms_.finished < last_recalled_ && is_stalled()) {
+        if (!route.is_within_gpu && sms_.finished < last_recalled_ && has_stuck_launch()) {
             return {.is_batch = true};
         }
         const bool has_other_way = route.is_within_gpu ? may_return && !route.is_managed : true;
@@ -216,7 +226,11 @@ private:
 
     void start(Pending& pending, const Route& route, std::span<const Copy> copies)
     {
-        if (route.has_ticket && route.is_within_gpu && is_stalled()) {
+        if (route.has_ticket && route.is_within_gpu && pending.patience == no_patience) {
+            has_declined_blindly_ = true;
+            return;
+        }
+        if (route.has_ticket && route.is_within_gpu && has_stuck_launch()) {
             return; // It counts as recalled at once, and no dead launches pile up.
         }
         start(pending, stream_for(route.needs_sms()), route, copies);
@@ -233,6 +247,14 @@ private:
         pending.number = track.stream->submitted() + 1;
         rethrow(track.stream->submit_by(route, copies));
         pending.ticket = track.stream->latest_ticket();
+    }
+
+    void probe_sms()
+    {
+        if (const auto direct = hold_off_gates(); may_call_driver(direct)) {
+            rethrow(sms_.stream->submit_by({.max_gathered = SIZE_MAX}, std::array{Copy{}}));
+            last_recalled_ = sms_.stream->submitted();
+        }
     }
 
     static void rethrow(const Result& result)
@@ -332,8 +354,12 @@ private:
             sms_.stream->has_started(oldest->ticket) || !is_stuck(*oldest, may_give_back)) {
             return;
         }
-        sms_.stream->recall();
-        const bool is_doubtful = sms_.stream->has_started(oldest->ticket);
+        bool is_doubtful = false;
+        if (const auto direct = hold_off_gates(); may_call_driver(direct)) {
+            is_doubtful = !sms_.stream->recall(oldest->ticket, *engines_.stream);
+        } else {
+            return;
+        }
         for (Pending& one : pending_) {
             if (is_launch(one) && std::exchange(one.ticket, 0) != 0) {
                 last_recalled_ = one.number;
@@ -402,6 +428,7 @@ private:
     std::uint64_t last_recalled_ = 0; ///< By its number on `sms_`, where it stays until it runs.
     Status unreported_ = UCS_OK;      ///< A failure of `sms_`, which then counts all as finished.
     Time::time_point had_sms_at_;
+    bool has_declined_blindly_ = false;
     int sleeper_ = -1;
     bool is_worker_asleep_ = false;
 };

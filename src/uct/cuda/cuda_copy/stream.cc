@@ -3,6 +3,7 @@
 #include "ucs/os/spin.h"
 #include "uct/cuda/base/context.h"
 #include "uct/cuda/cuda_copy/copies.h"
+#include "uct/cuda/cuda_copy/stream_words.h"
 
 #include <algorithm>
 #include <numeric>
@@ -11,7 +12,7 @@ namespace weft::uct::cuda {
 namespace {
 
 // The kernel reads its lists in place, from a ring in pinned memory. It holds several requests for
-// a whole KV cache, so that the GPU never waits for the host. The RecallWords follow it.
+// a whole KV cache, so that the GPU never waits for the host. The TicketWords follow it.
 constexpr std::size_t ring_entries = 131072;
 constexpr std::size_t max_launch_entries = 16384;
 
@@ -35,8 +36,10 @@ Stream::Stream(const GpuContext& context, const Kernels& kernels)
 {
     const ContextScope scope(context);
     stream_ = create_urgent_stream();
-    for (slot_ = 0; slot_ < recall_slots && is_slot_taken[slot_].exchange(true);) {
-        ++slot_;
+    if (supports(current_device(), CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)) {
+        for (slot_ = 0; slot_ < recall_slots && is_slot_taken[slot_].exchange(true);) {
+            ++slot_;
+        }
     }
 }
 
@@ -170,15 +173,18 @@ void Stream::pin_ring()
     }
 }
 
-RecallWords& Stream::words() const
+Stream::TicketWords& Stream::words() const
 {
-    return *reinterpret_cast<RecallWords*>(ring_->mapping().as<Copy>() + ring_entries);
+    return *reinterpret_cast<TicketWords*>(ring_->mapping().as<Copy>() + ring_entries);
 }
 
 void Stream::gather(std::span<const Copy> copies)
 {
     pin_ring();
     const std::uint64_t piece = piece_length_for(copies, route_.max_gathered);
+    if (copies.size() == 1 && copies.front().length <= route_.max_gathered) {
+        return kernels_.gather(copies.front(), piece, next_ticket(), stream_);
+    }
     std::span<Copy> list = claim_list();
     std::size_t count = 0;
     for (const Copy& copy : copies) {
@@ -217,13 +223,35 @@ void Stream::launch(std::span<const Copy> list)
     if (list.empty()) {
         return;
     }
-    Ticket ticket;
-    if (route_.has_ticket) {
-        ticket = {&words(), last_ticket_ = ++tickets_given, slot_};
-        first_ticket_ = first_ticket_ != 0 ? first_ticket_ : last_ticket_;
-    }
-    kernels_.gather(list, ticket, stream_);
+    kernels_.gather(list, next_ticket(), stream_);
     given_.list_entries += list.size();
+}
+
+Ticket Stream::next_ticket()
+{
+    if (!route_.has_ticket) {
+        return {};
+    }
+    last_ticket_ = ++tickets_given;
+    first_ticket_ = first_ticket_ != 0 ? first_ticket_ : last_ticket_;
+    return {last_ticket_, slot_, &words().hint};
+}
+
+bool Stream::recall(std::uint64_t oldest, Stream& helper)
+{
+    const ContextScope scope(context_);
+    const std::uint64_t on_device = kernels_.words_of(slot_);
+    helper.record_latest();
+    enqueue_steps(helper.stream_,
+                  write_word(on_device + offsetof(RecallWords, recalled), last_ticket_));
+    check(driver.cuMemcpyAsync(address_of(&words().started),
+                               on_device + offsetof(RecallWords, started), sizeof(std::uint64_t),
+                               helper.stream_),
+          "recall a CUDA copy");
+    for (Backoff backoff; !cuda::has_completed(helper.stream_, "recall a CUDA copy");) {
+        backoff.pause();
+    }
+    return words().started < oldest;
 }
 
 } // namespace weft::uct::cuda

@@ -35,9 +35,11 @@ public:
     // For submissions with a ticket, which are named by that of their first launch.
     bool can_give_tickets() const { return slot_ != recall_slots; }
     std::uint64_t latest_ticket() const { return first_ticket_; }
-    bool has_started(std::uint64_t ticket) const { return words().started >= ticket; }
-    /// No launch that has been made will copy anything, unless has_started() is true after this.
-    void recall() { words().recalled = last_ticket_; }
+    /// False may be out of date.
+    bool has_started(std::uint64_t ticket) const { return words().hint >= ticket; }
+    /// If it returns true, no launch from `oldest` on will copy anything. Otherwise some may. It
+    /// waits for `helper`, which must have no work for the SMs.
+    bool recall(std::uint64_t oldest, Stream& helper);
 
 private:
     static constexpr std::size_t max_marks = 256;
@@ -52,6 +54,12 @@ private:
         Position position;
     };
 
+    /// In pinned memory.
+    struct TicketWords {
+        std::atomic<std::uint64_t> hint;
+        std::uint64_t started; ///< As a recall has read it from the device.
+    };
+
     ~Stream() override;
 
     void start(std::span<const Copy> copies) override;
@@ -63,7 +71,8 @@ private:
     void record_latest();
     void start_bounce(const Copy& copy);
     void pin_ring();
-    RecallWords& words() const;
+    TicketWords& words() const;
+    Ticket next_ticket();
     void gather(std::span<const Copy> copies);
     std::span<Copy> claim_list();
     void launch(std::span<const Copy> list);

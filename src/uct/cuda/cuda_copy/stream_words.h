@@ -1,4 +1,4 @@
-// What a stream can do with words of pinned memory, without a kernel.
+// What a stream can do with words of pinned or device memory, without a kernel.
 #pragma once
 
 #include "uct/cuda/base/driver.h"
@@ -9,13 +9,18 @@ namespace weft::uct::cuda {
 
 using StreamWord = std::atomic<std::uint64_t>;
 
-inline CUstreamBatchMemOpParams write_word(StreamWord& word, std::uint64_t value)
+inline CUstreamBatchMemOpParams write_word(std::uint64_t address, std::uint64_t value)
 {
     CUstreamBatchMemOpParams step{};
     step.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
-    step.writeValue.address = address_of(&word);
+    step.writeValue.address = address;
     step.writeValue.value64 = value;
     return step;
+}
+
+inline CUstreamBatchMemOpParams write_word(StreamWord& word, std::uint64_t value)
+{
+    return write_word(address_of(&word), value);
 }
 
 inline CUstreamBatchMemOpParams clear_low_half(StreamWord& word)
