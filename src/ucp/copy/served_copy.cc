@@ -41,7 +41,7 @@ Status ServedCopy::open_region(Bytes span)
     if (held.status() == UCS_OK && held.is_on_device()) {
         Devices& devices = session.worker.devices;
         request.buffer.open({pointer_to(address), span.size()});
-        request.buffer.set_location(devices, devices.locate(span.data(), span.size()));
+        request.buffer.set_location(devices, devices.locate_in(held.key(), span));
     }
     return held.status();
 }

@@ -37,6 +37,22 @@ Location Devices::locate(const void* data, std::size_t length, const ucp_request
     return location;
 }
 
+Location Devices::locate_in(const uct::Key& region, Bytes span)
+{
+    const Location first = locate(span.data(), 1);
+    if (ucp::is_host(first) || holds(first, span.data(), span.size())) {
+        return first;
+    }
+    auto& [generation, whole] = regions_[region.name.index];
+    if (generation != region.name.generation) {
+        whole = locate(pointer_to(region.address), region.length);
+        generation = region.name.generation;
+    } else if (!is_in_stream_order) {
+        synchronize_memops(whole, uct::Exposure::transfer);
+    }
+    return whole;
+}
+
 uct::gpu::DeviceFragments& Devices::fragments_for(const Location& location)
 {
     for (uct::gpu::DeviceFragments& known : fragments_) {

@@ -73,6 +73,8 @@ public:
     /// Throws if it is device memory that this context cannot use. It returns when the
     /// application's "synchronous" copies and fills of that memory have finished.
     Location locate(const void* data, std::size_t length, const ucp_request_param_t& params = {});
+    /// The same for a span of a pinned region. A region's many mappings are looked at only once.
+    Location locate_in(const uct::Key& region, Bytes span);
 
     uct::gpu::StagingContext& staging_for(const Location& location)
     {
@@ -108,6 +110,9 @@ public:
 private:
     uct::gpu::Locator locator_;
     uct::gpu::BackEnds& back_ends_;
+    bool has_gates_ = false; ///< A stream has been prepared, and so may be waiting for this worker.
+    /// For locate_in(), by the region's index: its generation, and where all of it is.
+    std::map<std::uint64_t, std::pair<std::uint64_t, Location>> regions_;
     std::list<uct::gpu::DeviceFragments> fragments_; ///< They outlive the copies.
     uct::gpu::Stager stager_;
     std::unique_ptr<uct::gpu::StreamTasks> tasks_; ///< Once a stream has been prepared.

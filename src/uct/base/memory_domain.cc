@@ -59,6 +59,11 @@ void Region::renew()
     domain_.table_.as<MemoryDomain::Generation>()[key_.name.index] = key_.name.generation;
 }
 
+const Key& MemoryDomain::Pin::key() const
+{
+    return slot_->region->key();
+}
+
 void MemoryDomain::Pin::Release::operator()(Slot* slot) const
 {
     slot->pins.fetch_sub(1, std::memory_order_release);
@@ -203,7 +208,7 @@ MemoryDomain::Pin MemoryDomain::pin(RegionName name, std::uint64_t address, std:
                                     std::uint32_t rights)
 {
     Pin held = pin(name);
-    const Key* key = held.status() == UCS_OK ? &held.slot_->region->key() : nullptr;
+    const Key* key = held.status() == UCS_OK ? &held.key() : nullptr;
     return key != nullptr && key->covers(address, length) && (key->rights & rights) == rights
                ? std::move(held)
                : Pin();

@@ -66,6 +66,8 @@ public:
         /// UCS_OK, or why the access is refused.
         Status status() const { return status_; }
         bool is_on_device() const { return is_on_device_; }
+        /// The region's. Only after UCS_OK.
+        const Key& key() const;
 
     private:
         friend MemoryDomain;

@@ -88,6 +88,38 @@ TEST_F(CudaHandles, MessagesShareThemAndNoticeOneThatIsReplaced)
     });
 }
 
+TEST_F(CudaHandles, OwnerThatCopiesListsLooksAtEachOnlyOnce)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    constexpr size_t count = 200;
+    constexpr size_t blocks = 1024;
+    constexpr size_t block = 200;
+    constexpr size_t size = blocks * block;
+    Pair p(shm, with_gpus(shm));
+    const ManyHandles cache(count, Source::private_vmm);
+    const Area own(plain, size);
+    std::vector<weft_segment_t> list;
+    for (size_t i = 0; i < blocks; ++i)
+        list.push_back({at_address(own.address(size) + i * block),
+                        cache.edge(i * 37 % count) + i / count * block, block});
+    const auto questions = [] { return CONTROL(gpu_double_calls)("cuPointerGetAttributes"); };
+    const Params none;
+    for (const uint64_t seed : {1, 2}) {
+        const Mapping mapping(p.b, map_params(at_address(cache.edge(0)), cache.size()));
+        const RemoteKey key = unpack_key(p.ab, mapping.packed_key().data());
+        own.filled(size, seed);
+        must(Request(weft_put_list(p.ab, list.data(), blocks, key.get(), &none.raw)).wait());
+        own.blanked(size);
+        const Meter meter(p.a);
+        const uint64_t before = questions();
+        must(Request(weft_get_list(p.ab, list.data(), blocks, key.get(), &none.raw)).wait());
+        EXPECT_LT(questions() - before, count);
+        EXPECT_EQ(meter.count("get/peer"), blocks);
+        EXPECT_TRUE(own.has(size, seed));
+        cache.replace(1);
+    }
+}
+
 using CudaPools = GpuTest;
 
 // Each round frees one of two allocations and makes another, often at the same address.
