@@ -60,7 +60,7 @@ uct::gpu::DeviceFragments& Devices::fragments_for(const Location& location)
             return known;
         }
     }
-    return fragments_.emplace_back(back_ends_, location);
+    return fragments_.emplace_back(back_ends_, location, has_gates_);
 }
 
 void Devices::write_now(const Location& location, void* to, Bytes from)
@@ -94,6 +94,7 @@ void Devices::prepare_stream(void* stream)
     uct::Device& device = location.vendor->load();
     uct::gpu::check(device.prepare_stream(stream, location.allocation.context));
     staging_for(location).prepare_for_gates();
+    has_gates_ = true;
     if (!tasks_) {
         tasks_ = std::make_unique<uct::gpu::StreamTasks>(device);
     }

@@ -174,6 +174,8 @@ struct AllocOptions {
     std::size_t ordinal = 0; ///< The GPU, for a driver in which a thread has no current one.
     /// Asks for the plainest memory that peers can import, in this context and without a wait.
     const GpuContext* context = nullptr;
+    /// With `context`: a stream may be waiting for the caller, which must then not wait for it.
+    bool has_gates = false;
     /// No peer will use it, so a short one need not take a whole unit of shareable memory.
     bool is_private = false;
 };

@@ -44,9 +44,9 @@ std::uint64_t DeviceFragments::Area::take(std::size_t wanted)
     return start;
 }
 
-DeviceFragments::DeviceFragments(BackEnds& back_ends, const Location& any)
-    : back_ends_(back_ends), vendor_(*any.vendor), context_(any.allocation.context),
-      gpu_(back_ends.gpu_for_peers(any)),
+DeviceFragments::DeviceFragments(BackEnds& back_ends, const Location& any, const bool& has_gates)
+    : back_ends_(back_ends), has_gates_(has_gates), vendor_(*any.vendor),
+      context_(any.allocation.context), gpu_(back_ends.gpu_for_peers(any)),
       fragment_size_(back_ends.fragment_size(vendor_.device_type))
 {}
 
@@ -60,7 +60,7 @@ bool DeviceFragments::grow()
     try {
         auto memory = std::make_unique<OwnedAllocation>(
             vendor_, vendor_.device_type, length,
-            AllocOptions{.exportable = Ternary::no, .context = &context_});
+            AllocOptions{.exportable = Ternary::no, .context = &context_, .has_gates = has_gates_});
         const Allocation allocation = memory->location().allocation;
         if (const char* reason = back_ends_.why_unshareable(allocation)) {
             next_attempt_ = Clock::time_point::max();

@@ -53,8 +53,9 @@ public:
 
     static constexpr std::size_t alignment = 256;
 
-    /// It allocates nothing. `any` is some memory in the context.
-    DeviceFragments(BackEnds& back_ends, const Location& any);
+    /// It allocates nothing. `any` is some memory in the context. `has_gates` is read at each
+    /// allocation, as AllocOptions::has_gates.
+    DeviceFragments(BackEnds& back_ends, const Location& any, const bool& has_gates);
 
     const GpuContext& context() const { return context_; }
     /// As Key::gpu.
@@ -85,6 +86,7 @@ private:
     bool grow();
 
     BackEnds& back_ends_;
+    const bool& has_gates_;
     const Vendor& vendor_;
     const GpuContext context_;
     const std::uint64_t gpu_;

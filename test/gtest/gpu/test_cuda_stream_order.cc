@@ -314,6 +314,29 @@ TEST_F(CudaStreamOrder, FirstCallWaitsForKernelsThatAnotherThreadIsLoading)
     });
 }
 
+// While a stream waits, cuMemAlloc may wait for it.
+TEST_F(CudaStreamOrder, FragmentsOnTheDeviceTakeNoPlainAllocation)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    constexpr size_t size = 3 * mib;
+    Pair p(shm, for_streams(shm));
+    Area own(pooled, size), theirs(pooled, size);
+    theirs.filled(size, 1);
+    const RemoteKey key = unpack_key(p.ab, theirs.mapping(p.b).packed_key().data());
+    const auto op =
+        access_op(WEFT_OP_GET, p.ab, own.blanked(size), {theirs.address(size), key.get()});
+    CUstream stream = create_stream();
+    must(weft_worker_prepare_stream(p.a.worker(), stream));
+    must(weft_worker_prepare_stream(p.b.worker(), stream));
+    const Meter meter(p.a);
+    const uint64_t allocations = CONTROL(gpu_double_calls)("cuMemAlloc");
+    EXPECT_OK(enqueue(p.a.worker(), stream, {op}).wait());
+    await_idle(stream);
+    EXPECT_EQ(CONTROL(gpu_double_calls)("cuMemAlloc"), allocations);
+    EXPECT_EQ(meter.count("get/frag"), 1U);
+    EXPECT_TRUE(own.has(size, 1));
+}
+
 TEST_F(CudaStreamOrder, OrdinaryOperationsGoOnBesideAGraphThatIsNeverLaunched)
 {
     Pair p(shm, for_streams(shm));

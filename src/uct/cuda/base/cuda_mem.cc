@@ -107,7 +107,11 @@ Allocation allocate(ucs_memory_type_t type, std::size_t length, const AllocOptio
     check(driver.cuInit(0), "start the CUDA driver");
     if (options.context != nullptr) {
         const ContextScope scope(*options.context);
-        return allocation_of(allocate_plain(length, false), *options.context);
+        // While a stream waits for a value cuMemAlloc can block, and the VMM calls do not.
+        return allocation_of(options.has_gates
+                                 ? allocate_vmm(length, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+                                 : allocate_plain(length, false),
+                             *options.context);
     }
     const GpuContext context = default_context();
     const ContextScope scope(context);
