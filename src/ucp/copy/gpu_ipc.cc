@@ -35,9 +35,8 @@ uct::gpu::PeerAccess access_for(const Copy& copy,
                                 const std::shared_ptr<const uct::gpu::Import>& import,
                                 uct::RegionName guard)
 {
-    // A peer that gives a grant for a read needs to know when that is over too.
-    const bool is_granted = copy.registered == nullptr && guard != uct::RegionName{};
-    return {import, guard, copy.direction == Direction::put || is_granted};
+    return {import, guard, copy.direction == Direction::put,
+            copy.registered == nullptr && guard != uct::RegionName{}};
 }
 
 /// Gives `add` the copies that the segments make, and returns its answer. False, with no call,
@@ -157,7 +156,7 @@ bool GpuIpcEngine::extend(Copy& copy, RemoteMemory& remote, const Buffer& local,
     if (!stream.is_holding_recallable()) {
         return with_pieces(copy.direction, *remote.import(), more, add);
     }
-    if (allocation != buffer.location().allocation.base) {
+    if (!holds(buffer.location(), pointer_to(allocation), local.location().allocation.length)) {
         return false;
     }
     std::vector<uct::Segment>& all = static_cast<Recallable&>(*copy.delegation).all;

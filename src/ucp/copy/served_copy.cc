@@ -60,6 +60,10 @@ Status ServedCopy::start(std::span<const uct::Segment> segments, Bytes span, Ses
     if (!buffer.is_on_device() || !engine_.prepare(copy(), remote)) {
         return UCS_ERR_UNREACHABLE;
     }
+    // Behind a copy that waits for the SMs this one could not be recalled, nor the asker do it.
+    if (copy().is_optional && buffer.staging().d2d.is_stalled()) {
+        return uct::gpu::recalled;
+    }
     // An import is too slow to be made under a pin. An unmap waits for copies that have been added.
     uct::MemoryDomain::Pin held;
     if (lender == nullptr) {

@@ -52,6 +52,7 @@ std::uint64_t CopyStream::add(std::span<const Copy> copies, const PeerAccess& ac
         return 0;
     }
     const bool may_recall = patience.count() != 0;
+    last_optional_ = may_recall && access.is_granted ? submitted_ + 1 : last_optional_;
     patience_ = is_first ? patience : std::max(patience_, patience);
     is_recallable_.store(may_recall && (is_first ? queue_->can_recall() : is_holding_recallable()),
                          std::memory_order_relaxed);
@@ -87,7 +88,6 @@ bool CopyStream::hold(std::span<const Copy> copies, const PeerAccess& access,
             continue;
         }
         held_.push_back(copy);
-        last_part_end_ = 0;
     }
     return true;
 }
@@ -96,12 +96,8 @@ bool CopyStream::hold(std::span<const Copy> copies, const PeerAccess& access,
 inline bool CopyStream::try_join(const Copy& copy, const PeerAccess& access)
 {
     Copy& last = held_.back();
-    if (!continues(last, copy)) {
-        return false;
-    }
-    const std::uint64_t theirs = access.is_write ? last.to : last.from;
-    last_part_end_ = last_part_end_ != 0 ? last_part_end_ : access.import->end_of_part(theirs);
-    if (theirs + last.length >= last_part_end_) {
+    if (!continues(last, copy) ||
+        access.import->begins_part(access.is_write ? copy.to : copy.from)) {
         return false;
     }
     last.length += copy.length;
@@ -152,7 +148,8 @@ void CopyStream::poll_locked(bool is_attended)
     std::uint64_t finished = finished_.load(std::memory_order_relaxed);
     if (finished != submitted_) {
         std::uint64_t mark = finished;
-        note(is_attended ? queue_->poll(finished) : queue_->poll_unattended(finished));
+        note(is_attended || finished < last_optional_ ? queue_->poll(finished)
+                                                      : queue_->poll_unattended(finished));
         while (++mark <= finished) {
             if (queue_->was_recalled(mark)) {
                 recalled_.push_back(mark);

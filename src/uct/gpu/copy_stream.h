@@ -103,7 +103,9 @@ private:
     SpinLock mutex_; ///< Guards what follows.
     std::vector<Copy> held_;
     std::uint64_t last_allocation_ = 0; ///< Of the last that is held, if that is with a peer.
-    std::uint64_t last_part_end_ = 0;   ///< Of the same, or 0 until that is needed.
+    /// The mark of the last copy that a peer could do too. The peer sees its recall without this
+    /// worker's help, and can do nothing until then.
+    std::uint64_t last_optional_ = 0;
     std::atomic<bool> is_recallable_ = false;
     std::chrono::microseconds patience_{}; ///< The longest of those that are held.
     std::vector<std::uint64_t> recalled_;  ///< The marks that progress() has yet to report.

@@ -1,7 +1,5 @@
 #include "uct/gpu/import.h"
 
-#include <bit>
-
 namespace weft::uct::gpu {
 namespace {
 
@@ -63,7 +61,8 @@ std::vector<std::size_t> Import::missing_for(std::span<const Segment> segments) 
 
 void Import::publish(std::size_t index, std::uint64_t here) const
 {
-    if (places_[index].here.exchange(here) == 0) {
+    start_bits_ |= here;
+    if (std::uint64_t closed = 0; places_[index].here.compare_exchange_strong(closed, here)) {
         --unopened_;
     }
 }
@@ -79,7 +78,7 @@ ImportSource::ImportSource(const AllocationName& any)
 ImportUse::ImportUse(const PeerAccess& access)
     : import_(access.import), region_(access.region), is_write_(access.is_write)
 {
-    if (is_write_ || (region_ != RegionName{} && import_->is_own())) {
+    if (is_write_ || access.is_granted || (region_ != RegionName{} && import_->is_own())) {
         const MemoryDomain::Generation* generation = import_->generation(region_.index);
         if (generation == nullptr || region_.generation == 0) {
             return;

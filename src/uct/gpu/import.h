@@ -8,6 +8,7 @@
 #include "uct/gpu/export_wire.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
 namespace weft::uct::gpu {
@@ -64,16 +65,13 @@ public:
         return true;
     }
 
-    /// Where the open part that holds an address of this process ends, or 0. It tries each part.
-    std::uint64_t end_of_part(std::uint64_t here) const
+    /// Whether an open part begins at an address of this process. Few addresses are aligned as the
+    /// parts are, and only those cost a search.
+    bool begins_part(std::uint64_t here) const
     {
-        for (const Place& place : places_) {
-            const std::uint64_t start = place.translate(place.base);
-            if (start != 0 && here - start < place.end - place.base) {
-                return start + (place.end - place.base);
-            }
-        }
-        return 0;
+        const std::uint64_t bits = start_bits_.load(std::memory_order_relaxed);
+        return std::countr_zero(here) >= std::countr_zero(bits) &&
+               std::ranges::any_of(places_, [&](const Place& place) { return place.here == here; });
     }
 
     /// Whether every part is open.
@@ -135,6 +133,7 @@ private:
     bool is_own_;
     mutable std::vector<Place> places_;
     mutable std::atomic<std::size_t> unopened_;
+    mutable std::atomic<std::uint64_t> start_bits_ = 0; ///< The OR of every Place::here.
     /// For each 2^shift_ bytes, the part in which they begin. A list's entries come in any order,
     /// and a binary search would cost each of them several mispredicted branches.
     std::vector<std::uint32_t> first_in_;
@@ -147,10 +146,11 @@ struct PeerAccess {
     const std::shared_ptr<const Import>& import;
     RegionName region; ///< The region that permits them. All zeros for a rendezvous's reads.
     bool is_write;
+    bool is_granted = false; ///< The region is a grant, whose giver waits for reads too.
 };
 
-/// Keeps an import open for some copies. If they write, the owner cannot take the memory back
-/// while this lives. Any thread may destroy it.
+/// Keeps an import open for some copies. If they write or have a grant, the owner cannot take the
+/// memory back while this lives. Any thread may destroy it.
 class ImportUse {
 public:
     /// It is false if the import has closed, or the owner has withdrawn its permission to write.

@@ -1,5 +1,6 @@
 // Copies that the peer does because the application's kernels have taken every SM of the side that
 // began them. That is the first side here.
+#include "cuda_gpu.h"
 #include "cuda_streams.h"
 #include "fixture.h"
 #include "gtest/api/support/threads.h"
@@ -145,6 +146,30 @@ TEST_P(CudaHandovers, TargetCopiesABurstIntoTwoAllocations)
     });
 }
 
+// Without a memory handle, a buffer's allocation is as many VMM handles as it touches.
+TEST_P(CudaHandovers, TargetCopiesABurstThatRunsOnIntoAnotherHandle)
+{
+    run([](const Side& side, const Area&, const Remote& remote) {
+        constexpr size_t block = 1000;
+        const ManyHandles memory(2);
+        const uint64_t start = memory.edge(1) - block - 77;
+        pass_a_kernel(side, [&] {
+            if (!side.is_first)
+                return;
+            const Request within = get(side.ep, {at_address(start), block}, remote);
+            const Request across = get(side.ep, {at_address(start + block), large - block},
+                                       {remote.address + block, remote.key});
+            EXPECT_OK(within.wait());
+            EXPECT_OK(across.wait());
+        });
+        if (side.is_first) {
+            Buffer found(large);
+            gpu().download(start, found.bytes());
+            EXPECT_TRUE(holds(found, 2));
+        }
+    });
+}
+
 TEST_P(CudaHandovers, PassiveTargetNeverDoesWhatWasTakenBack)
 {
     run([](const Side& side, const Area& own, const Remote& remote) {
@@ -223,6 +248,63 @@ TEST_P(CudaHandovers, TargetThatIsAsBusyDeclines)
         progress_for(100ms);
         side.meet();
         EXPECT_TRUE(!side.is_first || own.has(large, 3));
+    });
+}
+
+/// The first side's put needs only its own kernel to end. The second's could be waiting for it.
+void expect_put_passes_targets_kernel(const Side& side, const Area& own, const Remote& remote,
+                                      std::optional<Kernel>& kernel,
+                                      const std::function<void()>& target_waits)
+{
+    side.meet();
+    if (side.is_first) {
+        const Request request = put(side.ep, own.data(large), remote);
+        wait_until([&] { return has_taken_back(side); });
+        kernel.reset();
+        EXPECT_OK(request.wait());
+        side.meet();
+    } else {
+        target_waits();
+        EXPECT_FALSE(kernel->has_ended());
+        kernel.reset();
+    }
+    side.meet();
+    EXPECT_TRUE(own.has(large, 1));
+}
+
+TEST_P(CudaHandovers, TargetWhoseOwnCopyWaitsDeclines)
+{
+    run([](const Side& side, const Area& own, const Remote& remote) {
+        const Area landing(plain, large);
+        std::optional<Kernel> kernel;
+        take_sms(kernel);
+        side.meet();
+        Request waiting;
+        if (!side.is_first) {
+            waiting = get(side.ep, landing.blanked(large), remote);
+            wait_until([&] { return has_taken_back(side); });
+        }
+        expect_put_passes_targets_kernel(side, own, remote, kernel, [&] { side.meet(); });
+        if (!side.is_first) {
+            EXPECT_OK(waiting.wait());
+            EXPECT_TRUE(landing.has(large, 1));
+        }
+        side.meet();
+    });
+}
+
+TEST_P(CudaHandovers, BusyTargetThatBeginsAndTurnsPassiveDeclines)
+{
+    run([](const Side& side, const Area& own, const Remote& remote) {
+        std::optional<Kernel> kernel;
+        take_sms(kernel);
+        const uint64_t before = submissions();
+        expect_put_passes_targets_kernel(side, own, remote, kernel, [&] {
+            // On a loaded machine the copy may be taken back before it has begun.
+            progress_for(2s, [&] { return submissions() > before; });
+            const Pause passive(side.node);
+            side.meet();
+        });
     });
 }
 

@@ -135,6 +135,36 @@ TEST_P(List, OfDeviceBlocksMakesFewSubmissions)
     EXPECT_LE(submissions() - before, gpu().ipc ? 4U : lists.segments.size() / 4);
 }
 
+uint64_t copies()
+{
+    uint64_t count = 0;
+    for (const char* call : gpu().copying)
+        count += CONTROL(gpu_double_calls)(call);
+    return count;
+}
+
+TEST_F(GpuIpc, NeighboursInAListThatThePeerCopiesAreOneCopy)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    constexpr size_t block = 4 * kib;
+    constexpr size_t size = 64 * block;
+    Pair p(shm, with_gpus(shm));
+    const Area local(plain, size);
+    Area remote(managed, size);
+    const RemoteKey key = unpack_key(p.ab, remote.mapping(p.b).packed_key().data());
+    std::vector<weft_segment_t> blocks;
+    for (size_t at = 0; at < size; at += block)
+        blocks.push_back({at_address(local.address(size) + at), remote.address(size) + at, block});
+    const Params none;
+    for (const auto call : {weft_put_list, weft_get_list}) {
+        call == weft_put_list ? local.filled(size, 1) : local.blanked(size);
+        const uint64_t before = copies();
+        ASSERT_OK(Request(call(p.ab, blocks.data(), blocks.size(), key.get(), &none.raw)).wait());
+        EXPECT_EQ(copies() - before, 1U);
+    }
+    EXPECT_TRUE(local.has(size, 1));
+}
+
 TEST_F(GpuIpc, NeighboursInAListOrABurstAreOneCopy)
 {
     SKIP_ON_HARDWARE("counts calls");
@@ -148,12 +178,6 @@ TEST_F(GpuIpc, NeighboursInAListOrABurstAreOneCopy)
     std::vector<weft_segment_t> blocks;
     for (size_t at = 0; at < size; at += block)
         blocks.push_back({at_address(local.address(size) + at), remote.address(size) + at, block});
-    const auto copies = [] {
-        uint64_t count = 0;
-        for (const char* call : gpu().copying)
-            count += CONTROL(gpu_double_calls)(call);
-        return count;
-    };
     remote.filled(size, 1);
     local.blanked(size);
     const StoppedTimers timers;
