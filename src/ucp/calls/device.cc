@@ -64,10 +64,11 @@ void require_cuda_ipc(const Session& session)
     if (session.status() != UCS_OK) {
         throw Error(session.status(), "its endpoint has failed");
     }
-    if (!session.config().lane().ipc_takes(UCS_MEMORY_TYPE_CUDA)) {
+    if (const LaneInfo& lane = session.config().lane(); !lane.ipc_takes(UCS_MEMORY_TYPE_CUDA)) {
         throw Error(UCS_ERR_UNREACHABLE,
-                    "CUDA IPC does not reach its peer, which is on another host, or UCX_TLS leaves "
-                    "out cuda_ipc",
+                    lane.local ? "CUDA IPC does not reach its peer: UCX_TLS leaves out cuda_ipc"
+                               : "CUDA IPC does not reach its peer, which is on another host, "
+                                 "where kernels cannot put even over NVLink",
                     "kernels have no other path, so use ucp_put_nbx for this peer");
     }
 }

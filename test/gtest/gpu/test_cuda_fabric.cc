@@ -4,6 +4,8 @@
 #include "fixture.h"
 #include "gtest/api/support/namespaces.h"
 
+#include <ucp/api/device/ucp_host.h>
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -290,6 +292,45 @@ TEST_F(CudaFabric, AnotherDomainIsStagedAndBothSidesSayWhy)
                                            "cannot import a peer's CUDA VMM memory"));
         },
         {.trait = "other_domain"});
+}
+
+TEST_F(CudaFabric, AFailedImportIsTriedAgainAfterAPause)
+{
+    on_two_gpu_hosts([](const Side& side) {
+        Area own(fabric_vmm, large);
+        break_call(import_call);
+        expect_all_three(side, own, false, 1);
+        CONTROL(gpu_double_reset)();
+        CONTROL(gpu_double_add_trait)("fabric");
+        progress_for(10s);
+        side.meet();
+        expect_all_three(side, own, true, 3);
+        EXPECT_TRUE(contains(explanation_at(side), "an import has worked"));
+    });
+}
+
+TEST_F(CudaFabric, KernelsGetNoListForTheOtherHost)
+{
+    on_two_gpu_hosts([](const Side& side) {
+        Area own(fabric_vmm, large);
+        expect_all_three(side, own, true, 1);
+        const Access access(side, own, large);
+        ucp_device_mem_list_elem_t element{};
+        element.field_mask =
+            UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP | UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY;
+        element.ep = side.ep;
+        element.rkey = access.remote.key;
+        const ucp_device_mem_list_params_t params{
+            UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
+                UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
+                UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS,
+            sizeof element, 1, nullptr, &element};
+        ucp_device_remote_mem_list_h list = nullptr;
+        const std::string said = output_of([&] {
+            EXPECT_EQ(ucp_device_remote_mem_list_create(&params, &list), UCS_ERR_UNREACHABLE);
+        });
+        EXPECT_TRUE(contains(said, "on another host, where kernels cannot put even over NVLink"));
+    });
 }
 
 TEST_F(CudaFabric, EitherSideCanTurnItOff)
