@@ -2,9 +2,37 @@
 #pragma once
 
 #include "ucp/copy/engine.h"
+#include "ucp/session/posting.h"
 #include "ucp/session/worker_base.h"
 
 namespace weft::ucp {
+
+/// A message in the session's queue of replies. The copy that it is about may end before it leaves.
+class QueuedMessage final : public SessionOp {
+public:
+    static void post(Session& session, Message message, ByteVector bytes)
+    {
+        session.submit_reply(make_for_peer(session.worker)
+                                 .become<QueuedMessage>(session, message, std::move(bytes)));
+    }
+
+    QueuedMessage(Request& owner, Session& with, Message message, ByteVector bytes)
+        : SessionOp(owner, with), message_(message), bytes_(std::move(bytes))
+    {}
+
+    bool advance() override
+    {
+        if (!session.try_send(message_, bytes_)) {
+            return false;
+        }
+        request.finish(UCS_OK);
+        return true;
+    }
+
+private:
+    Message message_;
+    ByteVector bytes_;
+};
 
 /// Whether a peer can import the operation's buffer.
 inline bool is_shareable(const SessionOp& op)

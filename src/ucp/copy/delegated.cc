@@ -1,7 +1,6 @@
 #include "ucp/copy/delegated.h"
 
 #include "ucp/copy/copy_request.h"
-#include "ucp/session/posting.h"
 
 #include <algorithm>
 
@@ -16,26 +15,6 @@ constexpr auto pause_after_refusal = 10s;
 /// How long a peer waits for fragments that other peers hold, before it turns to the host.
 constexpr auto max_wait_for_room = 20ms;
 constexpr std::size_t max_pieces_under_way = 1024;
-
-/// A request that found no room in the link. Its copy may have ended before it leaves.
-class QueuedCopyRequest final : public SessionOp {
-public:
-    QueuedCopyRequest(Request& owner, Session& with, ByteVector bytes)
-        : SessionOp(owner, with), bytes_(std::move(bytes))
-    {}
-
-    bool advance() override
-    {
-        if (!session.try_send(Message::copy, bytes_)) {
-            return false;
-        }
-        request.finish(UCS_OK);
-        return true;
-    }
-
-private:
-    ByteVector bytes_;
-};
 
 DeviceFragments& fragments_of(const SessionOp& op)
 {
@@ -308,8 +287,7 @@ void DelegatedEngine::ask(Piece& piece)
                      whole.line.share ? piece.room.allocation() : whole.buffer_name, whole.grant);
     if (Session& session = state_->session;
         !session.try_send(Message::copy, message, copy.op.hint)) {
-        session.submit_reply(
-            make_for_peer(session.worker).become<QueuedCopyRequest>(session, std::move(message)));
+        QueuedMessage::post(session, Message::copy, std::move(message));
     }
 }
 

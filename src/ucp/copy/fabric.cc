@@ -2,7 +2,6 @@
 
 #include "ucp/copy/copy_request.h"
 #include "ucp/copy/served_copy.h"
-#include "ucp/session/posting.h"
 #include "ucs/base/text.h"
 #include "ucs/containers/id_table.h"
 #include "ucs/os/log.h"
@@ -21,27 +20,6 @@ using Witness = uct::gpu::FabricExports::Witness;
 constexpr std::chrono::seconds pause_after_failure{10};
 /// Enough for a list that touches every 2 MiB of a GPU. It ends a peer's endless changes.
 constexpr unsigned max_asks = 512;
-
-/// Every message of this engine waits in the session's queue of replies, which keeps their order.
-class FabricMessage final : public SessionOp {
-public:
-    FabricMessage(Request& owner, Session& with, Message message, ByteVector bytes)
-        : SessionOp(owner, with), message_(message), bytes_(std::move(bytes))
-    {}
-
-    bool advance() override
-    {
-        if (!session.try_send(message_, bytes_)) {
-            return false;
-        }
-        request.finish(UCS_OK);
-        return true;
-    }
-
-private:
-    Message message_;
-    ByteVector bytes_;
-};
 
 AddressRange span_of(std::span<const uct::Segment> segments, std::uint64_t uct::Segment::*side)
 {
@@ -128,6 +106,7 @@ private:
     uct::gpu::FabricExports exports_;
 };
 
+/// The queue keeps the order of all this engine's messages.
 template <class Head>
 void FabricEngine::Channel::send(Message message, const Head& head, Bytes rest)
 {
@@ -136,8 +115,7 @@ void FabricEngine::Channel::send(Message message, const Head& head, Bytes rest)
     append(bytes, bytes_of(head));
     append(bytes, rest);
     try {
-        session_.submit_reply(make_for_peer(session_.worker)
-                                  .become<FabricMessage>(session_, message, std::move(bytes)));
+        QueuedMessage::post(session_, message, std::move(bytes));
     } catch (const std::exception&) { // The two sides' records would differ from here on.
         session_.fail(report_exception());
     }
@@ -455,17 +433,12 @@ bool FabricEngine::is_proved() const
     return channel_ && channel_->is_proved && !channel_->is_paused();
 }
 
-bool FabricEngine::has_failed() const
-{
-    return channel_ && !channel_->failure.empty();
-}
-
 std::string FabricEngine::finding() const
 {
     if (is_proved()) {
         return "an import has worked; a source that is not fabric memory is still staged";
     }
-    return has_failed()
+    return channel_ && !channel_->failure.empty()
                ? "it has failed: " + channel_->failure
                : "no import has been tried; the first transfer from fabric memory will try one";
 }
