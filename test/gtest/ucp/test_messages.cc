@@ -1,5 +1,6 @@
 // A peer that has passed the handshake and then sends nonsense, in messages of every kind.
 #include "../ucs/log_capture.h"
+#include "ucp/copy/copy_request.h"
 #include "ucp/core/worker.h"
 #include "ucp/mem/memory.h"
 
@@ -69,6 +70,18 @@ protected:
                 ucp_stream_recv_nbx(&endpoint, part(2), size, &length, &plain),
                 ucp_tag_send_sync_nbx(&endpoint, memory.data(), size, 0, &plain),
                 ucp_am_send_nbx(&endpoint, 0, nullptr, 0, memory.data(), size, &by_rendezvous)};
+    }
+
+    /// The ID of begin_work()'s rendezvous.
+    static std::uint64_t lender_in(Endpoint& endpoint)
+    {
+        for (SessionOp& op : endpoint.session.active) {
+            if (op.lends_buffer()) {
+                return op.id();
+            }
+        }
+        ADD_FAILURE() << "no send lends its buffer";
+        return 0;
     }
 
     /// Mostly words that mean something, or the first check would refuse nearly every message.
@@ -184,6 +197,94 @@ TEST_F(Nonsense, AboutFabricHandlesEndsItsEndpoint)
         EXPECT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR) << i;
         end_work(endpoint, {});
     }
+}
+
+ByteVector copy_message(const CopyRequest& asked, std::span<const uct::Segment> segments)
+{
+    return pack_request(asked, segments, {}, {});
+}
+
+TEST_F(Nonsense, AboutACopyEndsItsEndpoint)
+{
+    const uct::Key& key = Memory::from(region).region->key();
+    const CopyRequest good{1, 0, key.name, UCS_MEMORY_TYPE_CUDA, 1, 1, 0, 0, 0};
+    const uct::Segment whole{4096, key.address, size};
+    const std::uint64_t lent = address_of(memory.data());
+    // Each spoils a sound request. The ID is that of a send which lends its buffer.
+    const std::vector<std::function<void(CopyRequest&, uct::Segment&, std::uint64_t)>> changes{
+        [](auto& asked, auto&, auto) { asked.segments = asked.begun = 0; },
+        [](auto& asked, auto&, auto) { asked.segments = 2; },
+        [](auto& asked, auto&, auto) { asked.segments = CopyRequest::max_segments + 1; },
+        [](auto& asked, auto&, auto) { asked.begun = 2; },
+        [](auto& asked, auto&, auto) { asked.memory_type = UCS_MEMORY_TYPE_LAST; },
+        [](auto&, auto& segment, auto) { segment.length = 0; },
+        [](auto&, auto& segment, auto) { segment.length = UINT64_MAX; },
+        [](auto& asked, auto&, auto id) { asked.sender = id + 1; },
+        [](auto& asked, auto&, auto id) { asked.sender = id; },
+        [&](auto& asked, auto& segment, auto id) {
+            asked.sender = id;
+            segment.remote = lent + 1;
+        },
+        [&](auto& asked, auto& segment, auto id) {
+            asked.sender = id;
+            asked.is_put = 1;
+            segment.remote = lent;
+        }};
+    for (std::size_t i = 0; i < changes.size(); ++i) {
+        Endpoint& endpoint = connect();
+        const std::vector<void*> requests = begin_work(endpoint);
+        const std::uint64_t lender = lender_in(endpoint);
+        CopyRequest asked = good;
+        uct::Segment segment{4096, lent, size};
+        asked.sender = lender;
+        endpoint.on_message(id_of(Message::copy), copy_message(asked, {&segment, 1}));
+        endpoint.on_message(id_of(Message::copy), copy_message(good, {&whole, 1}));
+        ASSERT_EQ(endpoint.session.status(), UCS_OK);
+        changes[i](asked = good, segment = whole, lender);
+        endpoint.on_message(id_of(Message::copy), copy_message(asked, {&segment, 1}));
+        EXPECT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR) << i;
+        end_work(endpoint, requests);
+    }
+}
+
+// These are too long for invent() to get past their first checks. The memory is the host's, which
+// none of them may touch.
+TEST_F(Nonsense, InOneWordOfAMessageAboutDevicesWritesNothing)
+{
+    const uct::Key& key = Memory::from(region).region->key();
+    const uct::Segment whole{4096, key.address, size};
+    const CopyRequest put{1, 0, key.name, UCS_MEMORY_TYPE_CUDA, 1, 1, 1, 0, 0};
+    const auto joined = [](const auto&... records) {
+        ByteVector bytes;
+        (append(bytes, bytes_of(records)), ...);
+        return bytes;
+    };
+    const std::vector<std::pair<Message, ByteVector>> sound{
+        {Message::copy, copy_message(put, {&whole, 1})},
+        {Message::copy_done, joined(CopyDone{1, UCS_OK})},
+        {Message::fabric_handle, joined(FabricPart{4096}, uct::SharedPart{size, {}})},
+        {Message::fabric_freed, joined(FabricPart{4096})},
+        {Message::fabric_ask,
+         joined(FabricAsk{1, 0, key.name, key.address, size, 0}, key.address, size)},
+        {Message::fabric_put, joined(put, whole)},
+        {Message::fabric_refusal, joined(FabricRefusal{}, key.name)}};
+    std::size_t taken = 0;
+    for (int round = 0; round < 300; ++round) {
+        Endpoint& endpoint = connect();
+        const std::vector<void*> requests = begin_work(endpoint);
+        const std::array<std::uint64_t, 8> words{
+            0, 1, size + 1, UINT64_MAX, random(), key.address - 1, 1 << 16, lender_in(endpoint)};
+        for (; endpoint.session.status() == UCS_OK;
+             taken += endpoint.session.status() == UCS_OK ? 1 : 0) {
+            auto [message, bytes] = sound[random() % sound.size()];
+            store(&bytes[random() % (bytes.size() / 8) * 8], words[random() % words.size()]);
+            endpoint.on_message(id_of(message), bytes);
+        }
+        ASSERT_EQ(endpoint.session.status(), UCS_ERR_IO_ERROR);
+        end_work(endpoint, requests);
+    }
+    EXPECT_GT(taken, 20U);
+    EXPECT_EQ(std::ranges::count(memory, untouched), std::ssize(memory));
 }
 
 TEST_F(Nonsense, CannotCompleteAReceiveWithAPieceThatComesTwice)
