@@ -302,11 +302,12 @@ void ImportCache::check_entries()
     };
     std::erase_if(parts_, [&](const auto& known) { return has_gone(known.second->source); });
     std::erase_if(entries_, [&, now = Clock::now()](const auto& known) {
-        const Holding& holding = *known.second.holding;
+        Holding& holding = *known.second.holding;
         if (holding.failed_at && now - *holding.failed_at > retry_delay) {
-            return true;
+            holding.failed_at.reset();
         }
-        return known.second.import && has_gone(holding.source);
+        // One that has failed only in part stays open, since copies count on its other parts.
+        return known.second.import ? has_gone(holding.source) : !holding.failed_at;
     });
     is_checking_ = !entries_.empty() || !parts_.empty();
     if (is_checking_) {

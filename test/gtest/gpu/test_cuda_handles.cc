@@ -88,6 +88,41 @@ TEST_F(CudaHandles, MessagesShareThemAndNoticeOneThatIsReplaced)
     });
 }
 
+// A copy that is under way keeps the import open throughout the pause.
+TEST_F(CudaHandles, OneThatFailedIsTriedAgainWhileOthersAreInUse)
+{
+    SKIP_ON_HARDWARE("can fail on request");
+    on_both_sides(shm, with_gpus(shm), [](const Side& side) {
+        const ManyHandles cache(2);
+        gpu().upload(cache.edge(1), Buffer(medium, 1));
+        const Mapping mapping(side.node, map_params(at_address(cache.edge(0)), cache.size()));
+        const RemoteKey key = unpack_key(side.ep, side.swap(mapping.packed_key()).data());
+        const uint64_t base = std::stoull(side.swap(std::to_string(cache.edge(0))));
+        if (!side.is_first)
+            return side.meet();
+        const Area one(plain, medium), other(plain, medium);
+        const Remote first{base, key.get()};
+        const Remote second{base + ManyHandles::offset_of(1), key.get()};
+        must(get(side.ep, one.data(medium), first).wait());
+        break_call("cuMemImportFromShareableHandle");
+        const Meter meter(side.node);
+        must(get(side.ep, other.data(medium), second).wait());
+        EXPECT_EQ(meter.count("get/ppln"), 1U);
+        CONTROL(gpu_double_reset)();
+
+        const Data landing = other.blanked(medium);
+        slow_down(12000);
+        const Request slow = get(side.ep, one.data(medium), first);
+        progress_for(std::chrono::seconds(11));
+        slow_down(0);
+        EXPECT_OK(get(side.ep, landing, second).wait());
+        EXPECT_OK(slow.wait());
+        EXPECT_EQ(meter.count("get/zcopy"), 2U);
+        EXPECT_TRUE(other.has(medium, 1));
+        side.meet();
+    });
+}
+
 TEST_F(CudaHandles, OwnerThatCopiesListsLooksAtEachOnlyOnce)
 {
     SKIP_ON_HARDWARE("counts calls");
