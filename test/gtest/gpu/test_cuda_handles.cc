@@ -100,7 +100,8 @@ TEST_F(CudaHandles, OneThatFailedIsTriedAgainWhileOthersAreInUse)
         const uint64_t base = std::stoull(side.swap(std::to_string(cache.edge(0))));
         if (!side.is_first)
             return side.meet();
-        const Area one(plain, medium), other(plain, medium);
+        const Area one(plain, medium);
+        const Area other(plain, medium);
         const Remote first{base, key.get()};
         const Remote second{base + ManyHandles::offset_of(1), key.get()};
         must(get(side.ep, one.data(medium), first).wait());

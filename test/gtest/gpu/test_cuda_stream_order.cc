@@ -320,7 +320,8 @@ TEST_F(CudaStreamOrder, FragmentsOnTheDeviceTakeNoPlainAllocation)
     SKIP_ON_HARDWARE("counts calls");
     constexpr size_t size = 3 * mib;
     Pair p(shm, for_streams(shm));
-    Area own(pooled, size), theirs(pooled, size);
+    Area own(pooled, size);
+    Area theirs(pooled, size);
     theirs.filled(size, 1);
     const RemoteKey key = unpack_key(p.ab, theirs.mapping(p.b).packed_key().data());
     const auto op =

@@ -201,7 +201,8 @@ TEST_F(GpuIpc, BatchesGrowBehindUnfinishedOnes)
     constexpr size_t count = 15 * 1024;
     constexpr size_t size = count * block;
     Pair p(shm, with_gpus(shm));
-    Area local(plain, size), remote(plain, size);
+    Area local(plain, size);
+    Area remote(plain, size);
     local.mapping(p.a);
     const RemoteKey key = unpack_key(p.ab, remote.mapping(p.b).packed_key().data());
     must(get(p.ab, local.data(size), {remote.address(size), key.get()}).wait());
