@@ -433,12 +433,17 @@ bool FabricEngine::is_proved() const
     return channel_ && channel_->is_proved && !channel_->is_paused();
 }
 
+bool FabricEngine::has_failed() const
+{
+    return channel_ && !channel_->failure.empty();
+}
+
 std::string FabricEngine::finding() const
 {
     if (is_proved()) {
         return "an import has worked; a source that is not fabric memory is still staged";
     }
-    return channel_ && !channel_->failure.empty()
+    return has_failed()
                ? "it has failed: " + channel_->failure
                : "no import has been tried; the first transfer from fabric memory will try one";
 }

@@ -35,6 +35,7 @@ public:
     }
     /// Whether an import has worked, at either side, since the last failure.
     bool is_proved() const;
+    bool has_failed() const;
     /// What is known so far, for an explanation.
     std::string finding() const;
 
