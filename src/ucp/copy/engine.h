@@ -38,6 +38,8 @@ struct Copy : uct::Transfer, NonMovable {
 
     SessionOp& op;
     const Direction direction;
+    /// For one that the peer has asked for: it ends with uct::gpu::recalled if the SMs are taken.
+    bool is_optional = false;
     // For the engine's check after the copy.
     const RemoteMemory* registered = nullptr; ///< The peer's region, or null for a promised buffer.
     std::uint64_t stamp = 0;                  ///< The session's, when the copy began.
@@ -46,8 +48,6 @@ struct Copy : uct::Transfer, NonMovable {
     // For a copy that the peer may be asked to do.
     std::uint64_t sender = 0; ///< The peer's operation, in a rendezvous.
     std::unique_ptr<CopyRecord> delegation;
-    /// For one that the peer has asked for: it ends with uct::gpu::recalled if the SMs are taken.
-    bool is_optional = false;
 
 private:
     uct::Segment only_{};

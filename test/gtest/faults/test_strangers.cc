@@ -321,7 +321,7 @@ TEST_F(Handshake, RefusesAnotherWireVersionAndNamesBoth)
         const std::vector<std::string> lines = lines_of(text);
         EXPECT_EQ(std::count_if(lines.begin(), lines.end(),
                                 [](const std::string& line) {
-                                    return contains(line, "version 99 and this process version 6");
+                                    return contains(line, "version 99 and this process version 7");
                                 }),
                   2)
             << text;

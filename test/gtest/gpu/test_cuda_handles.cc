@@ -124,9 +124,8 @@ TEST_F(CudaHandles, OneThatFailedIsTriedAgainWhileOthersAreInUse)
     });
 }
 
-TEST_F(CudaHandles, OwnerThatCopiesListsLooksAtEachOnlyOnce)
+void expect_one_look_at_each_handle()
 {
-    SKIP_ON_HARDWARE("counts calls");
     constexpr size_t count = 200;
     constexpr size_t blocks = 1024;
     constexpr size_t block = 200;
@@ -154,6 +153,13 @@ TEST_F(CudaHandles, OwnerThatCopiesListsLooksAtEachOnlyOnce)
         EXPECT_TRUE(own.has(size, seed));
         cache.replace(1);
     }
+}
+
+// A process that has used several contexts also checks each copy's access, so this takes a new one.
+TEST_F(CudaHandles, OwnerThatCopiesListsLooksAtEachOnlyOnce)
+{
+    SKIP_ON_HARDWARE("counts calls");
+    expect_in_new_process(expect_one_look_at_each_handle);
 }
 
 using CudaPools = GpuTest;
