@@ -211,6 +211,12 @@ public:
         return status != UCS_INPROGRESS;
     }
 
+    void give_up(Status cause) override
+    {
+        is_canceled_ = true;
+        gpu_failure_ = cause;
+    }
+
     /// Only a worker's destruction ends a group that is running, after it has ended all but the
     /// receives that nothing has matched.
     void end(Status status) override
@@ -233,7 +239,7 @@ private:
     Status poll_ops()
     {
         is_canceled_ = is_canceled_ || is_cancel_wanted();
-        Status first_failure = UCS_OK;
+        Status first_failure = gpu_failure_;
         bool is_running = false;
         for (EnqueuedOp& op : ops_) {
             op.poll(is_canceled_);
@@ -255,6 +261,7 @@ private:
     Worker& worker_;
     std::deque<EnqueuedOp> ops_;
     Request* request_ = nullptr; ///< Until it has been told.
+    Status gpu_failure_ = UCS_OK;
     bool is_captured_ = false;
     bool is_canceled_ = false;
     bool has_started_ = false;

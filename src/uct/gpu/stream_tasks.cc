@@ -147,13 +147,15 @@ StreamTasks::Step StreamTasks::advance(Entry& entry)
     return Step::busy;
 }
 
-/// A task that is running hears of a fault through its copies.
 void StreamTasks::check_health()
 {
     for (Entry& entry : entries_) {
         if (const Result result = entry.gate->check_health(); result.status != UCS_OK) {
             if (entry.failure.exchange(result.status) == UCS_OK) {
                 log::diag("%s", result.reason);
+            }
+            if (entry.state == Entry::State::running) {
+                entry.task->give_up(result.status);
             }
         }
     }

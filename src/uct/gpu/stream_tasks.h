@@ -23,6 +23,8 @@ public:
     virtual void start() = 0;
     /// True once the stream may go on.
     virtual bool poll() = 0;
+    /// The GPU has failed while it runs, so what it still waits for may never come.
+    virtual void give_up(Status /*cause*/) {}
     virtual void end(Status status) = 0;
 };
 

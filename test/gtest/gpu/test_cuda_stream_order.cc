@@ -577,6 +577,24 @@ TEST_F(CudaStreamOrder, CopyFailsIfItsGateHasNoKernel)
     await_idle(stream);
 }
 
+TEST_F(CudaStreamOrder, FaultElsewhereEndsAReceiveThatNothingHasMatched)
+{
+    SKIP_ON_HARDWARE("can fault on request");
+    expect_in_new_process([] {
+        Pair p(shm, for_streams(shm));
+        const auto& area = *new Area(plain, small); // Nothing can be freed after a fault.
+        const Buffer word(8, 1);
+        const Request waiting = enqueue(p.a.worker(), create_stream(),
+                                        {message_op(WEFT_OP_RECEIVE, p.ab, area.data(small), 1),
+                                         message_op(WEFT_OP_SEND, p.ab, word, 2)});
+        await_arrival(p.b, 2);
+        CONTROL(gpu_double_fault)();
+        copy_on(create_stream(), area, area, small);
+        EXPECT_EQ(waiting.wait(), UCS_ERR_IO_ERROR);
+        _exit(testing::Test::HasFailure() ? 1 : 0);
+    });
+}
+
 TEST_F(CudaStreamOrder, BadCallsAreRefusedAndLeaveTheStreamAlone)
 {
     Pair p(shm, for_streams(shm));
