@@ -4,6 +4,7 @@
 #include "cuda_gpu.h"
 
 #include <future>
+#include <thread>
 
 namespace weft::test {
 

@@ -48,7 +48,9 @@ protected:
 TEST_F(CudaRoutes, ListBetweenTwoGpusNeedsNoSms)
 {
     expect_in_new_process([] {
-        Area from(plain, size), near(plain, size), far(plain, size, {.device = 1});
+        Area from(plain, size);
+        Area near(plain, size);
+        Area far(plain, size, {.device = 1});
         {
             const Using scope;
             must(DRIVER(cuCtxEnablePeerAccess)(primary_context(1), 0));
@@ -75,7 +77,8 @@ TEST_F(CudaRoutes, ListBetweenTwoGpusNeedsNoSms)
 /// tries.
 TEST_F(CudaRoutes, LongListsWithinAGpuGoToTwoStreamsAndFinishTogether)
 {
-    Area from(plain, size), to(plain, size);
+    Area from(plain, size);
+    Area to(plain, size);
     const Queue queue = queue_for(from);
     const std::vector<Copy> copies = in_pieces(to, from, 4 * 2048);
     const auto streams = [] { return CONTROL(gpu_double_calls)("cuStreamCreateWithPriority"); };
@@ -124,7 +127,8 @@ TEST_F(CudaRoutes, LongListWithTheHostMovesToTheEnginesWhileTheSmsAreTaken)
 
 TEST_F(CudaRoutes, ShortCopyStopsBouncingOnceThatHasBeenSlow)
 {
-    Area from(plain, small), to(plain, small);
+    Area from(plain, small);
+    Area to(plain, small);
     const Queue queue = queue_for(from);
     const std::array<Copy, 1> one{{{to.address(small), from.address(small), small}}};
     to.blanked(small);
@@ -155,7 +159,8 @@ TEST_F(CudaRoutes, ShortCopyStopsBouncingOnceThatHasBeenSlow)
 
 TEST_F(CudaRoutes, CopyWithinAGpuIsGivenBackOnlyToACallerThatAsks)
 {
-    Area from(plain, size), to(plain, size);
+    Area from(plain, size);
+    Area to(plain, size);
     const Queue queue = queue_for(from);
     from.filled(size, 1);
     to.filled(size, 2);

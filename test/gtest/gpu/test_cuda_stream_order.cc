@@ -5,7 +5,7 @@
 
 #include <weft/ext.h>
 
-#include <csignal>
+#include <deque>
 
 namespace weft::test {
 namespace {
@@ -82,7 +82,10 @@ TEST_P(CudaStreamPaths, MessageFollowsEarlierWorkAndPrecedesLater)
     must(weft_worker_prepare_stream(p.a.worker(), sending));
     must(weft_worker_prepare_stream(p.b.worker(), receiving));
     for (const size_t size : {small, several_fragments, 3 * mib}) {
-        const Area input(plain, size), from(kind, size), to(kind, size), output(plain, size);
+        const Area input(plain, size);
+        const Area from(kind, size);
+        const Area to(kind, size);
+        const Area output(plain, size);
         input.filled(size, size);
         output.blanked(size);
         ucp_tag_recv_info_t info{};
@@ -116,13 +119,17 @@ TEST_P(CudaStreamPaths, GraphPutsAndGetsAfreshAtEachLaunch)
     constexpr size_t size = several_fragments;
     Pair p(link, for_streams(link));
     const Pause quiet(p.a);
-    Area input(plain, size), own(kind, size), theirs(kind, size), back(kind, size);
+    Area input(plain, size);
+    Area own(kind, size);
+    Area theirs(kind, size);
+    Area back(kind, size);
     CUstream stream = create_stream();
     must(weft_worker_prepare_stream(p.a.worker(), stream));
     theirs.blanked(size);
     back.blanked(size);
 
-    Request put_request, get_request;
+    Request put_request;
+    Request get_request;
     std::optional<RemoteKey> key = unpack_key(p.ab, theirs.mapping(p.b).packed_key().data());
     std::optional<Graph> graph(std::in_place, stream, [&] {
         const Remote remote{theirs.address(size), key->get()};
@@ -157,7 +164,8 @@ TEST_P(CudaStreamPaths, GraphPutsAndGetsAfreshAtEachLaunch)
 TEST_F(CudaStreamOrder, ProcessesExchangeManyTimesWithoutWaiting)
 {
     on_both_sides(shm, for_streams(shm), [](const Side& side) {
-        const Area out(plain, mib), in(plain, mib);
+        const Area out(plain, mib);
+        const Area in(plain, mib);
         CUstream stream = create_stream();
         out.filled(mib, side.is_first ? 1 : 2);
         in.blanked(mib);
@@ -181,7 +189,8 @@ TEST_F(CudaStreamOrder, WaitingStreamHoldsUpNoOtherOperation)
 {
     constexpr size_t count = 4;
     Pair p(shm, for_streams(shm));
-    const Area from(plain, large), ordinary(plain, large);
+    const Area from(plain, large);
+    const Area ordinary(plain, large);
     std::deque<Area> targets;
     std::vector<CUstream> streams;
     std::vector<Request> requests;
@@ -209,7 +218,8 @@ TEST_F(CudaStreamOrder, LazyLoadBehindAWaitingStreamIsNoDeadlock)
     SKIP_ON_HARDWARE("loads this kernel lazily");
     expect_in_new_process([] {
         Pair p(shm, for_streams(shm));
-        Area from(plain, large), to(plain, large);
+        Area from(plain, large);
+        Area to(plain, large);
         CUstream stream = create_stream();
         Kernel::load();
         const Data source = from.filled(large, 1);
@@ -232,7 +242,8 @@ TEST_F(CudaStreamOrder, OrdinaryOperationBesideAFreeThatWaitsForTheStreamIsNoDea
     SKIP_ON_HARDWARE("counts calls");
     expect_in_new_process([] {
         Pair p(shm, for_streams(shm));
-        Area ordered(plain, small), ordinary(pooled, small);
+        Area ordered(plain, small);
+        Area ordinary(pooled, small);
         std::optional<Area> doomed(std::in_place, plain, small);
         const Data first = ordinary.filled(small, 1);
         const Data second = ordered.filled(small, 2);
@@ -341,7 +352,8 @@ TEST_F(CudaStreamOrder, FragmentsOnTheDeviceTakeNoPlainAllocation)
 TEST_F(CudaStreamOrder, OrdinaryOperationsGoOnBesideAGraphThatIsNeverLaunched)
 {
     Pair p(shm, for_streams(shm));
-    const Area one(plain, large), other(plain, large);
+    const Area one(plain, large);
+    const Area other(plain, large);
     CUstream stream = create_stream();
     must(weft_worker_prepare_stream(p.a.worker(), stream));
     const Graph graph(stream, [&] {
@@ -559,7 +571,8 @@ TEST_F(CudaStreamOrder, FaultInAGatesKernelEndsAWaitForItsCopy)
 TEST_F(CudaStreamOrder, CopyFailsIfItsGateHasNoKernel)
 {
     SKIP_ON_HARDWARE("can fail on request");
-    const Area from(plain, small), to(plain, small);
+    const Area from(plain, small);
+    const Area to(plain, small);
     CUstream stream = create_stream();
     uct::GpuContext context;
     succeed(device().prepare_stream(stream, context));

@@ -67,7 +67,7 @@ private:
     bool has_completed(std::size_t slot) override;
     void advance() override;
 
-    CUevent event_of(Mark& mark);
+    static CUevent event_of(Mark& mark);
     void record_latest();
     void start_bounce(const Copy& copy);
     void pin_ring();
