@@ -1,10 +1,13 @@
 #include "stopped_timers.h"
 
+#include "gtest/api/support/process.h"
+
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <map>
 #include <mutex>
 
@@ -31,6 +34,17 @@ int set_alarm(int fd, const Alarm& alarm, itimerspec* previous = nullptr)
 StoppedTimers::StoppedTimers()
 {
     are_timers_stopped = true;
+    // Those that are running, or have gone off unread, will go off as soon as this ends.
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        std::error_code is_gone;
+        if (std::filesystem::read_symlink(entry, is_gone) == "anon_inode:[timerfd]") {
+            const int fd = std::stoi(entry.path().filename());
+            const std::lock_guard held(alarms_mutex);
+            postponed_alarms.try_emplace(fd, Alarm{0, {{}, {0, 1}}});
+            set_alarm(fd, {});
+        }
+    }
+    settle_all_threads();
 }
 
 StoppedTimers::~StoppedTimers()

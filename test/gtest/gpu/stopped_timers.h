@@ -3,9 +3,9 @@
 
 namespace weft::test {
 
-/// While one exists, Weft's timers do not go off, but for once if they were running. One of them
-/// submits held copies every millisecond, so a count that includes those measures the machine's
-/// speed. Every context must outlive this.
+/// While one exists, Weft's timers do not go off. One of them submits held copies every
+/// millisecond, so a count that includes those measures the machine's speed. Every context must
+/// outlive this.
 class StoppedTimers {
 public:
     StoppedTimers();

@@ -188,7 +188,7 @@ TEST_F(GpuIpc, NeighboursInAListOrABurstAreOneCopy)
     for (const weft_segment_t& one : std::span(blocks).subspan(32))
         requests.push_back(get(p.ab, {one.local, one.length}, {one.remote, key.get()}));
     ASSERT_OK(flush(p.ab).wait());
-    EXPECT_LE(copies() - before, 2U); // The timers may still go off once, and submit a part.
+    EXPECT_EQ(copies() - before, 1U);
     EXPECT_TRUE(local.has(size, 1));
 }
 
