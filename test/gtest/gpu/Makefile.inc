@@ -39,6 +39,7 @@ if HAVE_CUDA
 test_gtest_test_gpu_SOURCES += test/gtest/gpu/cuda_gpu.cc test/gtest/gpu/cuda_gpu.h \
     test/gtest/gpu/cuda_streams.cc test/gtest/gpu/cuda_streams.h \
     test/gtest/gpu/test_cuda_routes.cc test/gtest/gpu/test_cuda_stream_order.cc \
+    test/gtest/gpu/enqueued.h test/gtest/gpu/test_cuda_stream_failures.cc \
     test/gtest/gpu/test_cuda.cc test/gtest/gpu/test_cuda_guest.cc \
     test/gtest/gpu/test_cuda_fabric.cc test/gtest/gpu/test_cuda_handovers.cc \
     test/gtest/gpu/test_cuda_handles.cc test/gtest/gpu/test_cuda_kernel_lists.cc

@@ -1,78 +1,12 @@
 // Protocol selection as a function: which table comes of which lanes, costs and overrides.
+#include "samples.h"
 #include "ucp/select/explain.h"
-#include "ucs/base/bytes.h"
 #include "ucs/base/text.h"
 
 #include <gtest/gtest.h>
 
-namespace weft::ucp {
+namespace weft::ucp::samples {
 namespace {
-
-constexpr auto host = UCS_MEMORY_TYPE_HOST;
-constexpr auto cuda = UCS_MEMORY_TYPE_CUDA;
-constexpr auto managed = UCS_MEMORY_TYPE_CUDA_MANAGED;
-
-constexpr LaneInfo shm_with(bool can_get, bool can_put, std::uint32_t ipc_types = 1U << cuda)
-{
-    const RejectReason limit{can_get && can_put ? "" : "the kernel forbids it", {}};
-    return {"shm", true, true, can_get, can_put, false, true, limit, ipc_types};
-}
-
-constexpr LaneInfo shm = shm_with(true, true);
-constexpr LaneInfo self{"self", true, true, true, true, true, true, {}, 1U << cuda};
-constexpr LaneInfo tcp{"tcp"};
-
-/// To another host, through an adapter that takes host memory and `dmabuf_types`.
-constexpr LaneInfo rc_with(std::uint32_t dmabuf_types)
-{
-    return {"rc", false, false, true, true, false, false, {}, 0, 1U << host | dmabuf_types, true};
-}
-
-constexpr LaneInfo rc = rc_with(1U << cuda);
-
-/// Exact in binary, so that crossings can be worked out by hand and no new measurement moves them.
-constexpr Costs round_costs{.link = {100, 1 / 16.0},
-                            .zcopy = {1000, 1 / 16.0},
-                            .copy = {10, 1 / 32.0},
-                            .device = {8000, 1 / 1024.0},
-                            .staging = {16000, 1 / 32.0},
-                            .segment = 8 * kib};
-
-constexpr PlanKey send{Operation::send};
-constexpr PlanKey receive{Operation::receive, true, false, true};
-
-PlanKey between(Operation operation, ucs_memory_type_t local, ucs_memory_type_t remote)
-{
-    return {operation, true, true, true, local, remote};
-}
-
-PlanKey shared(PlanKey key, bool is_shared = true)
-{
-    key.remote_is_shared = is_shared;
-    return key;
-}
-
-PlanKey scattered(PlanKey key)
-{
-    key.contiguous = false;
-    return key;
-}
-
-PlanKey unregistered(PlanKey key)
-{
-    key.is_registered = false;
-    return key;
-}
-
-Overrides threshold(std::size_t size)
-{
-    return {{}, size, {}};
-}
-
-Overrides scheme(Protocol protocol)
-{
-    return {{}, {}, protocol};
-}
 
 /// "eager to 8192, rndv": each range's protocol, and its last size unless it is endless.
 std::string outline(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {},
@@ -537,71 +471,5 @@ TEST(PlanRdma, WithoutACacheOfRegistrationsTheLinkIsUsedForLonger)
     EXPECT_GT(last_by_link(uncached), last_by_link(rc));
 }
 
-std::string explained(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})
-{
-    return join(explain(key, lanes, plan(key, lanes, round_costs, overrides)), "\n");
-}
-
-TEST(Explain, GivesATitleThenRangesThenRejections)
-{
-    EXPECT_EQ(explained(send, tcp, threshold(SIZE_MAX)),
-              "send (tag, am, stream) over tcp: contiguous host memory, peer's host memory\n"
-              "           0..8192       eager\n"
-              "        8193..inf        eager/multi\n"
-              "  not rndv: UCX_RNDV_THRESH is inf\n"
-              "    remedy: set it to auto at the sender");
-}
-
-TEST(Explain, NamesBothMemoriesAndMarksStaging)
-{
-    EXPECT_EQ(explained(scattered(between(Operation::get, managed, cuda)), shm),
-              "get over shm: scattered cuda-managed memory, peer's shared cuda memory\n"
-              "           0..inf        get/ppln (frag host)\n"
-              "  not get/zcopy: the data is not contiguous\n"
-              "    remedy: use one contiguous buffer, or weft_put_list and weft_get_list");
-}
-
-std::string whole(const PlanKey& key, const LaneInfo& lanes, const Overrides& overrides = {})
-{
-    return join(explain_whole(key, lanes, plan_whole(key, lanes, round_costs, overrides)), "\n");
-}
-
-TEST(ExplainWhole, NarrowsARendezvousToWhatTheReceiverChooses)
-{
-    PlanKey key = send;
-    key.peer_can_put = true;
-    EXPECT_EQ(
-        whole(key, shm, threshold(1000)),
-        "send over shm: contiguous host memory, peer's host memory\n"
-        "           0..999        eager           sent at once, in one message\n"
-        "        1000..8192       rndv/am         sent as messages, once the receiver asks\n"
-        "        8193..inf        rndv/get/zcopy  the receiver reads the sender's buffer\n"
-        "  not rndv/rkey_ptr: the peer's memory is not from ucp_mem_map with UCP_MEM_MAP_ALLOCATE\n"
-        "    remedy: let ucp_mem_map allocate it, as MPI_Win_allocate and Agent::allocate do");
-}
-
-TEST(ExplainWhole, TheSendersMemoryDecidesWhatIsEager)
-{
-    const auto last_eager = [](Operation operation, ucs_memory_type_t local,
-                               ucs_memory_type_t remote) {
-        const Table table = plan_whole(between(operation, local, remote), tcp, round_costs, {});
-        return (&table.ranges.back() - 1)->last;
-    };
-    EXPECT_EQ(last_eager(Operation::send, cuda, host), 8192U);
-    EXPECT_EQ(last_eager(Operation::receive, host, cuda), 8192U);
-    EXPECT_GT(last_eager(Operation::send, host, cuda), 8192U);
-    EXPECT_GT(last_eager(Operation::receive, cuda, host), 8192U);
-}
-
-TEST(ExplainWhole, ALimitOfTheMoverBringsItsOwnRemedy)
-{
-    LaneInfo lanes = shm_with(false, false);
-    lanes.copy_limit = {"it is locked", "unlock it"};
-    EXPECT_TRUE(
-        whole(send, lanes)
-            .ends_with(
-                "  not rndv/get/zcopy or rndv/put/zcopy: it is locked\n    remedy: unlock it"));
-}
-
 } // namespace
-} // namespace weft::ucp
+} // namespace weft::ucp::samples
